@@ -1,0 +1,58 @@
+"""Whether two trials generated the same tokens."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from abreast.measure.records import Trial
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+class Finding(NamedTuple):
+    status: Status
+    detail: str
+
+
+def repeatability(trials: Sequence[Trial]) -> Finding:
+    """Does a target give the same tokens each time, under the same seeds?"""
+    if len(trials) < 2:
+        return Finding("skipped", "it takes two trials to tell")
+    return _compare(trials[0], trials[1:], f"outputs are the same in all {len(trials)} trials")
+
+
+def matches_baseline(
+    baseline: Sequence[Trial], candidate: Sequence[Trial], *, same_random_stream: bool
+) -> Finding:
+    if not baseline or not candidate:
+        return Finding("skipped", "it takes a trial of each side to tell")
+    finding = _compare(baseline[0], candidate[:1], "outputs match the baseline's")
+    if finding.status == "failed" and not same_random_stream:
+        reason = "different engines draw different random numbers"
+        return Finding("skipped", f"{finding.detail} ({reason})")
+    return finding
+
+
+def first_difference(ours: Sequence[int], theirs: Sequence[int]) -> int | None:
+    """A shorter output differs where it ends."""
+    if ours == theirs:
+        return None
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+
+
+def _compare(reference: Trial, others: Sequence[Trial], claim: str) -> Finding:
+    differences: dict[int, int] = {}
+    for other in others:
+        for request, (ours, theirs) in enumerate(
+            zip(reference.outputs, other.outputs, strict=True)
+        ):
+            if (token := first_difference(ours.token_ids, theirs.token_ids)) is not None:
+                differences[request] = min(token, differences.get(request, token))
+    total = len(reference.outputs)
+    detail = f"{total - len(differences):,} of {total:,} {claim}"
+    if not differences:
+        return Finding("passed", detail)
+    request = min(differences)
+    return Finding(
+        "failed", f"{detail}; request {request} differs from token {differences[request]}"
+    )

@@ -1,0 +1,23 @@
+"""abreast list"""
+
+from abreast.cli import exits
+
+
+def command() -> None:
+    """Show the shipped suites and datasets."""
+    with exits.sentences():
+        from abreast.paths import shipped_datasets, shipped_suites
+        from abreast.report.tables import Table
+        from abreast.report.terminal import console, print_table
+        from abreast.suite.load import load_suite
+        from abreast.workload.dataset import describe
+
+        settings = {name: load_suite(name, {}).settings for name in shipped_suites()}
+        suites = [[name, ", ".join(s.targets), s.description] for name, s in settings.items()]
+        datasets = [
+            [name, f"{describe(path)['requests']} model-written prompts"]
+            for name, path in shipped_datasets().items()
+        ]
+        datasets.append(["random", "seeded random token ids, of --input-len tokens"])
+        print_table(console(), Table(["Suite", "Targets", "Measures"], suites, 3))
+        print_table(console(), Table(["Dataset", "Holds"], datasets, 2))

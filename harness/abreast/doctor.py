@@ -1,0 +1,79 @@
+"""`abreast doctor`: what can run here, and what would spoil a measurement."""
+
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from abreast import __version__, machine
+from abreast.errors import AbreastError
+from abreast.measure.hazards import hazards
+from abreast.report import terminal
+from abreast.report.tables import Table
+from abreast.report.text import counted, size
+from abreast.suite.settings import MeasureSettings
+from abreast.target.environment import find_interpreter
+from abreast.target.handle import Limits, Worker
+from abreast.target.syntax import Target, parse_targets
+from abreast.worker.registry import engine_names
+
+_NOISY = 0.03
+
+
+def doctor(target_texts: Sequence[str]) -> bool:
+    """Whether every target asked about can run. With none, every known engine is tried."""
+    targets = parse_targets(target_texts or engine_names())
+    out = terminal.console()
+    warnings = hazards(watch_s=1)
+    if (noise := _timing_noise()) > _NOISY:
+        warnings.append(
+            f"The time of a fixed loop varies by {noise:.0%} here, so a few rounds will not "
+            "resolve a smaller change; add rounds with --repeats."
+        )
+    facts = [
+        ["abreast", f"{__version__} on Python {platform.python_version()}"],
+        ["processor", f"{machine.processor()}, {counted(machine.usable_cores(), 'usable core')}"],
+        ["memory", f"{size(machine.available_memory())} available"],
+        ["GPU", "; ".join(machine.gpus()) or "no NVIDIA GPU"],
+        ["timing noise", f"{noise:.1%} between repeats of a fixed loop"],
+    ]
+    terminal.print_table(out, Table(["Machine", ""], facts, 2))
+    rows = [_try(target) for target in targets]
+    terminal.print_table(out, Table(["Target", "Runs", "Detail"], rows, 3))
+    terminal.print_warnings(out, warnings)
+    if not warnings:
+        out.print("Nothing found that would spoil a measurement.")
+    return not target_texts or all(runs == "yes" for _, runs, _ in rows)
+
+
+def _try(target: Target) -> list[str]:
+    """Imports the engine in a real worker: being installed is not being able to run."""
+    defaults = MeasureSettings()
+    limits = Limits(defaults.start_timeout, defaults.timeout, machine.available_memory())
+    with tempfile.NamedTemporaryFile(prefix="abreast-", suffix=".log", delete=False) as file:
+        log = Path(file.name)
+    try:
+        python = find_interpreter(target, Path())
+        with closing(Worker(target, python, target.options, limits, log)) as worker:
+            worker.load()
+            facts = worker.describe()
+    except AbreastError as error:
+        if error.log is None:
+            log.unlink()
+        problem = str(error).removeprefix(f"Target {target.text}").lstrip(": ")
+        return [target.text, "no", problem + (f" Log: {log}" if error.log else "")]
+    log.unlink()
+    packages = "".join(f"{name} {version}, " for name, version in facts["packages"].items())
+    return [target.text, "yes", f"{packages}on {facts['device_name'] or facts['device']}"]
+
+
+def _timing_noise(repeats: int = 20) -> float:
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        sum(number * number for number in range(500_000))
+        seconds.append(time.perf_counter() - began)
+    return statistics.stdev(seconds) / statistics.mean(seconds)

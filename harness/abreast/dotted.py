@@ -1,0 +1,63 @@
+"""Dotted keys and their values, as in `--set`, a matrix and a target's options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tomli
+
+from abreast.errors import BadInput
+
+# Python's spellings: left as text, "False" would switch an engine's option on.
+_PYTHON_WORDS = {"true": True, "false": False}
+
+
+def parse_value(text: str) -> Any:
+    """Read a value as TOML, else as text."""
+    text = text.strip()
+    if text.lower() in _PYTHON_WORDS:
+        return _PYTHON_WORDS[text.lower()]
+    try:
+        table = tomli.loads(f"value = {text}")
+    except (ValueError, RecursionError):
+        return text
+    return table["value"] if len(table) == 1 and is_json(table["value"]) else text
+
+
+def is_json(value: Any) -> bool:
+    """TOML has dates and times too, which no setting takes."""
+    if isinstance(value, dict):
+        return all(map(is_json, value.values()))
+    if isinstance(value, list):
+        return all(map(is_json, value))
+    return isinstance(value, str | int | float)
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not all(key.strip().split(".")):
+        raise BadInput(f"{text!r} is not KEY=VALUE; write it like sampling.temperature=0.8.")
+    return key.strip(), parse_value(value)
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`. Where a value and a table claim one key, the later wins."""
+    root: dict[str, Any] = {}
+    for key, value in flatten(flat).items():
+        *parents, last = key.split(".")
+        table = root
+        for parent in parents:
+            if not isinstance(table.get(parent), dict):
+                table[parent] = {}
+            table = table[parent]
+        table[last] = value
+    return root

@@ -1,0 +1,80 @@
+"""Reading text however it was saved, and writing files whole or not at all."""
+
+import codecs
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from abreast.errors import BadInput
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8, UTF-16 or UTF-32 text, gzipped or not, with any line ending."""
+    try:
+        with ExitStack() as stack:
+            raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+            yield stack.enter_context(io.TextIOWrapper(raw, encoding=_encoding(raw.peek(4))))
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise BadInput(f"{path} is a damaged gzip file; fetch or compress it again.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path} ({error.strerror}); check the path.") from None
+
+
+def _encoding(head: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Our formats begin with ASCII, so a zero byte gives away UTF-16 with no mark.
+    if head[:1] == b"\0":
+        return "utf-16-be"
+    return "utf-16-le" if head[1:2] == b"\0" else "utf-8-sig"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one, even if this process is killed meanwhile."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)  # /dev/stdout and the like must not be replaced
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def has_mark(path: Path, mark: str) -> bool:
+    """abreast puts a mark near the start of each kind of file that it writes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return mark.encode() in file.read(256)
+
+
+def protect_foreign_file(path: Path, mark: str) -> None:
+    vacant = not path.exists() or (path.is_file() and path.stat().st_size == 0)
+    if not (vacant or has_mark(path, mark)):
+        raise BadInput(f"{path} exists and abreast did not write it; choose another --output.")

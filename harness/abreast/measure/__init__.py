@@ -1,0 +1,1 @@
+"""Measuring: a plan goes in, and trials come out."""

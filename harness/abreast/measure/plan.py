@@ -1,0 +1,88 @@
+"""Everything that can be settled, and refused, before an engine starts."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from abreast.dotted import flatten
+from abreast.errors import BadInput
+from abreast.model.checkpoint import Checkpoint, find_checkpoint
+from abreast.suite.load import Suite
+from abreast.suite.settings import Settings
+from abreast.target.environment import check_engine_name, find_interpreter
+from abreast.target.syntax import Target, parse_targets, refuse_secrets
+from abreast.worker.registry import ADAPTERS, is_installed
+from abreast.workload.build import build_workload
+from abreast.workload.dataset import find_dataset
+from abreast.workload.requests import Workload
+
+
+@dataclass(frozen=True)
+class PlannedTarget:
+    target: Target
+    python: Path
+
+
+@dataclass(frozen=True)
+class PlannedCase:
+    name: str
+    settings: Settings
+    checkpoint: Checkpoint
+    workload: Workload
+
+    def options_for(self, target: Target) -> dict[str, Any]:
+        return flatten(self.settings.options.get(target.engine, {})) | target.options
+
+
+def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
+    """The targets to run, the baseline first, and a warning for each one skipped."""
+    may_skip = suite.settings.skip_missing_engines and "targets" not in suite.overridden
+    planned, warnings = [], []
+    try:
+        for target in parse_targets(suite.settings.targets):
+            optional = may_skip and target.where is None and target.engine in ADAPTERS
+            if optional and not is_installed(target.engine):
+                warnings.append(
+                    f"Skipped {target.text}, which is not installed here; to measure it, name an "
+                    f"environment that has it with --target {target.engine}@PATH."
+                )
+                continue
+            python = find_interpreter(target, suite.folder_of("targets"))
+            planned.append(PlannedTarget(target, python))
+    except BadInput as error:
+        if "targets" in suite.overridden:
+            raise
+        raise BadInput(f"{suite.source_of('targets')}, in targets: {error}") from None
+    if not planned:
+        raise BadInput(f"The suite {suite.name} has no target that can run here; pass --target.")
+
+    engines = {entry.target.engine for entry in planned}
+    for case in suite.cases:
+        refuse_secrets(case.settings.options)
+        for engine in case.settings.options.keys() - engines:
+            check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
+    return planned, warnings
+
+
+def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
+    """Each case's model and requests. Cases that ask for the same ones share them."""
+    checkpoint_of, workload_of = cache(find_checkpoint), cache(build_workload)
+    # A count that was typed, or that names a case, must be met. A suite's default is only a wish.
+    allow_fewer = "workload.num_prompts" not in suite.overridden and not any(
+        case.settings.workload.num_prompts != suite.settings.workload.num_prompts
+        for case in suite.cases
+    )
+    datasets = {
+        name: find_dataset(name, suite.folder_of("workload.dataset"))
+        for name in {case.settings.workload.dataset for case in suite.cases} - {"random"}
+    }
+    cases, warnings = [], []
+    for case in suite.cases:
+        wanted = case.settings.workload
+        checkpoint = checkpoint_of(case.settings.model, suite.folder_of("model"))
+        dataset = datasets.get(wanted.dataset)
+        workload, notes = workload_of(wanted, dataset, checkpoint, allow_fewer=allow_fewer)
+        cases.append(PlannedCase(case.name, case.settings, checkpoint, workload))
+        warnings += notes
+    return cases, list(dict.fromkeys(warnings))

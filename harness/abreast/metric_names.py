@@ -1,0 +1,22 @@
+"""The metrics abreast reports. Names and definitions follow `vllm bench`."""
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    title: str
+    unit: str
+    higher_is_better: bool
+
+
+_LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}
+
+METRICS = {
+    "request_throughput": Metric("request throughput", "req/s", True),
+    "output_throughput": Metric("output throughput", "tok/s", True),
+    "total_token_throughput": Metric("total token throughput", "tok/s", True),
+} | {
+    f"{statistic}_{latency}_ms": Metric(f"{statistic} {title}", "ms", False)
+    for latency, title in _LATENCIES.items()
+    for statistic in ("mean", "median", "p99")
+}

@@ -1,0 +1,85 @@
+"""Finding a model's files once, so that every target loads the very same ones."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from abreast.errors import ModelUnfit, one_line
+from abreast.model import tiny
+from abreast.paths import user_path
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
+# Repositories often hold the same weights again in other formats.
+_OTHER_COPIES = ["*/*", "consolidated*"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    revision: str | None
+    vocab_size: int
+    context: int | None
+
+
+def find_checkpoint(name: str, relative_to: Path) -> Checkpoint:
+    local = relative_to / user_path(name)
+    if name == "tiny":
+        folder, revision = tiny.tiny_folder(), tiny.REVISION
+    elif local.is_dir():
+        folder, revision = local.absolute(), None
+    elif local.exists() or name.startswith((".", "/", "~")):
+        raise ModelUnfit(f"the model {name} is not a folder; name the one with its config.json.")
+    else:
+        folder = _download(name)
+        revision = folder.name
+    config = read_json(folder / "config.json")
+    config = config.get("text_config") or config
+    if not isinstance(config.get("vocab_size"), int):
+        raise ModelUnfit(
+            f"the model {name} has no config.json with a vocab_size; "
+            "name a language model in Hugging Face's layout."
+        )
+    return Checkpoint(name, folder, revision, config["vocab_size"], _context(config))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of a model's JSON files, or nothing if the model has no such file."""
+    if not path.is_file():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelUnfit(f"{path} is not a JSON object; fetch the model again.") from error
+
+
+def _context(config: dict[str, Any]) -> int | None:
+    length = next((config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)), None)
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    # These kinds of scaling stretch the stated length; the others have already changed it.
+    if length and rope.get("rope_type", rope.get("type")) in ("linear", "dynamic"):
+        return int(length * (rope.get("factor") or 1))
+    return length
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    def fetch(*patterns: str) -> Path:
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, allow_patterns=[*_SMALL_FILES, *patterns], ignore_patterns=_OTHER_COPIES
+            )
+        )
+
+    try:
+        folder = fetch("*.safetensors")
+        return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin")
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        reason = one_line(str(error).partition("\n")[0].partition(". ")[0], 120)
+        raise ModelUnfit(
+            f"the model {name} is not a folder and could not be fetched from Hugging Face "
+            f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."
+        ) from error

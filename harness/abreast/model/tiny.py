@@ -1,0 +1,101 @@
+"""`--model tiny`: a random-weight Llama with a byte tokenizer, made with no download."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from abreast.paths import cache_dir
+
+# Part of the cache folder's name: raise it with any change to the model.
+REVISION = "1"
+
+_HIDDEN, _MLP, _LAYERS, _HEAD, _KV_HEADS = 256, 512, 2, 64, 2
+_SPECIAL = ["<s>", "</s>"]
+_VOCABULARY = 512
+_CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": _HIDDEN,
+    "intermediate_size": _MLP,
+    "num_hidden_layers": _LAYERS,
+    "num_attention_heads": _HIDDEN // _HEAD,
+    "num_key_value_heads": _KV_HEADS,
+    "vocab_size": _VOCABULARY,
+    "max_position_embeddings": 8192,
+    "hidden_act": "silu",
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 10000.0,
+    "tie_word_embeddings": False,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "torch_dtype": "float32",
+}
+_TOKENIZER_CONFIG = {
+    "tokenizer_class": "PreTrainedTokenizerFast",
+    "bos_token": "<s>",
+    "eos_token": "</s>",
+    "chat_template": (
+        "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+        "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+    ),
+}
+
+
+def tiny_folder() -> Path:
+    folder = cache_dir() / f"tiny-{REVISION}"
+    names = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors")
+    if all((folder / name).is_file() for name in names):
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    # Runs may race here. Each moves whole, identical files into place.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        config, tokenizer_config, tokenizer, weights = (Path(scratch, name) for name in names)
+        config.write_text(json.dumps(_CONFIG))
+        tokenizer_config.write_text(json.dumps(_TOKENIZER_CONFIG))
+        _tokenizer().save(str(tokenizer))
+        save_file(_weights(), str(weights), metadata={"format": "pt"})
+        for name in names:
+            Path(scratch, name).replace(folder / name)
+    return folder
+
+
+def _tokenizer() -> Tokenizer:
+    tokens = _SPECIAL + sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens += [f"<{index}>" for index in range(len(tokens), _VOCABULARY)]
+    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(_SPECIAL)
+    return tokenizer
+
+
+def _weights() -> dict[str, np.ndarray]:
+    generator = np.random.RandomState(0)  # its stream is frozen across numpy releases
+
+    def matrix(rows: int, columns: int) -> np.ndarray:
+        # Large enough that attention matters, so that a wrong mask or position shows.
+        return generator.normal(0, 1.5 / columns**0.5, (rows, columns)).astype(np.float32)
+
+    weights = {
+        "model.embed_tokens.weight": matrix(_VOCABULARY, _HIDDEN),
+        "model.norm.weight": np.ones(_HIDDEN, np.float32),
+        "lm_head.weight": matrix(_VOCABULARY, _HIDDEN),
+    }
+    for index in range(_LAYERS):
+        layer = {
+            "input_layernorm": np.ones(_HIDDEN, np.float32),
+            "post_attention_layernorm": np.ones(_HIDDEN, np.float32),
+            "self_attn.q_proj": matrix(_HIDDEN, _HIDDEN),
+            "self_attn.k_proj": matrix(_KV_HEADS * _HEAD, _HIDDEN),
+            "self_attn.v_proj": matrix(_KV_HEADS * _HEAD, _HIDDEN),
+            "self_attn.o_proj": matrix(_HIDDEN, _HIDDEN),
+            "mlp.gate_proj": matrix(_MLP, _HIDDEN),
+            "mlp.up_proj": matrix(_MLP, _HIDDEN),
+            "mlp.down_proj": matrix(_HIDDEN, _MLP),
+        }
+        weights |= {f"model.layers.{index}.{name}.weight": w for name, w in layer.items()}
+    return weights

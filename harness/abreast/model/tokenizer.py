@@ -1,0 +1,110 @@
+"""Text to token ids, as transformers would make them but without importing torch."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+from typing import Any, NoReturn
+
+import tokenizers
+from jinja2 import Template, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from abreast.errors import ModelUnfit, one_line
+from abreast.model.checkpoint import Checkpoint, read_json
+
+# Some templates print today's date, which would change the workload overnight.
+_FIXED_DATE = date(2025, 1, 1)
+
+
+class ChatRejected(Exception):
+    """The model's chat template does not take this conversation."""
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._file = checkpoint.folder / "tokenizer.json"
+        self._config = read_json(checkpoint.folder / "tokenizer_config.json")
+
+    def ordinary_ids(self) -> Sequence[int]:
+        """Ids that may stand in a synthetic prompt: all but the special ones."""
+        size = self._checkpoint.vocab_size
+        if not self._file.is_file():
+            return range(size)
+        added = self._backend.get_added_tokens_decoder()
+        return [i for i in range(min(size, self._backend.get_vocab_size())) if i not in added]
+
+    def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
+        return list(self._backend.encode(text, add_special_tokens=special_tokens).ids)
+
+    def encode_chat(self, messages: Sequence[tuple[str, str]], *, template: bool) -> list[int]:
+        if not template or self._template is None:
+            return self.encode("\n".join(content for _, content in messages))
+        try:
+            text = self._template.render(
+                messages=[{"role": role, "content": content} for role, content in messages],
+                add_generation_prompt=True,
+                tools=None,
+                documents=None,
+                **self._named_tokens,
+            )
+        except (TemplateError, TypeError) as error:
+            raise ChatRejected from error
+        return self.encode(text, special_tokens=False)  # the template has written them
+
+    @cached_property
+    def _backend(self) -> Any:
+        try:
+            backend = tokenizers.Tokenizer.from_file(str(self._file))
+        except Exception as error:  # tokenizers raises the bare class
+            raise ModelUnfit(
+                f"the model {self._checkpoint.name} has no readable tokenizer.json "
+                f"({one_line(error)}); add one, or use --dataset random."
+            ) from error
+        backend.no_truncation()
+        backend.no_padding()
+        return backend
+
+    @cached_property
+    def _named_tokens(self) -> dict[str, str]:
+        named = read_json(self._checkpoint.folder / "special_tokens_map.json") | self._config
+        return {
+            name: token["content"] if isinstance(token, dict) else token
+            for name, token in named.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+
+    @cached_property
+    def _template(self) -> Template | None:
+        file = self._checkpoint.folder / "chat_template.jinja"
+        source = file.read_text("utf-8") if file.is_file() else self._config.get("chat_template")
+        if isinstance(source, list):
+            source = {entry["name"]: entry["template"] for entry in source}.get("default")
+        if not source:
+            return None
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        jinja.globals.update(raise_exception=_reject, strftime_now=_FIXED_DATE.strftime)
+        jinja.filters["tojson"] = lambda value, **how: json.dumps(
+            value, **{"ensure_ascii": False, **how}
+        )
+        try:
+            return jinja.from_string(_without_generation_tags(source))
+        except TemplateError as error:
+            raise ModelUnfit(
+                f"the chat template of {self._checkpoint.name} cannot be read "
+                f"({one_line(error)}); pass --set workload.chat_template=false."
+            ) from error
+
+
+def _reject(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _without_generation_tags(source: str) -> str:
+    # They only mark the assistant's words for training, so a block that always renders will do.
+    source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", source)
+    return re.sub(r"(\{%-?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)

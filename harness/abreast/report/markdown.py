@@ -1,0 +1,57 @@
+"""A result as Markdown, ready to paste into a pull request."""
+
+import re
+from urllib.parse import quote
+
+import pandas as pd
+
+from abreast.report import sentences, tables
+from abreast.report.text import MARK, printable
+from abreast.results.schema import Result
+
+HEADER = f"<!-- {MARK} -->\n"
+# An underscore between letters or digits is not emphasis, and option names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)]")
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+
+
+def render(result: Result, plot: str | None) -> str:
+    """`plot` is the name of an image beside the Markdown file."""
+    blocks = [f"## {escape(result.suite)}"]
+    blocks += [f"**{escape(sentence)}**" for sentence in sentences.headlines(result)]
+    blocks += map(_table, tables.speed_tables(result))
+    if result.summary.checks:
+        blocks.append(_table(tables.outputs_table(result)))
+    if plot:
+        blocks.append(f"![The figures above as bars, with a dot for each trial]({quote(plot)})")
+    if result.summary.warnings:
+        blocks += ["### Warnings", _bullets(result.summary.warnings)]
+    blocks += [
+        "### How it was measured",
+        _table(tables.launches_table(result)),
+        _bullets(list(sentences.method(result))),
+        _code(result.command),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(table: tables.Table) -> str:
+    cells = [[cell if cell == "-" else escape(cell) for cell in row] for row in table.rows]
+    frame = pd.DataFrame(cells, columns=[escape(heading) for heading in table.headings])
+    figures = len(table.headings) - table.text_columns
+    alignment = ["left"] * table.text_columns + ["right"] * figures
+    return frame.to_markdown(
+        index=False, disable_numparse=True, colalign=alignment if cells else None
+    )
+
+
+def _bullets(items: list[str]) -> str:
+    return "\n".join(f"- {escape(item)}" for item in items)
+
+
+def _code(command: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return f"{fence}sh\n{printable(command)}\n{fence}"

@@ -1,0 +1,94 @@
+"""A result in words: the answer first, then how it was measured."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from abreast.report import text
+from abreast.report.tables import by_candidate
+from abreast.results.schema import CaseRecord, MetricSummary, Result
+
+
+def headlines(result: Result) -> Iterator[str]:
+    """One sentence for each candidate, on the suite's first metric."""
+    if result.status != "complete":
+        state = "unfinished" if result.status == "running" else result.status
+        yield f"Partial result ({state}), from {text.counted(len(result.trials), 'trial')}."
+    for metrics in by_candidate(result).values():
+        yield _headline([metric for metric in metrics if metric.name == metrics[0].name])
+
+
+def _headline(cases: list[MetricSummary]) -> str:
+    first = cases[0]
+    title = text.metric_title(first.name)
+    over = f" over {len(cases)} cases" if len(cases) > 1 else ""
+    if first.candidate_target is None:
+        span = _span([case.baseline for case in cases], text.number)
+        return f"{first.baseline_target}: {title} is {span} {first.unit}{over}."
+    span = _span([case.speedup for case in cases if case.speedup], text.times)
+    claim = f"{first.candidate_target} is {span} as fast as {first.baseline_target} in {title}"
+    if over:
+        return f"{claim}{over}."
+    if first.interval is None:
+        return f"{claim} (one round, so the noise is unknown)."
+    doubt = ", so this may be noise" if first.verdict == "inconclusive" else ""
+    return f"{claim} (95% interval {text.interval(first.interval)}{doubt})."
+
+
+def _span(values: list[float], show: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys([show(min(values)), show(max(values))]))
+
+
+def workloads(result: Result) -> list[str]:
+    """One sentence for each case, or one for all if they share their work."""
+    sentences = {case.name: _workload(case) for case in result.cases}
+    if len(set(sentences.values())) == 1:
+        return [sentences[result.cases[0].name]]
+    return [f"{name}: {sentence}" for name, sentence in sentences.items()]
+
+
+def _workload(case: CaseRecord) -> str:
+    workload, wanted, sampling = case.workload, case.settings["workload"], case.settings["sampling"]
+    scale = wanted["output_scale"]
+    scaled = scale != 1 and workload.rows and not wanted["output_len"]
+    return (
+        f"{case.model}, {text.counted(len(workload.requests), 'request')} from {workload.dataset} "
+        f"(seed {wanted['seed']}): {workload.prompt_tokens:,} prompt and "
+        f"{workload.output_tokens:,} output tokens"
+        + (f" (output lengths scaled by {scale:g})" if scaled else "")
+        + f", {_pairs(sampling) if sampling['temperature'] else 'greedy'}."
+    )
+
+
+def method(result: Result) -> Iterator[str]:
+    host = result.host
+    yield from workloads(result)
+    rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
+    resets = all(case.settings["measure"]["reset_prefix_cache"] for case in result.cases)
+    yield (
+        f"Rounds: {rounds}. In each, every target gets the same token ids, all at once, and "
+        "generates the same number of tokens while the others are stopped. "
+        + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
+    )
+    yield (
+        "Figures are geometric means ± the standard deviation between rounds. The interval is "
+        "Student's, on the rounds' ratios; it does not cover differences between launches."
+    )
+    yield (
+        f"{host.processor}, {text.counted(host.cores, 'core')}, {text.size(host.memory_bytes)}, "
+        f"{'; '.join(host.gpus) or 'no GPU'}, {host.system}. "
+        f"abreast {result.abreast_version}, {result.started}."
+    )
+    texts = {target.name: target.text for target in result.targets}
+    descriptions = (
+        f"{texts.get(launch.target, launch.target)}: Python {launch.python}, "
+        + "".join(f"{name} {version}, " for name, version in launch.packages.items())
+        + (f"commit {launch.commit}, " if launch.commit else "")
+        + (f"{text.counted(launch.threads, 'thread')}, " if launch.threads else "")
+        + f"with {_pairs(launch.settings) or 'no settings'}."
+        for launch in result.launches
+    )
+    yield from dict.fromkeys(descriptions)
+
+
+def _pairs(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -1,0 +1,98 @@
+"""A result's tables as plain text cells, for the terminal and Markdown alike."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from abreast.report import text
+from abreast.results.schema import MetricSummary, Result
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int  # the first so many; the rest hold figures
+
+
+def shown_metrics(result: Result) -> list[MetricSummary]:
+    """The suite's choice, in its order within each case."""
+    by_case: dict[str, list[MetricSummary]] = {}
+    for metric in result.summary.metrics:
+        by_case.setdefault(metric.case, []).append(metric)
+    return [
+        metric
+        for metrics in by_case.values()
+        for name in result.shown_metrics
+        for metric in metrics
+        if metric.name == name
+    ]
+
+
+def by_candidate(result: Result) -> dict[str | None, list[MetricSummary]]:
+    """None holds the figures that have a baseline only."""
+    groups: dict[str | None, list[MetricSummary]] = {}
+    for metric in shown_metrics(result):
+        groups.setdefault(metric.candidate_target, []).append(metric)
+    return groups
+
+
+def speed_tables(result: Result) -> Iterator[Table]:
+    baseline = result.targets[0].name
+    for candidate, metrics in by_candidate(result).items():
+        rows = [
+            [
+                metric.case,
+                f"{text.metric_title(metric.name)} ({metric.unit})",
+                text.with_spread(metric.baseline, metric.baseline_spread),
+                text.with_spread(metric.candidate, metric.candidate_spread),
+                text.times(metric.speedup) if metric.speedup else "-",
+                text.interval(metric.interval),
+            ]
+            for metric in metrics
+        ]
+        if candidate is None:
+            table = Table(["Case", "Metric", baseline], [row[:3] for row in rows], 2)
+        else:
+            sides = [f"Baseline: {baseline}", f"Candidate: {candidate}"]
+            table = Table(["Case", "Metric", *sides, "Speed-up", "95% interval"], rows, 2)
+        yield _without_lone_case(result, table)
+
+
+def outputs_table(result: Result) -> Table:
+    words = {
+        "repeatability": {"passed": "repeats itself", "failed": "DOES NOT repeat itself"},
+        "matches-baseline": {"passed": "matches", "failed": "DIFFERS"},
+    }
+    rows = []
+    for check in result.summary.checks:
+        answer = words.get(check.name, {}).get(check.status, f"{check.name} {check.status}")
+        rows.append([check.case, check.target, f"{answer}: {check.detail}"])
+    return _without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
+
+
+def launches_table(result: Result) -> Table:
+    """What the speed figures leave out."""
+    rows = []
+    for launch in result.launches:
+        warmups = [warmup.duration_s for warmup in result.warmups if warmup.launch == launch.id]
+        trials = [trial for trial in result.trials if trial.launch == launch.id]
+        memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if trials else "-"
+        if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
+            memory += f" + {text.size(on_device)} on the GPU"
+        device = [launch.device_name or launch.device, launch.settings.get("dtype")]
+        rows.append(
+            [
+                launch.target,
+                launch.version or "-",
+                ", ".join(map(str, filter(None, device))),
+                f"{launch.startup_s:.1f} s",
+                f"{sum(warmups):.1f} s" if warmups else "-",
+                memory,
+            ]
+        )
+    return Table(["Target", "Version", "Device", "Start-up", "Warm-up", "Peak memory"], rows, 3)
+
+
+def _without_lone_case(result: Result, table: Table) -> Table:
+    if len(result.cases) > 1:
+        return table
+    return Table(table.headings[1:], [row[1:] for row in table.rows], table.text_columns - 1)

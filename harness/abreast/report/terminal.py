@@ -1,0 +1,54 @@
+"""A result on the terminal."""
+
+import sys
+from collections.abc import Iterable
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from abreast.report import sentences, tables
+from abreast.report.text import printable
+from abreast.results.schema import Result
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Prints users' text as text. A log or a pipe has no width to wrap at."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 400
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_table(out: Console, table: tables.Table) -> None:
+    grid = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for index, heading in enumerate(table.headings):
+        grid.add_column(
+            Text(printable(heading)),
+            justify="left" if index < table.text_columns else "right",
+            overflow="fold",
+        )
+    for row in table.rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    out.print(grid)
+    out.print()
+
+
+def print_result(out: Console, result: Result) -> None:
+    out.print()
+    for sentence in sentences.headlines(result):
+        out.print(printable(sentence), style="bold")
+    for sentence in sentences.workloads(result):
+        out.print(printable(sentence))
+    out.print()
+    for table in tables.speed_tables(result):
+        print_table(out, table)
+    print_table(out, tables.outputs_table(result))
+    print_table(out, tables.launches_table(result))
+
+
+def print_warnings(out: Console, warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        out.print(f"warning: {printable(warning)}", style="yellow", soft_wrap=True)

@@ -1,0 +1,46 @@
+"""Figures and users' words, as reports print them."""
+
+import math
+import re
+
+from abreast.metric_names import METRICS
+
+MARK = "abreast-report"  # near the start of the files we may replace on a later run
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def number(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
+    return f"{value:,.{decimals}f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return f"{times(bounds[0])} to {times(bounds[1])}" if bounds else "-"
+
+
+def with_spread(value: float | None, spread: float | None) -> str:
+    if value is None:
+        return "-"
+    return number(value) if spread is None else f"{number(value)} ± {spread:.1%}"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**30:.2f} GiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def metric_title(name: str) -> str:
+    return METRICS[name].title if name in METRICS else name

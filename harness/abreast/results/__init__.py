@@ -1,0 +1,1 @@
+"""The result file: its format, its summary and its storage."""

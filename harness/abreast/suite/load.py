@@ -1,0 +1,115 @@
+"""Reading a suite file, and laying the command line's settings over it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from abreast.dotted import flatten
+from abreast.errors import BadInput, suggest
+from abreast.files import open_text
+from abreast.paths import portable, shipped_suites, user_path
+from abreast.suite.matrix import Case, check_axes, expand
+from abreast.suite.settings import Settings
+from abreast.suite.validate import validate
+
+MAX_CHARACTERS = 1_000_000
+COMMAND_LINE = "command line"
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    path: Path
+    cases: list[Case]
+    overridden: frozenset[str]
+
+    @property
+    def settings(self) -> Settings:
+        """For the run-wide keys, which every case shares."""
+        return self.cases[0].settings
+
+    def source_of(self, key: str) -> str:
+        """Where the user wrote a key, for messages."""
+        return COMMAND_LINE if self._is_overridden(key) else portable(self.path)
+
+    def folder_of(self, key: str) -> Path:
+        """What a relative path under this key is relative to."""
+        return Path() if self._is_overridden(key) else self.path.parent
+
+    def _is_overridden(self, key: str) -> bool:
+        return any(f"{given}.".startswith(f"{key}.") for given in self.overridden)
+
+
+def load_suite(name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = False) -> Suite:
+    """Later layers win: the file, its [cuda] table on a GPU machine, then `overrides`."""
+    path = _find(name_or_path)
+    source = portable(path)
+    values = flatten(_read(path))
+    on_cuda = _take_table(values, "cuda")
+    _check(values, source)
+    _check(on_cuda, f"{source} [cuda]")
+    overrides = flatten(overrides)
+    _check(overrides, COMMAND_LINE)
+
+    if cuda:
+        _overlay(values, on_cuda)
+    _overlay(values, _implied_by(overrides) | overrides)
+    axes = _take_table(values, "matrix")
+    overridden = frozenset(key.removeprefix("matrix.") for key in overrides)
+    return Suite(path.stem, path, expand(values, axes, source), overridden)
+
+
+def _find(name_or_path: str) -> Path:
+    shipped = shipped_suites()
+    path = shipped.get(name_or_path) or user_path(name_or_path)
+    if not path.exists():
+        raise BadInput(
+            f"{name_or_path!r} is neither a file nor a shipped suite; "
+            f"{suggest(name_or_path, shipped)}"
+        )
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with open_text(path) as file:
+        text = file.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise BadInput(f"{path} is over the 1 MB limit for a suite; pass data with --dataset.")
+    try:
+        return tomli.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}; correct it there.") from None
+
+
+def _take_table(values: dict[str, Any], table: str) -> dict[str, Any]:
+    keys = [key for key in values if key.startswith(f"{table}.")]
+    return {key.removeprefix(f"{table}."): values.pop(key) for key in keys}
+
+
+def _check(layer: Mapping[str, Any], source: str) -> None:
+    values = dict(layer)
+    check_axes(_take_table(values, "matrix"), source)
+    validate(values, source)
+
+
+def _overlay(values: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    """A value pins the matrix axis of its key, and None restores the default."""
+    for key, value in layer.items():
+        if f"matrix.{key}" not in layer:
+            values.pop(f"matrix.{key}", None)
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value
+
+
+def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    # What a suite says about its own dataset's lengths must not bend another dataset.
+    if "workload.dataset" in overrides:
+        return {"workload.input_len": None, "workload.output_scale": None}
+    if "workload.input_len" in overrides:
+        return {"workload.dataset": "random", "workload.output_scale": None}
+    return {}

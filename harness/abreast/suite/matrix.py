@@ -1,0 +1,56 @@
+"""Expanding a suite's matrix into cases."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from abreast.errors import BadInput
+from abreast.suite.settings import RUN_WIDE_KEYS, Settings
+from abreast.suite.validate import validate
+
+MAX_CASES = 1000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    settings: Settings
+
+
+def check_axes(axes: Mapping[str, Any], source: str) -> None:
+    for key, choices in axes.items():
+        if not isinstance(choices, list) or not choices:
+            raise BadInput(f"{source}: matrix.{key} should list its values, such as [1, 8].")
+        if key in RUN_WIDE_KEYS:
+            raise BadInput(f"{source}: {key} holds for the whole run; move it out of [matrix].")
+        if len(choices) > MAX_CASES:
+            raise BadInput(f"{source}: matrix.{key} has over {MAX_CASES} values; split the suite.")
+        for choice in choices:
+            validate({key: choice}, f"{source} [matrix]")
+        if len(set(map(_show, choices))) < len(choices):
+            raise BadInput(f"{source}: matrix.{key} lists a value twice; remove one.")
+
+
+def expand(values: Mapping[str, Any], axes: Mapping[str, list[Any]], source: str) -> list[Case]:
+    """One case for each combination of the axes' values; the last axis varies fastest."""
+    if (count := math.prod(map(len, axes.values()))) > MAX_CASES:
+        raise BadInput(
+            f"{source}: the matrix has {count:,} cases, over the limit of {MAX_CASES:,}; "
+            "split the suite."
+        )
+    labels = [key.split(".")[-1] for key in axes]
+    if len(set(labels)) < len(labels):
+        labels = list(axes)
+    cases = []
+    for cell in itertools.product(*axes.values()):
+        name = ",".join(f"{label}={_show(v)}" for label, v in zip(labels, cell, strict=True))
+        settings = validate({**values, **dict(zip(axes, cell, strict=True))}, source)
+        cases.append(Case(name or "default", settings))
+    return cases
+
+
+def _show(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

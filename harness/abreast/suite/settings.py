@@ -1,0 +1,72 @@
+"""Every key of a suite, with its default and its bounds."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from abreast.errors import suggest
+from abreast.metric_names import METRICS
+from abreast.suite import quantities
+
+
+def _known_metric(name: str) -> str:
+    if name not in METRICS:
+        raise ValueError(f"is not a metric; {suggest(name, METRICS)}")
+    return name
+
+
+Count = Annotated[int, Field(ge=1)]
+Text = Annotated[str, Field(min_length=1)]
+Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class WorkloadSettings(_Table):
+    dataset: Text = "random"
+    num_prompts: Annotated[Count, Field(le=100_000)] = 16
+    input_len: Count | None = None
+    output_len: Count | None = None
+    output_scale: Annotated[float, Field(gt=0, le=100)] = 1.0
+    max_input_len: Count | None = None
+    chat_template: bool = True
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class SamplingSettings(_Table):
+    temperature: Annotated[float, Field(ge=0)] = 0.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    top_k: Annotated[int, Field(ge=0)] = 0
+
+
+class MeasureSettings(_Table):
+    repeats: Annotated[Count, Field(le=10_000)] = 3
+    warmup_tokens: Annotated[int, Field(ge=0)] = 8
+    reset_prefix_cache: bool = True
+    timeout: Seconds = 300.0
+    start_timeout: Seconds = 900.0
+    memory_limit: Annotated[int, BeforeValidator(quantities.size)] | None = None
+
+
+class Settings(_Table):
+    description: str = ""
+    model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    targets: list[Text] = []
+    skip_missing_engines: bool = False
+    metrics: Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)] = [
+        "output_throughput",
+        "median_ttft_ms",
+        "median_tpot_ms",
+    ]
+    margin: Annotated[float, BeforeValidator(quantities.fraction)] = 0.03
+    budget: Seconds | None = None
+    workload: WorkloadSettings = WorkloadSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    measure: MeasureSettings = MeasureSettings()
+    options: dict[str, dict[str, Any]] = {}
+
+
+# These describe the whole run, so a matrix cannot vary them.
+RUN_WIDE_KEYS = ("description", "targets", "skip_missing_engines", "metrics", "margin", "budget")

@@ -1,0 +1,56 @@
+"""Turning a mistake in a suite into a sentence with its source, its key and the fix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from abreast.dotted import flatten, is_json, nest
+from abreast.errors import BadInput, one_line, suggest
+from abreast.suite.settings import Settings
+
+
+def validate(values: Mapping[str, Any], source: str) -> Settings:
+    """Check settings given under dotted keys. `source` says where the user wrote them."""
+    for key, value in flatten(values).items():
+        if not is_json(value):
+            raise BadInput(f"{source}: {key} is read as a date; put the value in quotes.")
+        if not key.startswith("options.") and key not in _KEYS | _TABLES:
+            raise BadInput(f"{source}: unknown key {key!r}; {_suggest_key(key)}")
+    try:
+        return Settings.model_validate(nest(values))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        key = ".".join(part for part in error["loc"] if isinstance(part, str))
+        if error["type"] in ("model_type", "dict_type"):
+            problem = f"should be a table; put its keys under [{key}]"
+        else:
+            problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        sentence = f"{source}: {key} = {one_line(repr(error['input']), 60)} {problem}"
+        raise BadInput(sentence if sentence[-1] in ".?" else sentence + ".") from None
+
+
+def _keys(table: type[BaseModel], prefix: str = "") -> set[str]:
+    keys = set()
+    for name, field in table.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            keys |= _keys(type(field.default), f"{prefix}{name}.")
+        else:
+            keys.add(prefix + name)
+    return keys
+
+
+_KEYS = _keys(Settings)
+_TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
+
+
+def _suggest_key(key: str) -> str:
+    first, _, rest = key.partition(".")
+    # The right name under the wrong table is the commonest slip, and far off by spelling.
+    misplaced = [valid for valid in _KEYS if valid.split(".")[-1] == key.split(".")[-1]]
+    if misplaced:
+        return f"did you mean {misplaced[0]!r}?"
+    if first in _TABLES:
+        return suggest(key, (valid for valid in _KEYS if valid.startswith(f"{first}.")))
+    tables = {f"{table}.{rest}" for table in ("matrix", "cuda", "options") if rest}
+    return suggest(key, (_KEYS | tables) - {key})

@@ -1,0 +1,77 @@
+"""A sentence for each way a worker can fail: the target, the cause, and what to try."""
+
+import re
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line, suggest
+
+_LESS_MEMORY = "use a smaller model, fewer prompts or fewer targets"
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|out of memory|can(no|')t allocate memory|(free|available) memory|bad_alloc", re.I
+)
+
+
+class Failures:
+    def __init__(self, target: str, log: Path) -> None:
+        self._target, self._log = target, log
+
+    def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
+        """From an exception inside the worker."""
+        message = one_line(error["message"])
+        match error.get("kind"):
+            case "unknown":
+                return self._bad_input(f"{message}; {suggest(error['name'], error['valid'])}")
+            case "option":
+                return self._bad_input(f"{message}.")
+            case "missing":
+                return self._bad_input(
+                    f"its environment has no module {error['name']!r}; install it there."
+                )
+        cause = f"{error['type']}: {message}" if message else error["type"]
+        if _OUT_OF_MEMORY.search(cause):
+            return self._failed(f"ran out of memory while {doing} ({cause}); {_LESS_MEMORY}.")
+        return self._failed(f"failed while {doing} ({cause}); its log has the details.")
+
+    def died(self, status: int | None, doing: str) -> AbreastError:
+        if status == -signal.SIGKILL:
+            return self._failed(
+                f"was killed (SIGKILL) while {doing}, most often a sign that memory ran out; "
+                f"{_LESS_MEMORY}."
+            )
+        if status is None:
+            how = "it closed its connection"
+        elif status < 0:
+            how = signal.strsignal(-status) or f"signal {-status}"
+        else:
+            how = f"exit code {status}"
+        return self._failed(f"crashed while {doing} ({how}); its log has the details.")
+
+    def hung(self, seconds: float, doing: str, key: str) -> AbreastError:
+        return self._failed(
+            f"hung while {doing}, with no progress for {seconds:g} s; its log shows where, "
+            f"and if it is only slow, raise the limit with --set {key}=DURATION."
+        )
+
+    def over_memory(self, used: int, limit: int, doing: str) -> AbreastError:
+        return self._failed(
+            f"went over its memory limit while {doing} ({used / 2**20:,.0f} MiB of "
+            f"{limit / 2**20:,.0f} MiB); {_LESS_MEMORY}, or raise measure.memory_limit."
+        )
+
+    def wrong_length(self, request: int, asked: int, got: int) -> AbreastError:
+        return self._failed(
+            f"gave {got:,} tokens for request {request}, which asked for {asked:,}, so its speed "
+            "cannot be compared; check its options for a limit or a stop condition."
+        )
+
+    def cannot_run(self, error: Exception) -> AbreastError:
+        return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")
+
+    def _bad_input(self, problem: str) -> AbreastError:
+        return BadInput(f"Target {self._target}: {problem}", self._log)
+
+    def _failed(self, problem: str) -> AbreastError:
+        return MeasurementFailed(f"Target {self._target} {problem}", self._log)

@@ -1,0 +1,93 @@
+"""A worker's process group, which cannot outlive the harness."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from abreast import worker
+
+_BOOT = Path(worker.__file__).with_name("boot.py")
+# However the harness ends, the kernel closes the pipe that this shell reads. A thread in the
+# worker could not do the job while the worker is stopped or stuck in native code.
+_GUARD = 'read _; kill -s KILL -- "-$0"'
+_RELIST_EVERY_S = 3.0
+
+
+class WorkerProcess:
+    def __init__(self, python: Path, variables: Mapping[str, str], log: Path) -> None:
+        self.channel, theirs = socket.socketpair()
+        with theirs, log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [python, _BOOT, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(self._process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._family: list[psutil.Process] = []
+        self._listed_at = -_RELIST_EVERY_S
+
+    def exit_status(self, wait: float = 0) -> int | None:
+        try:
+            return self._process.wait(wait)
+        except subprocess.TimeoutExpired:
+            return None
+
+    def pause(self) -> None:
+        """An idle engine's thread pools spin, and would slow the one being measured."""
+        self._signal_group(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal_group(signal.SIGCONT)
+
+    def log_stacks(self) -> None:
+        self._process.send_signal(signal.SIGUSR1)
+        time.sleep(0.2)
+
+    def memory(self) -> tuple[int, int]:
+        """Resident bytes of the worker and its children, and the part not backed by files."""
+        # Listing children reads all of /proc, which is too slow for every look.
+        if time.monotonic() - self._listed_at > _RELIST_EVERY_S:
+            self._listed_at = time.monotonic()
+            with contextlib.suppress(psutil.Error):
+                leader = psutil.Process(self._process.pid)
+                self._family = [leader, *leader.children(recursive=True)]
+        resident = shared = 0
+        for member in self._family:
+            with contextlib.suppress(psutil.Error):
+                usage = member.memory_info()
+                resident += usage.rss
+                shared += getattr(usage, "shared", 0)
+        return resident, resident - shared
+
+    def close(self, grace: float) -> None:
+        """A worker exits when its channel closes. After `grace` seconds it is killed."""
+        try:
+            self.channel.close()
+            self.resume()
+            self.exit_status(grace)
+        finally:
+            self._signal_group(signal.SIGKILL)
+            self._guard.kill()
+            self._guard.communicate()
+            self._process.wait()
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)

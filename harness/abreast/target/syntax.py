@@ -1,0 +1,78 @@
+"""Targets as users write them: ENGINE[@WHERE][,option=value...]."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from abreast.dotted import flatten, parse_assignment
+from abreast.errors import BadInput
+from abreast.worker.describe import SECRET
+
+# A quoted string or one character: commas inside quotes do not end an option.
+_PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
+
+
+@dataclass(frozen=True)
+class Target:
+    text: str
+    name: str  # its heading in tables
+    engine: str
+    where: str | None
+    options: dict[str, Any]  # under dotted keys
+
+
+def parse_targets(texts: Sequence[str]) -> list[Target]:
+    """Each target gets the shortest name that tells it from the others."""
+    targets = [_parse(text.strip()) for text in texts]
+    engines = Counter(target.engine for target in targets)
+    seen: Counter[str] = Counter()
+    named = []
+    for target in targets:
+        name = target.engine if engines[target.engine] == 1 else target.text
+        seen[name] += 1
+        named.append(replace(target, name=name if seen[name] == 1 else f"{name} #{seen[name]}"))
+    return named
+
+
+def refuse_secrets(options: Mapping[str, Any]) -> None:
+    for key in flatten(options):
+        if SECRET.search(key.rpartition(".")[2]):
+            raise BadInput(
+                f"The option {key} would be written to the result; "
+                "export it as an environment variable, such as HF_TOKEN, instead."
+            )
+
+
+def _parse(text: str) -> Target:
+    head, *assignments = _split(text)
+    engine, at, where = (part.strip() for part in head.partition("@"))
+    if not re.fullmatch(r"[\w.-]+", engine) or (at and not where):
+        raise BadInput(
+            f"The target {head!r} is not ENGINE[@WHERE][,option=value...]; "
+            "write it like vllm@.venv,max_num_seqs=8."
+        )
+    options = {}
+    for assignment in filter(str.strip, assignments):
+        if "=" not in assignment:
+            raise BadInput(
+                f"Target {head}: the option {assignment!r} has no value; "
+                f"write it like {assignment.strip()}=true."
+            )
+        key, value = parse_assignment(assignment)
+        options[key] = value
+    refuse_secrets(options)
+    return Target(text, text, engine, where or None, flatten(options))
+
+
+def _split(text: str) -> list[str]:
+    parts, depth = [""], 0
+    for piece in _PIECE.findall(text):
+        if piece == "," and depth <= 0:
+            parts.append("")
+            continue
+        if len(parts) > 1:  # a path may hold any bracket
+            depth += (piece in ("[", "{")) - (piece in ("]", "}"))
+        parts[-1] += piece
+    return parts

@@ -1,0 +1,1 @@
+"""One adapter per engine. Each imports its engine, so only a worker imports them."""

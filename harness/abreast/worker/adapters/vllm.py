@@ -1,0 +1,163 @@
+"""vLLM, in this process and one engine step at a time."""
+
+# isort: off
+import vllm  # before torch: it sets variables that torch reads on import
+
+# isort: on
+import dataclasses
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+import vllm.config
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind
+
+from ..device import choose_dtype, model_config
+from ..engine import BadOption, Emit, Request, Setup, check_names
+
+_MIB = 1024**2
+_CPU_BLOCK = 128  # tokens in a KV block
+_CPU_CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
+# The resolved values worth a line in the result, by section of vLLM's configuration.
+_RECORDED = {
+    "model_config": ("max_model_len", "enforce_eager"),
+    "cache_config": ("block_size", "num_gpu_blocks", "enable_prefix_caching"),
+    "scheduler_config": (
+        "max_num_seqs",
+        "max_num_batched_tokens",
+        "enable_chunked_prefill",
+        "async_scheduling",
+    ),
+}
+
+
+class VllmEngine:
+    package = "vllm"
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        _check_options(options)
+        self._options = options
+        self.device = str(current_platform.device_type)
+        if not self.device:
+            raise BadOption("this vLLM finds no device to run on; without a GPU, use a CPU build")
+
+    def start(self, setup: Setup) -> dict[str, Any]:
+        settings = self._defaults(setup) | self._options
+        length = settings["max_model_len"]
+        if isinstance(length, int) and 0 < length < setup.longest_request:
+            raise BadOption(
+                f"a request of {setup.longest_request:,} tokens is over its context of "
+                f"max_model_len={length}; raise that, or lower --input-len or --output-len"
+            )
+        try:
+            self._llm = vllm.LLM(model=setup.model, **settings)
+        except ValueError as error:
+            if not hasattr(error, "errors"):
+                raise
+            first = error.errors()[0]  # pydantic's, from one of vLLM's configuration classes
+            where = ".".join(map(str, first["loc"][:1])) or "its options"
+            raise BadOption(f"vLLM refuses {where} ({first['msg']}); change that") from error
+        self._engine = self._llm.llm_engine
+        self._trial = 0
+        config = self._engine.vllm_config
+        for section, names in _RECORDED.items():
+            settings |= {name: getattr(getattr(config, section), name, None) for name in names}
+        return settings | {"dtype": str(config.model_config.dtype).removeprefix("torch.")}
+
+    def _defaults(self, setup: Setup) -> dict[str, Any]:
+        defaults = {
+            "dtype": choose_dtype(self.device, setup.model),
+            # The whole context of the model may not fit in the cache.
+            "max_model_len": _context_for(setup),
+            "enable_prefix_caching": setup.prefix_caching,
+            "seed": setup.seed,
+        }
+        if not any(Path(setup.model).glob("tokenizer*")):
+            defaults["skip_tokenizer_init"] = True
+        if self.device != "cpu":
+            # The rest is for each process's CUDA context, and for graphs.
+            return defaults | {"gpu_memory_utilization": round(0.9 / setup.engines_loaded, 3)}
+        defaults["enforce_eager"] = True  # compiling takes minutes and needs a C++ compiler
+        if not any(name.endswith("_parallel_size") for name in self._options):
+            defaults["distributed_executor_backend"] = "uni"
+        if not (_CPU_CACHE_OPTIONS & set(self._options) or os.getenv("VLLM_CPU_KVCACHE_SPACE")):
+            defaults["kv_cache_memory_bytes"] = _cpu_cache_bytes(setup)
+        return defaults
+
+    def add_request(self, request: Request) -> None:
+        sampling = vllm.SamplingParams(
+            temperature=request.temperature,
+            top_p=request.top_p,
+            top_k=request.top_k,
+            seed=request.seed if request.temperature else None,
+            max_tokens=request.max_tokens,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+        name = f"{self._trial}:{request.id}"
+        self._engine.add_request(name, {"prompt_token_ids": request.prompt}, sampling)
+        self._ids[name] = request.id
+
+    def has_work(self) -> bool:
+        return bool(self._engine.has_unfinished_requests())
+
+    def step(self, emit: Emit) -> None:
+        outputs = self._engine.step()
+        emit((self._ids[output.request_id], output.outputs[0].token_ids) for output in outputs)
+        self._cached_tokens += sum(o.num_cached_tokens or 0 for o in outputs if o.finished)
+
+    def reset(self, keep_prefix_cache: bool) -> None:
+        if not keep_prefix_cache and self._engine.reset_prefix_cache() is False:
+            raise RuntimeError("vLLM would not reset its prefix cache")
+        self._trial += 1
+        self._ids: dict[str, int] = {}
+        self._cached_tokens = 0
+
+    def counters(self) -> dict[str, int]:
+        return {"cached_prompt_tokens": self._cached_tokens}
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    valid = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
+    valid |= set(inspect.signature(vllm.LLM).parameters) - {"kwargs"}
+    if "model" in options:
+        raise BadOption("all targets run one model; pass --model instead")
+    check_names(options, valid - {"model"})
+    _check_nested(options, "")
+
+
+def _check_nested(options: dict[str, Any], prefix: str) -> None:
+    """LLM() drops unknown keys of compilation_config and its like without a word."""
+    classes = {name.lower(): value for name, value in vars(vllm.config).items()}
+    for name, value in options.items():
+        config = classes.get(name.replace("_", ""))
+        if isinstance(value, dict) and dataclasses.is_dataclass(config):
+            fields = (field.name for field in dataclasses.fields(config) if field.init)
+            check_names(value, fields, f"{prefix}{name}.")
+            _check_nested(value, f"{prefix}{name}.")
+
+
+def _context_for(setup: Setup) -> int:
+    """A little over the longest request: vLLM stops drafting near the end of its context."""
+    limit = model_config(setup.model).get("max_position_embeddings", 0)
+    return max(setup.longest_request, min(limit, setup.longest_request + _CPU_BLOCK))
+
+
+def _cpu_cache_bytes(setup: Setup) -> int:
+    """Room for the whole workload at once. Left alone, vLLM claims most of the machine."""
+    config = model_config(setup.model)
+
+    def first(*keys: str) -> int:
+        return next((int(config[key]) for key in keys if config.get(key)), 0)
+
+    heads = first("num_attention_heads", "n_head") or 1
+    width = first("head_dim") or first("hidden_size", "n_embd") // heads
+    layers = first("num_hidden_layers", "n_layer")
+    per_token = 2 * layers * (first("num_key_value_heads") or heads) * width * 4
+    tokens = setup.total_tokens + (setup.num_requests + 4) * _CPU_BLOCK
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    fair_share = machine // (3 * setup.engines_loaded)
+    return min(max(per_token * tokens, 256 * _MIB), fair_share) if per_token else fair_share

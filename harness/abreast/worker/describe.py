@@ -1,0 +1,72 @@
+"""Which code a worker imported, and what it runs on."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from .device import device_name
+from .engine import Engine
+
+_COMPANIONS = ("torch", "transformers", "triton", "numpy")
+_SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
+SECRET = re.compile(r"(^|_)(token|api_?key|access_key|secret|password)($|_(key|id)$)", re.I)
+
+
+def describe(engine: Engine) -> dict[str, Any]:
+    module = sys.modules[engine.package]
+    source = Path(module.__file__ or "")
+    # The distribution tells an official build from another that provides the same package.
+    providers = metadata.packages_distributions().get(engine.package, [])
+    packages = {name: _version(name) for name in (*providers, *_COMPANIONS)}
+    torch = sys.modules.get("torch")
+    return {
+        "version": getattr(module, "__version__", None),
+        "commit": _checkout_commit(source) or _installed_commit(providers),
+        "source": str(source.parent),
+        "python": platform.python_version(),
+        "packages": {name: version for name, version in packages.items() if version},
+        "device": engine.device,
+        "device_name": device_name(engine.device),
+        "threads": torch.get_num_threads() if torch else None,
+        "variables": {
+            name: value
+            for name, value in sorted(os.environ.items())
+            if _SPEED_VARIABLE.match(name) and not SECRET.search(name)
+        },
+    }
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _checkout_commit(source: Path) -> str | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(source.parent), *arguments]
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=30)
+
+    try:
+        # An environment that merely sits inside some checkout does not have its commit.
+        git("ls-files", "--error-unmatch", source.name)
+        changed = git("status", "--porcelain", "--untracked-files=no")
+        return git("rev-parse", "HEAD").strip() + ("-dirty" if changed else "")
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _installed_commit(providers: list[str]) -> str | None:
+    """pip and uv note the commit of a package installed from a git URL."""
+    for name in providers:
+        origin = json.loads(metadata.distribution(name).read_text("direct_url.json") or "{}")
+        if commit := origin.get("vcs_info", {}).get("commit_id"):
+            return str(commit)
+    return None

@@ -1,0 +1,61 @@
+"""What differs between CPU and CUDA: precision, synchronising and peak memory."""
+
+import contextlib
+import json
+import resource
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _cuda(device: str) -> Any:
+    """torch.cuda, if the engine runs there. An engine that needs no torch never imports it."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and device.startswith("cuda") else None
+
+
+def model_config(folder: str) -> dict[str, Any]:
+    config = json.loads(Path(folder, "config.json").read_bytes())
+    return dict(config | (config.get("text_config") or {}))
+
+
+def choose_dtype(device: str, folder: str) -> str:
+    """One rule for all engines: their own "auto" settings disagree on float32 checkpoints."""
+    cuda = _cuda(device)
+    if cuda is None:
+        return "float32"  # most processors only emulate 16-bit arithmetic
+    config = model_config(folder)
+    stored = config.get("dtype") or config.get("torch_dtype")
+    has_bfloat16 = cuda.get_device_capability(device)[0] >= 8
+    return "bfloat16" if has_bfloat16 and stored != "float16" else "float16"
+
+
+def device_name(device: str) -> str | None:
+    cuda = _cuda(device)
+    return str(cuda.get_device_name(device)) if cuda else None
+
+
+def synchronize(device: str) -> None:
+    if cuda := _cuda(device):
+        cuda.synchronize(device)
+
+
+def reset_peak_memory(device: str) -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    if cuda := _cuda(device):
+        cuda.reset_peak_memory_stats(device)
+
+
+def peak_host_memory() -> int:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/status").read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def peak_device_memory(device: str) -> int | None:
+    cuda = _cuda(device)
+    return int(cuda.max_memory_allocated(device)) if cuda else None

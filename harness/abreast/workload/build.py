@@ -1,0 +1,31 @@
+"""From a case's settings to its workload."""
+
+from pathlib import Path
+
+from abreast.model.checkpoint import Checkpoint
+from abreast.suite.settings import WorkloadSettings
+from abreast.workload.requests import Workload
+from abreast.workload.sample import sample
+from abreast.workload.synthetic import synthesize
+
+
+def build_workload(
+    settings: WorkloadSettings, dataset: Path | None, checkpoint: Checkpoint, *, allow_fewer: bool
+) -> tuple[Workload, list[str]]:
+    """The workload and its warnings. With no dataset file, the prompts are synthetic."""
+    if dataset is None:
+        workload, warnings = synthesize(settings, checkpoint), []
+    else:
+        workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
+        if settings.input_len:
+            warnings.append(
+                f"--input-len applies to --dataset random only; the prompts of {settings.dataset} "
+                "keep their own lengths."
+            )
+    total = len(workload.requests)
+    if repeated := total - len({request.prompt.tobytes() for request in workload.requests}):
+        warnings.append(
+            f"{repeated:,} of the {total:,} prompts from {settings.dataset} repeat another one, "
+            "which favours an engine with prefix caching on."
+        )
+    return workload, warnings

@@ -1,0 +1,90 @@
+"""Dataset files: their prompts, and a count of the rows left out."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from abreast.errors import BadInput, suggest
+from abreast.paths import shipped_datasets, user_path
+from abreast.workload.json_rows import BROKEN, json_rows
+from abreast.workload.prompts import Prompt, Unusable, parse_row
+
+
+class Filtered:
+    """Rows left out, by reason, each with the first line where it applied."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._first_line: dict[str, int] = {}
+
+    def add(self, reason: str, line: int) -> None:
+        self.counts[reason] += 1
+        self._first_line[reason] = min(line, self._first_line.get(reason, line))
+
+    def __str__(self) -> str:
+        return "; ".join(
+            f"{reason}: {count:,}, first on line {self._first_line[reason]}"
+            for reason, count in self.counts.most_common()
+        )
+
+
+class Dataset:
+    """One pass over a file. The counts are complete once `prompts` is exhausted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = 0
+        self.usable = 0
+        self.filtered = Filtered()
+        self.format = "jsonl"
+
+    def prompts(self) -> Iterator[tuple[int, Prompt]]:
+        for line, row in json_rows(self.path):
+            self.rows += 1
+            try:
+                if row is BROKEN:
+                    raise Unusable("not valid JSON")
+                layout, prompt = parse_row(row)
+            except Unusable as reason:
+                self.filtered.add(str(reason), line)
+                continue
+            self.usable += 1
+            if layout == "conversations":
+                self.format = "sharegpt"
+            yield line, prompt
+        if not self.usable:
+            raise BadInput(
+                f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
+                'a ShareGPT file, or JSON Lines such as {"prompt": "Hello"}.'
+            )
+
+
+def find_dataset(name_or_path: str, relative_to: Path) -> Path:
+    shipped = shipped_datasets()
+    path = shipped.get(name_or_path) or relative_to / user_path(name_or_path)
+    if path.exists():
+        return path
+    if path.suffix or "/" in name_or_path:
+        raise BadInput(f"The dataset {path} does not exist; check the path.")
+    raise BadInput(
+        f"The dataset {name_or_path!r} is neither a file nor shipped; "
+        f"{suggest(name_or_path, [*shipped, 'random'])}"
+    )
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """The digest covers the parsed requests only, so two spellings of a file share it."""
+    dataset = Dataset(path)
+    digest = hashlib.sha256()
+    for _, prompt in dataset.prompts():
+        digest.update(json.dumps(prompt).encode())
+    return {
+        "format": dataset.format,
+        "requests": dataset.usable,
+        "skipped": dataset.filtered.counts.total(),
+        "digest": digest.hexdigest(),
+        "reasons": dict(dataset.filtered.counts),
+    }

@@ -1,0 +1,50 @@
+"""A workload: the requests that every target gets, and how they were chosen."""
+
+import hashlib
+import json
+from array import array
+from typing import Annotated, Any
+
+from pydantic import BaseModel, PlainSerializer, PlainValidator
+
+DEFAULT_LENGTH = 128
+
+
+def _to_array(values: Any) -> "array[int]":
+    try:
+        return array("q", values)
+    except (TypeError, OverflowError):
+        raise ValueError("should be a list of whole numbers") from None
+
+
+# A long run holds millions of ids and timestamps; in lists they would take five times the memory.
+Integers = Annotated[Any, PlainValidator(_to_array), PlainSerializer(array.tolist)]
+
+
+class Request(BaseModel):
+    prompt: Integers
+    max_tokens: int
+    seed: int
+
+
+class Workload(BaseModel):
+    dataset: str
+    rows: int | None = None  # in the file
+    filtered: dict[str, int] = {}
+    digest: str
+    requests: list[Request]
+
+    @classmethod
+    def of(cls, requests: list[Request], **origin: Any) -> "Workload":
+        digest = hashlib.sha256()
+        for request in requests:
+            digest.update(json.dumps(request.model_dump()).encode())
+        return cls(requests=requests, digest=digest.hexdigest(), **origin)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(len(request.prompt) for request in self.requests)
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(request.max_tokens for request in self.requests)

@@ -1,0 +1,116 @@
+"""Drawing a seeded sample of requests from a dataset of any size."""
+
+import heapq
+import random
+from pathlib import Path
+
+from abreast.errors import BadInput, ModelUnfit
+from abreast.model.checkpoint import Checkpoint
+from abreast.model.tokenizer import ChatRejected, Tokenizer
+from abreast.suite.settings import WorkloadSettings
+from abreast.workload.dataset import Dataset
+from abreast.workload.prompts import Prompt, Unusable
+from abreast.workload.requests import DEFAULT_LENGTH, Request, Workload
+
+# Only this many rows are tokenised at first: all of a small file, a sample of a large one.
+FIRST_DRAW = 2000
+# No tokenizer packs more characters than this into an average token of real text.
+_CHARACTERS_PER_TOKEN = 32
+
+
+def sample(
+    path: Path, settings: WorkloadSettings, checkpoint: Checkpoint, *, allow_fewer: bool
+) -> tuple[Workload, list[str]]:
+    """The workload and its warnings. No row is used twice."""
+    encoder = _Encoder(settings, checkpoint)
+    wanted = settings.num_prompts
+    draw = max(FIRST_DRAW, 2 * wanted)
+    while True:
+        dataset = Dataset(path)
+        requests = _draw(dataset, draw, encoder, settings)
+        if len(requests) == wanted or draw >= dataset.usable:
+            break
+        draw *= 4
+
+    filtered = dataset.filtered
+    why = f" ({filtered})" if filtered.counts else ""
+    if not requests:
+        raise ModelUnfit(
+            f"no row of {settings.dataset} can be used{why}; use shorter prompts or outputs, "
+            "or raise the limit named."
+        )
+    warnings = []
+    if len(requests) < wanted:
+        shortage = f"{settings.dataset} gives {len(requests):,} of the {wanted:,} prompts asked for"
+        if not allow_fewer:
+            raise BadInput(
+                f"{shortage}{why}, and none is repeated; pass --num-prompts {len(requests)}."
+            )
+        warnings.append(f"{shortage}; each is used once.")
+    if filtered.counts:
+        among = f"; lengths were checked on a sample of {draw:,}" if draw < dataset.usable else ""
+        warnings.append(
+            f"Filtered {filtered.counts.total():,} of {dataset.rows:,} rows of {settings.dataset} "
+            f"({filtered}){among}."
+        )
+    origin = {"dataset": settings.dataset, "rows": dataset.rows, "filtered": dict(filtered.counts)}
+    return Workload.of(requests, **origin), warnings
+
+
+def _draw(
+    dataset: Dataset, size: int, encoder: "_Encoder", settings: WorkloadSettings
+) -> list[Request]:
+    # The rows with the smallest random keys are a uniform sample in random order, and a larger
+    # draw begins with the smaller one.
+    generator = random.Random(settings.seed)
+    keyed = ((generator.random(), line, prompt) for line, prompt in dataset.prompts())
+    requests: list[Request] = []
+    for key, line, prompt in heapq.nsmallest(size, keyed, key=lambda entry: entry[0]):
+        try:
+            request = encoder.request(prompt, seed=random.Random(key).getrandbits(31))
+        except Unusable as reason:
+            dataset.filtered.add(str(reason), line)
+            continue
+        if len(requests) < settings.num_prompts:
+            requests.append(request)
+    return requests
+
+
+class _Encoder:
+    def __init__(self, settings: WorkloadSettings, checkpoint: Checkpoint) -> None:
+        self._settings = settings
+        self._context = checkpoint.context
+        self._tokenizer = Tokenizer(checkpoint)
+
+    def request(self, prompt: Prompt, seed: int) -> Request:
+        content = prompt.content
+        texts = [content] if isinstance(content, str) else [text for _, text in content]
+        # Tokenising megabytes only to refuse them would cost gigabytes.
+        self._check_length(sum(map(len, texts)) // _CHARACTERS_PER_TOKEN, 0)
+        try:
+            if isinstance(content, str):
+                ids = self._tokenizer.encode(content)
+            else:
+                ids = self._tokenizer.encode_chat(content, template=self._settings.chat_template)
+        except ChatRejected:
+            raise Unusable("refused by the model's chat template") from None
+        if not ids:
+            raise Unusable("empty prompt")
+        max_tokens = self._output_length(prompt)
+        self._check_length(len(ids), max_tokens)
+        return Request(prompt=ids, max_tokens=max_tokens, seed=seed)
+
+    def _output_length(self, prompt: Prompt) -> int:
+        if self._settings.output_len:
+            return self._settings.output_len
+        length = prompt.output_tokens
+        if length is None and prompt.reply:
+            self._check_length(0, len(prompt.reply) // _CHARACTERS_PER_TOKEN)
+            length = len(self._tokenizer.encode(prompt.reply, special_tokens=False))
+        return max(1, round((length or DEFAULT_LENGTH) * self._settings.output_scale))
+
+    def _check_length(self, prompt: int, output: int) -> None:
+        if self._context and prompt + output > self._context:
+            raise Unusable(f"prompt and output over the model's {self._context:,}-token context")
+        if (limit := self._settings.max_input_len) and prompt > limit:
+            raise Unusable(f"prompt over workload.max_input_len = {limit}")
