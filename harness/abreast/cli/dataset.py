@@ -13,7 +13,7 @@ def command(
     path: Annotated[str, typer.Argument(help="A dataset file, or a shipped dataset's name.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the same as JSON.")] = False,
 ) -> None:
-    """Show how a dataset is read: its format, its requests and the rows skipped."""
+    """Show a dataset's format, its requests and the rows skipped."""
     with exits.sentences():
         from abreast.workload.dataset import describe, find_dataset
 

@@ -17,7 +17,7 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 def command(
     suite: Annotated[
-        str, typer.Argument(metavar="[SUITE]", help="A shipped suite's name, or a TOML file.")
+        str, typer.Argument(metavar="SUITE", help="A shipped suite's name, or a TOML file.")
     ] = "throughput",
     target: Annotated[
         list[str] | None,

@@ -11,11 +11,12 @@ from abreast.results.schema import Result
 
 HEADER = f"<!-- {MARK} -->\n"
 # An underscore between letters or digits is not emphasis, and option names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?= )")
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    return _LIST_MARKER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
 
 
 def render(result: Result, plot: str | None) -> str:
@@ -39,7 +40,7 @@ def render(result: Result, plot: str | None) -> str:
 
 
 def _table(table: tables.Table) -> str:
-    cells = [[cell if cell == "-" else escape(cell) for cell in row] for row in table.rows]
+    cells = [[escape(cell) for cell in row] for row in table.rows]
     frame = pd.DataFrame(cells, columns=[escape(heading) for heading in table.headings])
     figures = len(table.headings) - table.text_columns
     alignment = ["left"] * table.text_columns + ["right"] * figures

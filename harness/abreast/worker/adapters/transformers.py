@@ -1,10 +1,12 @@
 """transformers' `generate`, on left-padded batches of requests of similar length."""
 
+from collections import deque
 from typing import Any
 
 import torch
 import transformers
 
+from ..batching import static_batches
 from ..device import choose_dtype
 from ..engine import BadOption, Emit, Request, Setup, UnknownName, check_names
 
@@ -18,6 +20,8 @@ _GENERATING = (
     "prompt_lookup_num_tokens",
     "max_matching_ngram_size",
 )
+# What a forward pass costs beyond its tokens, in tokens: reading the weights, launching kernels.
+_STEP_COST = {"cpu": 16, "cuda": 512}
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
 
@@ -35,14 +39,16 @@ class TransformersEngine:
             raise BadOption("prompt lookup takes one request at a time; leave batch_size out")
         self._options = options
         self.device = str(options.get("device", "cuda" if torch.cuda.is_available() else "cpu"))
-        if self.device.partition(":")[0] not in ("cpu", "cuda"):
-            raise UnknownName("device", self.device, ("cpu", "cuda"))
+        if (kind := self.device.partition(":")[0]) not in _STEP_COST:
+            raise UnknownName("device", self.device, _STEP_COST)
+        self._step_cost = _STEP_COST[kind]
         self._waiting: list[Request] = []
+        self._batches: deque[list[Request]] = deque()
 
     def start(self, setup: Setup) -> dict[str, Any]:
         settings = {
             "dtype": choose_dtype(self.device, setup.model),
-            "batch_size": 8 if self.device == "cpu" else 64,
+            "batch_size": 32 if self.device == "cpu" else 64,
             **({"batch_size": 1} if self._options.get("prompt_lookup_num_tokens") else {}),
             **self._options,
         }
@@ -63,10 +69,14 @@ class TransformersEngine:
         self._waiting.append(request)
 
     def has_work(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self._batches)
 
     def step(self, emit: Emit) -> None:
-        batch = self._next_batch()
+        self._batches += static_batches(
+            self._waiting, self._batch_size, self._step_cost, self._context
+        )
+        self._waiting = []
+        batch = self._batches.popleft()
         width = max(len(request.prompt) for request in batch)
         ids = [[0] * (width - len(request.prompt)) + request.prompt for request in batch]
         mask = [
@@ -89,18 +99,6 @@ class TransformersEngine:
             )
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
         self._padding += len(batch) * (width + length) - used
-
-    def _next_batch(self) -> list[Request]:
-        # Every row runs to the batch's longest prompt and longest output, so like goes with like.
-        self._waiting.sort(key=lambda request: len(request.prompt) + request.max_tokens)
-        count = width = length = 0
-        for request in self._waiting[: self._batch_size]:
-            width, length = max(width, len(request.prompt)), max(length, request.max_tokens)
-            if count and width + length > self._context:
-                break  # a finished row would run on past the model's last position
-            count += 1
-        batch, self._waiting = self._waiting[:count], self._waiting[count:]
-        return batch
 
     def reset(self, keep_prefix_cache: bool) -> None:
         self._padding = 0

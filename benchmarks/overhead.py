@@ -1,0 +1,106 @@
+"""Throughput through abreast against a bare script's, on the same engine and requests.
+
+    python benchmarks/overhead.py vllm@.nox/vllm-cpu
+
+Each call launches both, alternates their passes, and adds the launch's means as one pair: passes
+of one launch share its luck, so only launches are independent.
+"""
+
+import argparse
+import io
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+import pairs
+from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
+from abreast.measure.records import Launch, Trial
+from abreast.measure.rounds import measure
+from abreast.report.progress import ProgressBar
+from abreast.stats.ratio import typical
+from abreast.suite.load import load_suite
+from abreast.target.environment import worker_variables
+
+OUTPUT_LEN = 24  # short passes, so that the two of a pair meet the same noise
+
+
+@contextmanager
+def bare_script(
+    entry: PlannedTarget, case: PlannedCase, launch: Launch
+) -> Iterator["subprocess.Popen[str]"]:
+    job = {
+        "engine": entry.target.engine,
+        "model": str(case.checkpoint.folder),
+        "device": launch.device,
+        "settings": launch.settings,
+        "prompts": [list(request.prompt) for request in case.workload.requests],
+        "output_len": OUTPUT_LEN,
+    }
+    with subprocess.Popen(
+        [entry.python, Path(__file__).with_name("bare.py")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=worker_variables(entry.target, entry.python, {}),
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            print(json.dumps(job), file=process.stdin, flush=True)
+            bare_pass(process)  # its warm-up
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def bare_pass(process: "subprocess.Popen[str]") -> float:
+    assert process.stdout
+    os.killpg(process.pid, signal.SIGCONT)
+    print(file=process.stdin, flush=True)
+    speed = float(process.stdout.readline())
+    os.killpg(process.pid, signal.SIGSTOP)
+    return speed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target")
+    parser.add_argument("--passes", type=int, default=30)
+    parser.add_argument("--pairs", type=Path, default=Path("results/overhead.jsonl"))
+    arguments = parser.parse_args()
+    overrides = {
+        "targets": [arguments.target],
+        "workload.input_len": 16,
+        "workload.output_len": OUTPUT_LEN,
+        "measure.warmup_tokens": OUTPUT_LEN,
+        "measure.repeats": arguments.passes,
+    }
+    suite = load_suite("latency", overrides)
+    (targets, _), (cases, _) = plan_targets(suite), plan_cases(suite)
+    ours, theirs = [], []
+    with ExitStack() as stack:
+        logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        screen = Console(file=io.StringIO(), force_terminal=True)  # drawing the bar counts too
+        tokens = cases[0].workload.output_tokens * arguments.passes
+        bar = stack.enter_context(ProgressBar(screen, tokens, None))
+        records = measure(targets, cases, logs=logs, profiles=None, progress=bar)
+        for record in stack.enter_context(closing(records)):
+            if isinstance(record, Launch):
+                bare = stack.enter_context(bare_script(targets[0], cases[0], record))
+            elif isinstance(record, Trial):
+                ours.append(record.metrics["output_throughput"])
+                theirs.append(bare_pass(bare))
+    name = f"{targets[0].target.engine}, tok/s"
+    pairs.append(arguments.pairs, name, typical(ours), typical(theirs))
+    pairs.print_ratios(arguments.pairs)
+
+
+if __name__ == "__main__":
+    main()
