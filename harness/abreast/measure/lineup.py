@@ -66,13 +66,14 @@ class Lineup:
             announce(f"starting {worker.target.name}")
             settings = worker.start(_setup(cases, len(workers)))
             facts = worker.describe()
+            facts["source"] = portable(facts["source"])
             launch = Launch(
                 id=next(self._launch_ids),
                 target=worker.target.name,
                 startup_s=worker.startup_s,
                 log=portable(worker.log),
                 settings=settings,
-                **facts | {"source": portable(facts["source"])},
+                **facts,
             )
             yield Side(worker, launch)
 

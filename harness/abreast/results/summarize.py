@@ -71,7 +71,7 @@ def case_checks(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
 
 def unlike_settings(launches: Sequence[Launch]) -> Iterator[str]:
     """Warns of differences between targets that can outweigh the engines themselves."""
-    facts = {
+    facts: dict[str, Sequence[object]] = {
         "device": [launch.device_name or launch.device for launch in launches],
         "dtype": [launch.settings.get("dtype") for launch in launches],
         "thread count": [launch.threads if launch.device == "cpu" else None for launch in launches],

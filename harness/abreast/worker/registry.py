@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 from importlib.metadata import entry_points
+from typing import cast
 
 from .engine import Engine, UnknownName
 
@@ -23,12 +24,9 @@ def is_installed(name: str) -> bool:
 
 
 def load_adapter(name: str) -> type[Engine]:
-    adapter: type[Engine]
     if name in ADAPTERS:
         module = importlib.import_module(f".adapters.{name}", __package__)
-        adapter = getattr(module, ADAPTERS[name])
-    elif name in engine_names():
-        adapter = entry_points(group=ENTRY_POINTS)[name].load()
-    else:
+        return cast(type[Engine], getattr(module, ADAPTERS[name]))
+    if name not in engine_names():
         raise UnknownName("engine", name, engine_names())
-    return adapter
+    return cast(type[Engine], entry_points(group=ENTRY_POINTS)[name].load())

@@ -13,8 +13,9 @@ def build_workload(
     settings: WorkloadSettings, dataset: Path | None, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
     """The workload and its warnings. With no dataset file, the prompts are synthetic."""
+    warnings: list[str] = []
     if dataset is None:
-        workload, warnings = synthesize(settings, checkpoint), []
+        workload = synthesize(settings, checkpoint)
     else:
         workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
         if settings.input_len:
