@@ -1,5 +1,7 @@
 """Dotted keys and their values, as in `--set`, a matrix and a target's options."""
 
+import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,15 +14,17 @@ _PYTHON_WORDS = {"true": True, "false": False}
 
 
 def parse_value(text: str) -> Any:
-    """Read a value as TOML, else as text."""
+    """Read a value as TOML, else as JSON (which vLLM's own flags take), else as text."""
     text = text.strip()
     if text.lower() in _PYTHON_WORDS:
         return _PYTHON_WORDS[text.lower()]
-    try:
+    with contextlib.suppress(ValueError, RecursionError):
         table = tomli.loads(f"value = {text}")
-    except (ValueError, RecursionError):
-        return text
-    return table["value"] if len(table) == 1 and is_json(table["value"]) else text
+        return table["value"] if len(table) == 1 and is_json(table["value"]) else text
+    with contextlib.suppress(ValueError, RecursionError):
+        if text.startswith(("{", "[")):
+            return json.loads(text)
+    return text
 
 
 def is_json(value: Any) -> bool:
@@ -29,7 +33,7 @@ def is_json(value: Any) -> bool:
         return all(map(is_json, value.values()))
     if isinstance(value, list):
         return all(map(is_json, value))
-    return isinstance(value, str | int | float)
+    return value is None or isinstance(value, str | int | float)
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

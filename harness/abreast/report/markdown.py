@@ -1,6 +1,7 @@
 """A result as Markdown, ready to paste into a pull request."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import quote
 
 import pandas as pd
@@ -12,11 +13,15 @@ from abreast.results.schema import Result
 HEADER = f"<!-- {MARK} -->\n"
 # An underscore between letters or digits is not emphasis, and option names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])")
-_LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?= )")
+_LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 
 def escape(text: str) -> str:
-    return _LIST_MARKER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join("- " + _LIST_MARKER.sub(r"\1\\\2", escape(item)) for item in items)
 
 
 def render(result: Result, plot: str | None) -> str:
@@ -29,11 +34,11 @@ def render(result: Result, plot: str | None) -> str:
     if plot:
         blocks.append(f"![The figures above as bars, with a dot for each trial]({quote(plot)})")
     if result.summary.warnings:
-        blocks += ["### Warnings", _bullets(result.summary.warnings)]
+        blocks += ["### Warnings", bullets(result.summary.warnings)]
     blocks += [
         "### How it was measured",
         _table(tables.launches_table(result)),
-        _bullets(list(sentences.method(result))),
+        bullets(sentences.method(result)),
         _code(result.command),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -47,10 +52,6 @@ def _table(table: tables.Table) -> str:
     return frame.to_markdown(
         index=False, disable_numparse=True, colalign=alignment if cells else None
     )
-
-
-def _bullets(items: list[str]) -> str:
-    return "\n".join(f"- {escape(item)}" for item in items)
 
 
 def _code(command: str) -> str:

@@ -47,15 +47,15 @@ def workloads(result: Result) -> list[str]:
 
 
 def _workload(case: CaseRecord) -> str:
-    workload, wanted, sampling = case.workload, case.settings["workload"], case.settings["sampling"]
-    scale = wanted["output_scale"]
-    scaled = scale != 1 and workload.rows and not wanted["output_len"]
+    workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
+    scale = wanted.output_scale
+    scaled = scale != 1 and workload.rows and not wanted.output_len
     return (
         f"{case.model}, {text.counted(len(workload.requests), 'request')} from {workload.dataset} "
-        f"(seed {wanted['seed']}): {workload.prompt_tokens:,} prompt and "
+        f"(seed {wanted.seed}): {workload.prompt_tokens:,} prompt and "
         f"{workload.output_tokens:,} output tokens"
         + (f" (output lengths scaled by {scale:g})" if scaled else "")
-        + f", {_pairs(sampling) if sampling['temperature'] else 'greedy'}."
+        + f", {_pairs(sampling.model_dump()) if sampling.temperature else 'greedy'}."
     )
 
 
@@ -63,7 +63,7 @@ def method(result: Result) -> Iterator[str]:
     host = result.host
     yield from workloads(result)
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
-    resets = all(case.settings["measure"]["reset_prefix_cache"] for case in result.cases)
+    resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
     yield (
         f"Rounds: {rounds}. In each, every target gets the same token ids, all at once, and "
         "generates the same number of tokens while the others are stopped. "

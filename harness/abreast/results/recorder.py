@@ -12,7 +12,7 @@ from abreast.errors import AbreastError, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Launch, Profile, Record, Trial, Warmup
 from abreast.results import store
-from abreast.results.schema import CaseRecord, Host, Result, Summary, TargetRecord
+from abreast.results.schema import CaseRecord, Host, Result, StoredSettings, Summary, TargetRecord
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
 
 _UNFINISHED = "The run had not finished when this result was written."
@@ -49,7 +49,7 @@ class Recorder:
                     name=case.name,
                     model=case.checkpoint.name,
                     model_revision=case.checkpoint.revision,
-                    settings=case.settings.model_dump(),
+                    settings=StoredSettings(**case.settings.model_dump()),
                     workload=case.workload,
                 )
                 for case in cases
@@ -95,7 +95,7 @@ class Recorder:
     def _warn_of_short_cases(self) -> None:
         for case in self.result.cases:
             rounds = len(self.result.trials_of(case.name, self.result.targets[0].name))
-            if rounds < (repeats := case.settings["measure"]["repeats"]):
+            if rounds < (repeats := case.settings.measure.repeats):
                 self._warn(
                     f"The budget allowed {rounds} of {repeats} rounds of the case {case.name}; "
                     "raise --budget for the rest."

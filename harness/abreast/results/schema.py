@@ -1,8 +1,8 @@
 """The result format. A change that old files would not satisfy needs a new VERSION."""
 
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from abreast.checks.outputs import Status
 from abreast.measure.records import Launch, Profile, Trial, Warmup
@@ -58,12 +58,36 @@ class TargetRecord(BaseModel):
     engine: str
 
 
+class _Stored(BaseModel, extra="allow"):
+    """Names only the keys that reports read: a later change to suites must not strand a result."""
+
+
+class StoredWorkloadSettings(_Stored):
+    seed: int
+    output_len: int | None
+    output_scale: float
+
+
+class StoredSamplingSettings(_Stored):
+    temperature: float
+
+
+class StoredMeasureSettings(_Stored):
+    repeats: int
+    reset_prefix_cache: bool
+
+
+class StoredSettings(_Stored):
+    workload: StoredWorkloadSettings
+    sampling: StoredSamplingSettings
+    measure: StoredMeasureSettings
+
+
 class CaseRecord(BaseModel):
     name: str
     model: str
     model_revision: str | None
-    # Plain data, so that a later change to suites cannot make an old result unreadable.
-    settings: dict[str, Any]
+    settings: StoredSettings
     workload: Workload
 
 
@@ -79,11 +103,11 @@ class Result(BaseModel):
     margin: float
     summary: Summary
     host: Host
-    targets: list[TargetRecord]  # the baseline first
+    targets: list[TargetRecord] = Field(min_length=1)  # the baseline first
     launches: list[Launch] = []
     warmups: list[Warmup] = []
     profiles: list[Profile] = []
-    cases: list[CaseRecord]
+    cases: list[CaseRecord] = Field(min_length=1)
     trials: list[Trial] = []
 
     def trials_of(self, case: str, target: str) -> list[Trial]:

@@ -1,5 +1,6 @@
 """Turning a mistake in a suite into a sentence with its source, its key and the fix."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,9 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
     except ValidationError as invalid:
         error = invalid.errors()[0]
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
-        if error["type"] in ("model_type", "dict_type"):
+        if key.startswith("options"):
+            problem = "should be in an engine's table, such as [options.vllm]"
+        elif error["type"] == "model_type":
             problem = f"should be a table; put its keys under [{key}]"
         else:
             problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -46,11 +49,11 @@ _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 def _suggest_key(key: str) -> str:
     first, _, rest = key.partition(".")
+    tables = {"matrix", "cuda", "options"} - {first}
+    if rest and (table := difflib.get_close_matches(first, tables, n=1, cutoff=0.7)):
+        return f"did you mean '{table[0]}.{rest}'?"
     # The right name under the wrong table is the commonest slip, and far off by spelling.
-    misplaced = [valid for valid in _KEYS if valid.split(".")[-1] == key.split(".")[-1]]
-    if misplaced:
+    if misplaced := [valid for valid in _KEYS if valid.split(".")[-1] == key.split(".")[-1]]:
         return f"did you mean {misplaced[0]!r}?"
-    if first in _TABLES:
-        return suggest(key, (valid for valid in _KEYS if valid.startswith(f"{first}.")))
-    tables = {f"{table}.{rest}" for table in ("matrix", "cuda", "options") if rest}
-    return suggest(key, (_KEYS | tables) - {key})
+    siblings = [valid for valid in _KEYS if valid.startswith(f"{first}.")]
+    return suggest(key, siblings or _KEYS)

@@ -16,6 +16,12 @@ from .engine import Engine
 _COMPANIONS = ("torch", "transformers", "triton", "numpy")
 _SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
 SECRET = re.compile(r"(^|_)(token|api_?key|access_key|secret|password)($|_(key|id)$)", re.I)
+# Taken before the engine is imported: vLLM sets an LD_PRELOAD that is not in force, for one.
+_STARTING_VARIABLES = {
+    name: value
+    for name, value in sorted(os.environ.items())
+    if _SPEED_VARIABLE.match(name) and not SECRET.search(name)
+}
 
 
 def describe(engine: Engine) -> dict[str, Any]:
@@ -34,11 +40,7 @@ def describe(engine: Engine) -> dict[str, Any]:
         "device": engine.device,
         "device_name": device_name(engine.device),
         "threads": torch.get_num_threads() if torch else None,
-        "variables": {
-            name: value
-            for name, value in sorted(os.environ.items())
-            if _SPEED_VARIABLE.match(name) and not SECRET.search(name)
-        },
+        "variables": _STARTING_VARIABLES,
     }
 
 

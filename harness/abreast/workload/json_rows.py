@@ -22,13 +22,19 @@ def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
     """Each row with the line it starts on. Memory stays near the size of one row."""
     with open_text(path) as file:
         stream = _Stream(path, file)
+        in_lines = False
         while first := stream.peek():
-            if first == "[":
+            # Among JSON Lines, a line that starts with a bracket is only a bad row.
+            if first == "[" and not in_lines:
                 yield from _array(stream)
             elif stream.rest_of_line().strip() == "{":  # an object printed over many lines
                 yield stream.line, stream.take_value()
+            elif stream.rest_of_line().startswith(("#", "//")):
+                stream.take_line()
             else:
-                yield stream.line, _parse_line(stream.take_line())
+                line, row = stream.line, _parse_line(stream.take_line())
+                in_lines = in_lines or row is not BROKEN
+                yield line, row
 
 
 def _array(stream: "_Stream") -> Iterator[tuple[int, Any]]:

@@ -42,7 +42,9 @@ def _sharegpt(turns: Any) -> Prompt:
         if role == "system":
             system.append((role, content))
         elif role == "user":
-            return _chat([*system, (role, content), *map(_message, turns[index + 1 : index + 2])])
+            following = map(_message, turns[index + 1 : index + 2])
+            reply = [message for message in following if message[0] == "assistant"]
+            return _chat([*system, (role, content), *reply])
     raise Unusable("no user message")
 
 

@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from abreast.model.checkpoint import find_checkpoint
+from support import invoke
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.function_scoped_fixture,
+        hypothesis.HealthCheck.too_slow,
+    ],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fake_engine_installed(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "fake_engine.py").symlink_to(Path(__file__).with_name("fake_engine.py"))
+    info = site / "fake_engine-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: fake_engine\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[abreast.engines]\nfake = fake_engine:FakeEngine\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        # The same cases and no warnings on every machine.
+        patch.setattr("abreast.machine.gpus", list)
+        patch.setattr("abreast.run.hazards", list)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return find_checkpoint("tiny", Path())
+
+
+@pytest.fixture(scope="session")
+def vllm_target():
+    if not (environment := os.environ.get("ABREAST_TEST_VLLM")):
+        reason = "set ABREAST_TEST_VLLM to an environment with vLLM, as `nox -s tests` does"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return f"vllm@{environment}"
+
+
+@pytest.fixture
+def abreast():
+    return invoke

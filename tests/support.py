@@ -1,0 +1,56 @@
+import json
+import time
+from pathlib import Path
+
+import psutil
+from typer.testing import CliRunner
+
+from abreast.cli import app
+from abreast.results import store
+
+ROOT = Path(__file__).parents[1]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL = ("--model=tiny", "--num-prompts=3", "--input-len=5", "--output-len=4", "--output=r.json")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(
+        app, [str(argument) for argument in arguments], catch_exceptions=False
+    )
+
+
+def run(*targets, flags=(), suite="throughput"):
+    return invoke("run", suite, *SMALL, *(f"--target={target}" for target in targets), *flags)
+
+
+def stored():
+    return store.load(Path("r.json"))
+
+
+def journal(event):
+    path = Path("journal")
+    entries = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return [entry for entry in entries if entry["event"] == event]
+
+
+def checks(result):
+    return {(check.name, check.target): check for check in result.summary.checks}
+
+
+def write_rows(name, rows):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return Path(name)
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)

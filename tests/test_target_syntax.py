@@ -1,0 +1,56 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abreast.errors import BadInput
+from abreast.target.syntax import parse_targets
+
+
+def parse(text):
+    return parse_targets([text])[0]
+
+
+def test_engine_place_and_options():
+    target = parse("vllm@my envs/[pr,speculative_config.method=ngram,sizes=[1,2],eager=true,")
+    assert (target.engine, target.where) == ("vllm", "my envs/[pr")
+    assert target.options == {"speculative_config.method": "ngram", "sizes": [1, 2], "eager": True}
+
+
+def test_a_table_is_the_same_as_dotted_keys():
+    dotted = parse("vllm,a.b=1,a.c=x,y=2").options
+    assert parse("vllm,a={b=1, c='x'},y=2").options == dotted
+    assert parse('vllm,a={"b": 1, "c": "x"},y=2').options == dotted
+
+
+words = st.text("ab,=[]{}'\"\\ @#", max_size=8)
+
+
+@given(st.dictionaries(st.sampled_from("xyz"), st.integers(-9, 9) | words | st.lists(words)))
+def test_any_quoted_options_come_back(options):
+    text = "vllm" + "".join(f",{key}={json.dumps(value)}" for key, value in options.items())
+    assert parse(text).options == options
+
+
+@pytest.mark.parametrize("text", ["", "@env", "vllm@", "vllm,eager", "vllm,=3", "vllm,a..b=1"])
+def test_bad_syntax_shows_the_right_one(text):
+    with pytest.raises(BadInput, match="write it like"):
+        parse(text)
+
+
+@pytest.mark.parametrize("option", ["hf_token", "env.HF_TOKEN", "env.AWS_SECRET_ACCESS_KEY"])
+def test_a_secret_is_refused_and_not_echoed(option):
+    with pytest.raises(BadInput, match="environment variable") as refusal:
+        parse(f"vllm,{option}=hunter2")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_options_about_tokens_are_not_secrets():
+    options = "max_num_batched_tokens=1,long_prefill_token_threshold=2,tokenizer=3"
+    assert len(parse(f"vllm,{options}").options) == 3
+
+
+def test_names_are_short_and_distinct():
+    targets = parse_targets(["transformers@a", "vllm@a", "vllm@b", "vllm@b"])
+    assert [t.name for t in targets] == ["transformers", "vllm@a", "vllm@b", "vllm@b #2"]

@@ -1,0 +1,134 @@
+import ast
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abreast import worker
+from abreast.worker import describe, device, trial
+from abreast.worker.batching import static_batches
+from abreast.worker.engine import Request
+
+
+def request(index, prompt, output):
+    return Request(index, [1] * prompt, output, seed=0, temperature=0, top_p=1, top_k=0)
+
+
+def test_a_worker_imports_only_the_standard_library_and_engines():
+    allowed = sys.stdlib_module_names | {"torch", "vllm", "transformers"}
+    imported = set()
+    for path in Path(worker.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module)
+    assert {name.partition(".")[0] for name in imported} - allowed == set()
+
+
+@given(st.lists(st.tuples(st.integers(1, 50), st.integers(1, 50))), st.integers(1, 6))
+def test_batches_hold_each_request_once_and_fit(lengths, most_rows):
+    requests = [request(index, *pair) for index, pair in enumerate(lengths)]
+    batches = static_batches(requests, most_rows, step_cost=16, context=100)
+    assert sorted(r.id for batch in batches for r in batch) == list(range(len(requests)))
+    for batch in batches:
+        assert len(batch) <= most_rows
+        assert max(len(r.prompt) for r in batch) + max(r.max_tokens for r in batch) <= 100
+
+
+def test_like_requests_share_a_batch_and_an_outlier_gets_its_own():
+    requests = [request(0, 900, 20), *(request(index, 30, 20) for index in range(1, 9))]
+    assert [len(batch) for batch in static_batches(requests, 32, 16, 8192)] == [8, 1]
+
+
+class Gpu:
+    """Stands for torch.cuda, the clock and an engine whose last work ends only when waited for."""
+
+    device = "cuda"
+
+    def __init__(self, capability=(9, 0)):
+        self.now = 0
+        self.queued_ms = 500  # left over from before the trial
+        self.capability = capability
+
+    def synchronize(self, _):
+        self.now += self.queued_ms * 10**6
+        self.queued_ms = 0
+
+    def get_device_capability(self, _):
+        return self.capability
+
+    def reset_peak_memory_stats(self, _):
+        self.peak = 0
+
+    def max_memory_allocated(self, _):
+        return self.peak
+
+    def reset(self, keep_prefix_cache):
+        self.now += 10**9
+        self.left = 0
+
+    def add_request(self, request):
+        self.now += 10**6
+        self.left = request.max_tokens
+
+    def has_work(self):
+        return self.left
+
+    def step(self, emit):
+        self.now += 10 * 10**6
+        self.left, self.queued_ms, self.peak = self.left - 1, 4, 123
+        emit([(0, [7])])
+
+    def counters(self):
+        return {}
+
+
+def test_a_trial_times_all_of_its_own_work_and_no_other(monkeypatch):
+    gpu = Gpu()
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=gpu))
+    monkeypatch.setattr(trial, "time", types.SimpleNamespace(perf_counter_ns=lambda: gpu.now))
+    measured = trial.run_trial(gpu, [request(0, 1, 3)], False, print)
+    assert measured["outputs"] == [{"token_ids": [7, 7, 7], "times_us": [11_000, 21_000, 31_000]}]
+    assert measured["duration_s"] == 0.035
+    assert measured["peak_device_memory_bytes"] == 123
+
+
+@pytest.mark.parametrize(
+    ("where", "capability", "stored", "chosen"),
+    [
+        ("cpu", (9, 0), "bfloat16", "float32"),
+        ("cuda", (9, 0), "float32", "bfloat16"),
+        ("cuda", (9, 0), "float16", "float16"),
+        ("cuda:1", (7, 5), "bfloat16", "float16"),
+    ],
+)
+def test_precision_suits_the_device(monkeypatch, where, capability, stored, chosen):
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=Gpu(capability)))
+    Path("config.json").write_text(f'{{"torch_dtype": "{stored}"}}')
+    assert device.choose_dtype(where, ".") == chosen
+
+
+def test_the_commit_is_that_of_the_imported_source(monkeypatch):
+    def git(*arguments):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
+
+    def commit_of(name):
+        module = types.SimpleNamespace(__file__=str(Path(name).absolute()))
+        monkeypatch.setitem(sys.modules, "subject", module)
+        return describe.describe(types.SimpleNamespace(package="subject", device="cpu"))["commit"]
+
+    Path("tracked.py").touch()
+    Path("installed.py").touch()
+    git("init", "-q")
+    git("add", "tracked.py")
+    git("commit", "-qm", "first")
+    assert commit_of("tracked.py") == git("rev-parse", "HEAD")
+    assert commit_of("installed.py") is None
+    Path("tracked.py").write_text("changed")
+    assert commit_of("tracked.py") == git("rev-parse", "HEAD") + "-dirty"
