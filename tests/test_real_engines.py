@@ -127,9 +127,10 @@ def test_transformers_samples_by_the_suites_settings_and_seed():
 def test_chats_get_the_ids_that_transformers_gives_them(name):
     checkpoint = find_checkpoint(name, Path())
     chats = [prompt.content for _, prompt in Dataset(shipped_datasets()["chat"]).prompts()]
+    # Not AutoTokenizer, which drops the rule for digits in SmolLM2's tokenizer.json.
     script = """
 import json, sys, transformers
-tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(sys.argv[1])
 chats = [[{"role": r, "content": c} for r, c in chat] for chat in json.load(sys.stdin)]
 print(tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"])
 """
