@@ -77,7 +77,7 @@ def test_rows_come_back_wherever_the_reads_end(monkeypatch, rows, layout, ascii_
     assert [row for _, row in reader.json_rows(Path("rows"))] == rows
 
 
-ROWS = [{"prompt": "naïve\u2028東京\r\n🎉", "output_tokens": 3}, {"turns": ["two"]}]
+ROWS = [{"prompt": "naïve\u2028東京\r\n🎉", "output_tokens": 3}, {"turns": ["two,] three"]}]
 CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
@@ -92,11 +92,13 @@ CLEAN = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
         CLEAN.rstrip().encode(),
         CLEAN.replace("\n", "\n\ufeff").encode(),
         CLEAN.replace("\n", ",\n").encode(),
+        CLEAN.replace("}", ",}").encode(),
+        f"```json\n{CLEAN}```".encode(),
         ("# exported today\n" + CLEAN + "// the end\n").encode(),
         gzip.compress(CLEAN.encode("utf-16")),
         json.dumps(ROWS, indent=2, sort_keys=True).encode(),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_every_way_of_saving_a_file_gives_the_same_requests(saved):
     Path("saved.txt").write_bytes(saved)

@@ -1,5 +1,6 @@
 """Streaming the rows of a JSON array or a JSON Lines file, whatever the file is called."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ MAX_ROW = 16_000_000
 _CHUNK = 1 << 18
 # Files joined with `cat` hold byte-order marks in the middle.
 _NOT_BETWEEN_ROWS = re.compile(r"[^\s,\ufeff\x1a]")
+_STRING_OR_SPARE_COMMA = re.compile(r'("(?:[^"\\]|\\.)*(?:"|\\?$))|,(?=\s*(?:[]}]|$))')
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 BROKEN = object()  # stands for a line of a JSON Lines file that is not JSON
@@ -29,7 +31,7 @@ def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
                 yield from _array(stream)
             elif stream.rest_of_line().strip() == "{":  # an object printed over many lines
                 yield stream.line, stream.take_value()
-            elif stream.rest_of_line().startswith(("#", "//")):
+            elif stream.rest_of_line().startswith(("#", "//", "```")):
                 stream.take_line()
             else:
                 line, row = stream.line, _parse_line(stream.take_line())
@@ -45,10 +47,11 @@ def _array(stream: "_Stream") -> Iterator[tuple[int, Any]]:
 
 
 def _parse_line(line: str) -> Any:
-    try:
-        return json.loads(line.rstrip().rstrip(",\x1a"), strict=False)
-    except (ValueError, RecursionError):
-        return BROKEN
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(line, strict=False)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(_STRING_OR_SPARE_COMMA.sub(r"\1", line), strict=False)
+    return BROKEN
 
 
 class _Stream:
