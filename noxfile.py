@@ -79,9 +79,10 @@ def _cpu_vllm_runs_here() -> bool:
 
 
 def _run_with_cpu_vllm(session: nox.Session) -> None:
-    # As --set, so that a --target after -- replaces these.
-    targets = json.dumps(["transformers", f"vllm@{CPU_VLLM_ENV}"])
-    session.run("abreast", "run", "--set", f"targets={targets}", *session.posargs)
+    # As --set, so that a --target after -- replaces these. A user's own suite keeps its own.
+    targets = ["--set", "targets=" + json.dumps(["transformers", f"vllm@{CPU_VLLM_ENV}"])]
+    own_suite = any(argument.endswith(".toml") for argument in session.posargs)
+    session.run("abreast", "run", *([] if own_suite else targets), *session.posargs)
 
 
 def _install_for_cpu(session: nox.Session, *extra: str) -> None:

@@ -87,10 +87,11 @@ class Recorder:
 
     def _summarize(self, case: CaseRecord) -> None:
         summary = self.result.summary
-        summary.metrics = [metric for metric in summary.metrics if metric.case != case.name]
-        summary.metrics += case_metrics(self.result, case)
-        summary.checks = [check for check in summary.checks if check.case != case.name]
-        summary.checks += case_checks(self.result, case)
+        # Each list is replaced in one step: Ctrl-C may come at any line.
+        others = [metric for metric in summary.metrics if metric.case != case.name]
+        summary.metrics = [*others, *case_metrics(self.result, case)]
+        checked = [check for check in summary.checks if check.case != case.name]
+        summary.checks = [*checked, *case_checks(self.result, case)]
 
     def _warn_of_short_cases(self) -> None:
         for case in self.result.cases:
