@@ -3,8 +3,10 @@
 import json
 import os
 import platform
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import nox
@@ -46,6 +48,20 @@ def throughput_vllm_cpu(session: nox.Session) -> None:
     _install_for_cpu(session)
     _build_cpu_vllm(session)
     _run_with_cpu_vllm(session)
+
+
+@nox.session
+def gate(session: nox.Session) -> None:
+    """The CI gate. Arguments after -- go to `abreast compare`, and its exit code is kept."""
+    if _has_gpu():
+        _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]")
+    else:
+        _install_for_cpu(session)
+    # session.run would turn every failure into 1, and an inconclusive gate is not a regression.
+    command = [f"{session.bin}/abreast", "compare", *session.posargs]
+    session.log(shlex.join(["abreast", *command[1:]]))
+    if code := subprocess.call(command):
+        sys.exit(code)
 
 
 @nox.session

@@ -34,7 +34,8 @@ def _fake_engine_installed(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         # The same cases and no warnings on every machine.
         patch.setattr("abreast.machine.gpus", list)
-        patch.setattr("abreast.run.hazards", list)
+        patch.setattr("abreast.pipeline.hazards", list)
+        patch.setattr("abreast.calibrate.repeat.hazards", list)
         yield
 
 

@@ -58,8 +58,8 @@ def _try(target: Target) -> list[str]:
     try:
         python = find_interpreter(target, Path())
         with closing(Worker(target, python, target.options, limits, log)) as worker:
-            worker.load()
-            facts = worker.describe()
+            worker.load()()
+            facts = worker.describe()()
     except AbreastError as error:
         if error.log is None:
             log.unlink()

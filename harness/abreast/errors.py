@@ -25,6 +25,10 @@ class MeasurementFailed(AbreastError):
     exit_code = 3
 
 
+class OutOfMemory(MeasurementFailed):
+    pass
+
+
 class Interrupted(AbreastError):
     exit_code = 130
 

@@ -8,6 +8,9 @@ class Metric(NamedTuple):
     unit: str
     higher_is_better: bool
 
+    def speedup(self, baseline: float, candidate: float) -> float:
+        return candidate / baseline if self.higher_is_better else baseline / candidate
+
 
 _LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}
 

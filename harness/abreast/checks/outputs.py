@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from abreast.measure.records import Trial
+from abreast.workload.requests import Workload
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -30,6 +31,32 @@ def matches_baseline(
         reason = "different engines draw different random numbers"
         return Finding("skipped", f"{finding.detail} ({reason})")
     return finding
+
+
+def token_counts(workload: Workload, trials: Sequence[Trial]) -> Finding:
+    """Did every request get the number of tokens that it asked for?"""
+    for trial in trials:
+        for index, (asked, output) in enumerate(zip(workload.requests, trial.outputs, strict=True)):
+            if (got := len(output.token_ids)) != asked.max_tokens:
+                total = sum(len(output.token_ids) for output in trial.outputs)
+                return Finding(
+                    "failed",
+                    f"{total:,} tokens where {workload.output_tokens:,} were asked for; "
+                    f"request {index} got {got:,} of {asked.max_tokens:,}",
+                )
+    return Finding("passed", f"{workload.output_tokens:,} tokens in every trial, as asked")
+
+
+def differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
+    """Is there a request that the baseline always answers one way, and the candidate never?"""
+    for request, output in enumerate(baseline[0].outputs):
+        ours, theirs = (
+            [trial.outputs[request].token_ids == output.token_ids for trial in trials]
+            for trials in (baseline, candidate)
+        )
+        if all(ours) and not any(theirs):
+            return True
+    return False
 
 
 def first_difference(ours: Sequence[int], theirs: Sequence[int]) -> int | None:

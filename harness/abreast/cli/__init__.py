@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from abreast import __version__
-from abreast.cli import dataset, doctor, list_, report, run
+from abreast.cli import calibrate, compare, dataset, doctor, list_, report, run
 
 app = typer.Typer(
     add_completion=False,
@@ -16,7 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("compare")(compare.command)
 app.command("run")(run.command)
+app.command("calibrate")(calibrate.command)
 app.command("report")(report.command)
 app.command("list")(list_.command)
 app.command("dataset")(dataset.command)

@@ -13,7 +13,9 @@ def command() -> None:
         from abreast.workload.dataset import describe
 
         settings = {name: load_suite(name, {}).settings for name in shipped_suites()}
-        suites = [[name, ", ".join(s.targets), s.description] for name, s in settings.items()]
+        suites = [
+            [name, ", ".join(s.targets) or "yours", s.description] for name, s in settings.items()
+        ]
         datasets = [
             [name, f"{describe(path)['requests']} model-written prompts"]
             for name, path in shipped_datasets().items()

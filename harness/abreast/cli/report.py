@@ -8,7 +8,8 @@ import typer
 from abreast.cli import exits
 from abreast.errors import BadInput, suggest
 
-_FORMATS = ("markdown", "csv", "json")
+_FORMATS = ("markdown", "csv", "json", "junit")
+_EXTENSIONS = {".csv": "csv", ".json": "json", ".xml": "junit"}
 
 
 def command(
@@ -26,10 +27,9 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Render stored results as Markdown, CSV or JSON."""
+    """Render stored results as Markdown, CSV, JSON or JUnit XML."""
     with exits.sentences():
-        extension = output.suffix.lower().lstrip(".") if output else ""
-        format = format or (extension if extension in _FORMATS else "markdown")
+        format = format or _EXTENSIONS.get(output.suffix.lower() if output else "", "markdown")
         if format not in _FORMATS:
             raise BadInput(f"Unknown --format {format!r}; {suggest(format, _FORMATS)}")
 

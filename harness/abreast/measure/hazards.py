@@ -27,7 +27,7 @@ def _neighbours(watch_s: float) -> Iterator[str]:
     if stolen > 5:
         yield (
             f"The hypervisor takes {stolen:.0f}% of the processor's time; expect noise, "
-            "and add repeats with --repeats."
+            "and allow more --repeats or --budget."
         )
     if users := machine.nvidia_smi("--query-compute-apps=pid"):
         yield (

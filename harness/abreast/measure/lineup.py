@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from abreast import machine
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Launch
 from abreast.paths import portable
-from abreast.target.handle import Limits, Worker
+from abreast.target.handle import Limits, Pending, Worker
 from abreast.target.syntax import Target
 from abreast.worker.engine import Setup
 
@@ -20,6 +21,7 @@ from abreast.worker.engine import Setup
 class Side:
     worker: Worker
     launch: Launch
+    position: int  # among the targets: 0 is the baseline
 
 
 def file_stem(position: int, name: str) -> str:
@@ -29,6 +31,10 @@ def file_stem(position: int, name: str) -> str:
 def log_path(logs: Path, position: int, target: Target) -> Path:
     logs.mkdir(parents=True, exist_ok=True)
     return logs / f"{file_stem(position, target.engine)}.log"
+
+
+def trace_path(stem: Path, side: Side) -> Path:
+    return Path(f"{stem}.{file_stem(side.position, side.worker.target.engine)}.pt.trace.json")
 
 
 class Lineup:
@@ -41,7 +47,8 @@ class Lineup:
 
         def needs(case: PlannedCase) -> object:
             options = [case.options_for(entry.target) for entry in self._targets]
-            return case.checkpoint, case.settings.measure, options
+            apart = case.settings.gate.interleave == "launches"
+            return case.checkpoint, case.settings.measure, options, apart
 
         return (list(group) for _, group in itertools.groupby(cases, needs))
 
@@ -49,33 +56,72 @@ class Lineup:
         self, cases: Sequence[PlannedCase], closing: ExitStack, announce: Callable[[str], None]
     ) -> Iterator[Side]:
         """One at a time, so that each start-up is timed alone."""
-        measure = cases[0].settings.measure
         workers = []
         # Every target's options are checked before any of them spends minutes on a model.
         for position, entry in enumerate(self._targets):
             announce(f"importing {entry.target.name}")
-            limits = Limits(measure.start_timeout, measure.timeout, _memory(measure.memory_limit))
-            log = log_path(self._logs, position, entry.target)
-            worker = Worker(
-                entry.target, entry.python, cases[0].options_for(entry.target), limits, log
-            )
-            closing.callback(worker.close)
-            worker.load()
-            workers.append(worker)
-        for worker in workers:
+            workers.append(self._spawn(position, cases[0], closing))
+            workers[-1].load()()
+        for position, worker in enumerate(workers):
             announce(f"starting {worker.target.name}")
-            settings = worker.start(_setup(cases, len(workers)))
-            facts = worker.describe()
-            facts["source"] = portable(facts["source"])
-            launch = Launch(
-                id=next(self._launch_ids),
-                target=worker.target.name,
-                startup_s=worker.startup_s,
-                log=portable(worker.log),
-                settings=settings,
-                **facts,
-            )
-            yield Side(worker, launch)
+            settings = worker.start(_setup(cases, len(workers)))()
+            yield self._side(position, worker, settings, worker.describe()())
+
+    def launch_together(
+        self,
+        positions: Sequence[int],
+        cases: Sequence[PlannedCase],
+        closing: ExitStack,
+        hash_seed: int,
+        known_to_fit: bool = False,
+    ) -> list[Side]:
+        """At the same time where that is safe, since a comparison launches again and again."""
+        free = machine.available_memory()
+        workers = [self._spawn(position, cases[0], closing, hash_seed) for position in positions]
+        for worker in workers:
+            closing.callback(worker.dismiss)
+        devices = {facts["device"] for facts in _all([worker.load() for worker in workers])}
+        setup = _setup(cases, len(workers))
+        # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
+        if known_to_fit and devices == {"cpu"}:
+            settings = _all([worker.start(setup) for worker in workers])
+        else:
+            settings = []
+            for worker in workers:
+                settings.append(worker.start(setup)())
+                # Found out before the second copy drives the machine into swapping.
+                if worker is not workers[-1] and 2 * (used := worker.own_memory()) > free:
+                    raise worker.failures.leaves_no_room(used, free)
+        facts = _all([worker.describe() for worker in workers])
+        return list(map(self._side, positions, workers, settings, facts))
+
+    def _spawn(
+        self, position: int, case: PlannedCase, closing: ExitStack, hash_seed: int | None = None
+    ) -> Worker:
+        target, python = self._targets[position].target, self._targets[position].python
+        measure = case.settings.measure
+        limits = Limits(measure.start_timeout, measure.timeout, _memory(measure.memory_limit))
+        log = log_path(self._logs, position, target)
+        worker = Worker(target, python, case.options_for(target), limits, log, hash_seed)
+        closing.callback(worker.close)
+        return worker
+
+    def _side(
+        self, position: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
+    ) -> Side:
+        launch = Launch(
+            id=next(self._launch_ids),
+            target=worker.target.name,
+            startup_s=worker.startup_s,
+            log=portable(worker.log),
+            settings=settings,
+            **facts | {"source": portable(facts["source"])},
+        )
+        return Side(worker, launch, position)
+
+
+def _all(pending: list[Pending]) -> list[dict[str, Any]]:
+    return [answer() for answer in pending]
 
 
 def _memory(limit: int | None) -> int:

@@ -17,8 +17,8 @@ def trial_metrics(
         "output_throughput": output_tokens / duration_s,
         "total_token_throughput": (prompt_tokens + output_tokens) / duration_s,
     }
-    times = [np.asarray(output.times_us) / 1000 for output in outputs]
-    gaps = np.concatenate([np.diff(stamps) for stamps in times])
+    times = [np.asarray(output.times_us) / 1000 for output in outputs if output.times_us]
+    gaps = np.concatenate([[], *(np.diff(stamps) for stamps in times)])
     latencies = {
         "ttft": np.array([stamps[0] for stamps in times]),
         "tpot": np.array([(t[-1] - t[0]) / (len(t) - 1) for t in times if len(t) > 1]),

@@ -1,6 +1,7 @@
 """Everything that can be settled, and refused, before an engine starts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.target.environment import check_engine_name, find_interpreter
+from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
 from abreast.target.syntax import Target, parse_targets, refuse_secrets
 from abreast.worker.registry import ADAPTERS, is_installed
 from abreast.workload.build import build_workload
@@ -30,9 +32,28 @@ class PlannedCase:
     settings: Settings
     checkpoint: Checkpoint
     workload: Workload
+    planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
 
     def options_for(self, target: Target) -> dict[str, Any]:
-        return flatten(self.settings.options.get(target.engine, {})) | target.options
+        """Those that go to the engine."""
+        options = _options(self.settings, target)
+        if is_slowdown(options.get("fault")):
+            del options["fault"]
+        return options
+
+    def slowdown_for(self, target: Target) -> Slowdown:
+        return self.planted.get(target.name) or _slowdown(self.settings, target)
+
+
+def _options(settings: Settings, target: Target) -> dict[str, Any]:
+    return flatten(settings.options.get(target.engine, {})) | target.options
+
+
+def _slowdown(settings: Settings, target: Target) -> Slowdown:
+    fault = _options(settings, target).get("fault")
+    if is_slowdown(fault) or (fault is not None and target.engine in ADAPTERS):
+        return parse_slowdown(fault)
+    return Slowdown()
 
 
 def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
@@ -60,6 +81,8 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
     engines = {entry.target.engine for entry in planned}
     for case in suite.cases:
         refuse_secrets(case.settings.options)
+        for entry in planned:
+            _slowdown(case.settings, entry.target)
         for engine in case.settings.options.keys() - engines:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
     return planned, warnings

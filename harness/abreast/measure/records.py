@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from abreast.suite.settings import Interleave
 from abreast.workload.requests import Integers
 
 
@@ -21,6 +22,7 @@ class Launch(BaseModel):
     packages: dict[str, str]
     device: str
     device_name: str | None
+    can_step: bool = True
     threads: int | None
     variables: dict[str, str]
     settings: dict[str, Any]
@@ -39,7 +41,8 @@ class Warmup(Pass):
 
 
 class Profile(Pass):
-    path: str
+    path: str | None
+    own_times_s: dict[str, dict[str, float]] = {}  # by kind and name, in a comparison
 
 
 class Output(BaseModel):
@@ -48,7 +51,8 @@ class Output(BaseModel):
 
 
 class Trial(Pass):
-    round: int
+    block: int = 0
+    round: int  # within its block
     duration_s: float
     peak_memory_bytes: int
     peak_device_memory_bytes: int | None
@@ -57,4 +61,17 @@ class Trial(Pass):
     outputs: list[Output]
 
 
-Record = Launch | Warmup | Trial | Profile
+class Block(BaseModel):
+    """Closes the rounds of a case on one launch of both sides of a comparison."""
+
+    case: str
+    index: int
+    interleave: Interleave
+    duration_s: float  # on the wall's clock, which the budget is held to
+
+
+class Notice(BaseModel):
+    text: str
+
+
+Record = Launch | Warmup | Trial | Profile | Block | Notice

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.files import has_mark, protect_foreign_file, write_atomically
-from abreast.report import csv, markdown, plot
+from abreast.report import csv, junit, markdown, pairs_plot, plot
 from abreast.report.text import MARK
 from abreast.results.schema import FORMAT, Result
 
@@ -14,6 +14,8 @@ from abreast.results.schema import FORMAT, Result
 def render(results: Sequence[Result], format: str, plots: Sequence[str | None] = ()) -> str:
     if format == "csv":
         return csv.render(results)
+    if format == "junit":
+        return junit.render(results)
     if format == "json":
         summaries = [result.summary.model_dump() for result in results]
         return json.dumps(summaries[0] if len(results) == 1 else summaries, indent=2) + "\n"
@@ -32,7 +34,7 @@ def write(results: Sequence[Result], format: str, path: Path) -> list[Path]:
         for index, result in enumerate(results, 1):
             beside = path.with_name(path.stem + (f"-{index}.png" if len(results) > 1 else ".png"))
             protect_foreign_file(beside, MARK)
-            if image := plot.render(result):
+            if image := (pairs_plot if result.gate else plot).render(result):
                 write_atomically(beside, image)
             images.append(beside if image else None)
     names = [image.name if image else None for image in images]

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from abreast.report import sentences, tables
+from abreast.report import sentences, tables, verdict, verdict_tables
 from abreast.report.text import MARK, printable
 from abreast.results.schema import Result
 
@@ -26,6 +26,33 @@ def bullets(items: Iterable[str]) -> str:
 
 def render(result: Result, plot: str | None) -> str:
     """`plot` is the name of an image beside the Markdown file."""
+    return "\n\n".join(_comparison(result, plot) if result.gate else _run(result, plot)) + "\n"
+
+
+def _comparison(result: Result, plot: str | None) -> list[str]:
+    blocks = [f"### {escape(verdict.headline(result))}", *map(escape, verdict.outputs(result))]
+    blocks += [_table(verdict_tables.metrics_table(result))]
+    blocks += [escape(f"{verdict_tables.sides(result)} {verdict_tables.footnote(result) or ''}")]
+    blocks += map(escape, verdict.explanations(result))
+    if (hotspots := verdict_tables.hotspots_table(result)).rows:
+        blocks.append(_table(hotspots))
+    if advice := verdict.advice(result):
+        blocks.append(f"**Next:** {escape(advice)}")
+    if result.summary.warnings:
+        blocks += ["**Warnings**", bullets(result.summary.warnings)]
+    if plot:
+        blocks.append(f"![Both sides round by round, and the change in each pair]({quote(plot)})")
+    return [
+        *blocks,
+        "<details><summary>How this was measured, and how to repeat it</summary>",
+        _table(verdict_tables.breakdown_table(result)),
+        bullets(sentences.method(result)),
+        _code(result.command),
+        "</details>",
+    ]
+
+
+def _run(result: Result, plot: str | None) -> list[str]:
     blocks = [f"## {escape(result.suite)}"]
     blocks += [f"**{escape(sentence)}**" for sentence in sentences.headlines(result)]
     blocks += map(_table, tables.speed_tables(result))
@@ -41,7 +68,7 @@ def render(result: Result, plot: str | None) -> str:
         bullets(sentences.method(result)),
         _code(result.command),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return blocks
 
 
 def _table(table: tables.Table) -> str:

@@ -1,29 +1,17 @@
 """A result as a picture: a panel per metric, a bar per target, a dot per trial."""
 
-import io
 import math
-import textwrap
-import warnings
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from abreast.metric_names import METRICS
-from abreast.report import text
+from abreast.report import canvas, text
 from abreast.report.tables import shown_metrics
 from abreast.results.schema import MetricSummary, Result
 
 MAX_BARS = 48  # in a panel; more cannot be read, and cost memory
-_COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
-_STYLE = {
-    "text.parse_math": False,  # a "$" in a name is a dollar sign
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
 def render(result: Result) -> bytes | None:
@@ -41,25 +29,24 @@ def render(result: Result) -> bytes | None:
     if len(cases) < len(all_cases):
         title += f" (the first {len(cases)} of {len(all_cases)} cases)"
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(10, height), layout="constrained")
-        figure.suptitle(_label(title, 100), fontweight="bold")
+    def draw(figure: Figure) -> None:
         for index, name in enumerate(names):
             axes = figure.add_subplot(rows, columns, index + 1)
             _panel(axes, result, [m for m in metrics if m.name == name and m.case in cases], cases)
             if len(result.cases) > 1 and index % columns == 0:
-                labels = [_label(case.replace(",", ", "), 24) for case in cases]
+                labels = [canvas.label(case.replace(",", ", "), 24) for case in cases]
                 axes.set_yticks(range(len(cases)), labels)
         figure.legend(
-            handles=[Patch(color=_colour(i), label=_label(t, 45)) for i, t in enumerate(targets)],
+            handles=[
+                Patch(color=canvas.colour(i), label=canvas.label(t, 45))
+                for i, t in enumerate(targets)
+            ],
             loc="outside lower center",
             ncols=min(3, len(targets)),
             frameon=False,
         )
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=120, metadata={"Software": text.MARK})
-    return image.getvalue()
+
+    return canvas.png(title, height, draw)
 
 
 def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list[str]) -> None:
@@ -75,7 +62,7 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
         y = cases.index(case) + (position - (len(targets) - 1) / 2) * thickness
         trials = result.trials_of(case, target)[: metric.rounds]
         dots = [trial.metrics[metric.name] for trial in trials if metric.name in trial.metrics]
-        axes.barh(y, value, thickness * 0.9, color=_colour(position))
+        axes.barh(y, value, thickness * 0.9, color=canvas.colour(position))
         axes.plot(dots, [y] * len(dots), "o", color="black", markersize=2.5)
         end = max([value, *dots])
         label = text.number(value) + speedup
@@ -85,11 +72,3 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
     better = "higher" if higher_is_better else "lower"
     axes.set_title(f"{title} ({unit}; {better} is better)", loc="left", fontsize=10)
     axes.set(xlim=(0, longest * 1.35), ylim=(len(cases) - 0.5, -0.5), yticks=[])
-
-
-def _colour(position: int) -> str:
-    return _COLOURS[position % len(_COLOURS)]
-
-
-def _label(words: str, width: int) -> str:
-    return textwrap.fill(text.printable(words), width, max_lines=3, placeholder="...")

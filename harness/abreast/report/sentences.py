@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from abreast.report import text
+from abreast.report import text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.schema import CaseRecord, MetricSummary, Result
 
@@ -60,8 +60,12 @@ def _workload(case: CaseRecord) -> str:
 
 
 def method(result: Result) -> Iterator[str]:
-    host = result.host
     yield from workloads(result)
+    yield from verdict.method(result) if result.gate else _rounds(result)
+    yield from _environment(result)
+
+
+def _rounds(result: Result) -> Iterator[str]:
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
     resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
     yield (
@@ -73,6 +77,10 @@ def method(result: Result) -> Iterator[str]:
         "Figures are geometric means ± the standard deviation between rounds. The interval is "
         "Student's, on the rounds' ratios; it does not cover differences between launches."
     )
+
+
+def _environment(result: Result) -> Iterator[str]:
+    host = result.host
     yield (
         f"{host.processor}, {text.counted(host.cores, 'core')}, {text.size(host.memory_bytes)}, "
         f"{'; '.join(host.gpus) or 'no GPU'}, {host.system}. "

@@ -54,7 +54,7 @@ def speed_tables(result: Result) -> Iterator[Table]:
         else:
             sides = [f"Baseline: {baseline}", f"Candidate: {candidate}"]
             table = Table(["Case", "Metric", *sides, "Speed-up", "95% interval"], rows, 2)
-        yield _without_lone_case(result, table)
+        yield without_lone_case(result, table)
 
 
 def outputs_table(result: Result) -> Table:
@@ -66,7 +66,7 @@ def outputs_table(result: Result) -> Table:
     for check in result.summary.checks:
         answer = words.get(check.name, {}).get(check.status, f"{check.name} {check.status}")
         rows.append([check.case, check.target, f"{answer}: {check.detail}"])
-    return _without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
+    return without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
 
 
 def launches_table(result: Result) -> Table:
@@ -92,7 +92,7 @@ def launches_table(result: Result) -> Table:
     return Table(["Target", "Version", "Device", "Start-up", "Warm-up", "Peak memory"], rows, 3)
 
 
-def _without_lone_case(result: Result, table: Table) -> Table:
+def without_lone_case(result: Result, table: Table) -> Table:
     if len(result.cases) > 1:
         return table
     return Table(table.headings[1:], [row[1:] for row in table.rows], table.text_columns - 1)

@@ -8,7 +8,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from abreast.report import sentences, tables
+from abreast.report import sentences, tables, verdict, verdict_tables
 from abreast.report.text import printable
 from abreast.results.schema import Result
 
@@ -37,6 +37,32 @@ def print_table(out: Console, table: tables.Table) -> None:
 
 
 def print_result(out: Console, result: Result) -> None:
+    (_print_comparison if result.gate else _print_run)(out, result)
+
+
+def _print_comparison(out: Console, result: Result) -> None:
+    def say(*lines: str | None) -> None:
+        for line in filter(None, lines):
+            out.print(printable(line))
+
+    colour = {"pass": "green", "inconclusive": "yellow"}.get(result.summary.verdict, "red")
+    out.print(printable(verdict.headline(result)), style=f"bold {colour}")
+    say(*verdict.outputs(result), *verdict.explanations(result))
+    out.print()
+    for table in (
+        verdict_tables.metrics_table(result),
+        verdict_tables.breakdown_table(result),
+        verdict_tables.hotspots_table(result),
+    ):
+        if table.rows:
+            print_table(out, table)
+    say(verdict_tables.footnote(result), verdict_tables.sides(result))
+    say(*sentences.workloads(result), *list(verdict.method(result))[:-1])
+    if advice := verdict.advice(result):
+        say(f"Next: {advice}")
+
+
+def _print_run(out: Console, result: Result) -> None:
     out.print()
     for sentence in sentences.headlines(result):
         out.print(printable(sentence), style="bold")

@@ -44,3 +44,21 @@ def counted(count: int, noun: str) -> str:
 
 def metric_title(name: str) -> str:
     return METRICS[name].title if name in METRICS else name
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def signed(share: float) -> str:
+    return f"{share:+,.1%}" if abs(share) < 10 else f"{share:+,.0%}"
+
+
+def change(old: float, new: float) -> str:
+    return signed(new / old - 1) if old else "-"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 120 and seconds % 60 == 0:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.2g} s"

@@ -25,6 +25,10 @@ class RunPaths:
         return self._beside(".png")
 
     @property
+    def junit(self) -> Path:
+        return self._beside(".xml")
+
+    @property
     def logs(self) -> Path:
         return self._beside(".logs")
 

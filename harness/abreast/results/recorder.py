@@ -10,7 +10,7 @@ import psutil
 from abreast import __version__, machine
 from abreast.errors import AbreastError, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Launch, Profile, Record, Trial, Warmup
+from abreast.measure.records import Block, Launch, Notice, Profile, Record, Trial, Warmup
 from abreast.results import store
 from abreast.results.schema import CaseRecord, Host, Result, StoredSettings, Summary, TargetRecord
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
@@ -18,43 +18,45 @@ from abreast.results.summarize import case_checks, case_metrics, unlike_settings
 _UNFINISHED = "The run had not finished when this result was written."
 
 
+def new_result(
+    suite: str,
+    command: str,
+    targets: Sequence[PlannedTarget],
+    cases: Sequence[PlannedCase],
+    warnings: Sequence[str],
+) -> Result:
+    settings = cases[0].settings
+    return Result(
+        abreast_version=__version__,
+        status="running",
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        command=command,
+        suite=suite,
+        shown_metrics=list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])])),
+        margin=settings.margin,
+        # Until `finish`, so that a file left by a killed run never reads as a pass.
+        summary=Summary(verdict="error", warnings=[*warnings, _UNFINISHED]),
+        host=this_host(),
+        targets=[
+            TargetRecord(name=t.name, text=t.text, engine=t.engine)
+            for t in (entry.target for entry in targets)
+        ],
+        cases=[
+            CaseRecord(
+                name=case.name,
+                model=case.checkpoint.name,
+                model_revision=case.checkpoint.revision,
+                settings=StoredSettings(**case.settings.model_dump()),
+                workload=case.workload,
+            )
+            for case in cases
+        ],
+    )
+
+
 class Recorder:
-    def __init__(
-        self,
-        path: Path,
-        suite: str,
-        command: str,
-        targets: Sequence[PlannedTarget],
-        cases: Sequence[PlannedCase],
-        warnings: Sequence[str],
-    ) -> None:
-        self._path = path
-        self.result = Result(
-            abreast_version=__version__,
-            status="running",
-            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            command=command,
-            suite=suite,
-            shown_metrics=cases[0].settings.metrics,
-            margin=cases[0].settings.margin,
-            # Until `finish`, so that a file left by a killed run never reads as a pass.
-            summary=Summary(verdict="error", warnings=[*warnings, _UNFINISHED]),
-            host=_host(),
-            targets=[
-                TargetRecord(name=t.name, text=t.text, engine=t.engine)
-                for t in (entry.target for entry in targets)
-            ],
-            cases=[
-                CaseRecord(
-                    name=case.name,
-                    model=case.checkpoint.name,
-                    model_revision=case.checkpoint.revision,
-                    settings=StoredSettings(**case.settings.model_dump()),
-                    workload=case.workload,
-                )
-                for case in cases
-            ],
-        )
+    def __init__(self, result: Result, path: Path | None) -> None:
+        self.result, self._path = result, path
 
     def add(self, record: Record) -> None:
         result = self.result
@@ -62,15 +64,19 @@ class Recorder:
             case Launch():
                 result.launches.append(record)
                 if len(result.launches) % len(result.targets) == 0:
-                    self._warn(*unlike_settings(result.launches[-len(result.targets) :]))
+                    latest = {launch.target: launch for launch in result.launches}
+                    self._warn(*unlike_settings([latest[t.name] for t in result.targets]))
             case Warmup():
                 result.warmups.append(record)
             case Profile():
                 result.profiles.append(record)
             case Trial():
                 result.trials.append(record)
-                self._summarize(next(case for case in result.cases if case.name == record.case))
-                store.save(result, self._path)
+            case Block():
+                result.blocks.append(record)
+            case Notice():
+                self._warn(record.text)
+        self._added(record)
 
     def finish(self, error: AbreastError | None) -> None:
         """A run with no trial leaves no file, and so cannot replace an earlier result."""
@@ -80,20 +86,21 @@ class Recorder:
             result.status = "interrupted" if isinstance(error, Interrupted) else "failed"
             self._warn(str(error))
         else:
-            result.status, result.summary.verdict = "complete", "pass"
-            self._warn_of_short_cases()
+            result.status = "complete"
+            self._conclude()
         if result.trials:
-            store.save(result, self._path)
+            self._save()
 
-    def _summarize(self, case: CaseRecord) -> None:
-        summary = self.result.summary
-        # Each list is replaced in one step: Ctrl-C may come at any line.
-        others = [metric for metric in summary.metrics if metric.case != case.name]
-        summary.metrics = [*others, *case_metrics(self.result, case)]
-        checked = [check for check in summary.checks if check.case != case.name]
-        summary.checks = [*checked, *case_checks(self.result, case)]
+    def _added(self, record: Record) -> None:
+        if isinstance(record, Trial):
+            result = self.result
+            case = next(case for case in result.cases if case.name == record.case)
+            metrics, checks = case_metrics(result, case), case_checks(result, case)
+            result.summary.replace_case(case.name, metrics, checks)
+            self._save()
 
-    def _warn_of_short_cases(self) -> None:
+    def _conclude(self) -> None:
+        self.result.summary.verdict = "pass"
         for case in self.result.cases:
             rounds = len(self.result.trials_of(case.name, self.result.targets[0].name))
             if rounds < (repeats := case.settings.measure.repeats):
@@ -102,12 +109,16 @@ class Recorder:
                     "raise --budget for the rest."
                 )
 
+    def _save(self) -> None:
+        if self._path:
+            store.save(self.result, self._path)
+
     def _warn(self, *warnings: str) -> None:
         known = self.result.summary.warnings
-        known += [warning for warning in warnings if warning not in known]
+        known += [warning for warning in dict.fromkeys(warnings) if warning not in known]
 
 
-def _host() -> Host:
+def this_host() -> Host:
     return Host(
         system=f"{platform.system()} {platform.machine()}",
         processor=machine.processor(),

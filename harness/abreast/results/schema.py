@@ -1,16 +1,21 @@
 """The result format. A change that old files would not satisfy needs a new VERSION."""
 
-from typing import Final, Literal
+from collections.abc import Iterable
+from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
 from abreast.checks.outputs import Status
-from abreast.measure.records import Launch, Profile, Trial, Warmup
+from abreast.measure.records import Block, Launch, Profile, Trial, Warmup
 from abreast.stats.ratio import Verdict
+from abreast.suite.settings import Interleave
 from abreast.workload.requests import Workload
 
 FORMAT: Final = "abreast-result"
 VERSION: Final = 1
+
+Pair = tuple[float, float]  # the baseline's, then the candidate's
+Round = tuple[Trial, Trial]
 
 
 class MetricSummary(BaseModel):
@@ -27,6 +32,8 @@ class MetricSummary(BaseModel):
     baseline_spread: float | None
     candidate_spread: float | None = None
     rounds: int
+    gated: bool = False
+    launch_speedups: list[float] = []
 
 
 class CheckSummary(BaseModel):
@@ -35,6 +42,39 @@ class CheckSummary(BaseModel):
     status: Status
     detail: str
     target: str
+    gated: bool = False
+
+
+class Phase(BaseModel):
+    name: str
+    steps: Pair
+    ms: Pair
+
+    def step_ms(self) -> Pair:
+        old, new = (ms / n if n else 0 for ms, n in zip(self.ms, self.steps, strict=True))
+        return old, new
+
+
+class Hotspot(BaseModel):
+    kind: str
+    name: str
+    ms: Pair
+
+
+class CaseSummary(BaseModel):
+    """How a case of a comparison was measured, and what a mean trial is made of."""
+
+    case: str
+    interleave: Interleave | None
+    launches: int
+    rounds: int
+    measured_s: float
+    round_noise: float | None
+    launch_noise: float | None
+    phases: list[Phase]
+    peak_memory_bytes: Pair
+    peak_device_memory_bytes: Pair
+    hotspots: list[Hotspot]
 
 
 class Summary(BaseModel):
@@ -42,6 +82,38 @@ class Summary(BaseModel):
     metrics: list[MetricSummary] = []
     checks: list[CheckSummary] = []
     warnings: list[str] = []
+    cases: list[CaseSummary] = []
+    budget_needed_s: int | None = None
+
+    def replace_case(
+        self,
+        case: str,
+        metrics: Iterable[MetricSummary],
+        checks: Iterable[CheckSummary],
+        cases: Iterable[CaseSummary] = (),
+    ) -> None:
+        # Each list is replaced in one step: Ctrl-C may come at any line.
+        self.metrics = _replaced(self.metrics, case, metrics)
+        self.checks = _replaced(self.checks, case, checks)
+        self.cases = _replaced(self.cases, case, cases)
+
+
+_Row = TypeVar("_Row", MetricSummary, CheckSummary, CaseSummary)
+
+
+def _replaced(rows: list[_Row], case: str, new: Iterable[_Row]) -> list[_Row]:
+    place = next((index for index, row in enumerate(rows) if row.case == case), len(rows))
+    return [*rows[:place], *new, *(row for row in rows[place:] if row.case != case)]
+
+
+class GateRecord(BaseModel):
+    """The terms of a comparison."""
+
+    metrics: list[str]
+    outputs: bool
+    budget_s: float
+    error_rate: float
+    allow_inconclusive: bool
 
 
 class Host(BaseModel):
@@ -101,6 +173,7 @@ class Result(BaseModel):
     suite: str
     shown_metrics: list[str]
     margin: float
+    gate: GateRecord | None = None  # in a comparison
     summary: Summary
     host: Host
     targets: list[TargetRecord] = Field(min_length=1)  # the baseline first
@@ -108,7 +181,21 @@ class Result(BaseModel):
     warmups: list[Warmup] = []
     profiles: list[Profile] = []
     cases: list[CaseRecord] = Field(min_length=1)
+    blocks: list[Block] = []
     trials: list[Trial] = []
 
     def trials_of(self, case: str, target: str) -> list[Trial]:
         return [trial for trial in self.trials if (trial.case, trial.target) == (case, target)]
+
+    def rounds_by_block(self, case: str) -> list[list[Round]]:
+        """A comparison's whole rounds. A block that was cut short counts only if it is alone."""
+        ours, theirs = (
+            {(trial.block, trial.round): trial for trial in self.trials_of(case, target.name)}
+            for target in self.targets
+        )
+        closed = [block.index for block in self.blocks if block.case == case]
+        blocks: dict[int, list[Round]] = {index: [] for index in closed or [0]}
+        for place, trial in ours.items():
+            if trial.block in blocks and place in theirs:
+                blocks[trial.block].append((trial, theirs[place]))
+        return [rounds for rounds in blocks.values() if rounds]

@@ -15,7 +15,9 @@ def save(result: Result, path: Path) -> None:
 
 
 def load(path: Path) -> Result:
-    stranger = BadInput(f"{path} is not an abreast result; give a file that `abreast run` wrote.")
+    stranger = BadInput(
+        f"{path} is not an abreast result; give a file that `run` or `compare` wrote."
+    )
     with open_text(path) as file:
         text = file.read()
     try:

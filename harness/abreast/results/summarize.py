@@ -34,7 +34,7 @@ def case_metrics(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
             if not theirs:
                 continue
             pairs = zip(ours, theirs, strict=True)
-            ratios = [new / old if metric.higher_is_better else old / new for old, new in pairs]
+            ratios = [metric.speedup(old, new) for old, new in pairs]
             interval = ratio_interval(ratios)
             comparison = {
                 "candidate": typical(theirs),

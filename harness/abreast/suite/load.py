@@ -1,7 +1,7 @@
 """Reading a suite file, and laying the command line's settings over it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,12 @@ class Suite:
     def settings(self) -> Settings:
         """For the run-wide keys, which every case shares."""
         return self.cases[0].settings
+
+    def with_targets(self, targets: list[str]) -> "Suite":
+        """Exactly these: none is skipped for a missing engine."""
+        change = {"targets": targets, "skip_missing_engines": False}
+        cases = [replace(c, settings=c.settings.model_copy(update=change)) for c in self.cases]
+        return replace(self, cases=cases)
 
     def source_of(self, key: str) -> str:
         """Where the user wrote a key, for messages."""

@@ -1,6 +1,6 @@
 """Every key of a suite, with its default and its bounds."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -18,6 +18,8 @@ def _known_metric(name: str) -> str:
 Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
+Interleave = Literal["steps", "trials", "launches"]
 
 
 class _Table(BaseModel):
@@ -50,23 +52,31 @@ class MeasureSettings(_Table):
     memory_limit: Annotated[int, BeforeValidator(quantities.size)] | None = None
 
 
+class GateSettings(_Table):
+    metrics: Metrics | None = None
+    outputs: bool = True
+    interleave: Interleave = "steps"
+    slice: Seconds | None = None
+    block: Seconds | None = None
+
+
 class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
     targets: list[Text] = []
     skip_missing_engines: bool = False
-    metrics: Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)] = [
-        "output_throughput",
-        "median_ttft_ms",
-        "median_tpot_ms",
-    ]
+    metrics: Metrics = ["output_throughput", "median_ttft_ms", "median_tpot_ms"]
     margin: Annotated[float, BeforeValidator(quantities.fraction)] = 0.03
     budget: Seconds | None = None
     workload: WorkloadSettings = WorkloadSettings()
     sampling: SamplingSettings = SamplingSettings()
     measure: MeasureSettings = MeasureSettings()
+    gate: GateSettings = GateSettings()
     options: dict[str, dict[str, Any]] = {}
 
 
 # These describe the whole run, so a matrix cannot vary them.
-RUN_WIDE_KEYS = ("description", "targets", "skip_missing_engines", "metrics", "margin", "budget")
+RUN_WIDE_KEYS = (
+    *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
+    *("gate.metrics", "gate.outputs"),
+)

@@ -54,6 +54,6 @@ def _suggest_key(key: str) -> str:
         return f"did you mean '{table[0]}.{rest}'?"
     # The right name under the wrong table is the commonest slip, and far off by spelling.
     if misplaced := [valid for valid in _KEYS if valid.split(".")[-1] == key.split(".")[-1]]:
-        return f"did you mean {misplaced[0]!r}?"
+        return f"did you mean {min(misplaced, key=len)!r}?"
     siblings = [valid for valid in _KEYS if valid.startswith(f"{first}.")]
     return suggest(key, siblings or _KEYS)

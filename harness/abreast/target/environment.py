@@ -47,9 +47,13 @@ def check_engine_name(name: str, source: str) -> None:
         raise BadInput(f"{source}: unknown engine {name!r}; {suggest(name, names)}")
 
 
-def worker_variables(target: Target, python: Path, own: Mapping[str, Any]) -> dict[str, str]:
+def worker_variables(
+    target: Target, python: Path, own: Mapping[str, Any], hash_seed: int | None = None
+) -> dict[str, str]:
     """Our defaults, under the user's environment, under the target's own `env.` options."""
     variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
+    if hash_seed is not None:
+        variables["PYTHONHASHSEED"] = str(hash_seed)
     if target.engine == "vllm":
         variables |= _VLLM_DEFAULTS
     if not machine.gpus():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line, suggest
+from abreast.errors import AbreastError, BadInput, MeasurementFailed, OutOfMemory, one_line, suggest
 
 _LESS_MEMORY = "use a smaller model, fewer prompts or fewer targets"
 _OUT_OF_MEMORY = re.compile(
@@ -32,14 +32,13 @@ class Failures:
                 )
         cause = f"{error['type']}: {message}" if message else error["type"]
         if _OUT_OF_MEMORY.search(cause):
-            return self._failed(f"ran out of memory while {doing} ({cause}); {_LESS_MEMORY}.")
+            return self._no_memory(f"ran out of memory while {doing} ({cause})")
         return self._failed(f"failed while {doing} ({cause}); its log has the details.")
 
     def died(self, status: int | None, doing: str) -> AbreastError:
         if status == -signal.SIGKILL:
-            return self._failed(
-                f"was killed (SIGKILL) while {doing}, most often a sign that memory ran out; "
-                f"{_LESS_MEMORY}."
+            return self._no_memory(
+                f"was killed (SIGKILL) while {doing}, most often a sign that memory ran out"
             )
         if status is None:
             how = "it closed its connection"
@@ -61,6 +60,9 @@ class Failures:
             f"{limit / 2**20:,.0f} MiB); {_LESS_MEMORY}, or raise measure.memory_limit."
         )
 
+    def leaves_no_room(self, used: int, free: int) -> AbreastError:
+        return self._no_memory(f"takes {used / 2**20:,.0f} MiB of {free / 2**20:,.0f} MiB")
+
     def wrong_length(self, request: int, asked: int, got: int) -> AbreastError:
         return self._failed(
             f"gave {got:,} tokens for request {request}, which asked for {asked:,}, so its speed "
@@ -72,6 +74,9 @@ class Failures:
 
     def _bad_input(self, problem: str) -> AbreastError:
         return BadInput(f"Target {self._target}: {problem}", self._log)
+
+    def _no_memory(self, problem: str) -> AbreastError:
+        return OutOfMemory(f"Target {self._target} {problem}; {_LESS_MEMORY}.", self._log)
 
     def _failed(self, problem: str) -> AbreastError:
         return MeasurementFailed(f"Target {self._target} {problem}", self._log)

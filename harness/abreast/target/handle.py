@@ -10,14 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from abreast.dotted import nest
+from abreast.errors import AbreastError
 from abreast.target.environment import worker_variables
 from abreast.target.failures import Failures
 from abreast.target.process import WorkerProcess
 from abreast.target.syntax import Target
+from abreast.worker.clock import Position
 from abreast.worker.engine import Setup
 
 _LOOK_EVERY_S = 0.25
 _GRACE_S = 5.0
+_FINISHED = (2**62, 0)
+
+Job = dict[str, Any]  # the arguments of the worker's `trial` command
+Pending = Callable[[], dict[str, Any]]  # waits for the answer, so that workers can start together
 
 
 @dataclass(frozen=True)
@@ -31,88 +37,116 @@ class Worker:
     """Runs only during a command; in between it is stopped."""
 
     def __init__(
-        self, target: Target, python: Path, options: Mapping[str, Any], limits: Limits, log: Path
+        self,
+        target: Target,
+        python: Path,
+        options: Mapping[str, Any],
+        limits: Limits,
+        log: Path,
+        hash_seed: int | None = None,
     ) -> None:
         self.target, self.limits, self.log = target, limits, log
+        self.failures = Failures(target.text, log)
         self.startup_s = 0.0
         self._options = nest(options)
-        self._failures = Failures(target.text, log)
         self._idle = False
         self._received = bytearray()
         self._peak_memory = 0
+        self._watched_at = 0.0
         own = self._options.pop("env") if isinstance(self._options.get("env"), dict) else {}
+        variables = worker_variables(target, python, own, hash_seed)
         try:
-            self._process = WorkerProcess(python, worker_variables(target, python, own), log)
+            self._process = WorkerProcess(python, variables, log)
         except (OSError, ValueError) as error:
-            raise self._failures.cannot_run(error) from error
+            raise self.failures.cannot_run(error) from error
 
-    def load(self) -> None:
+    def load(self) -> Pending:
         """Import the engine and check its options."""
-        self._start_up("load", engine=self.target.engine, options=self._options)
+        return self._start_up("load", engine=self.target.engine, options=self._options)
 
-    def start(self, setup: Setup) -> dict[str, Any]:
-        """Load the model, and return the engine's settings."""
+    def start(self, setup: Setup) -> Pending:
+        """Load the model. The answer is the engine's settings."""
         return self._start_up("start", setup=asdict(setup))
 
-    def describe(self) -> dict[str, Any]:
-        return self._call({"command": "describe"}, "starting", slow=True)
+    def describe(self) -> Pending:
+        self._send({"command": "describe"})
+        return lambda: dict(self._answer("starting", slow=True)["reply"])
 
-    def trial(
-        self,
-        requests: list[dict[str, Any]],
-        keep_prefix_cache: bool,
-        progress: Callable[[int], None] | None = None,
-    ) -> dict[str, Any]:
+    def trial(self, job: Job, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
         self._peak_memory = 0
-        message = {"command": "trial", "requests": requests, "keep_prefix_cache": keep_prefix_cache}
-        trial = self._call(message, "generating", progress=progress)
-        for index, (request, output) in enumerate(zip(requests, trial["outputs"], strict=True)):
-            asked, got = request["max_tokens"], len(output["token_ids"])
-            if got != asked:
-                raise self._failures.wrong_length(index, asked, got)
-        # The worker knows its own peak exactly; only we see its children.
-        trial["peak_memory_bytes"] = max(trial["peak_memory_bytes"], self._peak_memory)
-        return trial
+        self._send({"command": "trial", **job})
+        return self._with_memory(self._answer(*_activity(job), progress)["reply"])
 
-    def profile(self, requests: list[dict[str, Any]], keep_prefix_cache: bool, path: Path) -> None:
-        trial = {"requests": requests, "keep_prefix_cache": keep_prefix_cache}
-        self._call({"command": "profile", "path": str(path), **trial}, "profiling", slow=True)
+    def trial_in_turns(self, job: Job) -> "TrialInTurns":
+        self._peak_memory = 0
+        self._send({"command": "trial", "in_turns": True, **job})
+        self._answer(*_activity(job))
+        return TrialInTurns(self, job)
+
+    def own_memory(self) -> int:
+        """Bytes that a second copy could not share."""
+        return self._process.memory()[1]
+
+    def dismiss(self) -> None:
+        """Let it exit while others do; `close` must follow."""
+        if self._idle:
+            self._process.dismiss()
 
     def close(self) -> None:
         self._process.close(_GRACE_S if self._idle else 0)
 
-    def _start_up(self, command: str, **arguments: Any) -> dict[str, Any]:
+    def _start_up(self, command: str, **arguments: Any) -> Pending:
         began = time.perf_counter()
-        reply = self._call({"command": command, **arguments}, "starting", slow=True)
-        self.startup_s += time.perf_counter() - began
-        return reply
+        self._send({"command": command, **arguments})
 
-    def _call(
-        self,
-        message: Mapping[str, Any],
-        doing: str,
-        *,
-        slow: bool = False,
-        progress: Callable[[int], None] | None = None,
-    ) -> dict[str, Any]:
-        patience = self.limits.start_s if slow else self.limits.silence_s
+        def answer() -> dict[str, Any]:
+            reply = self._answer("starting", slow=True)["reply"]
+            self.startup_s += time.perf_counter() - began
+            return dict(reply)
+
+        return answer
+
+    def _with_memory(self, trial: dict[str, Any]) -> dict[str, Any]:
+        # The worker knows its own peak exactly; only we see its children.
+        peak = max(trial.get("peak_memory_bytes", 0), self._peak_memory)
+        return trial | {"peak_memory_bytes": peak}
+
+    def _send(self, message: Mapping[str, Any], *, wake_first: bool = True) -> None:
+        """A long message needs the worker awake to read it. A short one can wait for it."""
         self._idle = False
-        self._process.resume()
-        self._process.channel.settimeout(patience)
+        if wake_first:
+            self._process.resume()
+        self._process.channel.settimeout(self.limits.silence_s)
         with contextlib.suppress(OSError):  # listening finds out what became of the worker
             self._process.channel.sendall(json.dumps(message).encode() + b"\n")
+        if not wake_first:
+            self._process.resume()
+
+    def _answer(
+        self, doing: str, slow: bool, progress: Callable[[int], None] | None = None
+    ) -> dict[str, Any]:
+        """A reply, or the end of a turn. After either, the worker is stopped."""
+        patience = self.limits.start_s if slow else self.limits.silence_s
         while answer := self._listen(patience, doing):
             if "error" in answer:
-                raise self._failures.raised(answer["error"], doing)
+                raise self.failures.raised(answer["error"], doing)
+            if "progress" in answer:
+                if progress:
+                    progress(answer["progress"])
+                continue
             if "reply" in answer:
                 self._process.pause()
                 self._idle = True
-                return dict(answer["reply"])
-            if progress:
-                progress(answer["progress"])
+            else:
+                self._process.wait_until_stopped()
+            return dict(answer)
+        raise self._hung(doing, slow)
+
+    def _hung(self, doing: str, slow: bool) -> AbreastError:
         self._process.log_stacks()
-        key = "measure.start_timeout" if slow else "measure.timeout"
-        raise self._failures.hung(patience, doing, key)
+        if slow:
+            return self.failures.hung(self.limits.start_s, doing, "measure.start_timeout")
+        return self.failures.hung(self.limits.silence_s, doing, "measure.timeout")
 
     def _listen(self, patience: float, doing: str) -> Any:
         """The worker's next message, or None if it says nothing for `patience` seconds."""
@@ -131,14 +165,54 @@ class Worker:
                 data = b""
             # A child of the worker may hold the channel open after the worker's death.
             if data == b"" or (data is None and self._process.exit_status() is not None):
-                raise self._failures.died(self._process.exit_status(wait=2), doing)
+                raise self.failures.died(self._process.exit_status(wait=2), doing)
             self._received += data or b""
             self._watch_memory(doing)
         line, _, self._received = self._received.partition(b"\n")
         return json.loads(line)
 
     def _watch_memory(self, doing: str) -> None:
+        # Turns end far more often than is worth looking.
+        if time.monotonic() - self._watched_at < _LOOK_EVERY_S / 2:
+            return
+        self._watched_at = time.monotonic()
         resident, own = self._process.memory()
         self._peak_memory = max(self._peak_memory, resident)
         if own > self.limits.memory_bytes:
-            raise self._failures.over_memory(own, self.limits.memory_bytes, doing)
+            raise self.failures.over_memory(own, self.limits.memory_bytes, doing)
+
+
+class TrialInTurns:
+    """A trial that stands still, with its clock, until it is given a turn."""
+
+    def __init__(self, worker: Worker, job: Job) -> None:
+        self._worker, self._activity = worker, _activity(job)
+        self.position: Position = (0, 0)
+        self.reply: dict[str, Any] | None = None
+        self._turns = 0
+        self._barren_s = 0.0
+
+    def run(self, slice_s: float, position: Position) -> None:
+        """Whole steps, until both the time has passed and the position is reached."""
+        worker, began = self._worker, time.perf_counter_ns()
+        turn = {"woken_ns": began, "slice_ns": round(slice_s * 1e9), "position": position}
+        worker._send(turn, wake_first=False)
+        answer = worker._answer(*self._activity)
+        self._turns += 1
+        if "reply" in answer:
+            self.reply = worker._with_memory(answer["reply"])
+            self.reply.get("counters", {})["turns"] = self._turns
+            self.position = _FINISHED
+            return
+        tokens, empty_steps = answer["turn_over"]
+        # An engine that spins in place still ends its turns on time.
+        spent_s = (time.perf_counter_ns() - began) / 1e9
+        self._barren_s = 0 if tokens > self.position[0] else self._barren_s + spent_s
+        if self._barren_s > worker.limits.silence_s:
+            raise worker._hung(self._activity[0], slow=False)
+        self.position = (tokens, empty_steps)
+
+
+def _activity(job: Job) -> tuple[str, bool]:
+    """Its name in messages, and whether it may be as slow as a start."""
+    return ("profiling", True) if job.keys() & {"trace", "profile"} else ("generating", False)

@@ -53,11 +53,19 @@ class WorkerProcess:
         """An idle engine's thread pools spin, and would slow the one being measured."""
         self._signal_group(signal.SIGSTOP)
 
+    def wait_until_stopped(self) -> None:
+        """For a worker that has said it is stopping itself. Every one of its threads has, then."""
+        with contextlib.suppress(ChildProcessError):
+            _, status = os.waitpid(self._process.pid, os.WUNTRACED)
+            if not os.WIFSTOPPED(status):
+                self._process.returncode = os.waitstatus_to_exitcode(status)
+
     def resume(self) -> None:
         self._signal_group(signal.SIGCONT)
 
     def log_stacks(self) -> None:
         self._process.send_signal(signal.SIGUSR1)
+        self.resume()
         time.sleep(0.2)
 
     def memory(self) -> tuple[int, int]:
@@ -76,11 +84,15 @@ class WorkerProcess:
                 shared += getattr(usage, "shared", 0)
         return resident, resident - shared
 
+    def dismiss(self) -> None:
+        """A worker exits when its channel closes."""
+        self.channel.close()
+        self.resume()
+
     def close(self, grace: float) -> None:
-        """A worker exits when its channel closes. After `grace` seconds it is killed."""
+        """After `grace` seconds the worker is killed."""
         try:
-            self.channel.close()
-            self.resume()
+            self.dismiss()
             self.exit_status(grace)
         finally:
             self._signal_group(signal.SIGKILL)

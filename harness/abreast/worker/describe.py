@@ -39,6 +39,7 @@ def describe(engine: Engine) -> dict[str, Any]:
         "packages": {name: version for name, version in packages.items() if version},
         "device": engine.device,
         "device_name": device_name(engine.device),
+        "can_step": getattr(engine, "can_step", True),
         "threads": torch.get_num_threads() if torch else None,
         "variables": _STARTING_VARIABLES,
     }

@@ -1,6 +1,6 @@
 """The interface between a worker and an engine."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -31,11 +31,18 @@ class Request:
     top_k: int
 
 
-# Takes the new token ids of one forward pass, by request id.
-Emit = Callable[[Iterable[tuple[int, Sequence[int]]]], None]
+class Emit(Protocol):
+    def __call__(self, new: Iterable[tuple[int, Sequence[int]]], prefill: bool = False) -> None:
+        """Takes the new token ids of one forward pass, by request id.
+
+        Pass `prefill` if it worked on a prompt without finishing it. In a comparison, the call
+        may last for the other side's turn.
+        """
 
 
 class Engine(Protocol):
+    """An engine whose work goes on while its process group is stopped sets `can_step = False`."""
+
     package: str  # the imported package whose version and commit go into the result
     device: str
 

@@ -2,17 +2,23 @@
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import signal
 import socket
+import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from . import profiling
+from .clock import Clock, Position, TurnClock
 from .describe import describe
 from .engine import BadOption, Engine, Request, Setup, UnknownName
 from .registry import load_adapter
+from .slowdown import Slowdown
 from .trial import run_trial
 
 
@@ -23,10 +29,12 @@ class _Worker:
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
+        self._lines = channel.makefile("rb")
+        self._slowdown = Slowdown()
 
     def load(self, engine: str, options: dict[str, Any]) -> dict[str, Any]:
         self._engine = load_adapter(engine)(options)
-        return {}
+        return {"device": self._engine.device}
 
     def describe(self) -> dict[str, Any]:
         return describe(self._engine)
@@ -34,21 +42,44 @@ class _Worker:
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         return self._engine.start(Setup(**setup))
 
-    def trial(self, requests: list[dict[str, Any]], keep_prefix_cache: bool) -> dict[str, Any]:
-        return run_trial(
-            self._engine,
+    def trial(
+        self,
+        requests: list[dict[str, Any]],
+        keep_prefix_cache: bool,
+        slowdown: dict[str, Any],
+        collect_garbage: bool = True,
+        in_turns: bool = False,
+        trace: str | None = None,
+        profile: str | None = None,
+    ) -> dict[str, Any]:
+        engine = self._engine
+        engine.reset(keep_prefix_cache)
+        if collect_garbage:
+            gc.collect()  # the last trial's garbage is not this one's cost
+        self._slowdown.begin_trial(**slowdown)
+        run = partial(
+            run_trial,
+            engine,
             [Request(id=index, **request) for index, request in enumerate(requests)],
-            keep_prefix_cache,
+            partial(TurnClock, engine.device, self._hand_over) if in_turns else Clock,
+            self._slowdown,
             lambda tokens: _send(self._channel, progress=tokens),
         )
+        if trace:
+            profiling.trace(run, trace)
+            return {}
+        return {"own_times": profiling.own_times(run, profile)} if profile else run()
 
-    def profile(self, path: str, **trial: Any) -> dict[str, Any]:
-        import torch.profiler
+    def _hand_over(self, position: Position) -> dict[str, Any]:
+        _send(self._channel, turn_over=position)
+        # At once, and with every thread and child: waiting for the harness to stop us would let
+        # them work off the clock.
+        os.killpg(0, signal.SIGSTOP)
+        return self._receive() or sys.exit()
 
-        with torch.profiler.profile() as profiler:
-            self.trial(**trial)
-        profiler.export_chrome_trace(path)
-        return {}
+    def _receive(self) -> dict[str, Any] | None:
+        line = self._lines.readline()
+        return dict(json.loads(line)) if line else None
 
 
 def serve(descriptor: int) -> None:
@@ -60,8 +91,7 @@ def serve(descriptor: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel = socket.socket(fileno=descriptor)
     worker = _Worker(channel)
-    for line in channel.makefile("rb"):
-        arguments = json.loads(line)
+    while arguments := worker._receive():
         try:
             _send(channel, reply=getattr(worker, arguments.pop("command"))(**arguments))
         except Exception as error:

@@ -1,12 +1,12 @@
 """The timed region: one pass of a workload through an engine."""
 
-import gc
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import device
+from .clock import Clock
 from .engine import Engine, Request
+from .slowdown import Slowdown
 
 _PROGRESS_EVERY_NS = 1_000_000_000
 
@@ -14,53 +14,66 @@ _PROGRESS_EVERY_NS = 1_000_000_000
 class _Recorder:
     """Stamps tokens as they come. It runs inside the timed region, so it does little."""
 
-    def __init__(self, count: int, progress: Callable[[int], None]) -> None:
-        self.token_ids: list[list[int]] = [[] for _ in range(count)]
-        self.times_us: list[list[int]] = [[] for _ in range(count)]
-        self.steps = 0
-        self._tokens = 0
-        self._progress = progress
-        self.start = self._reported_at = time.perf_counter_ns()
+    def __init__(
+        self, requests: Sequence[Request], slowdown: Slowdown, progress: Callable[[int], None]
+    ) -> None:
+        self.token_ids: list[list[int]] = [[] for _ in requests]
+        self.times_us: list[list[int]] = [[] for _ in requests]
+        self.counters = {"steps": 0, "prefill_steps": 0, "prefill_us": 0}
+        self._slowdown, self._progress = slowdown, progress
+        self._asked = sum(request.max_tokens for request in requests)
+        self._tokens = self._empty_steps = self._last_stamp = self._reported_at = 0
+        self.clock = Clock()
 
-    def emit(self, new: Iterable[tuple[int, Sequence[int]]]) -> None:
-        now = time.perf_counter_ns()
-        stamp = (now - self.start) // 1000
+    def emit(self, new: Iterable[tuple[int, Sequence[int]]], prefill: bool = False) -> None:
+        self._slowdown.after_step(self.clock)
+        now = self.clock.now()
+        stamp = now // 1000
         before = self._tokens
         for index, ids in new:
+            prefill = prefill or not self.token_ids[index]
             self.token_ids[index] += ids
             self.times_us[index] += [stamp] * len(ids)
             self._tokens += len(ids)
-        self.steps += 1
+        self._empty_steps = 0 if self._tokens > before else self._empty_steps + 1
+        self.counters["steps"] += 1
+        if prefill or not self._tokens:
+            self.counters["prefill_steps"] += 1
+            self.counters["prefill_us"] += stamp - self._last_stamp
+        self._last_stamp = stamp
         # Only new tokens count as a sign of life, so an engine that spins in place times out.
         if self._tokens > before and now - self._reported_at > _PROGRESS_EVERY_NS:
             self._reported_at = now
             self._progress(self._tokens)
+        if self._tokens < self._asked:
+            self.clock.between_steps((self._tokens, self._empty_steps))
 
 
 def run_trial(
     engine: Engine,
     requests: Sequence[Request],
-    keep_prefix_cache: bool,
+    start_clock: Callable[[], Clock],
+    slowdown: Slowdown,
     progress: Callable[[int], None],
 ) -> dict[str, Any]:
-    engine.reset(keep_prefix_cache)
-    gc.collect()  # the last trial's garbage is not this one's cost
+    recorder = _Recorder(requests, slowdown, progress)
     device.synchronize(engine.device)
     device.reset_peak_memory(engine.device)
 
-    recorder = _Recorder(len(requests), progress)
+    recorder.clock = start_clock()
     for request in requests:
         engine.add_request(request)
     while engine.has_work():
         engine.step(recorder.emit)
     device.synchronize(engine.device)
-    end = time.perf_counter_ns()
+    duration_ns = recorder.clock.now()
 
+    slowdown.end_trial(duration_ns)
     return {
-        "duration_s": (end - recorder.start) / 1e9,
+        "duration_s": duration_ns / 1e9,
         "peak_memory_bytes": device.peak_host_memory(),
         "peak_device_memory_bytes": device.peak_device_memory(engine.device),
-        "counters": {"steps": recorder.steps, **engine.counters()},
+        "counters": {**recorder.counters, **engine.counters()},
         "outputs": [
             {"token_ids": ids, "times_us": times}
             for ids, times in zip(recorder.token_ids, recorder.times_us, strict=True)

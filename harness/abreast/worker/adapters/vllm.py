@@ -62,6 +62,10 @@ class VllmEngine:
         self._engine = self._llm.llm_engine
         self._trial = 0
         config = self._engine.vllm_config
+        core = getattr(self._engine.engine_core, "engine_core", None)
+        self._scheduler = getattr(core, "scheduler", None)
+        # Work that another process has queued, on a GPU or a Ray node, cannot be waited for here.
+        self.can_step = bool(core) and config.parallel_config.distributed_executor_backend == "uni"
         for section, names in _RECORDED.items():
             settings |= {name: getattr(getattr(config, section), name, None) for name in names}
         return settings | {"dtype": str(config.model_config.dtype).removeprefix("torch.")}
@@ -106,7 +110,12 @@ class VllmEngine:
 
     def step(self, emit: Emit) -> None:
         outputs = self._engine.step()
-        emit((self._ids[output.request_id], output.outputs[0].token_ids) for output in outputs)
+        # The step's token budget runs out on the last request scheduled.
+        running = getattr(self._scheduler, "running", None)
+        emit(
+            ((self._ids[output.request_id], output.outputs[0].token_ids) for output in outputs),
+            prefill=bool(running and getattr(running[-1], "is_prefill_chunk", False)),
+        )
         self._cached_tokens += sum(o.num_cached_tokens or 0 for o in outputs if o.finished)
 
     def reset(self, keep_prefix_cache: bool) -> None:

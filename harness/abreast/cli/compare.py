@@ -1,0 +1,60 @@
+"""abreast compare"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from abreast.cli import exits, options
+from abreast.cli.options import option
+from abreast.errors import BadInput
+
+
+def command(
+    context: typer.Context,
+    suite: options.SuiteName = "gate",
+    baseline: Annotated[str | None, option(options.TARGET, "The engine as it was.")] = None,
+    candidate: Annotated[str | None, option(options.TARGET, "The engine with the change.")] = None,
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    num_prompts: options.NumPrompts = None,
+    input_len: options.InputLen = None,
+    output_len: options.OutputLen = None,
+    seed: options.Seed = None,
+    assignments: options.Assignments = None,
+    margin: options.Margin = None,
+    budget: options.Budget = None,
+    allow_inconclusive: Annotated[
+        bool,
+        typer.Option("--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."),
+    ] = False,
+    output: options.Output = None,
+    profile: Annotated[
+        Path | None,
+        option("DIR", "List the operators and functions that changed most, and save traces."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Is the candidate slower than the baseline, or are its outputs different? Exit 1 if so."""
+    with exits.sentences(summary=as_json):
+        from abreast.compare import compare
+        from abreast.report.terminal import console
+
+        sides = [side for side in (baseline, candidate) if side is not None]
+        if len(sides) == 1:
+            raise BadInput("A comparison takes two targets; pass both --baseline and --candidate.")
+        result, error = compare(
+            options.suite_from(context.params, sides),
+            command=options.command_line(),
+            output=output,
+            profiles=profile,
+            allow_inconclusive=allow_inconclusive,
+            out=console(stderr=as_json),
+        )
+    if as_json:
+        print(json.dumps(result.summary.model_dump(), indent=2))
+    if error:
+        exits.fail(error)
+    codes = {"pass": 0, "regression": 1, "inconclusive": 0 if allow_inconclusive else 4}
+    raise typer.Exit(codes[result.summary.verdict])

@@ -1,0 +1,53 @@
+"""What a worker is asked to run for a case, and its answer as a record."""
+
+from typing import Any
+
+from abreast.measure.lineup import Side
+from abreast.measure.metrics import trial_metrics
+from abreast.measure.plan import PlannedCase
+from abreast.measure.records import Output, Trial, Warmup
+from abreast.target.handle import Job
+
+# Decode steps all look alike, and each adds about a megabyte to a trace.
+PROFILE_TOKENS = 16
+
+
+def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
+    sampling = case.settings.sampling.model_dump()
+    requests = [
+        request.model_dump()
+        | sampling
+        | {"max_tokens": min(request.max_tokens, most_tokens or request.max_tokens)}
+        for request in case.workload.requests
+    ]
+    return {
+        "requests": requests,
+        "keep_prefix_cache": not case.settings.measure.reset_prefix_cache,
+        "slowdown": case.slowdown_for(side.worker.target)._asdict(),
+    }
+
+
+def warm_up(case: PlannedCase, side: Side) -> Warmup:
+    # Never on another case's prefixes, even in a suite that keeps the cache between trials.
+    work = job(case, side, case.settings.measure.warmup_tokens) | {"keep_prefix_cache": False}
+    return Warmup(**identity(case, side), duration_s=side.worker.trial(work)["duration_s"])
+
+
+def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: int) -> Trial:
+    outputs = [Output(**output) for output in reply.pop("outputs")]
+    metrics = trial_metrics(outputs, case.workload.prompt_tokens, reply["duration_s"])
+    return Trial(**identity(case, side), **place, metrics=metrics, outputs=outputs, **reply)
+
+
+def require_lengths(case: PlannedCase, side: Side, trial: Trial) -> Trial:
+    for index, (request, output) in enumerate(
+        zip(case.workload.requests, trial.outputs, strict=True)
+    ):
+        if len(output.token_ids) != request.max_tokens:
+            failures = side.worker.failures
+            raise failures.wrong_length(index, request.max_tokens, len(output.token_ids))
+    return trial
+
+
+def identity(case: PlannedCase, side: Side) -> dict[str, Any]:
+    return {"case": case.name, "target": side.launch.target, "launch": side.launch.id}

@@ -1,0 +1,35 @@
+"""Two engines running one trial each, abreast: they take turns, and keep level in tokens."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from abreast.target.handle import Job, Worker
+
+
+def balanced_orders() -> Iterator[tuple[int, int]]:
+    """Who goes first. Each side does once in every two, and no periodic noise can lock on."""
+    generator = random.Random()
+    while True:
+        yield from generator.sample([(0, 1), (1, 0)], 2)
+
+
+def take_turns(
+    workers: Sequence[Worker], jobs: Sequence[Job], opening: tuple[int, int], slice_s: float
+) -> list[dict[str, Any]]:
+    """One side leads for a slice of time, and the other then catches up with it.
+
+    Two copies of an engine thus run the same steps next to each other, and two unlike engines
+    still spread their trials over the same stretch of time.
+    """
+    trials = {side: workers[side].trial_in_turns(jobs[side]) for side in opening}
+    orders = balanced_orders()
+    order = opening
+    while any(trial.reply is None for trial in trials.values()):
+        leader, follower = (trials[side] for side in order)
+        if leader.reply is None and leader.position <= follower.position:
+            leader.run(slice_s, follower.position)
+        if follower.reply is None and follower.position < leader.position:
+            follower.run(0, leader.position)
+        order = next(orders)
+    return [trials[side].reply or {} for side in (0, 1)]

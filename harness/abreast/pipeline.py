@@ -1,0 +1,84 @@
+"""What `run` and `compare` share: the plan before measuring, and the reports after it."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from abreast.errors import AbreastError, BadInput, Interrupted, ModelUnfit
+from abreast.files import protect_foreign_file
+from abreast.measure.hazards import hazards
+from abreast.measure.lineup import log_path
+from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
+from abreast.report import terminal
+from abreast.report.text import MARK, counted, printable
+from abreast.results.paths import RunPaths, claim, make_writable_folder
+from abreast.results.recorder import Recorder
+from abreast.results.schema import Result
+from abreast.suite.load import Suite
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: list[PlannedTarget]
+    cases: list[PlannedCase]
+    paths: RunPaths
+    warnings: list[str]
+
+
+def plan(suite: Suite, output: Path | None, profiles: Path | None, *, junit: bool = False) -> Plan:
+    targets, warnings = plan_targets(suite)
+    if profiles:
+        make_writable_folder(profiles, "--profile")
+    paths = claim(output, suite.name)
+    try:
+        for report in (paths.markdown, paths.plot, *([paths.junit] if junit else [])):
+            protect_foreign_file(report, MARK)
+        cases, notes = plan_cases(suite)
+    except ModelUnfit as error:
+        # The log keeps the whole cause, such as the hub's answer, that the sentence cuts short.
+        log = log_path(paths.logs, 0, targets[0].target)
+        log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
+        names = " and ".join(entry.target.text for entry in targets)
+        raise BadInput(f"Cannot start {names}: {error}", log) from None
+    except BaseException:
+        with contextlib.suppress(OSError):
+            paths.logs.rmdir()
+        raise
+    return Plan(targets, cases, paths, warnings + notes + hazards())
+
+
+def carry_out(
+    plan: Plan, recorder: Recorder, measure: Callable[[Console], None], out: Console
+) -> AbreastError | None:
+    """An error comes back only after what was measured before it has been saved and shown."""
+    log, result = terminal.console(stderr=True), recorder.result
+    terminal.print_warnings(log, plan.warnings)
+    error: AbreastError | None = None
+    try:
+        measure(log)
+    except AbreastError as failure:
+        error = failure
+    except KeyboardInterrupt:
+        error = Interrupted(f"Interrupted after {counted(len(result.trials), 'trial')}.")
+    recorder.finish(error)
+
+    shown = [*plan.warnings, str(error)]
+    terminal.print_warnings(log, [w for w in result.summary.warnings if w not in shown])
+    if result.trials:
+        _report(result, plan.paths, out)
+    return error
+
+
+def _report(result: Result, paths: RunPaths, out: Console) -> None:
+    from abreast.report import export  # pandas and matplotlib stay out of memory while engines run
+
+    files = [paths.result, *export.write([result], "markdown", paths.markdown)]
+    if result.gate:
+        files += export.write([result], "junit", paths.junit)
+    terminal.print_result(out, result)
+    for file in (*files, *(profile.path for profile in result.profiles if profile.path)):
+        out.print(f"Wrote {printable(str(file))}", soft_wrap=True)

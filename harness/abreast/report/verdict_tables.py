@@ -1,0 +1,75 @@
+"""A comparison's tables as plain text cells."""
+
+from abreast.report import text, verdict
+from abreast.report.tables import Table, shown_metrics, without_lone_case
+from abreast.results.schema import Result
+
+_SIDES = ["Baseline", "Candidate"]
+
+
+def metrics_table(result: Result) -> Table:
+    rows = [
+        [
+            metric.case,
+            f"{text.metric_title(metric.name)} ({metric.unit})",
+            text.number(metric.baseline),
+            text.number(metric.candidate or 0),
+            text.signed(verdict.change(metric, metric.speedup or 1)),
+            verdict.bounds(metric),
+            str(metric.verdict) if metric.gated else f"({metric.verdict})",
+        ]
+        for metric in shown_metrics(result)
+    ]
+    last = f"Verdict (margin {text.percent(result.margin)})"
+    headings = ["Case", "Metric", *_SIDES, "Change", verdict.level(result), last]
+    return without_lone_case(result, Table(headings, rows, 2))
+
+
+def footnote(result: Result) -> str | None:
+    ungated = any(not metric.gated for metric in shown_metrics(result))
+    return "Verdicts in brackets are not gated." if ungated else None
+
+
+def breakdown_table(result: Result) -> Table:
+    rows = []
+    for case in result.summary.cases:
+        figures = {}
+        for phase in case.phases:
+            figures[f"{phase.name} steps"] = phase.steps
+            figures[f"time per {phase.name} step (ms)"] = phase.step_ms()
+        for name, (old, new) in (
+            ("peak memory", case.peak_memory_bytes),
+            ("peak GPU memory", case.peak_device_memory_bytes),
+        ):
+            figures[f"{name} (MiB)"] = (old / 2**20, new / 2**20)
+        rows += [
+            [case.case, name, *map(_amount, pair), text.change(*pair)]
+            for name, pair in figures.items()
+            if any(pair)
+        ]
+    return without_lone_case(result, Table(["Case", "In a trial", *_SIDES, "Change"], rows, 2))
+
+
+def hotspots_table(result: Result) -> Table:
+    rows = [
+        [
+            case.case,
+            spot.name,
+            spot.kind,
+            *(f"{ms:,.2f}" for ms in spot.ms),
+            f"{spot.ms[1] - spot.ms[0]:+,.2f}",
+        ]
+        for case in result.summary.cases
+        for spot in case.hotspots
+    ]
+    headings = ["Case", "Own time under the profiler (ms)", "Kind", *_SIDES, "Change"]
+    return without_lone_case(result, Table(headings, rows, 3))
+
+
+def sides(result: Result) -> str:
+    baseline, candidate = result.targets
+    return f"Baseline: {baseline.text}. Candidate: {candidate.text}."
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) else text.number(value)

@@ -1,0 +1,140 @@
+"""A comparison under way: its result so far, what is left to measure, and the verdict."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from abreast.errors import AbreastError
+from abreast.measure.records import Block, Profile, Record
+from abreast.results.explain import explain
+from abreast.results.judge import judged_checks, judged_metrics
+from abreast.results.recorder import Recorder
+from abreast.results.schema import CaseRecord, GateRecord, MetricSummary, Result
+from abreast.stats import sequential
+
+# However small the budget, blocks are cut to leave room for this many launches.
+_LEAST_LAUNCHES = 8
+
+
+class Gate(Recorder):
+    """On disk after every block, not every trial: a small model finishes many in a second."""
+
+    def __init__(self, result: Result, path: Path | None, terms: GateRecord) -> None:
+        super().__init__(result, path)
+        self._terms = result.gate = terms
+
+    def wanted(self) -> dict[str, float]:
+        """The cases that need another block, and its most seconds. Empty once it is over."""
+        result, budget = self.result, self._terms.budget_s
+        unsettled = [case.name for case in result.cases if not self._is_settled(case.name)]
+        last = {block.case: block.duration_s for block in result.blocks}
+        cost = sum(last.get(name, 0) for name in unsettled)
+        if self._is_lost() or self.measured_s() + cost > budget:
+            return {}
+        return dict.fromkeys(unsettled, budget / (_LEAST_LAUNCHES * len(result.cases)))
+
+    def measured_s(self) -> float:
+        return sum(block.duration_s for block in self.result.blocks)
+
+    def finish(self, error: AbreastError | None) -> None:
+        for case in self.result.cases if error else []:
+            self._judge(case)  # a first block that was cut short still has figures
+        super().finish(error)
+
+    def _added(self, record: Record) -> None:
+        if isinstance(record, Block | Profile):
+            self._judge(next(case for case in self.result.cases if case.name == record.case))
+            self._save()
+
+    def _judge(self, case: CaseRecord) -> None:
+        result, terms = self.result, self._terms
+        if blocks := result.rounds_by_block(case.name):
+            metrics = list(judged_metrics(result, case, blocks, terms.metrics))
+            checks = judged_checks(result, case, terms.outputs)
+            result.summary.replace_case(case.name, metrics, checks, [explain(result, case, blocks)])
+
+    def _gated(self, case: str) -> list[MetricSummary]:
+        return [m for m in self.result.summary.metrics if m.gated and m.case == case]
+
+    def _is_settled(self, case: str) -> bool:
+        measured = any(block.case == case for block in self.result.blocks)
+        return measured and all(metric.verdict != "inconclusive" for metric in self._gated(case))
+
+    def _is_lost(self) -> bool:
+        """Outputs that differ do not end the measuring: their speed is still worth knowing."""
+        summary = self.result.summary
+        return any(m.gated and m.verdict == "slower" for m in summary.metrics) or any(
+            check.name == "token-counts" and check.status == "failed" for check in summary.checks
+        )
+
+    def _conclude(self) -> None:
+        result, summary = self.result, self.result.summary
+        self._warn(*self._fallbacks(), *self._beside_the_verdict())
+        gated = [metric for metric in summary.metrics if metric.gated]
+        unclear = [m for m in gated if not sequential.clears(m.interval, result.margin)]
+        if self._is_lost() or any(c.gated and c.status == "failed" for c in summary.checks):
+            summary.verdict = "regression"
+        elif len(gated) < len(result.cases) * len(self._terms.metrics):
+            summary.verdict = "inconclusive"
+            self._warn("A gated metric has no value, since the tokens came at once; gate another.")
+        elif unclear:
+            summary.verdict = "inconclusive"
+            summary.budget_needed_s = self._budget_needed(unclear)
+            self._warn(_inconclusive(unclear, summary.budget_needed_s))
+        else:
+            summary.verdict = "pass"
+
+    def _budget_needed(self, unclear: list[MetricSummary]) -> int:
+        """Enough wherever the truth lies, if the noise stays as it was."""
+        result = self.result
+        family = len(result.cases) * len(self._terms.metrics)
+        needed = 0.0
+        for case in result.summary.cases:
+            launches = [case.launches]
+            for metric in (metric for metric in unclear if metric.case == case.case):
+                launches += [_LEAST_LAUNCHES, case.launches + 1]
+                if case.launches > 1:
+                    scatter = sequential.deviation(metric.launch_speedups)
+                    launches += [sequential.launches_to_settle(scatter, result.margin, family)]
+            needed += max(launches) * fmean(
+                block.duration_s for block in result.blocks if block.case == case.case
+            )
+        return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
+
+    def _fallbacks(self) -> Iterator[str]:
+        if any(block.interleave == "trials" for block in self.result.blocks):
+            for launch in self.result.launches:
+                if not launch.can_step:
+                    yield (
+                        f"{launch.target} cannot pause between steps, so the sides alternated "
+                        "whole trials, which cancels less noise; expect to need a larger --budget."
+                    )
+
+    def _beside_the_verdict(self) -> Iterator[str]:
+        result = self.result
+        for metric in result.summary.metrics:
+            ungated = not metric.gated and metric.name in result.shown_metrics
+            if ungated and metric.interval and metric.interval[1] < 1 / (1 + result.margin):
+                yield (
+                    f"{metric.name} is worse by more than the margin, but is not gated; "
+                    "to gate it, add it to gate.metrics."
+                )
+        for check in result.summary.checks:
+            if check.status == "failed" and check.target == result.targets[0].name:
+                yield (
+                    "The baseline does not repeat its own outputs, so the candidate is held only "
+                    "to those that it does repeat."
+                )
+
+
+def _inconclusive(unclear: list[MetricSummary], needed_s: int) -> str:
+    bounds = [metric.interval for metric in unclear if metric.interval]
+    if len(bounds) < len(unclear):
+        reached = f"before the {sequential.FIRST_LOOK} launches that an interval takes"
+    else:
+        reached = (
+            f"at a resolution of ±{max(math.sqrt(high / low) - 1 for low, high in bounds):.1%}"
+        )
+    budget = f"{needed_s // 60}m" if needed_s > 60 else f"{needed_s}s"
+    return f"The budget ended {reached}; --budget {budget} should settle it."

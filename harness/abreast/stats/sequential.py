@@ -1,0 +1,73 @@
+"""An interval that may be looked at after every launch. docs/gate.md gives the argument.
+
+Each launch of the two sides gives one ratio. At each look the interval is Student's, at a share
+of the error rate; the shares of all looks sum to 1, so the intervals hold together.
+"""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+
+from scipy.special import stdtrit
+
+from abreast.stats.ratio import Verdict
+
+ERROR_RATE = 0.01  # in each direction
+FIRST_LOOK = 3  # launches
+# Half of the error rate is spent by this look, near which most comparisons end.
+_HALF_SPENT = 5
+_MOST_LAUNCHES = 10_000
+
+
+def spent(launches: int) -> float:
+    """The share of the error rate that the looks up to this one have used."""
+    looks = max(0, launches - FIRST_LOOK + 1)
+    return looks**2 / (looks**2 + (_HALF_SPENT - FIRST_LOOK + 1) ** 2)
+
+
+def reach(launches: int, deviation: float, family: int) -> float:
+    """Half the interval, in log ratios. `family` counts the figures that are gated together."""
+    level = ERROR_RATE / family * (spent(launches) - spent(launches - 1))
+    return -float(stdtrit(launches - 1, level)) * deviation / math.sqrt(launches)
+
+
+def interval(ratios: Sequence[float], family: int) -> tuple[float, float] | None:
+    if len(ratios) < FIRST_LOOK:
+        return None
+    middle = statistics.fmean(map(math.log, ratios))
+    half = reach(len(ratios), deviation(ratios), family)
+    # Past this a bound says nothing, and soon overflows.
+    return math.exp(max(middle - half, -20)), math.exp(min(middle + half, 20))
+
+
+def deviation(ratios: Sequence[float]) -> float:
+    logs = [math.log(ratio) for ratio in ratios]
+    middle = statistics.fmean(logs)
+    return math.sqrt(math.fsum((value - middle) ** 2 for value in logs) / (len(logs) - 1))
+
+
+def clears(bounds: tuple[float, float] | None, margin: float) -> bool:
+    """Is a slowdown of the margin ruled out?"""
+    return bounds is not None and bounds[0] > 1 / (1 + margin)
+
+
+def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -> Verdict:
+    if bounds is None:
+        return "inconclusive"
+    low, high = bounds
+    if not clears(bounds, margin):
+        return "slower" if high < 1 else "inconclusive"
+    if low > 1 and high >= 1 + margin:
+        return "faster"
+    # No slower, but it may be much faster: that is worth another launch.
+    return "equivalent" if speedup < 1 + margin else "inconclusive"
+
+
+def launches_to_settle(deviation: float, margin: float, family: int) -> int:
+    """An interval narrower than the margin cannot hold both no change and the margin."""
+    return next(
+        launches
+        for launches in itertools.count(FIRST_LOOK)
+        if 2 * reach(launches, deviation, family) < math.log1p(margin) or launches == _MOST_LAUNCHES
+    )

@@ -1,0 +1,43 @@
+"""A trial's clock: the wall's, or one that runs only during this engine's turns."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import device
+
+# How far a trial has come: its tokens, then the steps since the last one (chunks of a prompt).
+Position = tuple[int, int]
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._zero = time.perf_counter_ns()
+
+    def now(self) -> int:
+        return time.perf_counter_ns() - self._zero
+
+    def between_steps(self, position: Position) -> None:
+        pass
+
+
+class TurnClock(Clock):
+    """`hand_over` freezes this process, and returns the terms of its next turn."""
+
+    def __init__(self, device_name: str, hand_over: Callable[[Position], dict[str, Any]]) -> None:
+        self._device, self._hand_over = device_name, hand_over
+        self._wait((0, 0), 0)
+
+    def between_steps(self, position: Position) -> None:
+        if self.now() < self._until_ns or position < self._until_position:
+            return
+        # Kernels that are still queued would run in the other side's turn, and on its clock.
+        device.synchronize(self._device)
+        self._wait(position, self.now())
+
+    def _wait(self, position: Position, elapsed: int) -> None:
+        turn = self._hand_over(position)
+        # From when the harness woke us: other threads may get to work before this one does.
+        self._zero = turn["woken_ns"] - elapsed
+        self._until_ns = elapsed + turn["slice_ns"]
+        self._until_position = tuple(turn["position"])

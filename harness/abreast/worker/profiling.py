@@ -1,0 +1,49 @@
+"""Where an untimed pass spends its time: torch's operators, and Python's functions."""
+
+import cProfile
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+# Their time is the other side's turn.
+_WAITING = {str(_HERE / "serve.py"), str(_HERE / "clock.py")}
+
+
+def trace(run: Callable[[], object], path: str) -> None:
+    import torch.profiler
+
+    with torch.profiler.profile() as profiler:
+        run()
+    profiler.export_chrome_trace(path)
+
+
+def own_times(run: Callable[[], object], path: str) -> dict[str, dict[str, float]]:
+    """Seconds by kind and name, callees left out. With torch, a trace goes to `path`."""
+    # Without built-ins, the time in native code goes to the function that called it.
+    python = cProfile.Profile(builtins=False)
+    operators = {}
+    if "torch" in sys.modules:
+        import torch.profiler
+
+        with torch.profiler.profile() as profiler:
+            python.runcall(run)
+        profiler.export_chrome_trace(path)
+        for event in profiler.key_averages():
+            operators[event.key] = (event.self_device_time_total or event.self_cpu_time_total) / 1e6
+    else:
+        python.runcall(run)
+    functions: dict[str, float] = defaultdict(float)
+    for entry in python.getstats():
+        code = entry.code
+        if isinstance(code, str) or code.co_filename in _WAITING or _is_socket(code.co_filename):
+            continue
+        # No line number and no environment's path, so that two versions' names match.
+        file = "/".join(Path(code.co_filename).parts[-2:])
+        functions[f"{file}:{getattr(code, 'co_qualname', code.co_name)}"] += entry.inlinetime
+    return {"operator": operators, "function": functions}
+
+
+def _is_socket(file: str) -> bool:
+    return file == sys.modules["socket"].__file__
