@@ -109,11 +109,11 @@ def _build_cpu_vllm(session: nox.Session) -> None:
     if _CPU_VLLM_READY.exists():
         return
     python = ["--python", str(CPU_VLLM_ENV / "bin" / "python")]
-    session.run("uv", "venv", "--clear", "--python", f"{session.bin}/python", str(CPU_VLLM_ENV))
+    session.run_install("uv", "venv", "--clear", f"--python={session.bin}/python", CPU_VLLM_ENV)
     _install_with_cpu_torch(session, *python, CPU_VLLM, "transformers==5.19.0")
     # PyPI's builds of these need CUDA's torch, and fail on import beside the CPU's.
     broken = ["torchvision", "torchaudio", "torchcodec", "triton"]
-    session.run("uv", "pip", "uninstall", *python, *broken)
+    session.run_install("uv", "pip", "uninstall", *python, *broken)
     if (CPU_VLLM_ENV / "bin" / "vllm").exists():  # not so under --no-install
         _CPU_VLLM_READY.touch()
 

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast import worker
-from abreast.worker import describe, device, trial
+from abreast.worker import clock, describe, device, trial
 from abreast.worker.batching import static_batches
 from abreast.worker.engine import Request
+from abreast.worker.slowdown import Slowdown
 
 
 def request(index, prompt, output):
@@ -68,10 +69,6 @@ class Gpu:
     def max_memory_allocated(self, _):
         return self.peak
 
-    def reset(self, keep_prefix_cache):
-        self.now += 10**9
-        self.left = 0
-
     def add_request(self, request):
         self.now += 10**6
         self.left = request.max_tokens
@@ -88,14 +85,36 @@ class Gpu:
         return {}
 
 
+def time_trial(engine, start_clock):
+    slowdown = Slowdown()
+    slowdown.begin_trial()
+    return trial.run_trial(engine, [request(0, 1, 3)], start_clock, slowdown, print)
+
+
 def test_a_trial_times_all_of_its_own_work_and_no_other(monkeypatch):
     gpu = Gpu()
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=gpu))
-    monkeypatch.setattr(trial, "time", types.SimpleNamespace(perf_counter_ns=lambda: gpu.now))
-    measured = trial.run_trial(gpu, [request(0, 1, 3)], False, print)
+    monkeypatch.setattr(clock, "time", types.SimpleNamespace(perf_counter_ns=lambda: gpu.now))
+    measured = time_trial(gpu, clock.Clock)
     assert measured["outputs"] == [{"token_ids": [7, 7, 7], "times_us": [11_000, 21_000, 31_000]}]
     assert measured["duration_s"] == 0.035
     assert measured["peak_device_memory_bytes"] == 123
+
+
+def test_queued_kernels_end_within_their_own_turn_and_waiting_is_off_the_clock(monkeypatch):
+    gpu, queued_at_hand_over = Gpu(), []
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=gpu))
+    monkeypatch.setattr(clock, "time", types.SimpleNamespace(perf_counter_ns=lambda: gpu.now))
+
+    def hand_over(position):
+        queued_at_hand_over.append(gpu.queued_ms)
+        gpu.now += 10**9  # the other side's turn
+        return {"woken_ns": gpu.now, "slice_ns": 1, "position": position}
+
+    measured = time_trial(gpu, lambda: clock.TurnClock("cuda", hand_over))
+    assert queued_at_hand_over == [0, 0, 0]
+    assert measured["outputs"][0]["times_us"] == [11_000, 25_000, 39_000]
+    assert measured["duration_s"] == 0.043
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
     return Warmup(**identity(case, side), duration_s=side.worker.trial(work)["duration_s"])
 
 
-def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: int) -> Trial:
+def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: Any) -> Trial:
     outputs = [Output(**output) for output in reply.pop("outputs")]
     metrics = trial_metrics(outputs, case.workload.prompt_tokens, reply["duration_s"])
     return Trial(**identity(case, side), **place, metrics=metrics, outputs=outputs, **reply)

@@ -109,13 +109,14 @@ class Lineup:
     def _side(
         self, position: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
     ) -> Side:
+        facts["source"] = portable(facts["source"])
         launch = Launch(
             id=next(self._launch_ids),
             target=worker.target.name,
             startup_s=worker.startup_s,
             log=portable(worker.log),
             settings=settings,
-            **facts | {"source": portable(facts["source"])},
+            **facts,
         )
         return Side(worker, launch, position)
 

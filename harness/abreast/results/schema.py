@@ -98,7 +98,7 @@ class Summary(BaseModel):
         self.cases = _replaced(self.cases, case, cases)
 
 
-_Row = TypeVar("_Row", MetricSummary, CheckSummary, CaseSummary)
+_Row = TypeVar("_Row", bound=MetricSummary | CheckSummary | CaseSummary)
 
 
 def _replaced(rows: list[_Row], case: str, new: Iterable[_Row]) -> list[_Row]:
