@@ -24,7 +24,7 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def test_a_version_1_result_opens_whole():
-    assert json.loads(store.load(V1).model_dump_json()) == json.loads(V1.read_text())
+    assert json.loads(store.load(V1).model_dump_json(exclude_unset=True)) == json.loads(V1.read_text())
 
 
 def test_the_markdown_of_a_stored_result(abreast):

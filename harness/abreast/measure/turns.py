@@ -1,10 +1,14 @@
 """Two engines running one trial each, abreast: they take turns, and keep level in tokens."""
 
+import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from abreast.target.handle import Job, Worker
+import psutil
+
+from abreast.target.handle import Job, TrialInTurns, Worker
+from abreast.worker.affinity import on_core
 
 
 def balanced_orders() -> Iterator[tuple[int, int]]:
@@ -22,7 +26,18 @@ def take_turns(
     Two copies of an engine thus run the same steps next to each other, and two unlike engines
     still spread their trials over the same stretch of time.
     """
-    trials = {side: workers[side].trial_in_turns(jobs[side]) for side in opening}
+    # A virtual machine's cores differ in speed for seconds at a time, and a thread keeps to its
+    # own. So both main threads wake on this one, which the harness leaves as they arrive.
+    core = psutil.Process().cpu_num() if hasattr(os, "sched_setaffinity") else None
+    with on_core(core):
+        trials = {s: workers[s].trial_in_turns(jobs[s] | {"core": core}) for s in opening}
+        _alternate(trials, opening, slice_s)
+    return [trials[side].reply or {} for side in (0, 1)]
+
+
+def _alternate(
+    trials: Mapping[int, TrialInTurns], opening: tuple[int, int], slice_s: float
+) -> None:
     orders = balanced_orders()
     order = opening
     while any(trial.reply is None for trial in trials.values()):
@@ -32,4 +47,3 @@ def take_turns(
         if follower.reply is None and follower.position < leader.position:
             follower.run(0, leader.position)
         order = next(orders)
-    return [trials[side].reply or {} for side in (0, 1)]

@@ -51,6 +51,8 @@ def percent(share: float) -> str:
 
 
 def signed(share: float) -> str:
+    if abs(share) < 0.0005:
+        return "0.0%"
     return f"{share:+,.1%}" if abs(share) < 10 else f"{share:+,.0%}"
 
 

@@ -6,6 +6,7 @@ from abreast.metric_names import METRICS
 from abreast.report import text
 from abreast.results.schema import CaseSummary, CheckSummary, MetricSummary, Phase, Result
 from abreast.stats.sequential import FIRST_LOOK, clears
+from abreast.suite.quantities import spelled
 
 
 def change(metric: MetricSummary, speedup: float) -> float:
@@ -135,9 +136,7 @@ def advice(result: Result) -> str | None:
     if failed:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
-        return (
-            f"--budget {text.duration(summary.budget_needed_s).replace(' ', '')} should settle it."
-        )
+        return f"--budget {spelled(summary.budget_needed_s)} should settle it."
     if summary.verdict == "regression" and not result.profiles:
         return "--profile DIR lists the operators and functions whose time changed most."
     return None

@@ -12,6 +12,7 @@ from abreast.results.judge import judged_checks, judged_metrics
 from abreast.results.recorder import Recorder
 from abreast.results.schema import CaseRecord, GateRecord, MetricSummary, Result
 from abreast.stats import sequential
+from abreast.suite.quantities import spelled
 
 # However small the budget, blocks are cut to leave room for this many launches.
 _LEAST_LAUNCHES = 8
@@ -136,5 +137,4 @@ def _inconclusive(unclear: list[MetricSummary], needed_s: int) -> str:
         reached = (
             f"at a resolution of ±{max(math.sqrt(high / low) - 1 for low, high in bounds):.1%}"
         )
-    budget = f"{needed_s // 60}m" if needed_s > 60 else f"{needed_s}s"
-    return f"The budget ended {reached}; --budget {budget} should settle it."
+    return f"The budget ended {reached}; --budget {spelled(needed_s)} should settle it."

@@ -139,6 +139,7 @@ class Worker:
                 self._idle = True
             else:
                 self._process.wait_until_stopped()
+            self._watch_memory(doing)
             return dict(answer)
         raise self._hung(doing, slow)
 
@@ -161,13 +162,13 @@ class Worker:
             except TimeoutError:
                 looks -= 1
                 data = None
+                self._watch_memory(doing)
             except OSError:
                 data = b""
             # A child of the worker may hold the channel open after the worker's death.
             if data == b"" or (data is None and self._process.exit_status() is not None):
                 raise self.failures.died(self._process.exit_status(wait=2), doing)
             self._received += data or b""
-            self._watch_memory(doing)
         line, _, self._received = self._received.partition(b"\n")
         return json.loads(line)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import profiling
+from .affinity import on_core
 from .clock import Clock, Position, TurnClock
 from .describe import describe
 from .engine import BadOption, Engine, Request, Setup, UnknownName
@@ -49,6 +50,7 @@ class _Worker:
         slowdown: dict[str, Any],
         collect_garbage: bool = True,
         in_turns: bool = False,
+        core: int | None = None,
         trace: str | None = None,
         profile: str | None = None,
     ) -> dict[str, Any]:
@@ -57,11 +59,12 @@ class _Worker:
         if collect_garbage:
             gc.collect()  # the last trial's garbage is not this one's cost
         self._slowdown.begin_trial(**slowdown)
+        hand_over = partial(self._hand_over, core)
         run = partial(
             run_trial,
             engine,
             [Request(id=index, **request) for index, request in enumerate(requests)],
-            partial(TurnClock, engine.device, self._hand_over) if in_turns else Clock,
+            partial(TurnClock, engine.device, hand_over) if in_turns else Clock,
             self._slowdown,
             lambda tokens: _send(self._channel, progress=tokens),
         )
@@ -70,11 +73,13 @@ class _Worker:
             return {}
         return {"own_times": profiling.own_times(run, profile)} if profile else run()
 
-    def _hand_over(self, position: Position) -> dict[str, Any]:
-        _send(self._channel, turn_over=position)
-        # At once, and with every thread and child: waiting for the harness to stop us would let
-        # them work off the clock.
-        os.killpg(0, signal.SIGSTOP)
+    def _hand_over(self, core: int | None, position: Position) -> dict[str, Any]:
+        # Held only while asleep, to wake there: threads started later would inherit the binding.
+        with on_core(core):
+            _send(self._channel, turn_over=position)
+            # At once, and with every thread and child: waiting for the harness to stop us would
+            # let them work off the clock.
+            os.killpg(0, signal.SIGSTOP)
         return self._receive() or sys.exit()
 
     def _receive(self) -> dict[str, Any] | None:
