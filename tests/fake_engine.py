@@ -1,12 +1,15 @@
 """An engine with no model, added through the entry point, in which faults are planted."""
 
+import hashlib
 import json
 import os
 import random
 import signal
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 __version__ = "1.0"
 
@@ -19,6 +22,16 @@ class FakeEngine:
         self.options = options
         self.fault = options.get("fault")
         self.passes = 0
+        self.can_step = options.get("can_step", True)
+        self.step_ms = options.get("step_ms", 0.1)
+        self.elapsed_ns = 0
+        if options.get("virtual"):
+            sys.modules["abreast_worker.clock"].Clock.now = lambda _: self.read_virtual_clock()
+
+    def read_virtual_clock(self):
+        """Steps take exactly `step_ms`, so that no verdict in a test depends on the machine."""
+        self.elapsed_ns += 1000
+        return self.elapsed_ns
 
     def note(self, event, **facts):
         if journal := self.options.get("journal"):
@@ -31,7 +44,20 @@ class FakeEngine:
         child = None
         if self.options.get("child"):
             child = subprocess.Popen(["sleep", "600"], close_fds=False).pid
-        self.note("start", child=child, path=sys.path, variables=dict(os.environ))
+        if self.options.get("background"):
+            threading.Thread(target=work_for_ever, daemon=True).start()
+        if factors := self.options.get("launch_factors"):
+            launches = {e["pid"] for e in self.entries() if e["tag"] == self.options["tag"]}
+            self.step_ms *= factors[len(launches) % len(factors)]
+        self.note(
+            "start",
+            child=child,
+            path=sys.path,
+            variables=dict(os.environ),
+            engines_loaded=setup.engines_loaded,
+        )
+        if self.fault == "needs-all-memory" and setup.engines_loaded > 1:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         if self.fault == "hang-at-start":
             time.sleep(600)
         return {"dtype": "float32", **self.options}
@@ -39,6 +65,7 @@ class FakeEngine:
     def reset(self, keep_prefix_cache):
         self.passes += 1
         self.running = {}
+        self.elapsed_ns = 0
         self.note("reset", keep=keep_prefix_cache)
 
     def add_request(self, request):
@@ -56,10 +83,37 @@ class FakeEngine:
     def step(self, emit):
         if self.passes == self.options.get("at_pass", 1) and self.misbehave(emit):
             return
-        if watch := self.options.get("watch"):
-            self.note("watch", states=states_of_others(watch))
-        time.sleep(self.options.get("step_ms", 0.1) / 1000)
+        before = self.others() if self.options.get("watch") else None
+        self.forward()
+        if before is not None:
+            cores = sorted(os.sched_getaffinity(0))
+            self.note("watch", before=before, after=self.others(), cores=cores)
         emit([(index, [tokens.pop(0)]) for index, tokens in self.running.items() if tokens])
+
+    def forward(self):
+        self.note("step")
+        if self.options.get("virtual"):
+            self.elapsed_ns += round(self.step_ms * 1e6)
+        else:
+            time.sleep(self.step_ms / 1000)
+        if self.options.get("detour"):
+            detour()
+
+    def entries(self):
+        with open(self.options["journal"], "a+") as file:  # noqa: PTH123
+            file.seek(0)
+            return [json.loads(line) for line in file]
+
+    def others(self):
+        """The state and the nanoseconds on a processor of each thread of the other workers."""
+        import psutil
+
+        pids = {entry["pid"] for entry in self.entries()} - {os.getpid()}
+        return [
+            [psutil.Process(thread.id).status(), on_processor_ns(thread.id)]
+            for pid in sorted(filter(psutil.pid_exists, pids))
+            for thread in psutil.Process(pid).threads()
+        ]
 
     def misbehave(self, emit):
         hoard = []
@@ -91,9 +145,14 @@ class FakeEngine:
         return {}
 
 
-def states_of_others(journal):
-    import psutil
+def on_processor_ns(thread):
+    return int(Path(f"/proc/{thread}/schedstat").read_text().split()[0])
 
-    with open(journal) as file:  # noqa: PTH123
-        pids = {json.loads(line)["pid"] for line in file} - {os.getpid()}
-    return [psutil.Process(pid).status() for pid in pids]
+
+def work_for_ever():
+    while True:
+        hashlib.sha256(bytes(100_000))
+
+
+def detour():
+    time.sleep(0.02)

@@ -23,6 +23,11 @@ def run(*targets, flags=(), suite="throughput"):
     return invoke("run", suite, *SMALL, *(f"--target={target}" for target in targets), *flags)
 
 
+def compare(baseline, candidate, flags=()):
+    sides = (f"--baseline={baseline}", f"--candidate={candidate}")
+    return invoke("compare", *SMALL, "--set=gate.block=1ms", *sides, *flags)
+
+
 def stored():
     return store.load(Path("r.json"))
 

@@ -11,7 +11,7 @@ from abreast.model.checkpoint import find_checkpoint
 from abreast.model.tokenizer import Tokenizer
 from abreast.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
-from support import SMOLLM, checks, invoke, run, stored, write_rows
+from support import SMOLLM, checks, compare, invoke, run, stored, write_rows
 
 pytestmark = pytest.mark.engine
 
@@ -139,3 +139,27 @@ print(tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_id
     )
     tokenizer = Tokenizer(checkpoint)
     assert [tokenizer.encode_chat(chat, template=True) for chat in chats] == json.loads(theirs)
+
+
+def test_the_gate_finds_a_planted_slowdown_in_transformers_and_profiles_it():
+    target = "transformers,env.OMP_NUM_THREADS=1"
+    flags = ["--output-len=16", "--set=gate.block=1s", "--profile=traces"]
+    done = compare(target, f"{target},fault=slow:200%", flags)
+    assert done.exit_code == 1, done.stderr
+    assert done.stdout.startswith("SLOWER")
+    assert "Outputs identical" in done.stdout
+    spots = stored().summary.cases[0].hotspots
+    assert {spot.kind for spot in spots} == {"operator", "function"}
+
+
+def test_unlike_engines_take_turns_and_give_the_tokens_they_give_alone(vllm_target):
+    chunked = f"{vllm_target},dtype=float32,max_num_batched_tokens=16,max_num_seqs=4"
+    flags = ["--input-len=40", "--output-len=8", "--set=gate.slice=0.001ms", "--budget=1ms"]
+    done = compare("transformers,dtype=float32", chunked, flags)
+    assert done.exit_code == 4, done.stderr
+    result = stored()
+    assert statuses(result)["matches-baseline", "vllm"] == "passed"
+    assert all(trial.counters["turns"] >= 4 for trial in result.trials)
+    prefill, _ = result.summary.cases[0].phases
+    assert prefill.steps[0] == 1
+    assert prefill.steps[1] >= 120 / 16

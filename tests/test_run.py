@@ -44,8 +44,8 @@ def test_a_suite_about_prefix_caches_keeps_them_after_the_warm_up():
 
 
 def test_the_waiting_target_is_stopped():
-    run(f"{A},watch=journal,step_ms=20", B, flags=["--repeats=1"])
-    assert journal("watch")[-1]["states"] == ["stopped"]
+    run(f"{A},watch=true,step_ms=20", B, flags=["--repeats=1"])
+    assert [state for state, _ in journal("watch")[-1]["after"]] == ["stopped"]
 
 
 def test_json_is_alone_on_standard_output_and_is_the_stored_summary():

@@ -16,6 +16,8 @@ from abreast.suite.quantities import spelled
 
 # However small the budget, blocks are cut to leave room for this many launches.
 _LEAST_LAUNCHES = 8
+# A pause that comes once in n steps is absent from 5n of them less than 1% of the time.
+_STEPS_PER_PAUSE, _RARE_PAUSE_STEPS = 5, 100
 
 
 class Gate(Recorder):
@@ -85,6 +87,17 @@ class Gate(Recorder):
             self._warn(_inconclusive(unclear, summary.budget_needed_s))
         else:
             summary.verdict = "pass"
+            self._warn(*self._too_few_steps())
+
+    def _too_few_steps(self) -> Iterator[str]:
+        for case in self.result.summary.cases:
+            steps = round(case.rounds * sum(phase.steps[1] for phase in case.phases))
+            if steps < _STEPS_PER_PAUSE * _RARE_PAUSE_STEPS:
+                yield (
+                    f"The case {case.case} passed on {steps} engine steps, too few to be sure of "
+                    f"meeting a pause that comes once in {_RARE_PAUSE_STEPS}; raise gate.block "
+                    "and --budget."
+                )
 
     def _budget_needed(self, unclear: list[MetricSummary]) -> int:
         """Enough wherever the truth lies, if the noise stays as it was."""

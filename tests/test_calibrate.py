@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from abreast.calibrate import records
+from abreast.calibrate.counting import tally
+from abreast.calibrate.neighbour import busy_neighbour
+from support import ROOT, SMALL, invoke, is_alive, journal, wait_until
+
+FAKE = "fake,virtual=true,step_ms=10,journal=journal"
+
+
+def calibrate(*flags, target=FAKE):
+    return invoke("calibrate", *SMALL, "--set=gate.block=1ms", f"--target={target}", *flags)
+
+
+def saved():
+    return records.load(Path("r.json"))
+
+
+def test_it_counts_each_kind_and_resumes():
+    first = calibrate("--comparisons=1", "--output-len=100")
+    assert first.stdout.startswith("0 false alarms in 1 self-comparisons; 0 of 2 slowdowns")
+    earlier = saved().comparisons
+    done = calibrate("--comparisons=2", "--output-len=100", "--json")
+    assert saved().comparisons[:3] == earlier
+    assert len(journal("start")) == 2 * 6
+    counts = {row["fault"]: row for row in json.loads(done.stdout)["counts"]}
+    assert [counts[fault]["regression"] for fault in ("none", "slow:3%:rare")] == [0, 2]
+    assert counts["slow:3%"]["slowdown"] == pytest.approx(0.03, abs=0.001)
+    assert counts["slow:3%"]["slower_by_one_run"] == counts["slow:3%"]["slower_by_t_test"] == 2
+    assert counts["none"]["slower_by_one_run"] == counts["none"]["slower_by_t_test"] == 0
+
+
+@pytest.mark.parametrize(
+    ("verdict", "clears", "words"),
+    [("slower", False, "1 false alarm in 1"), ("equivalent", True, "1 of 1 slowdowns")],
+)
+def test_a_broken_gate_shows(monkeypatch, verdict, clears, words):
+    monkeypatch.setattr("abreast.stats.sequential.verdict", lambda *_: verdict)
+    monkeypatch.setattr("abreast.stats.sequential.clears", lambda *_: clears)
+    assert words in calibrate("--comparisons=1", "--fault=slow:10%").stdout
+
+
+def test_busy_comparisons_are_counted_apart_and_a_time_limit_ends_a_piece():
+    calibrate("--comparisons=1", "--fault=none")
+    done = calibrate("--comparisons=1000", "--fault=none", "--busy", "--time-limit=1s")
+    assert "run the same command to go on" in done.stdout
+    quiet, busy = tally(saved())
+    assert (quiet.comparisons, quiet.busy, busy.busy) == (1, False, True)
+
+
+def test_other_settings_or_a_foreign_file_are_refused_and_nothing_is_lost():
+    calibrate("--comparisons=1", "--fault=none")
+    for content, words in ((Path("r.json").read_text(), "other settings"), ("{}", "no calibration")):
+        Path("r.json").write_text(content)
+        done = calibrate("--margin=5%")
+        assert done.exit_code == 2
+        assert words in done.stderr
+        assert Path("r.json").read_text() == content
+
+
+@pytest.mark.parametrize(
+    ("flags", "target", "words"),
+    [
+        (["--fault=fast"], FAKE, "write it like slow:5%"),
+        (["--time-limit=soon"], FAKE, "should be a duration"),
+        ([], "fake,fault=slow:5%", "pass --fault instead"),
+    ],
+)
+def test_bad_usage(flags, target, words):
+    done = calibrate(*flags, target=target)
+    assert done.exit_code == 2
+    assert words in done.stderr
+
+
+def test_the_busy_neighbour_works_and_ends():
+    with busy_neighbour() as pid:
+        wait_until(lambda: psutil.Process(pid).cpu_times().user > 0.1)
+    assert not is_alive(pid)
+
+
+def test_the_busy_neighbour_dies_with_a_killed_harness():
+    script = """
+import os
+from abreast.calibrate.neighbour import busy_neighbour
+with busy_neighbour() as pid:
+    print(pid, flush=True)
+    os.kill(os.getpid(), 9)
+"""
+    pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)
+    wait_until(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("results/reference/gate/calibration-*.json")), ids=lambda p: p.stem
+)
+def test_the_reference_calibrations_open_whole(path):
+    assert json.loads(records.load(path).model_dump_json()) == json.loads(path.read_text())

@@ -1,0 +1,100 @@
+"""The gate's two promises, on seeded simulations; and the naive rules that break them."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.special import stdtrit
+
+import simulated_runner as runner
+from abreast.stats import sequential, usual
+from simulated_runner import RUNS
+
+MARGIN = 0.03
+ALLOWED = RUNS // 100
+NOISES = {
+    "drift": (runner.drift, 0),
+    "bursts": (runner.bursts, 0),
+    "heavy tails": (runner.heavy_tails, 0),
+    "autocorrelation": (runner.autocorrelation, 0),
+    "launch bias": (runner.white, 0.015),
+    "noisy hours": (runner.noisy_hours, 0.003),
+}
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(3)
+
+
+def speedups(baseline, candidate):
+    return baseline.sum(axis=-1) / candidate.sum(axis=-1)
+
+
+def decide(ratios, margin=MARGIN, family=1):
+    """Looks after every launch, as `Gate` does."""
+    for launches in range(sequential.FIRST_LOOK, len(ratios) + 1):
+        bounds = sequential.interval(ratios[:launches], family)
+        verdict = sequential.verdict((bounds[0] * bounds[1]) ** 0.5, bounds, margin)
+        if verdict != "inconclusive":
+            break
+    return "pass" if sequential.clears(bounds, margin) else verdict
+
+
+def verdicts(ratios, **terms):
+    return Counter(decide(run, **terms) for run in ratios.tolist())
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_both_promises_hold_where_usual_practice_breaks_them(name, generator):
+    noise, bias = NOISES[name]
+    cost = noise(generator)
+    ratios = speedups(*runner.with_launch_bias(runner.abreast(cost, generator), generator, bias))
+    unchanged, slowed = verdicts(ratios), verdicts(ratios / (1 + MARGIN))
+    assert unchanged["slower"] <= ALLOWED
+    assert slowed["pass"] <= ALLOWED
+    # A gate that never decided would keep both promises too.
+    assert min(unchanged["pass"], slowed["slower"]) > 0.75 * RUNS
+
+    sides = runner.with_launch_bias(runner.back_to_back(cost), generator, bias)
+    old, new = (side[:, 0].reshape(RUNS, usual.RUNS, -1).sum(axis=-1) for side in sides)
+    pairs = list(zip(old, new, strict=True))
+    assert sum(usual.one_run_each(a, b, MARGIN) for a, b in pairs) > 5 * ALLOWED
+    assert sum(not usual.one_run_each(a, b * (1 + MARGIN), MARGIN) for a, b in pairs) > 5 * ALLOWED
+    assert sum(not usual.t_test(a, b * (1 + MARGIN)) for a, b in pairs) > 5 * ALLOWED
+
+
+def fixed_interval_is_below_1(logs):
+    count = logs.shape[-1]
+    error = logs.std(axis=-1, ddof=1) / count**0.5
+    return logs.mean(axis=-1) + stdtrit(count - 1, 0.99) * error < 0
+
+
+def test_looking_again_and_again_is_paid_for(generator):
+    logs = generator.normal(0, 0.02, (RUNS, 20))
+    # So small a margin is never ruled out, and every look is taken.
+    assert verdicts(np.exp(logs), margin=1e-6)["slower"] <= ALLOWED
+    peeking = np.any([fixed_interval_is_below_1(logs[:, :n]) for n in range(3, 21)], axis=0)
+    assert peeking.sum() > 3 * ALLOWED
+
+
+def test_the_error_rate_covers_all_gated_rows_together(generator):
+    rows = np.exp(generator.normal(0, 0.02, (RUNS, 6, 8))).tolist()
+
+    def alarms(family):
+        return sum(any(decide(row, 1e-6, family) == "slower" for row in run) for run in rows)
+
+    assert alarms(family=6) <= ALLOWED < alarms(family=1)
+
+
+def test_rounds_of_one_launch_would_not_cover_its_bias(generator):
+    sides = runner.abreast(runner.white(generator), generator)
+    old, new = runner.with_launch_bias(sides, generator, 0.015)
+    assert fixed_interval_is_below_1(np.log(old[:, 0] / new[:, 0])).sum() > 10 * ALLOWED
+
+
+def test_a_rare_pause_counts_where_medians_would_pass_it(generator):
+    old, new = runner.abreast(runner.white(generator), generator)
+    new = runner.with_pauses(new, generator, MARGIN)
+    assert verdicts(speedups(old, new))["pass"] <= ALLOWED
+    assert verdicts(np.median(old, axis=-1) / np.median(new, axis=-1))["pass"] > 0.9 * RUNS
