@@ -44,6 +44,11 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def _few_steps_suffice(monkeypatch):
+    monkeypatch.setattr("abreast.stats.sequential.LEAST_STEPS", 0)
+
+
 @pytest.fixture(scope="session")
 def tiny():
     return find_checkpoint("tiny", Path())

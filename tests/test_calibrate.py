@@ -11,6 +11,8 @@ from abreast.calibrate.counting import tally
 from abreast.calibrate.neighbour import busy_neighbour
 from support import ROOT, SMALL, invoke, is_alive, journal, wait_until
 
+pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
+
 FAKE = "fake,virtual=true,step_ms=10,journal=journal"
 
 
@@ -56,7 +58,10 @@ def test_busy_comparisons_are_counted_apart_and_a_time_limit_ends_a_piece():
 
 def test_other_settings_or_a_foreign_file_are_refused_and_nothing_is_lost():
     calibrate("--comparisons=1", "--fault=none")
-    for content, words in ((Path("r.json").read_text(), "other settings"), ("{}", "no calibration")):
+    for content, words in (
+        (Path("r.json").read_text(), "other settings"),
+        ("{}", "no calibration"),
+    ):
         Path("r.json").write_text(content)
         done = calibrate("--margin=5%")
         assert done.exit_code == 2

@@ -6,14 +6,22 @@ from xml.etree import ElementTree
 
 import pytest
 
+from abreast.results.gate import Gate
 from support import SMALL, checks, compare, journal, stored
 
+pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
+
 FAKE = "fake,virtual=true,step_ms=10"
+TWO = ["--baseline=fake", "--candidate=fake"]
 UNSTEADY = f"{FAKE},journal=journal,tag=b,launch_factors=[0.8,1.25]"
 
 
 def gated(result):
     return [metric for metric in result.summary.metrics if metric.gated]
+
+
+def charge_each_launch(monkeypatch, seconds):
+    monkeypatch.setattr(Gate, "measured_s", lambda gate: seconds * len(gate.result.blocks))
 
 
 def junit(tag):
@@ -26,11 +34,19 @@ def test_an_unchanged_engine_passes_at_the_first_look(abreast):
     assert done.exit_code == 0
     assert done.stdout.startswith("PASS: no slowdown of 3% or more")
     assert "Outputs identical: 3 of 3 requests" in done.stdout
-    assert "passed on 12 engine steps, too few" in done.stderr
     assert len(stored().launches) == 6
     assert junit("failure") == junit("error") == []
     assert Path("r.png").read_bytes().startswith(b"\x89PNG")
     assert abreast("report", "r.json", "--format=junit").stdout == Path("r.xml").read_text()
+
+
+@pytest.mark.parametrize(("budget_in_launches", "launches"), [(100, 5), (4, 4)])
+def test_a_pass_waits_for_enough_steps_or_warns(monkeypatch, budget_in_launches, launches):
+    monkeypatch.setattr("abreast.stats.sequential.LEAST_STEPS", 20)
+    charge_each_launch(monkeypatch, 300 / budget_in_launches)
+    done = compare(FAKE, FAKE)
+    assert (done.exit_code, len(stored().blocks)) == (0, launches)
+    assert ("passed on 16 engine steps" in done.stderr) == (launches == 4)
 
 
 def test_a_planted_slowdown_is_found_measured_and_explained():
@@ -63,7 +79,7 @@ def test_a_faster_candidate_passes_as_does_one_within_the_margin(step_ms, verdic
 def test_launches_that_differ_widen_the_interval_until_they_settle_it():
     assert compare(FAKE, UNSTEADY.replace("0.8,1.25", "0.99,1.01")).exit_code == 0
     [metric] = gated(stored())
-    assert len(metric.launch_speedups) == 6
+    assert len(metric.launch_speedups) == 5
     assert 1 / 1.03 < metric.interval[0] < 0.99
 
 
@@ -79,7 +95,7 @@ def test_a_budget_that_ends_first_is_inconclusive_and_says_what_would_do(flags, 
 
 
 def test_an_inconclusive_verdict_gives_the_resolution_reached(monkeypatch):
-    monkeypatch.setattr("abreast.results.gate.Gate.measured_s", lambda g: 80 * len(g.result.blocks))
+    charge_each_launch(monkeypatch, 80)
     done = compare(FAKE, UNSTEADY)
     assert done.exit_code == 4
     assert "The budget ended at a resolution of ±" in done.stderr
@@ -152,11 +168,10 @@ def test_both_sides_share_a_hash_seed_that_is_new_at_each_launch():
         ([], "pass --baseline TARGET and --candidate TARGET"),
         (["--baseline=fake"], "pass both --baseline and --candidate"),
         (["--baseline=fake", "--candidate=fake,fault=slow:5"], "write it like slow:5%"),
-        (["--baseline=fake", "--candidate=fake", "--margin=3"], 'such as "3%"'),
-        (["--baseline=fake", "--candidate=fake", "--set=gate.interleave=step"], "'steps'"),
+        ([*TWO, "--margin=3"], 'such as "3%"'),
+        ([*TWO, "--set=gate.interleave=step"], "'steps'"),
         (
-            ["--baseline=fake", "--candidate=fake", "--output-len=1"]
-            + ["--set", 'gate.metrics=["mean_tpot_ms"]'],
+            [*TWO, "--output-len=1", '--set=gate.metrics=["mean_tpot_ms"]'],
             "cannot be gated on outputs of one token",
         ),
     ],

@@ -31,12 +31,13 @@ def speedups(baseline, candidate):
     return baseline.sum(axis=-1) / candidate.sum(axis=-1)
 
 
-def decide(ratios, margin=MARGIN, family=1):
+def decide(ratios, margin=MARGIN, family=1, least_steps=sequential.LEAST_STEPS):
     """Looks after every launch, as `Gate` does."""
     for launches in range(sequential.FIRST_LOOK, len(ratios) + 1):
         bounds = sequential.interval(ratios[:launches], family)
         verdict = sequential.verdict((bounds[0] * bounds[1]) ** 0.5, bounds, margin)
-        if verdict != "inconclusive":
+        too_soon = verdict == "equivalent" and launches * runner.STEPS < least_steps
+        if verdict != "inconclusive" and not too_soon:
             break
     return "pass" if sequential.clears(bounds, margin) else verdict
 
@@ -53,8 +54,9 @@ def test_both_promises_hold_where_usual_practice_breaks_them(name, generator):
     unchanged, slowed = verdicts(ratios), verdicts(ratios / (1 + MARGIN))
     assert unchanged["slower"] <= ALLOWED
     assert slowed["pass"] <= ALLOWED
-    # A gate that never decided would keep both promises too.
-    assert min(unchanged["pass"], slowed["slower"]) > 0.75 * RUNS
+    # A gate that never decided would keep both promises too. These 20 short launches leave the
+    # heaviest tails mostly inconclusive, as they should.
+    assert min(unchanged["pass"], slowed["slower"]) > RUNS / 4
 
     sides = runner.with_launch_bias(runner.back_to_back(cost), generator, bias)
     old, new = (side[:, 0].reshape(RUNS, usual.RUNS, -1).sum(axis=-1) for side in sides)
@@ -96,5 +98,6 @@ def test_rounds_of_one_launch_would_not_cover_its_bias(generator):
 def test_a_rare_pause_counts_where_medians_would_pass_it(generator):
     old, new = runner.abreast(runner.white(generator), generator)
     new = runner.with_pauses(new, generator, MARGIN)
-    assert verdicts(speedups(old, new))["pass"] <= ALLOWED
+    ratios = speedups(old, new)
+    assert verdicts(ratios)["pass"] <= ALLOWED < verdicts(ratios, least_steps=0)["pass"]
     assert verdicts(np.median(old, axis=-1) / np.median(new, axis=-1))["pass"] > 0.9 * RUNS

@@ -15,6 +15,7 @@ from abreast.files import write_atomically
 from abreast.report.markdown import bullets, escape
 from abreast.report.text import printable
 from abreast.results import store
+from abreast.results.schema import Summary
 from abreast.results.summarize import case_checks, case_metrics
 from support import ROOT, run, stored
 
@@ -24,7 +25,9 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def test_a_version_1_result_opens_whole():
-    assert json.loads(store.load(V1).model_dump_json(exclude_unset=True)) == json.loads(V1.read_text())
+    assert json.loads(store.load(V1).model_dump_json(exclude_unset=True)) == json.loads(
+        V1.read_text()
+    )
 
 
 def test_the_markdown_of_a_stored_result(abreast):
@@ -92,7 +95,8 @@ def test_markdown_gets_a_plot_beside_it_for_each_result(abreast):
 
 def test_csv_and_json_carry_the_summarys_figures(abreast):
     summary = json.loads(V1.read_text())["summary"]
-    assert json.loads(abreast("report", V1, "--format=json").stdout) == summary
+    printed = abreast("report", V1, "--format=json").stdout
+    assert Summary.model_validate_json(printed) == Summary(**summary)
     abreast("report", V1, "--output=r.csv")
     rows = csv.DictReader(io.StringIO(Path("r.csv").read_text()))
     assert [float(row["speedup"]) for row in rows] == [m["speedup"] for m in summary["metrics"]]

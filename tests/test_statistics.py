@@ -33,7 +33,9 @@ def test_each_look_is_students_interval_at_its_share():
 @given(ratios, families)
 def test_swapping_the_sides_inverts_the_interval(values, family):
     low, high = sequential.interval(values, family)
-    assert sequential.interval([1 / v for v in values], family) == pytest.approx((1 / high, 1 / low))
+    assert sequential.interval([1 / v for v in values], family) == pytest.approx(
+        (1 / high, 1 / low)
+    )
 
 
 @given(ratios, families)

@@ -11,6 +11,8 @@ import pytest
 from abreast.worker.affinity import on_core
 from support import SMALL, compare, is_alive, journal, stored, wait_until
 
+pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
+
 A, B = (f"fake,journal=journal,tag={tag}" for tag in "ab")
 STEADY = ",virtual=true,step_ms=10"
 ONE_ROUND = ["--budget=1ms", "--set=measure.warmup_tokens=0"]
@@ -48,7 +50,9 @@ def test_a_waiting_sides_threads_get_no_processor_time():
     assert len(watches) == 7
     for watch in watches:
         assert [state for state, _ in watch["after"]] == ["stopped"] * 2
-        spent = sum(new[1] - old[1] for old, new in zip(watch["before"], watch["after"], strict=True))
+        spent = sum(
+            new[1] - old[1] for old, new in zip(watch["before"], watch["after"], strict=True)
+        )
         assert spent < 10**6  # of the 20 ms that a spinning thread would take
         assert watch["cores"] == sorted(os.sched_getaffinity(0))
 

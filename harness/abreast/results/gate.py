@@ -16,8 +16,6 @@ from abreast.suite.quantities import spelled
 
 # However small the budget, blocks are cut to leave room for this many launches.
 _LEAST_LAUNCHES = 8
-# A pause that comes once in n steps is absent from 5n of them less than 1% of the time.
-_STEPS_PER_PAUSE, _RARE_PAUSE_STEPS = 5, 100
 
 
 class Gate(Recorder):
@@ -61,8 +59,17 @@ class Gate(Recorder):
         return [m for m in self.result.summary.metrics if m.gated and m.case == case]
 
     def _is_settled(self, case: str) -> bool:
+        verdicts = {metric.verdict for metric in self._gated(case)}
         measured = any(block.case == case for block in self.result.blocks)
-        return measured and all(metric.verdict != "inconclusive" for metric in self._gated(case))
+        return measured and "inconclusive" not in verdicts and not self._lacks_steps(case)
+
+    def _lacks_steps(self, case: str) -> bool:
+        close = any(metric.verdict == "equivalent" for metric in self._gated(case))
+        return close and self._steps(case) < sequential.LEAST_STEPS
+
+    def _steps(self, case: str) -> int:
+        trials = self.result.trials_of(case, self.result.targets[1].name)
+        return sum(trial.counters["steps"] for trial in trials)
 
     def _is_lost(self) -> bool:
         """Outputs that differ do not end the measuring: their speed is still worth knowing."""
@@ -90,14 +97,11 @@ class Gate(Recorder):
             self._warn(*self._too_few_steps())
 
     def _too_few_steps(self) -> Iterator[str]:
-        for case in self.result.summary.cases:
-            steps = round(case.rounds * sum(phase.steps[1] for phase in case.phases))
-            if steps < _STEPS_PER_PAUSE * _RARE_PAUSE_STEPS:
-                yield (
-                    f"The case {case.case} passed on {steps} engine steps, too few to be sure of "
-                    f"meeting a pause that comes once in {_RARE_PAUSE_STEPS}; raise gate.block "
-                    "and --budget."
-                )
+        for case in filter(self._lacks_steps, (case.name for case in self.result.cases)):
+            yield (
+                f"The case {case} passed on {self._steps(case)} engine steps, and could have "
+                f"missed a rare pause; raise --budget to allow {sequential.LEAST_STEPS:,}."
+            )
 
     def _budget_needed(self, unclear: list[MetricSummary]) -> int:
         """Enough wherever the truth lies, if the noise stays as it was."""

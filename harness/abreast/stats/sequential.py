@@ -15,6 +15,9 @@ from abreast.stats.ratio import Verdict
 
 ERROR_RATE = 0.01  # in each direction
 FIRST_LOOK = 3  # launches
+# Launches that all miss a rare pause agree closely, and would pass it. With this many engine
+# steps, one that comes at random in a hundred is caught as reliably as a steady cost.
+LEAST_STEPS = 1000
 # Half of the error rate is spent by this look, near which most comparisons end.
 _HALF_SPENT = 5
 _MOST_LAUNCHES = 10_000

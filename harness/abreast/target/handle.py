@@ -137,8 +137,7 @@ class Worker:
             if "reply" in answer:
                 self._process.pause()
                 self._idle = True
-            else:
-                self._process.wait_until_stopped()
+            self._process.wait_until_stopped()
             self._watch_memory(doing)
             return dict(answer)
         raise self._hung(doing, slow)

@@ -54,7 +54,7 @@ class WorkerProcess:
         self._signal_group(signal.SIGSTOP)
 
     def wait_until_stopped(self) -> None:
-        """For a worker that has said it is stopping itself. Every one of its threads has, then."""
+        """A stop takes a moment to reach every thread, and until then they go on working."""
         with contextlib.suppress(ChildProcessError):
             _, status = os.waitpid(self._process.pid, os.WUNTRACED)
             if not os.WIFSTOPPED(status):
