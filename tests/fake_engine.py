@@ -37,7 +37,7 @@ class FakeEngine:
         if journal := self.options.get("journal"):
             with open(journal, "a") as file:  # noqa: PTH123
                 entry = {"event": event, "tag": self.options.get("tag"), "pid": os.getpid()}
-                print(json.dumps(entry | facts), file=file)
+                file.write(json.dumps(entry | facts) + "\n")
 
     def start(self, setup):
         print("the fake engine starts")
@@ -102,7 +102,7 @@ class FakeEngine:
     def entries(self):
         with open(self.options["journal"], "a+") as file:  # noqa: PTH123
             file.seek(0)
-            return [json.loads(line) for line in file]
+            return [json.loads(line) for line in file if line.endswith("\n")]
 
     def others(self):
         """The state and the nanoseconds on a processor of each thread of the other workers."""

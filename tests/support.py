@@ -34,7 +34,7 @@ def stored():
 
 def journal(event):
     path = Path("journal")
-    entries = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    entries = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
     return [entry for entry in entries if entry["event"] == event]
 
 

@@ -56,7 +56,7 @@ def test_both_promises_hold_where_usual_practice_breaks_them(name, generator):
     assert slowed["pass"] <= ALLOWED
     # A gate that never decided would keep both promises too. These 20 short launches leave the
     # heaviest tails mostly inconclusive, as they should.
-    assert min(unchanged["pass"], slowed["slower"]) > RUNS / 4
+    assert min(unchanged["pass"], slowed["slower"]) > 10 * ALLOWED
 
     sides = runner.with_launch_bias(runner.back_to_back(cost), generator, bias)
     old, new = (side[:, 0].reshape(RUNS, usual.RUNS, -1).sum(axis=-1) for side in sides)
