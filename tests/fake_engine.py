@@ -1,5 +1,6 @@
 """An engine with no model, added through the entry point, in which faults are planted."""
 
+import gc
 import hashlib
 import json
 import os
@@ -66,7 +67,7 @@ class FakeEngine:
         self.passes += 1
         self.running = {}
         self.elapsed_ns = 0
-        self.note("reset", keep=keep_prefix_cache)
+        self.note("reset", keep=keep_prefix_cache, collector=[gc.isenabled(), *gc.get_threshold()])
 
     def add_request(self, request):
         self.note("request", prompt=request.prompt, max_tokens=request.max_tokens)

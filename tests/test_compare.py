@@ -1,5 +1,6 @@
 """`abreast compare` with real worker processes, and a fake engine on a virtual clock."""
 
+import gc
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -160,6 +161,13 @@ def test_both_sides_share_a_hash_seed_that_is_new_at_each_launch():
     seeds = [entry["variables"]["PYTHONHASHSEED"] for entry in journal("start")]
     assert seeds[0::2] == seeds[1::2]
     assert len(set(seeds)) == 3
+
+
+def test_trials_run_with_pythons_usual_garbage_collector():
+    compare(f"{FAKE},journal=journal", FAKE)
+    assert {tuple(entry["collector"]) for entry in journal("reset")} == {
+        (True, *gc.get_threshold())
+    }
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,8 @@ def test_unlike_engines_take_turns_and_give_the_tokens_they_give_alone(vllm_targ
     done = compare("transformers,dtype=float32", chunked, flags)
     assert done.exit_code == 4, done.stderr
     result = stored()
+    crowded = 1 < result.host.cores <= result.launches[0].threads and not result.host.gpus
+    assert ("leaving one free" in done.stderr) == (crowded and result.launches[0].device == "cpu")
     assert statuses(result)["matches-baseline", "vllm"] == "passed"
     assert all(trial.counters["turns"] >= 4 for trial in result.trials)
     prefill, _ = result.summary.cases[0].phases

@@ -80,7 +80,8 @@ class Lineup:
         workers = [self._spawn(position, cases[0], closing, hash_seed) for position in positions]
         for worker in workers:
             closing.callback(worker.dismiss)
-        devices = {facts["device"] for facts in _all([worker.load() for worker in workers])}
+        loaded = _all([worker.load(hurry=True) for worker in workers])
+        devices = {facts["device"] for facts in loaded}
         setup = _setup(cases, len(workers))
         # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
         if known_to_fit and devices == {"cpu"}:

@@ -87,13 +87,14 @@ def _environment(result: Result) -> Iterator[str]:
         f"abreast {result.abreast_version}, {result.started}."
     )
     texts = {target.name: target.text for target in result.targets}
+    baseline = result.targets[0].name
     descriptions = (
         f"{texts.get(launch.target, launch.target)}: Python {launch.python}, "
         + "".join(f"{name} {version}, " for name, version in launch.packages.items())
         + (f"commit {launch.commit}, " if launch.commit else "")
         + (f"{text.counted(launch.threads, 'thread')}, " if launch.threads else "")
         + f"with {_pairs(launch.settings) or 'no settings'}."
-        for launch in result.launches
+        for launch in sorted(result.launches, key=lambda launch: launch.target != baseline)
     )
     yield from dict.fromkeys(descriptions)
 

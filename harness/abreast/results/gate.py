@@ -91,10 +91,19 @@ class Gate(Recorder):
         elif unclear:
             summary.verdict = "inconclusive"
             summary.budget_needed_s = self._budget_needed(unclear)
-            self._warn(_inconclusive(unclear, summary.budget_needed_s))
+            self._warn(_inconclusive(unclear, summary.budget_needed_s), *self._crowded())
         else:
             summary.verdict = "pass"
             self._warn(*self._too_few_steps())
+
+    def _crowded(self) -> Iterator[str]:
+        result, cores = self.result, self.result.host.cores
+        threads = [launch.threads or 0 for launch in result.launches if launch.device == "cpu"]
+        if 1 < cores <= max(threads, default=0):
+            yield (
+                f"The engines use all {cores} cores, so anything else that runs stalls them; "
+                f"leaving one free, with OMP_NUM_THREADS={cores - 1}, may cut the noise a lot."
+            )
 
     def _too_few_steps(self) -> Iterator[str]:
         for case in filter(self._lacks_steps, (case.name for case in self.result.cases)):

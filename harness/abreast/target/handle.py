@@ -60,9 +60,9 @@ class Worker:
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
-    def load(self) -> Pending:
-        """Import the engine and check its options."""
-        return self._start_up("load", engine=self.target.engine, options=self._options)
+    def load(self, hurry: bool = False) -> Pending:
+        """Import the engine and check its options. `hurry` gives up a true start-up time."""
+        return self._start_up("load", engine=self.target.engine, options=self._options, hurry=hurry)
 
     def start(self, setup: Setup) -> Pending:
         """Load the model. The answer is the engine's settings."""

@@ -22,6 +22,8 @@ from .registry import load_adapter
 from .slowdown import Slowdown
 from .trial import run_trial
 
+_NEVER = 2**30
+
 
 class _Worker:
     """Each public method is a command."""
@@ -33,7 +35,11 @@ class _Worker:
         self._lines = channel.makefile("rb")
         self._slowdown = Slowdown()
 
-    def load(self, engine: str, options: dict[str, Any]) -> dict[str, Any]:
+    def load(self, engine: str, options: dict[str, Any], hurry: bool) -> dict[str, Any]:
+        self._threshold = gc.get_threshold()
+        if hurry:
+            # Until started, or the collector scans the growing heap again and again.
+            gc.set_threshold(_NEVER)
         self._engine = load_adapter(engine)(options)
         return {"device": self._engine.device}
 
@@ -41,7 +47,10 @@ class _Worker:
         return describe(self._engine)
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
-        return self._engine.start(Setup(**setup))
+        settings = self._engine.start(Setup(**setup))
+        if gc.get_threshold()[0] == _NEVER:  # an engine's own choice stands
+            gc.set_threshold(self._threshold[0])
+        return settings
 
     def trial(
         self,
@@ -102,6 +111,7 @@ def serve(descriptor: int) -> None:
         except Exception as error:
             traceback.print_exc()
             _send(channel, error=_explain(error))
+    gc.freeze()  # a quicker exit
 
 
 def _send(channel: socket.socket, **message: Any) -> None:
