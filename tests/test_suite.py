@@ -18,7 +18,8 @@ def load(text, overrides=None, **how):
 @pytest.mark.parametrize("name", shipped_suites())
 @pytest.mark.parametrize("cuda", [False, True])
 def test_shipped_suites_load(name, cuda):
-    assert load_suite(name, {}, cuda=cuda).settings.targets == ["transformers", "vllm"]
+    targets = [] if name == "gate" else ["transformers", "vllm"]
+    assert load_suite(name, {}, cuda=cuda).settings.targets == targets
 
 
 def test_latency_has_the_defaults_of_vllm_bench():
