@@ -60,8 +60,8 @@ def compare(
 def gate_terms(cases: Sequence[PlannedCase], allow_inconclusive: bool = False) -> GateRecord:
     settings = cases[0].settings
     metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
+    one_token = any(all(r.max_tokens == 1 for r in case.workload.requests) for case in cases)
     for name in metrics:
-        one_token = any(all(r.max_tokens == 1 for r in case.workload.requests) for case in cases)
         if one_token and name.endswith(("tpot_ms", "itl_ms")):
             raise BadInput(
                 f"{name} cannot be gated on outputs of one token; raise --output-len, "

@@ -5,7 +5,6 @@ engines. Each has its own trials and its own verdict, and no two with the same f
 """
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from abreast.calibrate.records import UNCHANGED, Comparison
 from abreast.compare import gate_terms
+from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.jobs import job
 from abreast.measure.lineup import Side
 from abreast.measure.plan import PlannedCase, PlannedTarget
@@ -33,10 +33,10 @@ def one_of_each(
     logs: Path,
     announce: Callable[[str], None],
 ) -> Generator[Comparison, None, None]:
-    runs: dict[tuple[str, int], list[float]] = defaultdict(list)
+    runs: dict[tuple[str, int], list[float]] = {}
 
     def back_to_back(case: PlannedCase, side: Side) -> None:
-        work = job(case, side) | {"collect_garbage": False}
+        work = job(case, side) | NO_TIDYING
         runs[case.name, side.position] = [
             side.worker.trial(work)["duration_s"] for _ in range(RUNS)
         ]

@@ -36,14 +36,14 @@ def matches_baseline(
 def token_counts(workload: Workload, trials: Sequence[Trial]) -> Finding:
     """Did every request get the number of tokens that it asked for?"""
     for trial in trials:
-        for index, (asked, output) in enumerate(zip(workload.requests, trial.outputs, strict=True)):
-            if (got := len(output.token_ids)) != asked.max_tokens:
-                total = sum(len(output.token_ids) for output in trial.outputs)
-                return Finding(
-                    "failed",
-                    f"{total:,} tokens where {workload.output_tokens:,} were asked for; "
-                    f"request {index} got {got:,} of {asked.max_tokens:,}",
-                )
+        if wrong := trial.wrong_length(workload):
+            index, asked, got = wrong
+            total = sum(len(output.token_ids) for output in trial.outputs)
+            return Finding(
+                "failed",
+                f"{total:,} tokens where {workload.output_tokens:,} were asked for; "
+                f"request {index} got {got:,} of {asked:,}",
+            )
     return Finding("passed", f"{workload.output_tokens:,} tokens in every trial, as asked")
 
 

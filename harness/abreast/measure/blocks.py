@@ -1,13 +1,12 @@
 """A block: the rounds of one case on one launch of the baseline and of the candidate."""
 
-import itertools
-import time
 from collections.abc import Iterator, Sequence
 
 from abreast.measure.jobs import as_trial, job, require_lengths
 from abreast.measure.lineup import Side
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Trial
+from abreast.measure.rounds import rounds_within
 from abreast.measure.turns import balanced_orders, take_turns
 from abreast.suite.settings import Interleave
 from abreast.target.handle import Job
@@ -15,7 +14,7 @@ from abreast.target.handle import Job
 # Waiting for the GPU at a turn's end gives up one step's overlap, so turns there are longer.
 _SLICE_S = {"cpu": 0.01, "other": 0.1}
 # The warm-up has collected start-up's garbage. What piles up after that is the engine's own cost.
-_NO_TIDYING = {"collect_garbage": False}
+NO_TIDYING = {"collect_garbage": False}
 
 
 def interleave(case: PlannedCase, sides: Sequence[Side]) -> Interleave:
@@ -26,8 +25,8 @@ def interleave(case: PlannedCase, sides: Sequence[Side]) -> Interleave:
 def both_loaded(
     case: PlannedCase, sides: Sequence[Side], block: int, seconds: float
 ) -> Iterator[Trial]:
-    jobs = [job(case, side) | _NO_TIDYING for side in sides]
-    for index, order in zip(_rounds_within(seconds), balanced_orders(), strict=False):
+    jobs = [job(case, side) | NO_TIDYING for side in sides]
+    for index, order in zip(rounds_within(seconds), balanced_orders(), strict=False):
         replies = one_round(case, sides, jobs, order)
         for position in order:
             yield _trial(case, sides[position], replies[position], block, index)
@@ -48,8 +47,8 @@ def alone(
     case: PlannedCase, side: Side, block: int, seconds: float, rounds: int | None
 ) -> Iterator[Trial]:
     """One side's half of a block. The side that goes second repeats the first one's `rounds`."""
-    work = job(case, side) | _NO_TIDYING
-    for index in range(rounds) if rounds else _rounds_within(seconds / 2):
+    work = job(case, side) | NO_TIDYING
+    for index in range(rounds) if rounds else rounds_within(seconds / 2):
         yield _trial(case, side, side.worker.trial(work), block, index)
 
 
@@ -57,12 +56,3 @@ def _trial(case: PlannedCase, side: Side, reply: Job, block: int, index: int) ->
     trial = as_trial(case, side, reply, block=block, round=index)
     # The candidate's wrong count is a finding. The baseline's leaves nothing to compare with.
     return trial if side.position else require_lengths(case, side, trial)
-
-
-def _rounds_within(seconds: float) -> Iterator[int]:
-    """The first round always runs; no later one starts that would overrun."""
-    began = time.perf_counter()
-    for index in itertools.count():
-        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
-            return
-        yield index

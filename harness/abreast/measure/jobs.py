@@ -40,12 +40,8 @@ def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: Any)
 
 
 def require_lengths(case: PlannedCase, side: Side, trial: Trial) -> Trial:
-    for index, (request, output) in enumerate(
-        zip(case.workload.requests, trial.outputs, strict=True)
-    ):
-        if len(output.token_ids) != request.max_tokens:
-            failures = side.worker.failures
-            raise failures.wrong_length(index, request.max_tokens, len(output.token_ids))
+    if wrong := trial.wrong_length(case.workload):
+        raise side.worker.failures.wrong_length(*wrong)
     return trial
 
 

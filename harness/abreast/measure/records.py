@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from abreast.suite.settings import Interleave
-from abreast.workload.requests import Integers
+from abreast.workload.requests import Integers, Workload
 
 
 class Launch(BaseModel):
@@ -59,6 +59,13 @@ class Trial(Pass):
     counters: dict[str, int]
     metrics: dict[str, float]
     outputs: list[Output]
+
+    def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:
+        """The first request with a wrong count of tokens: its index, the count asked, and got."""
+        for index, (asked, output) in enumerate(zip(workload.requests, self.outputs, strict=True)):
+            if len(output.token_ids) != asked.max_tokens:
+                return index, asked.max_tokens, len(output.token_ids)
+        return None
 
 
 class Block(BaseModel):

@@ -1,5 +1,6 @@
 """The order of work: start, warm up, then rounds in which every target runs once."""
 
+import itertools
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
@@ -47,6 +48,15 @@ def measure(
                 done += 1
 
 
+def rounds_within(seconds: float) -> Iterator[int]:
+    """The first round always runs; no later one starts that would overrun."""
+    began = time.perf_counter()
+    for index in itertools.count():
+        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
+            return
+        yield index
+
+
 def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterator[Warmup]:
     for side in sides if case.settings.measure.warmup_tokens else []:
         progress.announce(f"warming up {side.launch.target}")
@@ -56,16 +66,15 @@ def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterat
 def _rounds(
     case: PlannedCase, sides: list[Side], allowed_s: float, progress: Progress
 ) -> Generator[Trial, None, float]:
-    """Returns the seconds spent. A round is whole or absent, and the first always runs."""
+    """Returns the seconds spent. A round is whole or absent."""
     repeats = case.settings.measure.repeats
+    jobs = [job(case, side) for side in sides]
     began = time.perf_counter()
-    for index in range(repeats):
-        if index and (time.perf_counter() - began) * (index + 1) / index > allowed_s:
-            break
+    for index in itertools.islice(rounds_within(allowed_s), repeats):
         # Reversing the order keeps a steady drift from always favouring one target.
         for side in reversed(sides) if index % 2 else sides:
             progress.announce(f"round {index + 1}/{repeats}: {side.launch.target}")
-            reply = side.worker.trial(job(case, side), progress.advance)
+            reply = side.worker.trial(jobs[side.position], progress.advance)
             yield require_lengths(case, side, as_trial(case, side, reply, round=index))
     return time.perf_counter() - began
 

@@ -57,7 +57,7 @@ def _print_comparison(out: Console, result: Result) -> None:
         if table.rows:
             print_table(out, table)
     say(verdict_tables.footnote(result), verdict_tables.sides(result))
-    say(*sentences.workloads(result), *list(verdict.method(result))[:-1])
+    say(*sentences.workloads(result), *verdict.measured(result))
     if advice := verdict.advice(result):
         say(f"Next: {advice}")
 

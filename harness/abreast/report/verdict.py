@@ -142,8 +142,7 @@ def advice(result: Result) -> str | None:
     return None
 
 
-def method(result: Result) -> Iterator[str]:
-    assert result.gate
+def measured(result: Result) -> Iterator[str]:
     ways = {
         "steps": "taking turns between engine steps, each on its own clock",
         "trials": "alternating whole trials",
@@ -162,6 +161,11 @@ def method(result: Result) -> Iterator[str]:
                 f"and by {case.launch_noise:.1%} more between launches."
             )
         yield (f"{case.case}: " if len(result.cases) > 1 else "") + sentence
+
+
+def method(result: Result) -> Iterator[str]:
+    assert result.gate
+    yield from measured(result)
     yield (
         f"Intervals rest on one ratio for each launch (at least {FIRST_LOOK}), and hold over every "
         "look and all gated rows together. An unchanged engine is called slower, and a slowdown "

@@ -5,18 +5,20 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 _HERE = Path(__file__).parent
 # Their time is the other side's turn.
 _WAITING = {str(_HERE / "serve.py"), str(_HERE / "clock.py")}
 
 
-def trace(run: Callable[[], object], path: str) -> None:
+def trace(run: Callable[[], object], path: str) -> Any:
     import torch.profiler
 
     with torch.profiler.profile() as profiler:
         run()
     profiler.export_chrome_trace(path)
+    return profiler
 
 
 def own_times(run: Callable[[], object], path: str) -> dict[str, dict[str, float]]:
@@ -25,12 +27,7 @@ def own_times(run: Callable[[], object], path: str) -> dict[str, dict[str, float
     python = cProfile.Profile(builtins=False)
     operators = {}
     if "torch" in sys.modules:
-        import torch.profiler
-
-        with torch.profiler.profile() as profiler:
-            python.runcall(run)
-        profiler.export_chrome_trace(path)
-        for event in profiler.key_averages():
+        for event in trace(lambda: python.runcall(run), path).key_averages():
             operators[event.key] = (event.self_device_time_total or event.self_cpu_time_total) / 1e6
     else:
         python.runcall(run)
