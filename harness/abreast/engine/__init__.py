@@ -1,0 +1,1 @@
+"""The built-in engine: a small reference in plain PyTorch. Start reading at core.py."""

@@ -1,0 +1,104 @@
+"""A step's chunks as tensors: all tokens in one flat row, and groups of chunks for attention."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from abreast.engine.scheduler import Chunk
+from abreast.engine.sequence import Sequence
+
+LONG_CHUNK = 16  # tokens; a longer one is worth a call of its own
+# For one group, in tokens of context: the most that is gathered, and the most that is padding.
+# A processor wants the gathered copy to stay in its cache, and a GPU wants few calls.
+_LIMITS = {"cpu": (1024, 128), "cuda": (2**16, 2**15)}
+
+
+@dataclass
+class Group:
+    """Chunks of one size, attended to in one call."""
+
+    tokens: slice  # of the flat row
+    count: int
+    blocks: Tensor  # [chunks * blocks each]
+    mask: Tensor | None  # [chunks, 1, queries, context]; None is plainly causal
+
+
+@dataclass
+class Batch:
+    token_ids: Tensor
+    positions: Tensor
+    slots: Tensor  # where in the cache each token's key and value go
+    groups: list[Group]
+    outputs: Tensor  # the tokens whose logits are wanted
+    sampling: list[Sequence]  # whose those are
+
+
+class BatchBuilder:
+    def __init__(self, block_size: int, heads_per_kv: int, dtype: torch.dtype, device: str) -> None:
+        self.block_size, self.heads_per_kv = block_size, heads_per_kv
+        self.dtype, self.device = dtype, torch.device(device)
+
+    def build(self, chunks: list[Chunk]) -> Batch:
+        ids: list[int] = []
+        positions: list[int] = []
+        slots: list[int] = []
+        groups, last = [], {}
+        size = self.block_size
+        for members in self._grouped(chunks):
+            first = len(ids)
+            for chunk in members:
+                seq = chunk.seq
+                ids += seq.tokens[chunk.start : chunk.end]
+                positions += self.positions(chunk)
+                slots += [
+                    seq.blocks[p // size] * size + p % size for p in range(chunk.start, chunk.end)
+                ]
+                last[seq] = len(ids) - 1
+            groups.append(self._group(members, slice(first, len(ids))))
+        sampling = [chunk.seq for chunk in chunks if chunk.samples]
+        token_ids, places, where = self._tensor([ids, positions, slots])
+        outputs = self._tensor([last[seq] for seq in sampling])
+        return Batch(token_ids, places, where, groups, outputs, sampling)
+
+    def positions(self, chunk: Chunk) -> list[int]:
+        return list(range(chunk.start, chunk.end))
+
+    def visible(self, members: list[Chunk], context: int) -> Tensor:
+        """[chunks, queries, context]: a token sees itself and all before it."""
+        own = self._tensor([list(range(chunk.start, chunk.end)) for chunk in members])
+        return torch.arange(context, device=self.device) <= own[:, :, None]
+
+    def _grouped(self, chunks: list[Chunk]) -> Iterator[list[Chunk]]:
+        most_gathered, most_padding = _LIMITS[self.device.type]
+        members: list[Chunk] = []
+        padding = 0
+        for chunk in sorted(chunks, key=lambda chunk: (chunk.size, -chunk.end)):
+            if members:
+                longest = members[0].end
+                padding += longest - chunk.end
+                alike = chunk.size == members[0].size <= LONG_CHUNK
+                full = padding > most_padding or longest * (len(members) + 1) > most_gathered
+                if full or not alike:
+                    yield members
+                    members, padding = [], 0
+            members.append(chunk)
+        yield members
+
+    def _group(self, members: list[Chunk], tokens: slice) -> Group:
+        width = -(-members[0].end // self.block_size)
+        # Short rows are padded with a block of their own, which the mask hides.
+        table = [(c.seq.blocks + c.seq.blocks[:1] * width)[:width] for c in members]
+        blocks = self._tensor(table).flatten()
+        long = members[0].size > LONG_CHUNK
+        if long and members[0].start == 0:
+            return Group(tokens, 1, blocks, None)
+        visible = self.visible(members, width * self.block_size)
+        if not long:  # the heads that share a key are laid out as more queries
+            visible = visible.repeat_interleave(self.heads_per_kv, dim=1)
+        mask = torch.zeros_like(visible, dtype=self.dtype).masked_fill_(~visible, -torch.inf)
+        return Group(tokens, len(members), blocks, mask[:, None])
+
+    def _tensor(self, values: list[int] | list[list[int]]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)

@@ -1,0 +1,27 @@
+"""The engine's options. Where vLLM has the same one, it has vLLM's name."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class Refused(ValueError):
+    """A model, an option or a request that cannot be served. The message names the fix."""
+
+
+class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    dtype: Literal["float32", "bfloat16", "float16", "float64"] = "float32"
+    kernels: Literal["fast", "plain"] = "fast"
+    sampler: Literal["vectorized", "loop"] = "vectorized"
+    seed: int = 0  # for requests that bring none
+    max_model_len: Count | None = None
+    max_num_seqs: Count = 256
+    max_num_batched_tokens: Count = 2048
+    enable_chunked_prefill: bool = True
+    enable_prefix_caching: bool = False
+    block_size: Count = 16
+    kv_cache_memory_bytes: Count = 256 * 2**20
+    num_gpu_blocks_override: Count | None = None

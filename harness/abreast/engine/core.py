@@ -1,0 +1,133 @@
+"""The engine: requests go in, and each step schedules, runs the model, samples and stops."""
+
+import random
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from abreast.engine.beam import BeamSearch
+from abreast.engine.blocks import BlockPool
+from abreast.engine.config import EngineConfig, Refused
+from abreast.engine.models.checkpoint import Weights, read_shape
+from abreast.engine.models.llama import Llama
+from abreast.engine.runner import Runner
+from abreast.engine.samplers import loop, vectorized
+from abreast.engine.scheduler import Scheduler
+from abreast.engine.sequence import Draw, SamplingParams, Sequence
+from abreast.engine.stopping import Stopper
+
+
+@dataclass
+class Step:
+    prefill: bool
+    sampler_ns: int = 0
+    # By request and sample. A beam's tokens are provisional until its search is over.
+    new: list[tuple[int, int, list[int]]] = field(default_factory=list)
+    finished: list[Sequence] = field(default_factory=list)
+
+
+class Engine:
+    def __init__(self, folder: Path, config: EngineConfig) -> None:
+        self.config, self.shape = config, read_shape(folder)
+        self.max_model_len = config.max_model_len or self.shape.context
+        if self.max_model_len > self.shape.context:
+            raise Refused(
+                f"{self.max_model_len:,} tokens are over the {self.shape.context:,} that builtin "
+                "can give this model; lower max_model_len, --input-len or --output-len"
+            )
+        model = Llama(self.shape, Weights(folder), config, self.max_model_len)
+        block_bytes = config.block_size * self.shape.cached_per_token * model.dtype.itemsize
+        blocks = config.num_gpu_blocks_override or config.kv_cache_memory_bytes // block_bytes
+        self.runner = Runner(model, config, blocks)
+        self.pool = BlockPool(blocks, config.block_size, config.enable_prefix_caching)
+        self.scheduler = Scheduler(config, self.pool)
+        self.stopper = Stopper(folder)
+        self._searches: dict[int, BeamSearch] = {}
+        self._seeds = random.Random(config.seed)
+
+    def add_request(self, request_id: int, prompt: list[int], params: SamplingParams) -> None:
+        self._check(prompt, params)
+        eos_ids = frozenset() if params.ignore_eos else self.shape.eos_ids
+        seed = self._seeds.getrandbits(64) if params.seed is None else params.seed
+        stop_ids = eos_ids.union(params.stop_token_ids)
+        seq = Sequence(request_id, params, seed, stop_ids, len(prompt), list(prompt))
+        if params.beam_width:
+            self._searches[request_id] = BeamSearch(seq, self.stopper)
+        self.scheduler.waiting.append(seq)
+
+    def has_work(self) -> bool:
+        return bool(self.scheduler.running or self.scheduler.waiting)
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
+    def step(self) -> Step:
+        chunks = self.scheduler.schedule()
+        step = Step(prefill=any(chunk.start < chunk.seq.prompt_len for chunk in chunks))
+        self.runner.copy_blocks(self.pool.copies)
+        self.pool.copies.clear()
+        rows, logits = self.runner.forward(chunks)
+        self.scheduler.advance(chunks)
+        if rows:
+            rows, logits = self._fork_samples(rows, logits)
+            began = time.perf_counter_ns()
+            draws = self.sample(logits, rows)
+            step.sampler_ns = time.perf_counter_ns() - began
+            self._apply(rows, draws, step)
+        return step
+
+    def sample(self, logits: Tensor, rows: list[Sequence]) -> list[Draw]:
+        return (loop if self.config.sampler == "loop" else vectorized).sample(logits, rows)
+
+    def _fork_samples(self, rows: list[Sequence], logits: Tensor) -> tuple[list[Sequence], Tensor]:
+        """A prompt is computed once, whatever `n` is."""
+        forked, sources = [], []
+        for source, seq in enumerate(rows):
+            samples = [seq]
+            if seq.params.n > 1 and not seq.output_len:
+                samples = [seq.fork(index) for index in range(seq.params.n)]
+                self.scheduler.replace([seq], samples)
+            forked += samples
+            sources += [source] * len(samples)
+        return forked, logits if len(forked) == len(rows) else logits[sources]
+
+    def _apply(self, rows: list[Sequence], draws: list[Draw], step: Step) -> None:
+        searches = {}
+        for seq, draw in zip(rows, draws, strict=True):
+            if search := self._searches.get(seq.request_id):
+                search.offers[seq] = draw
+                searches[seq.request_id] = search
+                continue
+            self.stopper.append(seq, draw)
+            step.new.append((seq.request_id, seq.index, [draw.token]))
+            if seq.finish_reason:
+                self.scheduler.replace([seq], [])
+                step.finished.append(seq)
+        for request_id, search in searches.items():
+            if search.ready:
+                parents = search.beams
+                search.advance()
+                self.scheduler.replace(parents, search.beams)
+                step.new += [(request_id, b.index, b.tokens[-1:]) for b in search.beams or search.finished]
+                if not search.beams:
+                    step.finished += self._searches.pop(request_id).finished
+
+    def _check(self, prompt: list[int], params: SamplingParams) -> None:
+        length, vocabulary = len(prompt) + params.max_tokens, self.shape.vocab_size
+        ids = [*prompt, *params.stop_token_ids]
+        if not prompt or params.max_tokens < 1 or min(ids) < 0 or max(ids) >= vocabulary:
+            raise Refused(f"a request needs a prompt of ids below {vocabulary:,}, and an output")
+        if length > self.max_model_len:
+            raise Refused(
+                f"a request of {length:,} tokens is over its context of "
+                f"max_model_len={self.max_model_len}; raise that, or lower --input-len or --output-len"
+            )
+        if params.beam_width and (params.n > 1 or params.penalized or not params.greedy):
+            raise Refused("beam search takes no n, temperature or penalty; leave them out")
+        # After a preemption beams share nothing, and they all have to fit at once.
+        if (needed := self.pool.blocks_for(length) * (params.beam_width or 1)) > self.pool.size:
+            raise Refused(
+                f"a request needs {needed:,} blocks, and the KV cache has {self.pool.size:,}; "
+                "raise kv_cache_memory_bytes or num_gpu_blocks_override"
+            )

@@ -1,0 +1,37 @@
+"""Linear layers. On a processor, weights are packed once instead of in every product."""
+
+import contextlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+Linear = Callable[[Tensor], Tensor]
+_USUAL_ROWS = 32  # a hint for the layout; any number of rows can be multiplied
+
+
+def linear(weight: Tensor, bias: Tensor | None, pack: bool) -> Linear:
+    """The packed products are those that torch.compile emits, which needs a C++ compiler."""
+    if not (pack and weight.is_cpu and weight.dtype == torch.float32):
+        return lambda x: torch.nn.functional.linear(x, weight, bias)
+    if _vendor() == "GenuineIntel" and torch.backends.mkl.is_available():
+        packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, _USUAL_ROWS)
+        shape_only = weight.new_zeros(()).expand_as(weight)
+        product = torch.ops.mkl._mkl_linear.default
+        return lambda x: product(x, packed, shape_only, bias, x.shape[0])
+    if _vendor() and torch.backends.mkldnn.is_available():  # MKL is slow on other makers' x86
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        product = torch.ops.mkldnn._linear_pointwise.default
+        return lambda x: product(x, packed, bias, "none", [], "")
+    return linear(weight, bias, pack=False)
+
+
+@cache
+def _vendor() -> str | None:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("vendor_id"):
+                return line.split()[-1]
+    return None

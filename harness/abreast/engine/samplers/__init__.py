@@ -1,0 +1,1 @@
+"""From logits to tokens. `loop` is the specification, and `vectorized` gives the same results."""

@@ -1,0 +1,102 @@
+"""Continuous batching: which tokens of which sequences the next pass computes. No tensors."""
+
+from collections import deque
+from typing import NamedTuple
+
+from abreast.engine.blocks import BlockPool
+from abreast.engine.config import EngineConfig
+from abreast.engine.sequence import Sequence
+
+
+class Chunk(NamedTuple):
+    seq: Sequence
+    start: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
+    def samples(self) -> bool:
+        return self.end == len(self.seq.tokens)
+
+
+class Scheduler:
+    """`running` and then `waiting` are in order of arrival, and the youngest is preempted.
+
+    So the oldest request always moves on. A prompt that is half done has used up a step's budget,
+    and is thus the last one running: decodes come first.
+    """
+
+    def __init__(self, config: EngineConfig, pool: BlockPool) -> None:
+        self.config, self.pool = config, pool
+        self.waiting: deque[Sequence] = deque()
+        self.running: list[Sequence] = []
+        self.preemptions = self.cached_tokens = 0
+
+    def schedule(self) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        budget, most = self.config.max_num_batched_tokens, self.config.max_num_seqs
+        preemptions = self.preemptions
+        for seq in self.running:  # preemption shortens the list from its end
+            if budget <= 0 or len(chunks) == most:
+                break
+            # A beam with nothing pending waits for the others of its search.
+            if seq.pending and self._make_room(seq):
+                chunks.append(self._chunk(seq, budget))
+                budget -= chunks[-1].size
+
+        resumed = len(chunks)
+        while self.waiting and budget > 0 and len(chunks) < most:
+            seq = self.waiting[0]
+            # A whole prompt may be over the budget only if it is the step's first.
+            too_long = not self.config.enable_chunked_prefill and seq.pending > budget
+            crowded = self.preemptions > preemptions
+            if crowded or (too_long and len(chunks) > resumed) or not self._admit(seq):
+                break
+            chunks.append(self._chunk(seq, budget))
+            budget -= chunks[-1].size
+        return chunks
+
+    def advance(self, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            chunk.seq.computed = chunk.end
+            self.pool.publish(chunk.seq, chunk.start)
+
+    def replace(self, old: list[Sequence], new: list[Sequence]) -> None:
+        """Puts forks in their parents' place. With none, `old` has finished."""
+        for seq in new:
+            self.pool.hold(seq.blocks)
+        place = min(map(self.running.index, old))
+        for seq in old:
+            self.running.remove(seq)
+            self.pool.release(seq)
+        self.running[place:place] = new
+
+    def preempt(self, seq: Sequence) -> None:
+        """Its tokens are kept, and their keys and values computed again later."""
+        self.pool.release(seq)
+        self.waiting.appendleft(seq)
+        self.preemptions += 1
+
+    def _chunk(self, seq: Sequence, budget: int) -> Chunk:
+        size = min(seq.pending, budget) if self.config.enable_chunked_prefill else seq.pending
+        return Chunk(seq, seq.computed, seq.computed + size)
+
+    def _make_room(self, seq: Sequence) -> bool:
+        while not self.pool.reserve(seq):
+            self.preempt(youngest := self.running.pop())
+            if youngest is seq:
+                return False
+        return True
+
+    def _admit(self, seq: Sequence) -> bool:
+        self.pool.adopt_prefix(seq)
+        if not self.pool.reserve(seq):
+            self.pool.release(seq)
+            return False
+        if not seq.output_len:
+            self.cached_tokens += seq.computed
+        self.running.append(self.waiting.popleft())
+        return True
