@@ -8,6 +8,8 @@ from abreast.dotted import flatten, nest, parse_value
 from abreast.errors import BadInput
 from abreast.paths import shipped_suites
 from abreast.suite.load import load_suite
+from abreast.target.syntax import parse_targets
+from abreast.worker.registry import ADAPTERS
 
 
 def load(text, overrides=None, **how):
@@ -18,8 +20,9 @@ def load(text, overrides=None, **how):
 @pytest.mark.parametrize("name", shipped_suites())
 @pytest.mark.parametrize("cuda", [False, True])
 def test_shipped_suites_load(name, cuda):
-    targets = [] if name == "gate" else ["transformers", "vllm"]
-    assert load_suite(name, {}, cuda=cuda).settings.targets == targets
+    settings = load_suite(name, {}, cuda=cuda).settings
+    assert settings.description
+    assert {target.engine for target in parse_targets(settings.targets)} <= set(ADAPTERS)
 
 
 def test_latency_has_the_defaults_of_vllm_bench():

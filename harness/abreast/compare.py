@@ -29,6 +29,7 @@ def compare(
     allow_inconclusive: bool,
     out: Console,
 ) -> tuple[Result, AbreastError | None]:
+    suite = suite.with_control()
     if (count := len(suite.settings.targets)) != 2:
         raise BadInput(
             f"A comparison takes two targets, and the suite {suite.name} names {count or 'none'}; "

@@ -18,6 +18,8 @@ METRICS = {
     "request_throughput": Metric("request throughput", "req/s", True),
     "output_throughput": Metric("output throughput", "tok/s", True),
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
+    "sampler_step_ms": Metric("sampler time per step", "ms", False),
+    "sampler_share": Metric("sampler's share of a step", "%", False),
 } | {
     f"{statistic}_{latency}_ms": Metric(f"{statistic} {title}", "ms", False)
     for latency, title in _LATENCIES.items()

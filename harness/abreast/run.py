@@ -18,11 +18,11 @@ from abreast.suite.load import Suite
 def run(
     suite: Suite, *, command: str, output: Path | None, profiles: Path | None, out: Console
 ) -> tuple[Result, AbreastError | None]:
-    plan = pipeline.plan(suite, output, profiles)
+    plan = pipeline.plan(suite.with_control(), output, profiles)
     targets, cases = plan.targets, plan.cases
     result = new_result(suite.name, command, targets, cases, plan.warnings)
     recorder = Recorder(result, plan.paths.result)
-    tokens = sum(case.workload.output_tokens * case.settings.measure.repeats for case in cases)
+    tokens = sum(case.output_tokens * case.settings.measure.repeats for case in cases)
 
     def rounds(log: Console) -> None:
         with ProgressBar(log, tokens * len(targets), suite.settings.budget) as bar:

@@ -35,16 +35,17 @@ def matches_baseline(
 
 def token_counts(workload: Workload, trials: Sequence[Trial]) -> Finding:
     """Did every request get the number of tokens that it asked for?"""
+    wanted = workload.output_tokens * len(trials[0].outputs) // len(workload.requests)
     for trial in trials:
         if wrong := trial.wrong_length(workload):
             index, asked, got = wrong
             total = sum(len(output.token_ids) for output in trial.outputs)
             return Finding(
                 "failed",
-                f"{total:,} tokens where {workload.output_tokens:,} were asked for; "
+                f"{total:,} tokens where {wanted:,} were asked for; "
                 f"request {index} got {got:,} of {asked:,}",
             )
-    return Finding("passed", f"{workload.output_tokens:,} tokens in every trial, as asked")
+    return Finding("passed", f"{wanted:,} tokens in every trial, as asked")
 
 
 def differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:

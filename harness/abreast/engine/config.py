@@ -1,8 +1,8 @@
 """The engine's options. Where vLLM has the same one, it has vLLM's name."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -12,7 +12,7 @@ class Refused(ValueError):
 
 
 class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    device: str = "cpu"
     dtype: Literal["float32", "bfloat16", "float16", "float64"] = "float32"
     kernels: Literal["fast", "plain"] = "fast"
     sampler: Literal["vectorized", "loop"] = "vectorized"
@@ -25,3 +25,13 @@ class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
     block_size: Count = 16
     kv_cache_memory_bytes: Count = 256 * 2**20
     num_gpu_blocks_override: Count | None = None
+
+
+def read_config(options: dict[str, Any]) -> EngineConfig:
+    try:
+        return EngineConfig.model_validate(options)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = ".".join(map(str, error["loc"]))
+        problem = error["msg"].removeprefix("Input ").removeprefix("Value error, ")
+        raise Refused(f"{name}={error['input']} {problem}") from None

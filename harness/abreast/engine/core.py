@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +24,6 @@ from abreast.engine.stopping import Stopper
 @dataclass
 class Step:
     prefill: bool
-    sampler_ns: int = 0
     # By request and sample. A beam's tokens are provisional until its search is over.
     new: list[tuple[int, int, list[int]]] = field(default_factory=list)
     finished: list[Sequence] = field(default_factory=list)
@@ -43,7 +43,8 @@ class Engine:
         blocks = config.num_gpu_blocks_override or config.kv_cache_memory_bytes // block_bytes
         self.runner = Runner(model, config, blocks)
         self.pool = BlockPool(blocks, config.block_size, config.enable_prefix_caching)
-        self.scheduler = Scheduler(config, self.pool)
+        self.counters: Counter[str] = Counter()
+        self.scheduler = Scheduler(config, self.pool, self.counters)
         self.stopper = Stopper(folder)
         self._searches: dict[int, BeamSearch] = {}
         self._seeds = random.Random(config.seed)
@@ -57,6 +58,12 @@ class Engine:
         if params.beam_width:
             self._searches[request_id] = BeamSearch(seq, self.stopper)
         self.scheduler.waiting.append(seq)
+
+    def reset(self, keep_prefix_cache: bool = False) -> None:
+        """Between runs, when there is no work."""
+        self.counters.clear()
+        if not keep_prefix_cache:
+            self.pool.forget_prefixes()
 
     def has_work(self) -> bool:
         return bool(self.scheduler.running or self.scheduler.waiting)
@@ -73,12 +80,13 @@ class Engine:
             rows, logits = self._fork_samples(rows, logits)
             began = time.perf_counter_ns()
             draws = self.sample(logits, rows)
-            step.sampler_ns = time.perf_counter_ns() - began
+            self.counters["sampler_us"] += (time.perf_counter_ns() - began) // 1000
             self._apply(rows, draws, step)
         return step
 
     def sample(self, logits: Tensor, rows: list[Sequence]) -> list[Draw]:
-        return (loop if self.config.sampler == "loop" else vectorized).sample(logits, rows)
+        sample = loop.sample if self.config.sampler == "loop" else vectorized.sample
+        return sample(logits, rows)
 
     def _fork_samples(self, rows: list[Sequence], logits: Tensor) -> tuple[list[Sequence], Tensor]:
         """A prompt is computed once, whatever `n` is."""
@@ -109,7 +117,8 @@ class Engine:
                 parents = search.beams
                 search.advance()
                 self.scheduler.replace(parents, search.beams)
-                step.new += [(request_id, b.index, b.tokens[-1:]) for b in search.beams or search.finished]
+                leading = search.beams or search.finished
+                step.new += [(request_id, beam.index, beam.tokens[-1:]) for beam in leading]
                 if not search.beams:
                     step.finished += self._searches.pop(request_id).finished
 
@@ -121,7 +130,7 @@ class Engine:
         if length > self.max_model_len:
             raise Refused(
                 f"a request of {length:,} tokens is over its context of "
-                f"max_model_len={self.max_model_len}; raise that, or lower --input-len or --output-len"
+                f"max_model_len={self.max_model_len}; raise that, or ask for fewer tokens"
             )
         if params.beam_width and (params.n > 1 or params.penalized or not params.greedy):
             raise Refused("beam search takes no n, temperature or penalty; leave them out")

@@ -1,6 +1,6 @@
 """Continuous batching: which tokens of which sequences the next pass computes. No tensors."""
 
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple
 
 from abreast.engine.blocks import BlockPool
@@ -29,16 +29,15 @@ class Scheduler:
     and is thus the last one running: decodes come first.
     """
 
-    def __init__(self, config: EngineConfig, pool: BlockPool) -> None:
-        self.config, self.pool = config, pool
+    def __init__(self, config: EngineConfig, pool: BlockPool, counters: Counter[str]) -> None:
+        self.config, self.pool, self.counters = config, pool, counters
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
-        self.preemptions = self.cached_tokens = 0
 
     def schedule(self) -> list[Chunk]:
         chunks: list[Chunk] = []
         budget, most = self.config.max_num_batched_tokens, self.config.max_num_seqs
-        preemptions = self.preemptions
+        waited = len(self.waiting)
         for seq in self.running:  # preemption shortens the list from its end
             if budget <= 0 or len(chunks) == most:
                 break
@@ -47,13 +46,14 @@ class Scheduler:
                 chunks.append(self._chunk(seq, budget))
                 budget -= chunks[-1].size
 
+        if len(self.waiting) > waited:  # what was just preempted would only push back in
+            return chunks
         resumed = len(chunks)
         while self.waiting and budget > 0 and len(chunks) < most:
             seq = self.waiting[0]
             # A whole prompt may be over the budget only if it is the step's first.
             too_long = not self.config.enable_chunked_prefill and seq.pending > budget
-            crowded = self.preemptions > preemptions
-            if crowded or (too_long and len(chunks) > resumed) or not self._admit(seq):
+            if (too_long and len(chunks) > resumed) or not self._admit(seq):
                 break
             chunks.append(self._chunk(seq, budget))
             budget -= chunks[-1].size
@@ -78,7 +78,7 @@ class Scheduler:
         """Its tokens are kept, and their keys and values computed again later."""
         self.pool.release(seq)
         self.waiting.appendleft(seq)
-        self.preemptions += 1
+        self.counters["preemptions"] += 1
 
     def _chunk(self, seq: Sequence, budget: int) -> Chunk:
         size = min(seq.pending, budget) if self.config.enable_chunked_prefill else seq.pending
@@ -97,6 +97,6 @@ class Scheduler:
             self.pool.release(seq)
             return False
         if not seq.output_len:
-            self.cached_tokens += seq.computed
+            self.counters["cached_prompt_tokens"] += seq.computed
         self.running.append(self.waiting.popleft())
         return True

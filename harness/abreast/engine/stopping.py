@@ -14,10 +14,11 @@ _UNFINISHED = "\ufffd"  # what the first bytes of a character decode to
 class Stopper:
     def __init__(self, folder: Path) -> None:
         self._file = folder / "tokenizer.json"
+        self.has_text = self._file.is_file()
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        if not self._file.is_file():
+        if not self.has_text:
             raise Refused("the model has no tokenizer.json, which text needs; add one")
         return Tokenizer.from_file(str(self._file))
 

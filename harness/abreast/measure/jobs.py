@@ -1,12 +1,14 @@
 """What a worker is asked to run for a case, and its answer as a record."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from abreast.measure.lineup import Side
-from abreast.measure.metrics import trial_metrics
+from abreast.measure.metrics import counter_metrics, trial_metrics
 from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Output, Trial, Warmup
+from abreast.measure.records import Output, Skip, Trial, Warmup
 from abreast.target.handle import Job
+from abreast.worker.engine import features_of
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 PROFILE_TOKENS = 16
@@ -15,16 +17,29 @@ PROFILE_TOKENS = 16
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     sampling = case.settings.sampling.model_dump()
     requests = [
-        request.model_dump()
+        request.model_dump(exclude={"after_tokens"})
         | sampling
         | {"max_tokens": min(request.max_tokens, most_tokens or request.max_tokens)}
         for request in case.workload.requests
     ]
     return {
         "requests": requests,
+        "after_tokens": [
+            request.after_tokens * case.settings.sampling.width
+            for request in case.workload.requests
+        ],
         "keep_prefix_cache": not case.settings.measure.reset_prefix_cache,
         "slowdown": case.slowdown_for(side.worker.target)._asdict(),
     }
+
+
+def skip_of(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
+    needed = features_of(case.settings.sampling.model_dump())
+    for launch in (side.launch for side in sides):
+        if lacking := sorted(needed - set(launch.features)):
+            reason = f"{launch.target} has no {' or '.join(lacking)}"
+            return Skip(case=case.name, target=launch.target, reason=reason)
+    return None
 
 
 def warm_up(case: PlannedCase, side: Side) -> Warmup:
@@ -35,7 +50,9 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
 
 def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: Any) -> Trial:
     outputs = [Output(**output) for output in reply.pop("outputs")]
-    metrics = trial_metrics(outputs, case.workload.prompt_tokens, reply["duration_s"])
+    duration_s, width = reply["duration_s"], case.settings.sampling.width
+    metrics = trial_metrics(outputs, case.workload.prompt_tokens, duration_s, width)
+    metrics |= counter_metrics(reply["counters"], duration_s)
     return Trial(**identity(case, side), **place, metrics=metrics, outputs=outputs, **reply)
 
 

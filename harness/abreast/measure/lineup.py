@@ -132,12 +132,13 @@ def _memory(limit: int | None) -> int:
 
 def _setup(cases: Sequence[PlannedCase], engines_loaded: int) -> Setup:
     workloads = [case.workload for case in cases]
+    widest = max(case.settings.sampling.width for case in cases)
     return Setup(
         model=str(cases[0].checkpoint.folder),
         seed=cases[0].settings.workload.seed,
-        num_requests=max(len(workload.requests) for workload in workloads),
+        num_requests=widest * max(len(workload.requests) for workload in workloads),
         longest_request=max(len(r.prompt) + r.max_tokens for w in workloads for r in w.requests),
-        total_tokens=max(w.prompt_tokens + w.output_tokens for w in workloads),
+        total_tokens=widest * max(w.prompt_tokens + w.output_tokens for w in workloads),
         prefix_caching=not cases[0].settings.measure.reset_prefix_cache,
         engines_loaded=engines_loaded,
     )

@@ -1,7 +1,7 @@
 """Everything that can be settled, and refused, before an engine starts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from abreast.dotted import flatten
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.suite.load import Suite
-from abreast.suite.settings import Settings
+from abreast.suite.settings import EVERY_ENGINE, Settings
 from abreast.target.environment import check_engine_name, find_interpreter
 from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
 from abreast.target.syntax import Target, parse_targets, refuse_secrets
@@ -34,6 +34,10 @@ class PlannedCase:
     workload: Workload
     planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
 
+    @property
+    def output_tokens(self) -> int:
+        return self.workload.output_tokens * self.settings.sampling.width
+
     def options_for(self, target: Target) -> dict[str, Any]:
         """Those that go to the engine."""
         options = _options(self.settings, target)
@@ -46,7 +50,8 @@ class PlannedCase:
 
 
 def _options(settings: Settings, target: Target) -> dict[str, Any]:
-    return flatten(settings.options.get(target.engine, {})) | target.options
+    common, own = (settings.options.get(name, {}) for name in (EVERY_ENGINE, target.engine))
+    return flatten(common) | flatten(own) | target.options
 
 
 def _slowdown(settings: Settings, target: Target) -> Slowdown:
@@ -58,19 +63,12 @@ def _slowdown(settings: Settings, target: Target) -> Slowdown:
 
 def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
     """The targets to run, the baseline first, and a warning for each one skipped."""
-    may_skip = suite.settings.skip_missing_engines and "targets" not in suite.overridden
-    planned, warnings = [], []
     try:
-        for target in parse_targets(suite.settings.targets):
-            optional = may_skip and target.where is None and target.engine in ADAPTERS
-            if optional and not is_installed(target.engine):
-                warnings.append(
-                    f"Skipped {target.text}, which is not installed here; to measure it, name an "
-                    f"environment that has it with --target {target.engine}@PATH."
-                )
-                continue
-            python = find_interpreter(target, suite.folder_of("targets"))
-            planned.append(PlannedTarget(target, python))
+        targets, warnings = _present_targets(suite)
+        planned = [
+            PlannedTarget(target, find_interpreter(target, suite.folder_of("targets")))
+            for target in targets
+        ]
     except BadInput as error:
         if "targets" in suite.overridden:
             raise
@@ -83,9 +81,31 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
         refuse_secrets(case.settings.options)
         for entry in planned:
             _slowdown(case.settings, entry.target)
-        for engine in case.settings.options.keys() - engines:
+        for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
     return planned, warnings
+
+
+def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
+    settings = suite.settings
+    may_skip = settings.skip_missing_engines and "targets" not in suite.overridden
+    texts, warnings = [], []
+    for target in parse_targets(settings.targets):
+        optional = may_skip and target.where is None and target.engine in ADAPTERS
+        if optional and not is_installed(target.engine):
+            warnings.append(
+                f"Skipped {target.text}, which is not installed here; to measure it, name an "
+                f"environment that has it with --target {target.engine}@PATH."
+            )
+        else:
+            texts.append(target.text)
+    if warnings and settings.stand_in:
+        texts.append(settings.stand_in)
+    targets = parse_targets(texts)
+    if len(texts) == 2 and texts[0] == f"{texts[1]},{settings.control}":
+        states = zip(targets, ("off", "on"), strict=True)
+        targets = [replace(target, name=f"{target.engine} {state}") for target, state in states]
+    return targets, warnings
 
 
 def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:

@@ -23,6 +23,7 @@ class Launch(BaseModel):
     device: str
     device_name: str | None
     can_step: bool = True
+    features: list[str] = []
     threads: int | None
     variables: dict[str, str]
     settings: dict[str, Any]
@@ -47,7 +48,8 @@ class Profile(Pass):
 
 class Output(BaseModel):
     token_ids: Integers
-    times_us: Integers  # from the start of the trial, when every request arrives
+    times_us: Integers  # from the start of the trial
+    arrival_us: int = 0
 
 
 class Trial(Pass):
@@ -58,13 +60,14 @@ class Trial(Pass):
     peak_device_memory_bytes: int | None
     counters: dict[str, int]
     metrics: dict[str, float]
-    outputs: list[Output]
+    outputs: list[Output]  # for each request in turn, its samples or beams
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:
         """The first request with a wrong count of tokens: its index, the count asked, and got."""
-        for index, (asked, output) in enumerate(zip(workload.requests, self.outputs, strict=True)):
-            if len(output.token_ids) != asked.max_tokens:
-                return index, asked.max_tokens, len(output.token_ids)
+        for index, output in enumerate(self.outputs):
+            request = index * len(workload.requests) // len(self.outputs)
+            if len(output.token_ids) != (asked := workload.requests[request].max_tokens):
+                return request, asked, len(output.token_ids)
         return None
 
 
@@ -81,4 +84,12 @@ class Notice(BaseModel):
     text: str
 
 
-Record = Launch | Warmup | Trial | Profile | Block | Notice
+class Skip(BaseModel):
+    """A case that a target cannot run, and so none does."""
+
+    case: str
+    target: str
+    reason: str
+
+
+Record = Launch | Warmup | Trial | Profile | Block | Notice | Skip

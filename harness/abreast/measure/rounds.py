@@ -7,7 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
-from abreast.measure.jobs import PROFILE_TOKENS, as_trial, identity, job, require_lengths, warm_up
+from abreast.measure.jobs import (
+    PROFILE_TOKENS,
+    as_trial,
+    identity,
+    job,
+    require_lengths,
+    skip_of,
+    warm_up,
+)
 from abreast.measure.lineup import Lineup, Side, file_stem, trace_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Profile, Record, Trial, Warmup
@@ -40,6 +48,10 @@ def measure(
                 sides.append(side)
                 yield side.launch
             for case in group:
+                if skip := skip_of(case, sides):
+                    yield skip
+                    done += 1
+                    continue
                 yield from _warm_up(case, sides, progress)
                 budget -= yield from _rounds(case, sides, budget / (len(cases) - done), progress)
                 if profiles:

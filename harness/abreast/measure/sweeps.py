@@ -10,10 +10,10 @@ from pathlib import Path
 from abreast.errors import OutOfMemory
 from abreast.measure import blocks
 from abreast.measure.hotspots import profile
-from abreast.measure.jobs import warm_up
+from abreast.measure.jobs import skip_of, warm_up
 from abreast.measure.lineup import Lineup, Side, file_stem
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Block, Notice, Record
+from abreast.measure.records import Block, Notice, Record, Skip
 from abreast.measure.turns import balanced_orders
 
 # A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.
@@ -72,7 +72,8 @@ class Sweeps:
                 sides = self._lineup.launch_together(
                     order, group, closing, hash_seed, known_to_fit=bool(self._fits[index])
                 )
-                started = [*(side.launch for side in sides), *self._warm_up(cases, sides)]
+                skips, cases = _split(cases, sides)
+                started = [*(side.launch for side in sides), *skips, *self._warm_up(cases, sides)]
             except OutOfMemory as error:
                 if self._fits[index]:
                     raise
@@ -102,14 +103,17 @@ class Sweeps:
         longest_s: Mapping[str, float],
     ) -> Iterator[Record]:
         cases = [case for case in group if case.name in longest_s]
+        launch = self._blocks[cases[0].name] + 1
         rounds: dict[str, int] = {}
         spent = dict.fromkeys(longest_s, 0.0)
         for position in order:
             with ExitStack() as closing:
                 began = time.perf_counter()
-                self._announce(f"launch {self._blocks[cases[0].name] + 1}: one side alone")
+                self._announce(f"launch {launch}: one side alone")
                 [side] = self._lineup.launch_together([position], group, closing, hash_seed)
+                skips, cases = _split(cases, [side])
                 yield side.launch
+                yield from skips
                 yield from self._warm_up(cases, [side])
                 launch_s = time.perf_counter() - began
                 for case in cases:
@@ -144,6 +148,11 @@ class Sweeps:
         if self._visit:
             for side in sides:
                 self._visit(case, side)
+
+
+def _split(cases: list[PlannedCase], sides: list[Side]) -> tuple[list[Skip], list[PlannedCase]]:
+    skips = {case.name: skip for case in cases if (skip := skip_of(case, sides))}
+    return list(skips.values()), [case for case in cases if case.name not in skips]
 
 
 def _block_s(case: PlannedCase, launch_s: float, longest_s: Mapping[str, float]) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 
 from abreast.report import text, verdict
 from abreast.report.tables import by_candidate
-from abreast.results.schema import CaseRecord, MetricSummary, Result
+from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
+from abreast.worker.engine import features_of
 
 
 def headlines(result: Result) -> Iterator[str]:
@@ -50,13 +51,25 @@ def _workload(case: CaseRecord) -> str:
     workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
     scale = wanted.output_scale
     scaled = scale != 1 and workload.rows and not wanted.output_len
+    cut = wanted.input_scale != 1 and workload.rows
+    late = [f"{len(request.prompt):,}" for request in workload.requests if request.after_tokens]
     return (
         f"{case.model}, {text.counted(len(workload.requests), 'request')} from {workload.dataset} "
         f"(seed {wanted.seed}): {workload.prompt_tokens:,} prompt and "
-        f"{workload.output_tokens:,} output tokens"
+        f"{workload.output_tokens * sampling.width:,} output tokens"
+        + (f" (prompts cut to their last {text.percent(wanted.input_scale)})" if cut else "")
         + (f" (output lengths scaled by {scale:g})" if scaled else "")
-        + f", {_pairs(sampling.model_dump()) if sampling.temperature else 'greedy'}."
+        + (f", with prompts of {' and '.join(late)} tokens arriving late" if late else "")
+        + f", {_sampling(sampling)}."
     )
+
+
+def _sampling(sampling: StoredSamplingSettings) -> str:
+    settings = sampling.model_dump()
+    shown = features_of(settings)
+    shown |= {"temperature", "top_p", "top_k"} if sampling.temperature else set()
+    pairs = _pairs({name: value for name, value in settings.items() if name in shown})
+    return pairs if sampling.temperature or sampling.beam_width else f"greedy, {pairs}".strip(", ")
 
 
 def method(result: Result) -> Iterator[str]:
@@ -68,8 +81,10 @@ def method(result: Result) -> Iterator[str]:
 def _rounds(result: Result) -> Iterator[str]:
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
     resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
+    late = any(request.after_tokens for case in result.cases for request in case.workload.requests)
+    when = "at the same points of its output" if late else "all at once"
     yield (
-        f"Rounds: {rounds}. In each, every target gets the same token ids, all at once, and "
+        f"Rounds: {rounds}. In each, every target gets the same token ids, {when}, and "
         "generates the same number of tokens while the others are stopped. "
         + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
     )

@@ -1,10 +1,12 @@
 """A result's tables as plain text cells, for the terminal and Markdown alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.report import text
 from abreast.results.schema import MetricSummary, Result
+
+MANY_CASES = 4  # with more, a table has a row for each case instead of each metric
 
 
 class Table(NamedTuple):
@@ -38,6 +40,9 @@ def by_candidate(result: Result) -> dict[str | None, list[MetricSummary]]:
 def speed_tables(result: Result) -> Iterator[Table]:
     baseline = result.targets[0].name
     for candidate, metrics in by_candidate(result).items():
+        if len(result.cases) > MANY_CASES:
+            yield overview(metrics, {"95% interval": lambda first: text.interval(first.interval)})
+            continue
         rows = [
             [
                 metric.case,
@@ -55,6 +60,33 @@ def speed_tables(result: Result) -> Iterator[Table]:
             sides = [f"Baseline: {baseline}", f"Candidate: {candidate}"]
             table = Table(["Case", "Metric", *sides, "Speed-up", "95% interval"], rows, 2)
         yield without_lone_case(result, table)
+
+
+def overview(
+    metrics: list[MetricSummary], last: Mapping[str, Callable[[MetricSummary], str]]
+) -> Table:
+    """A row for each case. The speed-up and the `last` columns are of its gated or first metric."""
+    by_case: dict[str, dict[str, MetricSummary]] = {}
+    for metric in metrics:
+        by_case.setdefault(metric.case, {})[metric.name] = metric
+    titles = {m.name: f"{text.metric_title(m.name)} ({m.unit})" for m in metrics}
+    lead = min(metrics, key=lambda metric: not metric.gated)
+    compared = lead.candidate_target is not None
+    rows = []
+    for case, own in by_case.items():
+        row = [case, *(_both(own[name]) if name in own else "-" for name in titles)]
+        if compared and (first := own.get(lead.name)):
+            row += [text.times(first.speedup or 1), *(cell(first) for cell in last.values())]
+        rows.append(row)
+    corner = f"{lead.baseline_target} → {lead.candidate_target}" if compared else "Case"
+    more = [f"Speed-up in {text.metric_title(lead.name)}", *last] if compared else []
+    headings = [corner, *titles.values(), *more]
+    return Table(headings, [row + ["-"] * (len(headings) - len(row)) for row in rows], 1)
+
+
+def _both(metric: MetricSummary) -> str:
+    sides = (metric.baseline, metric.candidate)
+    return " → ".join(text.number(value) for value in sides if value is not None)
 
 
 def outputs_table(result: Result) -> Table:

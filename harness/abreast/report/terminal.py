@@ -49,15 +49,17 @@ def _print_comparison(out: Console, result: Result) -> None:
     out.print(printable(verdict.headline(result)), style=f"bold {colour}")
     say(*verdict.outputs(result), *verdict.explanations(result))
     out.print()
+    brief = len(result.cases) > tables.MANY_CASES  # the Markdown has the rest
     for table in (
         verdict_tables.metrics_table(result),
-        verdict_tables.breakdown_table(result),
+        *([] if brief else [verdict_tables.breakdown_table(result)]),
         verdict_tables.hotspots_table(result),
     ):
         if table.rows:
             print_table(out, table)
     say(verdict_tables.footnote(result), verdict_tables.sides(result))
-    say(*sentences.workloads(result), *verdict.measured(result))
+    if not brief:
+        say(*sentences.workloads(result), *verdict.measured(result))
     if advice := verdict.advice(result):
         say(f"Next: {advice}")
 

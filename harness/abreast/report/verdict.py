@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from abreast.metric_names import METRICS
 from abreast.report import text
+from abreast.report.tables import MANY_CASES
 from abreast.results.schema import CaseSummary, CheckSummary, MetricSummary, Phase, Result
 from abreast.stats.sequential import FIRST_LOOK, clears
 from abreast.suite.quantities import spelled
@@ -87,7 +88,7 @@ def outputs(result: Result) -> Iterator[str]:
         note = "" if check.gated else " (not gated)"
         yield f"Outputs of the {roles[check.target]}{where}{note}: {check.detail}."
     if not unlike:
-        measured = {check.case for check in checks}
+        measured = {metric.case for metric in result.summary.metrics}
         count = sum(len(case.workload.requests) for case in result.cases if case.name in measured)
         yield f"Outputs identical: {count:,} of {text.counted(count, 'request')}, token for token."
 
@@ -100,6 +101,8 @@ def explanations(result: Result) -> Iterator[str]:
     changed = {
         m.case for m in result.summary.metrics if m.gated and m.verdict in ("slower", "faster")
     }
+    if len(result.cases) > MANY_CASES:
+        changed &= {m.case for m in result.summary.metrics if m.gated and m.verdict == "slower"}
     for case in result.summary.cases:
         if case.case in changed:
             yield (f"At {case.case}, a" if len(result.cases) > 1 else "A") + _explanation(case)

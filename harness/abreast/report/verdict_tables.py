@@ -1,13 +1,23 @@
 """A comparison's tables as plain text cells."""
 
 from abreast.report import text, verdict
-from abreast.report.tables import Table, shown_metrics, without_lone_case
+from abreast.report.tables import MANY_CASES, Table, overview, shown_metrics, without_lone_case
 from abreast.results.schema import Result
 
 _SIDES = ["Baseline", "Candidate"]
 
 
 def metrics_table(result: Result) -> Table:
+    last = f"Verdict (margin {text.percent(result.margin)})"
+    one_gated = result.gate and len(result.gate.metrics) == 1
+    if len(result.cases) > MANY_CASES and one_gated and result.summary.metrics:
+        return overview(
+            shown_metrics(result),
+            {
+                verdict.level(result): lambda m: text.interval(m.interval),
+                last: lambda m: str(m.verdict),
+            },
+        )
     rows = [
         [
             metric.case,
@@ -20,13 +30,12 @@ def metrics_table(result: Result) -> Table:
         ]
         for metric in shown_metrics(result)
     ]
-    last = f"Verdict (margin {text.percent(result.margin)})"
     headings = ["Case", "Metric", *_SIDES, "Change", verdict.level(result), last]
     return without_lone_case(result, Table(headings, rows, 2))
 
 
 def footnote(result: Result) -> str | None:
-    ungated = any(not metric.gated for metric in shown_metrics(result))
+    ungated = any(row[-1].startswith("(") for row in metrics_table(result).rows)
     return "Verdicts in brackets are not gated." if ungated else None
 
 

@@ -59,6 +59,8 @@ class Gate(Recorder):
         return [m for m in self.result.summary.metrics if m.gated and m.case == case]
 
     def _is_settled(self, case: str) -> bool:
+        if any(skip.case == case for skip in self.result.skips):
+            return True
         verdicts = {metric.verdict for metric in self._gated(case)}
         measured = any(block.case == case for block in self.result.blocks)
         return measured and "inconclusive" not in verdicts and not self._lacks_steps(case)
@@ -87,7 +89,11 @@ class Gate(Recorder):
             summary.verdict = "regression"
         elif len(gated) < len(result.cases) * len(self._terms.metrics):
             summary.verdict = "inconclusive"
-            self._warn("A gated metric has no value, since the tokens came at once; gate another.")
+            if len(gated) < (len(result.cases) - len(result.skips)) * len(self._terms.metrics):
+                self._warn(
+                    "A gated metric has no value, since the tokens came at once or an engine does "
+                    "not count it; gate another."
+                )
         elif unclear:
             summary.verdict = "inconclusive"
             summary.budget_needed_s = self._budget_needed(unclear)

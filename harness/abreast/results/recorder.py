@@ -8,11 +8,19 @@ from pathlib import Path
 import psutil
 
 from abreast import __version__, machine
-from abreast.errors import AbreastError, Interrupted
+from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Block, Launch, Notice, Profile, Record, Trial, Warmup
+from abreast.measure.records import Block, Launch, Notice, Profile, Record, Skip, Trial, Warmup
 from abreast.results import store
-from abreast.results.schema import CaseRecord, Host, Result, StoredSettings, Summary, TargetRecord
+from abreast.results.schema import (
+    CaseRecord,
+    CheckSummary,
+    Host,
+    Result,
+    StoredSettings,
+    Summary,
+    TargetRecord,
+)
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
 
 _UNFINISHED = "The run had not finished when this result was written."
@@ -76,6 +84,8 @@ class Recorder:
                 result.blocks.append(record)
             case Notice():
                 self._warn(record.text)
+            case Skip():
+                self._skip(record)
         self._added(record)
 
     def finish(self, error: AbreastError | None) -> None:
@@ -91,6 +101,21 @@ class Recorder:
         if result.trials:
             self._save()
 
+    def _skip(self, skip: Skip) -> None:
+        result = self.result
+        result.skips.append(skip)
+        if len(result.skips) == len(result.cases):
+            raise BadInput(f"Nothing can be measured, since {skip.reason}; change [sampling].")
+        self._warn(f"Skipped the case {skip.case}, since {skip.reason}.")
+        check = CheckSummary(
+            case=skip.case,
+            name="measured",
+            status="skipped",
+            detail=skip.reason,
+            target=skip.target,
+        )
+        result.summary.replace_case(skip.case, [], [check])
+
     def _added(self, record: Record) -> None:
         if isinstance(record, Trial):
             result = self.result
@@ -103,7 +128,7 @@ class Recorder:
         self.result.summary.verdict = "pass"
         for case in self.result.cases:
             rounds = len(self.result.trials_of(case.name, self.result.targets[0].name))
-            if rounds < (repeats := case.settings.measure.repeats):
+            if 0 < rounds < (repeats := case.settings.measure.repeats):
                 self._warn(
                     f"The budget allowed {rounds} of {repeats} rounds of the case {case.name}; "
                     "raise --budget for the rest."

@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from abreast.checks.outputs import Status
-from abreast.measure.records import Block, Launch, Profile, Trial, Warmup
+from abreast.measure.records import Block, Launch, Profile, Skip, Trial, Warmup
 from abreast.stats.ratio import Verdict
 from abreast.suite.settings import Interleave
 from abreast.workload.requests import Workload
@@ -137,11 +137,18 @@ class _Stored(BaseModel, extra="allow"):
 class StoredWorkloadSettings(_Stored):
     seed: int
     output_len: int | None
+    input_scale: float = 1.0
     output_scale: float
 
 
 class StoredSamplingSettings(_Stored):
     temperature: float
+    n: int = 1
+    beam_width: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.beam_width or self.n
 
 
 class StoredMeasureSettings(_Stored):
@@ -181,6 +188,7 @@ class Result(BaseModel):
     warmups: list[Warmup] = []
     profiles: list[Profile] = []
     cases: list[CaseRecord] = Field(min_length=1)
+    skips: list[Skip] = []
     blocks: list[Block] = []
     trials: list[Trial] = []
 

@@ -11,7 +11,7 @@ from abreast.dotted import flatten
 from abreast.errors import BadInput, suggest
 from abreast.files import open_text
 from abreast.paths import portable, shipped_suites, user_path
-from abreast.suite.matrix import Case, check_axes, expand
+from abreast.suite.matrix import Case, check_axes, expand, named
 from abreast.suite.settings import Settings
 from abreast.suite.validate import validate
 
@@ -37,6 +37,13 @@ class Suite:
         cases = [replace(c, settings=c.settings.model_copy(update=change)) for c in self.cases]
         return replace(self, cases=cases)
 
+    def with_control(self) -> "Suite":
+        """A suite about a feature measures a lone target against itself with the feature off."""
+        targets, control = self.settings.targets, self.settings.control
+        if control and len(targets) == 1:
+            return self.with_targets([f"{targets[0]},{control}", targets[0]])
+        return self
+
     def source_of(self, key: str) -> str:
         """Where the user wrote a key, for messages."""
         return COMMAND_LINE if self._is_overridden(key) else portable(self.path)
@@ -57,15 +64,20 @@ def load_suite(name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = 
     on_cuda = _take_table(values, "cuda")
     _check(values, source)
     _check(on_cuda, f"{source} [cuda]")
-    overrides = flatten(overrides)
-    _check(overrides, COMMAND_LINE)
-
     if cuda:
         _overlay(values, on_cuda)
+    overrides = flatten(overrides)
+    for key, value in list(overrides.items()):
+        choices = values.get(f"matrix.{key}")
+        if choices and isinstance(choices[0], dict) and isinstance(value, str):
+            overrides[f"matrix.{key}"] = named(key, choices, overrides.pop(key), COMMAND_LINE)
+    _check(overrides, COMMAND_LINE)
+
     _overlay(values, _implied_by(overrides) | overrides)
     axes = _take_table(values, "matrix")
     overridden = frozenset(key.removeprefix("matrix.") for key in overrides)
-    return Suite(path.stem, path, expand(values, axes, source), overridden)
+    cases = expand(values, axes, source, overrides.keys() - axes.keys())
+    return Suite(path.stem, path, cases, overridden)
 
 
 def _find(name_or_path: str) -> Path:
@@ -114,8 +126,9 @@ def _overlay(values: dict[str, Any], layer: Mapping[str, Any]) -> None:
 
 def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:
     # What a suite says about its own dataset's lengths must not bend another dataset.
+    scales = {"workload.input_scale": None, "workload.output_scale": None}
     if "workload.dataset" in overrides:
-        return {"workload.input_len": None, "workload.output_scale": None}
+        return {"workload.input_len": None, **scales}
     if "workload.input_len" in overrides:
-        return {"workload.dataset": "random", "workload.output_scale": None}
+        return {"workload.dataset": "random", **scales}
     return {}

@@ -3,11 +3,12 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from abreast.errors import BadInput
+from abreast.dotted import flatten
+from abreast.errors import BadInput, suggest
 from abreast.suite.settings import RUN_WIDE_KEYS, Settings
 from abreast.suite.validate import validate
 
@@ -29,12 +30,17 @@ def check_axes(axes: Mapping[str, Any], source: str) -> None:
         if len(choices) > MAX_CASES:
             raise BadInput(f"{source}: matrix.{key} has over {MAX_CASES} values; split the suite.")
         for choice in choices:
-            validate({key: choice}, f"{source} [matrix]")
+            validate(_settings(key, choice), f"{source} [matrix]")
         if len(set(map(_show, choices))) < len(choices):
             raise BadInput(f"{source}: matrix.{key} lists a value twice; remove one.")
 
 
-def expand(values: Mapping[str, Any], axes: Mapping[str, list[Any]], source: str) -> list[Case]:
+def expand(
+    values: Mapping[str, Any],
+    axes: Mapping[str, list[Any]],
+    source: str,
+    overridden: Collection[str] = (),
+) -> list[Case]:
     """One case for each combination of the axes' values; the last axis varies fastest."""
     if (count := math.prod(map(len, axes.values()))) > MAX_CASES:
         raise BadInput(
@@ -47,10 +53,32 @@ def expand(values: Mapping[str, Any], axes: Mapping[str, list[Any]], source: str
     cases = []
     for cell in itertools.product(*axes.values()):
         name = ",".join(f"{label}={_show(v)}" for label, v in zip(labels, cell, strict=True))
-        settings = validate({**values, **dict(zip(axes, cell, strict=True))}, source)
+        own = dict(values)
+        for key, choice in zip(axes, cell, strict=True):
+            own |= {k: v for k, v in _settings(key, choice).items() if k not in overridden}
+        settings = validate(own, source)
+        if conflict := settings.sampling.conflict():
+            raise BadInput(f"{source}{name and f', in the case {name}'}: {conflict}.")
         cases.append(Case(name or "default", settings))
     return cases
 
 
+def named(axis: str, choices: list[Any], name: str, source: str) -> list[Any]:
+    """The one of an axis's tables that has this name."""
+    names = list(map(_show, choices))
+    if name not in names:
+        raise BadInput(f"{source}: matrix.{axis} has no {name!r}; {suggest(name, names)}")
+    return [choices[names.index(name)]]
+
+
+def _settings(key: str, choice: Any) -> dict[str, Any]:
+    """A table sets several keys together, and its `name` only labels the case."""
+    if not isinstance(choice, dict):
+        return {key: choice}
+    return flatten({name: value for name, value in choice.items() if name != "name"}, f"{key}.")
+
+
 def _show(value: Any) -> str:
+    if isinstance(value, dict) and "name" in value:
+        return str(value["name"])
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

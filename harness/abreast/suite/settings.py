@@ -19,6 +19,7 @@ Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
 Interleave = Literal["steps", "trials", "launches"]
 
 
@@ -31,9 +32,11 @@ class WorkloadSettings(_Table):
     num_prompts: Annotated[Count, Field(le=100_000)] = 16
     input_len: Count | None = None
     output_len: Count | None = None
+    input_scale: Annotated[float, Field(gt=0, le=1)] = 1.0
     output_scale: Annotated[float, Field(gt=0, le=100)] = 1.0
     max_input_len: Count | None = None
     chat_template: bool = True
+    late_prompts: Annotated[tuple[Count, ...], Field(strict=False, max_length=1000)] = ()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
@@ -41,6 +44,26 @@ class SamplingSettings(_Table):
     temperature: Annotated[float, Field(ge=0)] = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_k: Annotated[int, Field(ge=0)] = 0
+    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    presence_penalty: Penalty = 0.0
+    frequency_penalty: Penalty = 0.0
+    repetition_penalty: Annotated[float, Field(gt=0, le=100)] = 1.0
+    n: Annotated[Count, Field(le=256)] = 1
+    beam_width: Annotated[int, Field(ge=0, le=256)] = 0
+    logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
+
+    @property
+    def width(self) -> int:
+        """Outputs for each request."""
+        return self.beam_width or self.n
+
+    def conflict(self) -> str | None:
+        changed = self.model_dump(exclude_defaults=True).keys()
+        if self.beam_width and (others := changed - {"beam_width"}):
+            return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
+        if self.n > 1 and not self.temperature:
+            return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
+        return None
 
 
 class MeasureSettings(_Table):
@@ -65,6 +88,8 @@ class Settings(_Table):
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
     targets: list[Text] = []
     skip_missing_engines: bool = False
+    stand_in: str = ""
+    control: str = ""
     metrics: Metrics = ["output_throughput", "median_ttft_ms", "median_tpot_ms"]
     margin: Annotated[float, BeforeValidator(quantities.fraction)] = 0.03
     budget: Seconds | None = None
@@ -75,8 +100,9 @@ class Settings(_Table):
     options: dict[str, dict[str, Any]] = {}
 
 
+EVERY_ENGINE = "all"  # as in [options.all]
 # These describe the whole run, so a matrix cannot vary them.
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
-    *("gate.metrics", "gate.outputs"),
+    *("stand_in", "control", "gate.metrics", "gate.outputs"),
 )

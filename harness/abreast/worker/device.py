@@ -2,10 +2,14 @@
 
 import contextlib
 import json
+import os
+import re
 import resource
 import sys
 from pathlib import Path
 from typing import Any
+
+from .engine import BadOption, UnknownName
 
 
 def _cuda(device: str) -> Any:
@@ -19,6 +23,17 @@ def model_config(folder: str) -> dict[str, Any]:
     return dict(config | (config.get("text_config") or {}))
 
 
+def choose_device(options: dict[str, Any]) -> str:
+    """For an engine that has imported torch, and takes a `device` option."""
+    gpus = _cuda("cuda").device_count()
+    device = str(options.get("device", "cuda" if gpus else "cpu"))
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", device)):
+        raise UnknownName("device", device, ("cpu", "cuda"))
+    if device != "cpu" and int(match[1] or 0) >= gpus:
+        raise BadOption(f"torch finds no {device} here; choose another device, or leave it out")
+    return device
+
+
 def choose_dtype(device: str, folder: str) -> str:
     """One rule for all engines: their own "auto" settings disagree on float32 checkpoints."""
     cuda = _cuda(device)
@@ -28,6 +43,15 @@ def choose_dtype(device: str, folder: str) -> str:
     stored = config.get("dtype") or config.get("torch_dtype")
     has_bfloat16 = cuda.get_device_capability(device)[0] >= 8
     return "bfloat16" if has_bfloat16 and stored != "float16" else "float16"
+
+
+def cache_share(device: str, engines_loaded: int) -> int:
+    """The most bytes for one engine's KV cache: together they get a third of the memory."""
+    if cuda := _cuda(device):
+        total = cuda.get_device_properties(device).total_memory
+    else:
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(total // (3 * engines_loaded))
 
 
 def device_name(device: str) -> str | None:

@@ -1,8 +1,8 @@
 """The interface between a worker and an engine."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, Protocol, TypedDict
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,11 @@ class Setup:
 
 @dataclass(frozen=True)
 class Request:
-    """Asks for exactly `max_tokens` tokens: end-of-sequence is a token like any other."""
+    """By default, exactly `max_tokens` tokens: end-of-sequence is a token like any other.
+
+    A field with a default differs from it only for an engine that names it in `features`. The
+    samples or beams of a request answer under `id`, `id + 1` and so on.
+    """
 
     id: int
     prompt: list[int]
@@ -29,6 +33,61 @@ class Request:
     temperature: float
     top_p: float
     top_k: int
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    n: int = 1
+    beam_width: int = 0
+    logprobs: int | None = None
+    ignore_eos: bool = True
+    min_tokens: int = 0
+    stop_token_ids: Sequence[int] = ()
+    stop: Sequence[str] = ()
+    seeded: bool = True  # if not, the engine gets no seed
+    detailed: bool = False  # wants a Completion, as a beam search always does
+
+    @property
+    def width(self) -> int:
+        return self.beam_width or self.n
+
+    def sampling(self) -> dict[str, Any]:
+        """Under the names of vLLM's SamplingParams."""
+        ours = ("id", "prompt", "seed", "seeded", "beam_width", "detailed")
+        settings = {name: value for name, value in vars(self).items() if name not in ours}
+        return settings | {"seed": self.seed if self.seeded and self.temperature else None}
+
+
+_DEFAULTS = {field.name: field.default for field in fields(Request) if field.default is not MISSING}
+FEATURES = frozenset(_DEFAULTS)
+
+
+def features_of(settings: Mapping[str, Any]) -> set[str]:
+    """Those that a request with these settings needs."""
+    return {
+        name
+        for name, default in _DEFAULTS.items()
+        if settings.get(name, default) not in (default, [])
+    }
+
+
+def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
+    made: list[Request] = []
+    for settings in requests:
+        made.append(Request(id=made[-1].id + made[-1].width if made else 0, **settings))
+    return made
+
+
+class Completion(TypedDict, total=False):
+    """A finished sample or beam, as the engine gave it. It leaves out what it does not give."""
+
+    id: int
+    token_ids: list[int]
+    logprobs: list[float | None]
+    top_logprobs: list[list[tuple[int, float]]]
+    cumulative_logprob: float | None
+    text: str
+    finish_reason: str | None  # "stop" or "length"
 
 
 class Emit(Protocol):
@@ -41,7 +100,12 @@ class Emit(Protocol):
 
 
 class Engine(Protocol):
-    """An engine whose work goes on while its process group is stopped sets `can_step = False`."""
+    """An engine may have these too:
+
+    - `can_step = False`, if its work goes on while its process group is stopped.
+    - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"
+      comes `completions()`, which lists each Completion since the last reset, as they finished.
+    """
 
     package: str  # the imported package whose version and commit go into the result
     device: str

@@ -8,8 +8,7 @@ from typing import cast
 from .engine import Engine, UnknownName
 
 ENTRY_POINTS = "abreast.engines"
-# An engine's name is also that of the package it needs.
-ADAPTERS = {"vllm": "VllmEngine", "transformers": "TransformersEngine"}
+ADAPTERS = {"vllm": "VllmEngine", "transformers": "TransformersEngine", "builtin": "BuiltinEngine"}
 
 
 def engine_names() -> list[str]:
@@ -19,7 +18,7 @@ def engine_names() -> list[str]:
 def is_installed(name: str) -> bool:
     if name not in ADAPTERS:
         return name in engine_names()
-    spec = importlib.util.find_spec(name)
+    spec = importlib.util.find_spec("torch" if name == "builtin" else name)
     return spec is not None and spec.origin is not None  # a bare folder of that name has none
 
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from . import profiling
 from .affinity import on_core
 from .clock import Clock, Position, TurnClock
 from .describe import describe
-from .engine import BadOption, Engine, Request, Setup, UnknownName
+from .engine import BadOption, Engine, Setup, UnknownName, numbered
 from .registry import load_adapter
 from .slowdown import Slowdown
 from .trial import run_trial
@@ -57,6 +58,7 @@ class _Worker:
         requests: list[dict[str, Any]],
         keep_prefix_cache: bool,
         slowdown: dict[str, Any],
+        after_tokens: Sequence[int] = (),
         collect_garbage: bool = True,
         in_turns: bool = False,
         core: int | None = None,
@@ -72,10 +74,11 @@ class _Worker:
         run = partial(
             run_trial,
             engine,
-            [Request(id=index, **request) for index, request in enumerate(requests)],
+            numbered(requests),
             partial(TurnClock, engine.device, hand_over) if in_turns else Clock,
             self._slowdown,
             lambda tokens: _send(self._channel, progress=tokens),
+            after_tokens,
         )
         if trace:
             profiling.trace(run, trace)

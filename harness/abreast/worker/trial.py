@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import device
+from .arrivals import Arrivals
 from .clock import Clock
 from .engine import Engine, Request
 from .slowdown import Slowdown
@@ -15,13 +16,18 @@ class _Recorder:
     """Stamps tokens as they come. It runs inside the timed region, so it does little."""
 
     def __init__(
-        self, requests: Sequence[Request], slowdown: Slowdown, progress: Callable[[int], None]
+        self,
+        requests: Sequence[Request],
+        arrivals: Arrivals,
+        slowdown: Slowdown,
+        progress: Callable[[int], None],
     ) -> None:
-        self.token_ids: list[list[int]] = [[] for _ in requests]
-        self.times_us: list[list[int]] = [[] for _ in requests]
+        outputs = range(sum(request.width for request in requests))
+        self.token_ids: list[list[int]] = [[] for _ in outputs]
+        self.times_us: list[list[int]] = [[] for _ in outputs]
         self.counters = {"steps": 0, "prefill_steps": 0, "prefill_us": 0}
-        self._slowdown, self._progress = slowdown, progress
-        self._asked = sum(request.max_tokens for request in requests)
+        self._arrivals, self._slowdown, self._progress = arrivals, slowdown, progress
+        self._asked = sum(request.max_tokens * request.width for request in requests)
         self._tokens = self._empty_steps = self._last_stamp = self._reported_at = 0
         self.clock = Clock()
 
@@ -35,6 +41,7 @@ class _Recorder:
             self.token_ids[index] += ids
             self.times_us[index] += [stamp] * len(ids)
             self._tokens += len(ids)
+        self._arrivals.reach(self._tokens, stamp)
         self._empty_steps = 0 if self._tokens > before else self._empty_steps + 1
         self.counters["steps"] += 1
         if prefill or not self._tokens:
@@ -55,27 +62,37 @@ def run_trial(
     start_clock: Callable[[], Clock],
     slowdown: Slowdown,
     progress: Callable[[int], None],
+    after_tokens: Sequence[int] = (),
 ) -> dict[str, Any]:
-    recorder = _Recorder(requests, slowdown, progress)
+    arrivals = Arrivals(requests, after_tokens)
+    recorder = _Recorder(requests, arrivals, slowdown, progress)
     device.synchronize(engine.device)
     device.reset_peak_memory(engine.device)
 
     recorder.clock = start_clock()
-    for request in requests:
-        engine.add_request(request)
-    while engine.has_work():
-        engine.step(recorder.emit)
+    while True:
+        while arrivals.due:
+            engine.add_request(arrivals.due.popleft())
+        if engine.has_work():
+            engine.step(recorder.emit)
+        elif not arrivals.hasten(recorder.clock):
+            break
     device.synchronize(engine.device)
     duration_ns = recorder.clock.now()
 
     slowdown.end_trial(duration_ns)
+    if any(request.beam_width for request in requests):  # what was emitted was provisional
+        for beam in engine.completions():  # type: ignore[attr-defined]
+            recorder.token_ids[beam["id"]] = beam["token_ids"]
     return {
         "duration_s": duration_ns / 1e9,
         "peak_memory_bytes": device.peak_host_memory(),
         "peak_device_memory_bytes": device.peak_device_memory(engine.device),
         "counters": {**recorder.counters, **engine.counters()},
         "outputs": [
-            {"token_ids": ids, "times_us": times}
-            for ids, times in zip(recorder.token_ids, recorder.times_us, strict=True)
+            {"token_ids": ids, "times_us": times, "arrival_us": arrival}
+            for ids, times, arrival in zip(
+                recorder.token_ids, recorder.times_us, arrivals.times_us(), strict=True
+            )
         ],
     }

@@ -6,7 +6,7 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.requests import Workload
 from abreast.workload.sample import sample
-from abreast.workload.synthetic import synthesize
+from abreast.workload.synthetic import synthesize, with_late_prompts
 
 
 def build_workload(
@@ -23,7 +23,12 @@ def build_workload(
                 f"--input-len applies to --dataset random only; the prompts of {settings.dataset} "
                 "keep their own lengths."
             )
+    if settings.late_prompts:
+        workload = with_late_prompts(workload, settings, checkpoint)
     total = len(workload.requests)
+    # What is left of two prompts may well be alike.
+    if settings.input_scale < 1 and dataset:
+        return workload, warnings
     if repeated := total - len({request.prompt.tobytes() for request in workload.requests}):
         warnings.append(
             f"{repeated:,} of the {total:,} prompts from {settings.dataset} repeat another one, "

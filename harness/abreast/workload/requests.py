@@ -25,6 +25,7 @@ class Request(BaseModel):
     prompt: Integers
     max_tokens: int
     seed: int
+    after_tokens: int = 0  # it arrives once the others have generated so many
 
 
 class Workload(BaseModel):
@@ -38,7 +39,7 @@ class Workload(BaseModel):
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":
         digest = hashlib.sha256()
         for request in requests:
-            digest.update(json.dumps(request.model_dump()).encode())
+            digest.update(json.dumps(request.model_dump(exclude_defaults=True)).encode())
         return cls(requests=requests, digest=digest.hexdigest(), **origin)
 
     @property

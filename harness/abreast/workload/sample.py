@@ -96,6 +96,7 @@ class _Encoder:
             raise Unusable("refused by the model's chat template") from None
         if not ids:
             raise Unusable("empty prompt")
+        ids = ids[-max(1, round(len(ids) * self._settings.input_scale)) :]
         max_tokens = self._output_length(prompt)
         self._check_length(len(ids), max_tokens)
         return Request(prompt=ids, max_tokens=max_tokens, seed=seed)

@@ -1,6 +1,7 @@
 """Seeded prompts of random token ids."""
 
 import random
+from collections.abc import Sequence
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
@@ -12,27 +13,49 @@ MAX_TOKENS = 20_000_000
 
 
 def synthesize(settings: WorkloadSettings, checkpoint: Checkpoint) -> Workload:
-    input_len = settings.input_len or DEFAULT_LENGTH
+    lengths = [settings.input_len or DEFAULT_LENGTH] * settings.num_prompts
+    requests = _requests(lengths, "--input-len", settings, checkpoint, random.Random(settings.seed))
+    return Workload.of(requests, dataset="random")
+
+
+def with_late_prompts(
+    workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoint
+) -> Workload:
+    """They arrive at even marks of the others' output, so every machine meets them alike."""
+    generator = random.Random(f"late {settings.seed}")
+    lengths = settings.late_prompts
+    late = _requests(lengths, "workload.late_prompts", settings, checkpoint, generator)
+    for place, request in enumerate(late, 1):
+        request.after_tokens = max(1, workload.output_tokens * place // (len(late) + 1))
+    origin = workload.model_dump(exclude={"digest", "requests"})
+    return Workload.of(workload.requests + late, **origin)
+
+
+def _requests(
+    lengths: Sequence[int],
+    source: str,
+    settings: WorkloadSettings,
+    checkpoint: Checkpoint,
+    generator: random.Random,
+) -> list[Request]:
     output_len = settings.output_len or DEFAULT_LENGTH
-    if checkpoint.context and input_len + output_len > checkpoint.context:
+    if checkpoint.context and max(lengths) + output_len > checkpoint.context:
         raise ModelUnfit(
-            f"a prompt of {input_len:,} tokens and {output_len:,} more of output is over the "
+            f"a prompt of {max(lengths):,} tokens and {output_len:,} more of output is over the "
             f"{checkpoint.context:,}-token context of {checkpoint.name}; "
-            "lower --input-len or --output-len."
+            f"lower {source} or --output-len."
         )
-    if (total := settings.num_prompts * (input_len + output_len)) > MAX_TOKENS:
+    if (total := sum(lengths) + len(lengths) * output_len) > MAX_TOKENS:
         raise BadInput(
             f"The workload has {total:,} tokens, over the limit of {MAX_TOKENS:,}; "
             "lower --num-prompts or the lengths."
         )
     ids = Tokenizer(checkpoint).ordinary_ids()
-    generator = random.Random(settings.seed)
-    requests = [
+    return [
         Request(
-            prompt=generator.choices(ids, k=input_len),
+            prompt=generator.choices(ids, k=length),
             max_tokens=output_len,
             seed=generator.getrandbits(31),
         )
-        for _ in range(settings.num_prompts)
+        for length in lengths
     ]
-    return Workload.of(requests, dataset="random")

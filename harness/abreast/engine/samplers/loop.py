@@ -38,7 +38,9 @@ def penalize_(scores: Tensor, seq: Sequence) -> None:
     params = seq.params
     seen = list(set(seq.tokens))
     old = scores[seen]
-    scores[seen] = old.div(params.repetition_penalty).where(old > 0, old * params.repetition_penalty)
+    scores[seen] = old.div(params.repetition_penalty).where(
+        old > 0, old * params.repetition_penalty
+    )
     counts = Counter(seq.output)
     scores[list(counts)] -= scores.new_tensor(
         [count * params.frequency_penalty + params.presence_penalty for count in counts.values()]

@@ -36,7 +36,7 @@ def stream(seq: Sequence) -> tuple[int, int, int]:
 
 
 def exponentials(streams: list[tuple[int, int, int]], count: int) -> NDArray[np.float64]:
-    """SplitMix64 for all rows at once: a generator object for each would cost more than the draw."""
+    """SplitMix64 for all rows at once: a generator for each would cost more than the draw."""
     state = np.zeros(len(streams), np.uint64)
     for part in np.array(streams, np.uint64).T:
         state = _mix(state + part + _GOLDEN)

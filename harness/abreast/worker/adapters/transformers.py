@@ -1,14 +1,17 @@
 """transformers' `generate`, on left-padded batches of requests of similar length."""
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 import transformers
 
 from ..batching import static_batches
-from ..device import choose_dtype
-from ..engine import BadOption, Emit, Request, Setup, UnknownName, check_names
+from ..device import choose_device, choose_dtype
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 
 _LOADING = ("dtype", "attn_implementation", "trust_remote_code")
 # Those that change how tokens are computed. The suite decides which tokens are asked for.
@@ -38,10 +41,11 @@ class TransformersEngine:
         if size > 1 and options.get("prompt_lookup_num_tokens"):
             raise BadOption("prompt lookup takes one request at a time; leave batch_size out")
         self._options = options
-        self.device = str(options.get("device", "cuda" if torch.cuda.is_available() else "cpu"))
-        if (kind := self.device.partition(":")[0]) not in _STEP_COST:
-            raise UnknownName("device", self.device, _STEP_COST)
-        self._step_cost = _STEP_COST[kind]
+        self.device = choose_device(options)
+        self._step_cost = _STEP_COST[self.device.partition(":")[0]]
+        self.features = FEATURES - {"presence_penalty", "frequency_penalty", "seeded"}
+        if options.get("prompt_lookup_num_tokens"):
+            self.features -= {"n", "beam_width"}
         self._waiting: list[Request] = []
         self._batches: deque[list[Request]] = deque()
 
@@ -57,6 +61,9 @@ class TransformersEngine:
         loading = {name: settings[name] for name in _LOADING if name in settings}
         model = transformers.AutoModelForCausalLM.from_pretrained(setup.model, **loading)
         self._model = model.to(self.device).eval()
+        self._folder = setup.model
+        eos = model.generation_config.eos_token_id
+        self._eos_ids = [eos] if isinstance(eos, int) else list(eos or ())
         # A checkpoint's own defaults (end-of-sequence, penalties, top-k) would change the work.
         self._model.generation_config = transformers.GenerationConfig()
         self._context = getattr(model.config, "max_position_embeddings", None) or float("inf")
@@ -72,56 +79,125 @@ class TransformersEngine:
         return bool(self._waiting or self._batches)
 
     def step(self, emit: Emit) -> None:
-        self._batches += static_batches(
-            self._waiting, self._batch_size, self._step_cost, self._context
-        )
+        for alike in _by_settings(self._waiting):
+            # A row that ends early is padded, and would not show where `generate` ended it.
+            rows = 1 if _may_stop(alike[0]) else max(1, self._batch_size // alike[0].width)
+            self._batches += static_batches(alike, rows, self._step_cost, self._context)
         self._waiting = []
         batch = self._batches.popleft()
-        width = max(len(request.prompt) for request in batch)
-        ids = [[0] * (width - len(request.prompt)) + request.prompt for request in batch]
-        mask = [
-            [0] * (width - len(request.prompt)) + [1] * len(request.prompt) for request in batch
-        ]
-        length = max(request.max_tokens for request in batch)
         first = batch[0]
-        sampling = {"temperature": first.temperature, "top_p": first.top_p, "top_k": first.top_k}
+        width = max(len(request.prompt) for request in batch)
+        length = max(request.max_tokens for request in batch)
+        # Padded with a token of its own, since the repetition penalty does not look at the mask.
+        ids = [r.prompt[:1] * (width - len(r.prompt)) + r.prompt for r in batch]
+        mask = [[0] * (width - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
         torch.manual_seed(first.seed)  # `generate` has one random stream for the whole batch
         with torch.inference_mode():
-            self._model.generate(
+            output = self._model.generate(
                 input_ids=torch.tensor(ids, device=self.device),
                 attention_mask=torch.tensor(mask, device=self.device),
                 max_new_tokens=length,
                 pad_token_id=0,
-                do_sample=first.temperature > 0,
-                streamer=_Streamer(batch, emit),
-                **(sampling if first.temperature > 0 else {}),
+                return_dict_in_generate=True,
+                streamer=None if first.beam_width else _Streamer(batch, emit),
+                **self._arguments(first),
                 **self._generating,
             )
+        if first.detailed or first.beam_width:
+            finished = list(_completions(batch, output, width))
+            self._finished += finished
+            if first.beam_width:
+                emit((beam["id"], beam["token_ids"]) for beam in finished)
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
-        self._padding += len(batch) * (width + length) - used
+        self._padding += (len(batch) * (width + length) - used) * first.width
+
+    def _arguments(self, request: Request) -> dict[str, Any]:
+        stop_ids = [*request.stop_token_ids, *([] if request.ignore_eos else self._eos_ids)]
+        arguments: dict[str, Any] = {
+            "do_sample": request.temperature > 0,
+            "repetition_penalty": request.repetition_penalty,
+            "num_return_sequences": request.width,
+            "output_logits": request.logprobs is not None,
+        }
+        if request.temperature:
+            names = ("temperature", "top_p", "top_k")
+            arguments |= {name: getattr(request, name) for name in names}
+            arguments["min_p"] = request.min_p or None
+        if request.beam_width:
+            arguments |= {"num_beams": request.beam_width, "output_scores": True}
+        if stop_ids:
+            arguments |= {"eos_token_id": stop_ids, "min_new_tokens": request.min_tokens}
+        if request.stop:
+            arguments |= {"stop_strings": list(request.stop), "tokenizer": self._tokenizer}
+        return arguments
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return transformers.PreTrainedTokenizerFast.from_pretrained(self._folder)
+
+    def completions(self) -> list[Completion]:
+        return self._finished
 
     def reset(self, keep_prefix_cache: bool) -> None:
         self._padding = 0
+        self._finished: list[Completion] = []
 
     def counters(self) -> dict[str, int]:
         return {"padding_tokens": self._padding}
+
+
+def _by_settings(requests: list[Request]) -> Iterable[list[Request]]:
+    """One call of `generate` has one set of settings, and one search has one length."""
+    groups = defaultdict(list)
+    for request in requests:
+        length = request.max_tokens if request.beam_width else 0
+        groups[repr(replace(request, id=0, prompt=[], seed=0, max_tokens=length))].append(request)
+    return groups.values()
+
+
+def _may_stop(request: Request) -> bool:
+    return bool(request.stop or request.stop_token_ids or not request.ignore_eos)
+
+
+def _rows(batch: list[Request]) -> list[tuple[int, Request]]:
+    return [(request.id + index, request) for request in batch for index in range(request.width)]
+
+
+def _completions(batch: list[Request], output: Any, width: int) -> Iterator[Completion]:
+    for row, (output_id, request) in enumerate(_rows(batch)):
+        ids = output.sequences[row, width:].tolist()
+        if len(batch) > 1:
+            ids = ids[: request.max_tokens]
+        completion = Completion(id=output_id, token_ids=ids)
+        if request.beam_width > 1:
+            completion["cumulative_logprob"] = float(output.sequences_scores[row]) * len(ids)
+        elif request.logprobs is not None:
+            steps = output.logits[: request.max_tokens] if len(batch) > 1 else output.logits
+            logprobs = torch.stack([step[row] for step in steps]).float().log_softmax(1)
+            top = logprobs.topk(request.logprobs)
+            completion["logprobs"] = [float(p[t]) for p, t in zip(logprobs, ids, strict=False)]
+            completion["top_logprobs"] = [
+                list(zip(*pair, strict=True))
+                for pair in zip(top.indices.tolist(), top.values.tolist(), strict=True)
+            ]
+        yield completion
 
 
 class _Streamer:
     """Hands on each row's tokens until it has as many as it asked for."""
 
     def __init__(self, batch: list[Request], emit: Emit) -> None:
-        self._batch, self._emit = batch, emit
+        self._rows, self._emit = _rows(batch), emit
         self._done = -1  # the first call brings the prompts
 
     def put(self, tokens: Any) -> None:
         if self._done < 0:
             self._done = 0
             return
-        rows = tokens.reshape(len(self._batch), -1).tolist()
+        rows = tokens.reshape(len(self._rows), -1).tolist()
         self._emit(
-            (request.id, row[: request.max_tokens - self._done])
-            for request, row in zip(self._batch, rows, strict=True)
+            (output_id, row[: request.max_tokens - self._done])
+            for (output_id, request), row in zip(self._rows, rows, strict=True)
             if request.max_tokens > self._done
         )
         self._done += len(rows[0])

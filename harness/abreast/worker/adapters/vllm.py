@@ -7,15 +7,17 @@ import vllm  # before torch: it sets variables that torch reads on import
 import dataclasses
 import inspect
 import os
+from collections import Counter
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import vllm.config
 from vllm.platforms import current_platform
-from vllm.sampling_params import RequestOutputKind
+from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
-from ..device import choose_dtype, model_config
-from ..engine import BadOption, Emit, Request, Setup, check_names
+from ..device import cache_share, choose_dtype, model_config
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -35,10 +37,12 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
+    features = FEATURES
 
     def __init__(self, options: dict[str, Any]) -> None:
         _check_options(options)
         self._options = options
+        self._searches: list[Request] = []
         self.device = str(current_platform.device_type)
         if not self.device:
             raise BadOption("this vLLM finds no device to run on; without a GPU, use a CPU build")
@@ -91,42 +95,105 @@ class VllmEngine:
         return defaults
 
     def add_request(self, request: Request) -> None:
+        if request.beam_width:
+            self._searches.append(request)
+            return
         sampling = vllm.SamplingParams(
-            temperature=request.temperature,
-            top_p=request.top_p,
-            top_k=request.top_k,
-            seed=request.seed if request.temperature else None,
-            max_tokens=request.max_tokens,
-            ignore_eos=True,
-            detokenize=False,
+            **request.sampling()
+            | {"stop": list(request.stop), "stop_token_ids": list(request.stop_token_ids)},
+            detokenize=request.detailed,
             output_kind=RequestOutputKind.DELTA,
         )
         name = f"{self._trial}:{request.id}"
         self._engine.add_request(name, {"prompt_token_ids": request.prompt}, sampling)
         self._ids[name] = request.id
+        if request.detailed:
+            self._deltas[name] = []
 
     def has_work(self) -> bool:
-        return bool(self._engine.has_unfinished_requests())
+        return bool(self._engine.has_unfinished_requests() or self._searches)
 
     def step(self, emit: Emit) -> None:
+        if self._searches and not self._engine.has_unfinished_requests():
+            self._search(emit)
+            return
         outputs = self._engine.step()
         # The step's token budget runs out on the last request scheduled.
         running = getattr(self._scheduler, "running", None)
         emit(
-            ((self._ids[output.request_id], output.outputs[0].token_ids) for output in outputs),
+            (
+                (self._ids[output.request_id] + sample.index, sample.token_ids)
+                for output in outputs
+                for sample in output.outputs
+            ),
             prefill=bool(running and getattr(running[-1], "is_prefill_chunk", False)),
         )
-        self._cached_tokens += sum(o.num_cached_tokens or 0 for o in outputs if o.finished)
+        for output in outputs:
+            if output.finished:
+                self._counters["cached_prompt_tokens"] += output.num_cached_tokens or 0
+            if output.request_id in self._deltas:
+                self._deltas[output.request_id] += output.outputs
+
+    def _search(self, emit: Emit) -> None:
+        """vLLM's beam search is a loop around the engine, so all its tokens come at the end."""
+
+        def params(request: Request) -> Any:
+            return BeamSearchParams(request.beam_width, request.max_tokens, request.ignore_eos)
+
+        first = params(self._searches[0])
+        alike = [request for request in self._searches if params(request) == first]
+        self._searches = [request for request in self._searches if params(request) != first]
+        found = self._llm.beam_search([{"prompt_token_ids": r.prompt} for r in alike], first)
+        beams = [
+            Completion(
+                id=request.id + rank,
+                token_ids=beam.tokens[len(request.prompt) :],
+                cumulative_logprob=beam.cum_logprob,
+            )
+            for request, search in zip(alike, found, strict=True)
+            for rank, beam in enumerate(search.sequences)
+        ]
+        self._beams += beams
+        emit((beam["id"], beam["token_ids"]) for beam in beams)
+
+    def completions(self) -> list[Completion]:
+        return self._beams + [
+            _joined(self._ids[name], [delta for delta in deltas if delta.index == last.index])
+            for name, deltas in self._deltas.items()
+            for last in deltas
+            if last.finish_reason
+        ]
 
     def reset(self, keep_prefix_cache: bool) -> None:
         if not keep_prefix_cache and self._engine.reset_prefix_cache() is False:
             raise RuntimeError("vLLM would not reset its prefix cache")
         self._trial += 1
         self._ids: dict[str, int] = {}
-        self._cached_tokens = 0
+        self._beams: list[Completion] = []
+        self._deltas: dict[str, list[Any]] = {}
+        self._counters = Counter(cached_prompt_tokens=0)
 
     def counters(self) -> dict[str, int]:
-        return {"cached_prompt_tokens": self._cached_tokens}
+        return dict(self._counters)
+
+
+def _joined(request_id: int, deltas: list[Any]) -> Completion:
+    last = deltas[-1]
+    ids = [token for delta in deltas for token in delta.token_ids]
+    completion = Completion(
+        id=request_id + last.index,
+        token_ids=ids,
+        text="".join(delta.text for delta in deltas),
+        finish_reason=last.finish_reason,
+    )
+    if places := [place for delta in deltas for place in delta.logprobs or ()]:
+        # One for each place that vLLM gave, so that a count that differs from the ids' shows.
+        tokens = chain(ids, repeat(-1))
+        chosen = [place.get(token) for place, token in zip(places, tokens, strict=False)]
+        completion["logprobs"] = [entry.logprob if entry else None for entry in chosen]
+        completion["top_logprobs"] = [[(t, e.logprob) for t, e in p.items()] for p in places]
+        completion["cumulative_logprob"] = last.cumulative_logprob
+    return completion
 
 
 def _check_options(options: dict[str, Any]) -> None:
@@ -167,6 +234,5 @@ def _cpu_cache_bytes(setup: Setup) -> int:
     layers = first("num_hidden_layers", "n_layer")
     per_token = 2 * layers * (first("num_key_value_heads") or heads) * width * 4
     tokens = setup.total_tokens + (setup.num_requests + 4) * _CPU_BLOCK
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    fair_share = machine // (3 * setup.engines_loaded)
+    fair_share = cache_share("cpu", setup.engines_loaded)
     return min(max(per_token * tokens, 256 * _MIB), fair_share) if per_token else fair_share

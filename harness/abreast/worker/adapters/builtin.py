@@ -1,0 +1,101 @@
+"""The built-in engine of whichever abreast the target's environment has."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from abreast.engine.config import EngineConfig, Refused, read_config
+from abreast.engine.core import Engine
+from abreast.engine.models.checkpoint import read_shape
+from abreast.engine.sequence import SamplingParams, Sequence
+
+from ..device import cache_share, choose_device, choose_dtype
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
+
+
+class BuiltinEngine:
+    package = "abreast"
+    features = FEATURES
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        check_names(options, EngineConfig.model_fields)
+        self.device = choose_device(options)
+        self._options = options | {"device": self.device}
+        with _as_bad_option():
+            self._given = read_config(self._options)
+
+    def start(self, setup: Setup) -> dict[str, Any]:
+        defaults: dict[str, Any] = {
+            "dtype": choose_dtype(self.device, setup.model),
+            "max_model_len": setup.longest_request,
+            "enable_prefix_caching": setup.prefix_caching,
+            "seed": setup.seed,
+        }
+        settings = defaults | self._options
+        with _as_bad_option():
+            settings.setdefault(
+                "kv_cache_memory_bytes", self._cache_bytes(setup, settings["dtype"])
+            )
+            self._engine = Engine(Path(setup.model), read_config(settings))
+        in_force = self._engine.config.model_dump(exclude={"device"}, exclude_none=True)
+        return in_force | {"num_gpu_blocks": self._engine.pool.size}
+
+    def _cache_bytes(self, setup: Setup, dtype: str) -> int:
+        """Room for all that can run at once, however many requests wait."""
+        spare = 2 * self._given.block_size
+        tokens = min(
+            setup.total_tokens + setup.num_requests * spare,
+            max(self._given.max_num_seqs, 256) * (setup.longest_request + spare),
+        )
+        per_token = read_shape(Path(setup.model)).cached_per_token * getattr(torch, dtype).itemsize
+        return min(int(tokens * per_token), cache_share(self.device, setup.engines_loaded))
+
+    def add_request(self, request: Request) -> None:
+        params = SamplingParams(**request.sampling(), beam_width=request.beam_width)
+        with _as_bad_option():
+            self._engine.add_request(request.id, request.prompt, params)
+        if request.detailed or request.beam_width:
+            self._detailed[request.id] = request
+
+    def has_work(self) -> bool:
+        return self._engine.has_work()
+
+    def step(self, emit: Emit) -> None:
+        step = self._engine.step()
+        self._finished += [seq for seq in step.finished if seq.request_id in self._detailed]
+        emit(((request + index, ids) for request, index, ids in step.new), prefill=step.prefill)
+
+    def completions(self) -> list[Completion]:
+        with _as_bad_option():
+            return [self._completion(seq) for seq in self._finished]
+
+    def _completion(self, seq: Sequence) -> Completion:
+        completion = Completion(
+            id=seq.request_id + seq.index, token_ids=seq.output, finish_reason=seq.finish_reason
+        )
+        if self._detailed[seq.request_id].detailed and self._engine.stopper.has_text:
+            completion["text"] = self._engine.stopper.text(seq)
+        if seq.num_top is not None:
+            completion["cumulative_logprob"] = seq.cumulative_logprob
+            completion["logprobs"] = [draw.logprob for draw in seq.draws]
+            completion["top_logprobs"] = [list(draw.top) for draw in seq.draws]
+        return completion
+
+    def reset(self, keep_prefix_cache: bool) -> None:
+        self._engine.reset(keep_prefix_cache)
+        self._detailed: dict[int, Request] = {}
+        self._finished: list[Sequence] = []
+
+    def counters(self) -> dict[str, int]:
+        return dict(self._engine.counters)
+
+
+@contextmanager
+def _as_bad_option() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise BadOption(str(error)) from error

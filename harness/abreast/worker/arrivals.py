@@ -1,0 +1,34 @@
+"""When each request of a trial arrives: at its start, or once enough tokens have been generated."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from .clock import Clock
+from .engine import Request
+
+
+class Arrivals:
+    def __init__(self, requests: Sequence[Request], after_tokens: Sequence[int]) -> None:
+        marks = [mark or 0 for _, mark in zip_longest(requests, after_tokens)]
+        self._requests = requests
+        self._coming = deque(sorted(zip(marks, requests, strict=True), key=lambda pair: pair[0]))
+        self._arrived_us: dict[int, int] = {}
+        self.due: deque[Request] = deque()  # arrived, and not yet given to the engine
+        self.reach(0, 0)
+
+    def reach(self, tokens: int, now_us: int) -> None:
+        while self._coming and self._coming[0][0] <= tokens:
+            _, request = self._coming.popleft()
+            self._arrived_us[request.id] = now_us
+            self.due.append(request)
+
+    def hasten(self, clock: Clock) -> bool:
+        """An idle engine gets the next request now, if there is one: a warm-up ends short."""
+        if self._coming:
+            self.reach(self._coming[0][0], clock.now() // 1000)
+        return bool(self.due)
+
+    def times_us(self) -> list[int]:
+        """For each output."""
+        return [self._arrived_us[r.id] for r in self._requests for _ in range(r.width)]
