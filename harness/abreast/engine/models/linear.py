@@ -1,6 +1,7 @@
 """Linear layers. On a processor, weights are packed once instead of in every product."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,12 @@ def linear(weight: Tensor, bias: Tensor | None, pack: bool) -> Linear:
         product = torch.ops.mkldnn._linear_pointwise.default
         return lambda x: product(x, packed, bias, "none", [], "")
     return linear(weight, bias, pack=False)
+
+
+def return_scraps() -> None:
+    """Packing leaves holes in glibc's heap that come to a third of the weights."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache

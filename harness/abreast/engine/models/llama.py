@@ -11,7 +11,7 @@ from abreast.engine.batch import Batch
 from abreast.engine.config import EngineConfig
 from abreast.engine.models import rotary
 from abreast.engine.models.checkpoint import Shape, Weights
-from abreast.engine.models.linear import Linear, linear
+from abreast.engine.models.linear import Linear, linear, return_scraps
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Llama:
         head = self.embedding.to(self.dtype) if tied else self._read("lm_head.weight", *table)
         self.head = linear(head, None, config.kernels == "fast")
         self.turns = rotary.turns(shape.rope, shape.head_size, length).to(config.device)
+        return_scraps()
 
     def forward(self, batch: Batch, cache: Tensor) -> Tensor:
         """Logits for `batch.outputs`: [outputs, vocabulary]."""
