@@ -54,15 +54,18 @@ def throughput_vllm_cpu(session: nox.Session) -> None:
 @nox.session
 def gate(session: nox.Session) -> None:
     """The CI gate. Arguments after -- go to `abreast compare`, and its exit code is kept."""
-    if _has_gpu():
-        _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]")
-    else:
-        _install_for_cpu(session)
-    # session.run would turn every failure into 1, and an inconclusive gate is not a regression.
-    command = [f"{session.bin}/abreast", "compare", *session.posargs]
-    session.log(shlex.join(["abreast", *command[1:]]))
-    if code := subprocess.call(command):
-        sys.exit(code)
+    _install_with_vllm_if_possible(session)
+    _abreast(session, "compare", *session.posargs)
+
+
+@nox.session
+def determinism(session: nox.Session) -> None:
+    """Every output check, on vLLM where there is one. Arguments go to `abreast check`."""
+    vllm = _install_with_vllm_if_possible(session)
+    own = vllm is None or any(
+        a.startswith("--target") or a.endswith(".toml") for a in session.posargs
+    )
+    _abreast(session, "check", *([] if own else ["--target", str(vllm)]), *session.posargs)
 
 
 @nox.session
@@ -99,6 +102,22 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+
+
+def _abreast(session: nox.Session, *arguments: str) -> None:
+    # session.run would turn every failure into 1, and an inconclusive gate is not a regression.
+    session.log(shlex.join(["abreast", *arguments]))
+    if code := subprocess.call([f"{session.bin}/abreast", *arguments]):
+        sys.exit(code)
+
+
+def _install_with_vllm_if_possible(session: nox.Session) -> str | None:
+    """Returns the target that vLLM is here."""
+    if _has_gpu():
+        _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]")
+        return "vllm"
+    _install_for_cpu(session)
+    return f"vllm@{CPU_VLLM_ENV}" if _CPU_VLLM_READY.exists() else None
 
 
 def _has_gpu() -> bool:

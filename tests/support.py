@@ -11,6 +11,8 @@ from abreast.results import store
 ROOT = Path(__file__).parents[1]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ("--model=tiny", "--num-prompts=3", "--input-len=5", "--output-len=4", "--output=r.json")
+# The fake engine's tokens have nothing to do with the model.
+UNJUDGED = ("--set=checks.only=[]", "--set=checks.reference=false")
 
 
 def invoke(*arguments):
@@ -25,7 +27,7 @@ def run(*targets, flags=(), suite="throughput"):
 
 def compare(baseline, candidate, flags=()):
     sides = (f"--baseline={baseline}", f"--candidate={candidate}")
-    return invoke("compare", *SMALL, "--set=gate.block=1ms", *sides, *flags)
+    return invoke("compare", *SMALL, *UNJUDGED, "--set=gate.block=1ms", *sides, *flags)
 
 
 def stored():

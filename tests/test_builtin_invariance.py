@@ -39,6 +39,18 @@ PROMPTS = st.builds(
 REQUESTS = st.lists(st.tuples(PROMPTS, PARAMS), min_size=2, max_size=5)
 LONGEST = 50
 TIGHT = {"block_size": 4, "num_gpu_blocks_override": 3 * 13}
+
+
+def speculation(method, **more):
+    config = {"method": st.just(method), "num_speculative_tokens": st.integers(1, 63), **more}
+    # Few at a time, so that later requests find the outputs of earlier ones.
+    return st.fixed_dictionaries(
+        {"speculative_config": st.fixed_dictionaries(config), "max_num_seqs": st.integers(1, 4)}
+    )
+
+
+EVIDENCE = {"preemption": "preemptions", "prefixes": "cached_prompt_tokens"}
+EVIDENCE |= dict.fromkeys(["ngram", "lookahead", "all"], "accepted_tokens")
 CHANGES = {
     "company": st.fixed_dictionaries({"max_num_seqs": st.integers(1, 8)}),
     "chunks": st.fixed_dictionaries(
@@ -50,6 +62,15 @@ CHANGES = {
         | {"max_num_seqs": st.integers(1, 4)}
     ),
     "sampler": st.just({"sampler": "vectorized"}),
+    "ngram": speculation(
+        "ngram", prompt_lookup_min=st.just(1), prompt_lookup_max=st.integers(1, 4)
+    ),
+    "lookahead": speculation(
+        "lookahead",
+        branch_length=st.integers(1, 12),
+        decoding_mode=st.sampled_from(["hier", "par", "one"]),
+        max_trie_nodes=st.sampled_from([100, 10_000]),
+    ),
 }
 CHANGES["all"] = st.tuples(*CHANGES.values()).map(
     lambda parts: {key: value for part in parts for key, value in part.items()} | TIGHT
@@ -74,7 +95,7 @@ def test_outputs_are_those_of_each_request_alone(tiny, change, device):
     # In float64, so that no near tie can flip.
     plain = {"dtype": "float64", "sampler": "loop", "max_model_len": LONGEST, "device": device}
     alone = make_engine(tiny.folder, **plain)
-    evidence = {"preemption": "preemptions", "prefixes": "cached_prompt_tokens"}.get(change)
+    evidence = EVIDENCE.get(change)
     seen = []
 
     @settings(max_examples=20)

@@ -7,8 +7,11 @@ from pathlib import Path
 from rich.console import Console
 
 from abreast import pipeline
+from abreast.audit import Audit, chosen_checks
+from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.plan import PlannedCase
+from abreast.measure.subject import Processes
 from abreast.measure.sweeps import Sweeps
 from abreast.report.progress import BudgetBar
 from abreast.results.gate import Gate
@@ -35,6 +38,7 @@ def compare(
             f"A comparison takes two targets, and the suite {suite.name} names {count or 'none'}; "
             "pass --baseline TARGET and --candidate TARGET."
         )
+    checks = chosen_checks(suite, otherwise=())
     plan = pipeline.plan(suite.with_targets(suite.settings.targets), output, profiles, junit=True)
     result = new_result(suite.name, command, plan.targets, plan.cases, plan.warnings)
     terms = gate_terms(plan.cases, allow_inconclusive)
@@ -54,8 +58,19 @@ def compare(
                     for record in records:
                         gate.add(record)
                         bar.added(record)
+            if terms.outputs and not any(_does_other_work(c) for c in result.summary.checks):
+                with Processes(plan.paths.logs) as processes:
+                    baseline, candidate = plan.targets
+                    audit = Audit(plan, gate, processes, bar.announce, candidate, baseline)
+                    for case in plan.cases:
+                        audit.judge_trials(case)
+                    audit.run(checks)
 
     return result, pipeline.carry_out(plan, gate, launches, out)
+
+
+def _does_other_work(check: CheckSummary) -> bool:
+    return check.name == "token-counts" and check.status == "failed"
 
 
 def gate_terms(cases: Sequence[PlannedCase], allow_inconclusive: bool = False) -> GateRecord:

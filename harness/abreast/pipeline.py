@@ -29,7 +29,14 @@ class Plan:
     warnings: list[str]
 
 
-def plan(suite: Suite, output: Path | None, profiles: Path | None, *, junit: bool = False) -> Plan:
+def plan(
+    suite: Suite,
+    output: Path | None,
+    profiles: Path | None,
+    *,
+    junit: bool = False,
+    timed: bool = True,
+) -> Plan:
     targets, warnings = plan_targets(suite)
     if profiles:
         make_writable_folder(profiles, "--profile")
@@ -48,7 +55,7 @@ def plan(suite: Suite, output: Path | None, profiles: Path | None, *, junit: boo
         with contextlib.suppress(OSError):
             paths.logs.rmdir()
         raise
-    return Plan(targets, cases, paths, warnings + notes + hazards())
+    return Plan(targets, cases, paths, warnings + notes + (hazards() if timed else []))
 
 
 def carry_out(
@@ -63,12 +70,13 @@ def carry_out(
     except AbreastError as failure:
         error = failure
     except KeyboardInterrupt:
-        error = Interrupted(f"Interrupted after {counted(len(result.trials), 'trial')}.")
+        done = (result.summary.checks, "check") if result.checks_only else (result.trials, "trial")
+        error = Interrupted(f"Interrupted after {counted(len(done[0]), done[1])}.")
     recorder.finish(error)
 
     shown = [*plan.warnings, str(error)]
     terminal.print_warnings(log, [w for w in result.summary.warnings if w not in shown])
-    if result.trials:
+    if result.has_findings:
         _report(result, plan.paths, out)
     return error
 
@@ -77,7 +85,7 @@ def _report(result: Result, paths: RunPaths, out: Console) -> None:
     from abreast.report import export  # pandas and matplotlib stay out of memory while engines run
 
     files = [paths.result, *export.write([result], "markdown", paths.markdown)]
-    if result.gate:
+    if result.gate or result.checks_only:
         files += export.write([result], "junit", paths.junit)
     terminal.print_result(out, result)
     for file in (*files, *(profile.path for profile in result.profiles if profile.path)):

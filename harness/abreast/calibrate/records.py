@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +15,7 @@ from abreast.results.schema import Host
 
 FORMAT: Final = "abreast-calibration"
 UNCHANGED = "none"
+_NOT_TIMED = {"description", "stand_in", "checks", "waivers"}
 
 
 class Comparison(BaseModel):
@@ -48,11 +49,32 @@ class Calibration(BaseModel):
     comparisons: list[Comparison] = []
 
 
+class CheckRun(BaseModel):
+    change: str
+    area: str  # of the fault, or "harmless"
+    seed: int
+    failed: list[str]
+    exact_alarm: bool
+    top_5_alarm: bool
+    tolerance_used: float  # the largest error that passed, as a share of the tolerance
+
+
+class CheckCalibration(BaseModel):
+    format: Literal["abreast-calibration-of-checks"] = "abreast-calibration-of-checks"
+    version: Literal[1] = 1
+    digest: str
+    model: str
+    runs: list[CheckRun] = []
+
+
+_Stored = TypeVar("_Stored", Calibration, CheckCalibration)
+
+
 def digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
     """Of all that must be the same for comparisons to be counted together."""
     settings = [
         (
-            case.settings.model_dump(exclude={"description"}, exclude_defaults=True),
+            case.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True),
             case.workload.digest,
         )
         for case in cases
@@ -61,10 +83,10 @@ def digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
     return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()
 
 
-def resume(fresh: Calibration, path: Path) -> Calibration:
+def resume(fresh: _Stored, path: Path) -> _Stored:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return fresh
-    stored = load(path)
+    stored = _read(type(fresh), path)
     if stored.digest != fresh.digest:
         raise BadInput(
             f"{path} is a calibration of other settings or another machine; repeat its command, "
@@ -74,16 +96,22 @@ def resume(fresh: Calibration, path: Path) -> Calibration:
 
 
 def load(path: Path) -> Calibration:
+    return _read(Calibration, path)
+
+
+def _read(kind: type[_Stored], path: Path) -> _Stored:
     with open_text(path) as file:
         text = file.read()
     try:
-        return Calibration.model_validate_json(text)
+        return kind.model_validate_json(text)
     except ValidationError:
         what = (
-            "is damaged, or from a later abreast" if FORMAT in text[:256] else "is no calibration"
+            "is damaged, of another kind, or from a later abreast"
+            if FORMAT in text[:256]
+            else "is no calibration"
         )
         raise BadInput(f"{path} {what}; choose another --output.") from None
 
 
-def save(calibration: Calibration, path: Path) -> None:
+def save(calibration: BaseModel, path: Path) -> None:
     write_atomically(path, calibration.model_dump_json().encode() + b"\n")

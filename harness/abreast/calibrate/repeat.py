@@ -36,7 +36,7 @@ def calibrate(
     output: Path | None,
     out: Console,
 ) -> tuple[Calibration, AbreastError | None]:
-    deadline = time.monotonic() + _seconds(time_limit)
+    deadline = time.monotonic() + seconds_allowed(time_limit)
     kinds = _kinds(faults, suite.settings.margin)
     targets, cases, warnings = _plan(suite)
     text = targets[0].target.text
@@ -111,7 +111,7 @@ def _kinds(faults: Sequence[str] | None, margin: float) -> list[str]:
     return list(dict.fromkeys([UNCHANGED, *(str(fault) for fault in planted if fault.share)]))
 
 
-def _seconds(time_limit: str | None) -> float:
+def seconds_allowed(time_limit: str | None) -> float:
     try:
         return float("inf") if time_limit is None else quantities.seconds(time_limit)
     except ValueError as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from abreast import __version__
-from abreast.cli import calibrate, compare, dataset, doctor, list_, report, run
+from abreast.cli import calibrate, check, compare, dataset, doctor, list_, report, run
 
 app = typer.Typer(
     add_completion=False,
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command("compare")(compare.command)
 app.command("run")(run.command)
+app.command("check")(check.command)
 app.command("calibrate")(calibrate.command)
 app.command("report")(report.command)
 app.command("list")(list_.command)

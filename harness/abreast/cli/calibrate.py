@@ -12,7 +12,12 @@ from abreast.cli.options import option
 
 def command(
     context: typer.Context,
-    suite: options.SuiteName = "gate",
+    suite: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="SUITE", help="Default: determinism, then gate.", show_default=False
+        ),
+    ] = None,
     target: Annotated[
         str | None,
         option(
@@ -29,7 +34,8 @@ def command(
         list[str] | None,
         option(
             "slow:N%[:rare]",
-            "A slowdown to plant, once for each, or 'none'. Default: the margin, steady and rare.",
+            "A slowdown or an output fault to plant, once for each, or 'none'. "
+            "Default: the margin, steady and rare; or every output fault.",
         ),
     ] = None,
     busy: Annotated[
@@ -55,22 +61,49 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Count the gate's false alarms and misses on this machine."""
+    """Count the false alarms and misses of the gate, or of the checks (SUITE: determinism)."""
     with exits.sentences(summary=as_json):
         from abreast.calibrate.counting import tally
         from abreast.calibrate.repeat import calibrate
         from abreast.report.terminal import console
 
-        calibration, error = calibrate(
-            options.suite_from(context.params, None if target is None else [target]),
-            comparisons=comparisons,
-            faults=fault or None,
-            busy=busy,
-            time_limit=time_limit,
-            output=output,
-            out=console(stderr=as_json),
-        )
+        out, faults = console(stderr=as_json), fault or None
+        targets = None if target is None else [target]
+        timed = suite != "determinism" and all(map(_is_timed, faults or ()))
+        figures: dict[str, object] = {}
+        error = None
+        named = {name for name, value in context.params.items() if value}
+        # With nothing chosen, both: the checks first, since they take less time.
+        if not timed or (named <= {"model", "as_json", "comparisons"} and comparisons == 10):
+            from abreast.calibrate.outputs import calibrate_outputs
+
+            given = context.params | {"suite": suite or "determinism"}
+            given["model"] = model if model and not timed else "tiny"
+            figures, error = calibrate_outputs(
+                options.suite_from(given, targets or ["builtin"]),
+                comparisons=comparisons,
+                faults=faults,
+                time_limit=time_limit,
+                output=output,
+                out=out,
+            )
+        if timed and not error:
+            calibration, error = calibrate(
+                options.suite_from(context.params | {"suite": suite or "gate"}, targets),
+                comparisons=comparisons,
+                faults=faults,
+                busy=busy,
+                time_limit=time_limit,
+                output=output,
+                out=out,
+            )
+            figures["counts"] = [row.model_dump() for row in tally(calibration)]
     if as_json:
-        print(json.dumps({"counts": [row.model_dump() for row in tally(calibration)]}, indent=2))
+        print(json.dumps(figures, indent=2))
     if error:
         exits.fail(error)
+
+
+def _is_timed(fault: str) -> bool:
+    """The name of an output fault has a hyphen, and no slowdown has."""
+    return "-" not in fault or fault.lower().startswith("slow")

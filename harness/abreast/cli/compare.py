@@ -1,6 +1,5 @@
 """abreast compare"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +24,7 @@ def command(
     assignments: options.Assignments = None,
     margin: options.Margin = None,
     budget: options.Budget = None,
+    exact: options.Exact = False,
     allow_inconclusive: Annotated[
         bool,
         typer.Option("--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."),
@@ -36,7 +36,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Is the candidate slower than the baseline, or are its outputs different? Exit 1 if so."""
+    """Is the candidate slower than the baseline, or are its outputs wrong? Exit 1 if so."""
     with exits.sentences(summary=as_json):
         from abreast.compare import compare
         from abreast.report.terminal import console
@@ -52,9 +52,5 @@ def command(
             allow_inconclusive=allow_inconclusive,
             out=console(stderr=as_json),
         )
-    if as_json:
-        print(json.dumps(result.summary.model_dump(), indent=2))
-    if error:
-        exits.fail(error)
-    codes = {"pass": 0, "regression": 1, "inconclusive": 0 if allow_inconclusive else 4}
-    raise typer.Exit(codes[result.summary.verdict])
+    inconclusive = 0 if allow_inconclusive else 4
+    exits.conclude(result.summary, error, as_json=as_json, inconclusive=inconclusive)

@@ -4,12 +4,15 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
 from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
 from abreast.report.text import printable
+
+if TYPE_CHECKING:
+    from abreast.results.schema import Summary
 
 
 def fail(error: AbreastError) -> NoReturn:
@@ -17,6 +20,16 @@ def fail(error: AbreastError) -> NoReturn:
     if error.log:
         print(f"log: {printable(str(error.log))}", file=sys.stderr)
     raise typer.Exit(error.exit_code)
+
+
+def conclude(
+    summary: "Summary", error: AbreastError | None, *, as_json: bool, inconclusive: int = 4
+) -> NoReturn:
+    if as_json:
+        print(json.dumps(summary.model_dump(), indent=2))
+    if error:
+        fail(error)
+    raise typer.Exit({"pass": 0, "regression": 1, "inconclusive": inconclusive}[summary.verdict])
 
 
 @contextmanager

@@ -4,8 +4,9 @@ from abreast.cli import exits
 
 
 def command() -> None:
-    """Show the shipped suites and datasets."""
+    """Show the shipped suites, datasets and checks."""
     with exits.sentences():
+        from abreast.checks.catalog import CHECKS
         from abreast.paths import shipped_datasets, shipped_suites
         from abreast.report.tables import Table
         from abreast.report.terminal import console, print_table
@@ -23,3 +24,4 @@ def command() -> None:
         datasets.append(["random", "seeded random token ids, of --input-len tokens"])
         print_table(console(), Table(["Suite", "Targets", "Measures"], suites, 3))
         print_table(console(), Table(["Dataset", "Holds"], datasets, 2))
+        console().print(f"Checks: {', '.join(CHECKS)}")

@@ -38,6 +38,9 @@ Budget = Annotated[str | None, option("5m", "The measuring time allowed, start-u
 Output = Annotated[
     Path | None, option("PATH", "The result file. Default: a new file under results/.")
 ]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Demand identical tokens, near ties included.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary, alone, on standard output.")]
 
 _SUITE_KEYS = {
@@ -63,6 +66,10 @@ def suite_from(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Suit
     overrides |= {
         key: given[name] for name, key in _SUITE_KEYS.items() if given.get(name) is not None
     }
+    if given.get("exact"):
+        overrides["checks.exact"] = True
+    if given.get("only"):
+        overrides["checks.only"] = list(given["only"])
     if targets:
         overrides["targets"] = list(targets)
     return load_suite(given["suite"], overrides, cuda=bool(machine.gpus()))

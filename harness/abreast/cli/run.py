@@ -1,6 +1,5 @@
 """abreast run"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +48,4 @@ def command(
             profiles=profile,
             out=console(stderr=as_json),
         )
-    if as_json:
-        print(json.dumps(result.summary.model_dump(), indent=2))
-    if error:
-        exits.fail(error)
+    exits.conclude(result.summary, error, as_json=as_json)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from abreast.engine.scheduler import Chunk
-from abreast.engine.sequence import Sequence
 
 LONG_CHUNK = 16  # tokens; a longer one is worth a call of its own
 # For one group, in tokens of context: the most that is gathered, and the most that is padding.
@@ -31,8 +30,7 @@ class Batch:
     positions: Tensor
     slots: Tensor  # where in the cache each token's key and value go
     groups: list[Group]
-    outputs: Tensor  # the tokens whose logits are wanted
-    sampling: list[Sequence]  # whose those are
+    outputs: Tensor  # those whose logits are wanted: a sequence's last token, then its draft
 
 
 class BatchBuilder:
@@ -44,40 +42,50 @@ class BatchBuilder:
         ids: list[int] = []
         positions: list[int] = []
         slots: list[int] = []
-        groups, last = [], {}
-        size = self.block_size
+        groups, ends = [], {}
         for members in self._grouped(chunks):
             first = len(ids)
             for chunk in members:
                 seq = chunk.seq
-                ids += seq.tokens[chunk.start : chunk.end]
+                ids += [*seq.tokens[chunk.start : chunk.end], *chunk.draft.tokens]
                 positions += self.positions(chunk)
-                slots += [
-                    seq.blocks[p // size] * size + p % size for p in range(chunk.start, chunk.end)
-                ]
-                last[seq] = len(ids) - 1
+                slots += [seq.slot(p, self.block_size) for p in range(chunk.start, chunk.limit)]
+                ends[seq] = len(ids)
             groups.append(self._group(members, slice(first, len(ids))))
-        sampling = [chunk.seq for chunk in chunks if chunk.samples]
+        outputs = [
+            ends[chunk.seq] - back
+            for chunk in chunks
+            if chunk.samples
+            for back in range(len(chunk.draft.tokens) + 1, 0, -1)
+        ]
         token_ids, places, where = self._tensor([ids, positions, slots])
-        outputs = self._tensor([last[seq] for seq in sampling])
-        return Batch(token_ids, places, where, groups, outputs, sampling)
+        return Batch(token_ids, places, where, groups, self._tensor(outputs))
 
     def positions(self, chunk: Chunk) -> list[int]:
-        return list(range(chunk.start, chunk.end))
+        draft = chunk.draft
+        depths = (len(draft.path(node)) for node in range(len(draft.tokens)))
+        return [*range(chunk.start, chunk.end), *(chunk.end - 1 + depth for depth in depths)]
 
     def visible(self, members: list[Chunk], context: int) -> Tensor:
-        """[chunks, queries, context]: a token sees itself and all before it."""
-        own = self._tensor([list(range(chunk.start, chunk.end)) for chunk in members])
-        return torch.arange(context, device=self.device) <= own[:, :, None]
+        """[chunks, queries, context]: a token sees all up to itself, but no other branch."""
+        own = self._tensor([list(range(chunk.start, chunk.limit)) for chunk in members])
+        visible = torch.arange(context, device=self.device) <= own[:, :, None]
+        for row, chunk in enumerate(members):
+            nodes = range(len(chunk.draft.tokens))
+            if any(chunk.draft.parents[node] != node - 1 for node in nodes):
+                paths = (set(chunk.draft.path(node)) for node in nodes)
+                tree = torch.tensor([[node in path for node in nodes] for path in paths])
+                visible[row, -len(nodes) :, chunk.end : chunk.limit] = tree
+        return visible
 
     def _grouped(self, chunks: list[Chunk]) -> Iterator[list[Chunk]]:
         most_gathered, most_padding = _LIMITS[self.device.type]
         members: list[Chunk] = []
         padding = 0
-        for chunk in sorted(chunks, key=lambda chunk: (chunk.size, -chunk.end)):
+        for chunk in sorted(chunks, key=lambda chunk: (chunk.size, -chunk.limit)):
             if members:
-                longest = members[0].end
-                padding += longest - chunk.end
+                longest = members[0].limit
+                padding += longest - chunk.limit
                 alike = chunk.size == members[0].size <= LONG_CHUNK
                 full = padding > most_padding or longest * (len(members) + 1) > most_gathered
                 if full or not alike:
@@ -87,12 +95,12 @@ class BatchBuilder:
         yield members
 
     def _group(self, members: list[Chunk], tokens: slice) -> Group:
-        width = -(-members[0].end // self.block_size)
+        width = -(-members[0].limit // self.block_size)
         # Short rows are padded with a block of their own, which the mask hides.
         table = [(c.seq.blocks + c.seq.blocks[:1] * width)[:width] for c in members]
         blocks = self._tensor(table).flatten()
         long = members[0].size > LONG_CHUNK
-        if long and members[0].start == 0:
+        if long and members[0].start == 0 and not members[0].draft.tokens:
             return Group(tokens, 1, blocks, None)
         visible = self.visible(members, width * self.block_size)
         if not long:  # the heads that share a key are laid out as more queries

@@ -19,11 +19,11 @@ class BlockPool:
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.block_size)
 
-    def reserve(self, seq: Sequence) -> bool:
-        """Room of its own for the pending tokens: all of it, or nothing."""
+    def reserve(self, seq: Sequence, extra: int = 0) -> bool:
+        """Room of its own for the pending tokens and `extra` more: all of it, or nothing."""
         writing = seq.computed // self.block_size
         shared = writing < len(seq.blocks) and self.holders[seq.blocks[writing]] > 1
-        missing = max(0, self.blocks_for(len(seq.tokens)) - len(seq.blocks))
+        missing = max(0, self.blocks_for(len(seq.tokens) + extra) - len(seq.blocks))
         if missing + shared > len(self.free):
             return False
         if shared:

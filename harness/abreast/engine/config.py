@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from abreast.engine.proposers.config import SpeculativeConfig
+
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -25,6 +27,7 @@ class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
     block_size: Count = 16
     kv_cache_memory_bytes: Count = 256 * 2**20
     num_gpu_blocks_override: Count | None = None
+    speculative_config: SpeculativeConfig | None = None
 
 
 def read_config(options: dict[str, Any]) -> EngineConfig:
@@ -34,4 +37,7 @@ def read_config(options: dict[str, Any]) -> EngineConfig:
         error = invalid.errors()[0]
         name = ".".join(map(str, error["loc"]))
         problem = error["msg"].removeprefix("Input ").removeprefix("Value error, ")
-        raise Refused(f"{name}={error['input']} {problem}") from None
+        if error["type"] == "missing":
+            problem = "is missing; add it"
+        value = "" if isinstance(error["input"], dict) else f"={error['input']}"
+        raise Refused(f"{name}{value} {problem}") from None

@@ -16,8 +16,9 @@ from abreast.engine.models.checkpoint import Weights, read_shape
 from abreast.engine.models.llama import Llama
 from abreast.engine.runner import Runner
 from abreast.engine.samplers import loop, vectorized
-from abreast.engine.scheduler import Scheduler
+from abreast.engine.scheduler import Chunk, Scheduler
 from abreast.engine.sequence import Draw, SamplingParams, Sequence
+from abreast.engine.speculation import Speculator, Walk
 from abreast.engine.stopping import Stopper
 
 
@@ -48,6 +49,9 @@ class Engine:
         self.stopper = Stopper(folder)
         self._searches: dict[int, BeamSearch] = {}
         self._seeds = random.Random(config.seed)
+        self._folder = folder
+        self.speculator: Speculator | None = None
+        self.reset()
 
     def add_request(self, request_id: int, prompt: list[int], params: SamplingParams) -> None:
         self._check(prompt, params)
@@ -64,6 +68,9 @@ class Engine:
         self.counters.clear()
         if not keep_prefix_cache:
             self.pool.forget_prefixes()
+        if speculation := self.config.speculative_config:
+            proposer = speculation.proposer(self._folder, self.shape.eos_ids)
+            self.speculator = Speculator(proposer, self.pool, self.counters)
 
     def has_work(self) -> bool:
         return bool(self.scheduler.running or self.scheduler.waiting)
@@ -71,56 +78,73 @@ class Engine:
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def step(self) -> Step:
         chunks = self.scheduler.schedule()
+        if self.speculator:
+            chunks = self.speculator.with_drafts(chunks, self.config.max_num_batched_tokens)
         step = Step(prefill=any(chunk.start < chunk.seq.prompt_len for chunk in chunks))
         self.runner.copy_blocks(self.pool.copies)
         self.pool.copies.clear()
-        rows, logits = self.runner.forward(chunks)
+        logits = self.runner.forward(chunks)
         self.scheduler.advance(chunks)
-        if rows:
-            rows, logits = self._fork_samples(rows, logits)
-            began = time.perf_counter_ns()
-            draws = self.sample(logits, rows)
-            self.counters["sampler_us"] += (time.perf_counter_ns() - began) // 1000
-            self._apply(rows, draws, step)
+        walks = self._walks([chunk for chunk in chunks if chunk.samples])
+        self._draw(walks, logits)
+        self._report([walk for walk in walks if not walk.seq.params.beam_width], step)
+        for request_id in dict.fromkeys(w.seq.request_id for w in walks if w.seq.params.beam_width):
+            self._advance_search(request_id, step)
         return step
 
     def sample(self, logits: Tensor, rows: list[Sequence]) -> list[Draw]:
         sample = loop.sample if self.config.sampler == "loop" else vectorized.sample
         return sample(logits, rows)
 
-    def _fork_samples(self, rows: list[Sequence], logits: Tensor) -> tuple[list[Sequence], Tensor]:
-        """A prompt is computed once, whatever `n` is."""
-        forked, sources = [], []
-        for source, seq in enumerate(rows):
-            samples = [seq]
+    def _walks(self, chunks: list[Chunk]) -> list[Walk]:
+        """A prompt is computed once, and forks into its `n` samples here."""
+        walks, row = [], 0
+        for chunk in chunks:
+            seq, samples = chunk.seq, [chunk.seq]
             if seq.params.n > 1 and not seq.output_len:
                 samples = [seq.fork(index) for index in range(seq.params.n)]
                 self.scheduler.replace([seq], samples)
-            forked += samples
-            sources += [source] * len(samples)
-        return forked, logits if len(forked) == len(rows) else logits[sources]
+            walks += [Walk(sample, chunk, row) for sample in samples]
+            row += 1 + len(chunk.draft.tokens)
+        return walks
 
-    def _apply(self, rows: list[Sequence], draws: list[Draw], step: Step) -> None:
-        searches = {}
-        for seq, draw in zip(rows, draws, strict=True):
-            if search := self._searches.get(seq.request_id):
-                search.offers[seq] = draw
-                searches[seq.request_id] = search
-                continue
-            self.stopper.append(seq, draw)
-            step.new.append((seq.request_id, seq.index, [draw.token]))
+    def _draw(self, walks: list[Walk], logits: Tensor) -> None:
+        """A token for every sequence, then one more for each whose draft has agreed so far."""
+        while walks:
+            began = time.perf_counter_ns()
+            rows = [walk.row for walk in walks]
+            own = logits if rows == list(range(len(logits))) else logits[rows]
+            draws = self.sample(own, [walk.seq for walk in walks])
+            self.counters["sampler_us"] += (time.perf_counter_ns() - began) // 1000
+            going_on = []
+            for walk, draw in zip(walks, draws, strict=True):
+                if walk.seq.params.beam_width:
+                    self._searches[walk.seq.request_id].offers[walk.seq] = draw
+                else:
+                    self.stopper.append(walk.seq, draw)
+                    going_on += [walk] if walk.follow(draw.token) else []
+            walks = going_on
+
+    def _report(self, walks: list[Walk], step: Step) -> None:
+        if self.speculator:
+            self.runner.copy_slots([move for w in walks for move in self.speculator.settle(w)])
+        for walk in walks:
+            seq = walk.seq
+            step.new.append((seq.request_id, seq.index, seq.tokens[walk.chunk.end :]))
             if seq.finish_reason:
                 self.scheduler.replace([seq], [])
                 step.finished.append(seq)
-        for request_id, search in searches.items():
-            if search.ready:
-                parents = search.beams
-                search.advance()
-                self.scheduler.replace(parents, search.beams)
-                leading = search.beams or search.finished
-                step.new += [(request_id, beam.index, beam.tokens[-1:]) for beam in leading]
-                if not search.beams:
-                    step.finished += self._searches.pop(request_id).finished
+
+    def _advance_search(self, request_id: int, step: Step) -> None:
+        search = self._searches[request_id]
+        if search.ready:
+            parents = search.beams
+            search.advance()
+            self.scheduler.replace(parents, search.beams)
+            leading = search.beams or search.finished
+            step.new += [(request_id, beam.index, beam.tokens[-1:]) for beam in leading]
+            if not search.beams:
+                step.finished += self._searches.pop(request_id).finished
 
     def _check(self, prompt: list[int], params: SamplingParams) -> None:
         length, vocabulary = len(prompt) + params.max_tokens, self.shape.vocab_size

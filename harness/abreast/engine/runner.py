@@ -8,7 +8,6 @@ from abreast.engine.batch import BatchBuilder
 from abreast.engine.config import EngineConfig
 from abreast.engine.models.llama import Llama
 from abreast.engine.scheduler import Chunk
-from abreast.engine.sequence import Sequence
 
 _KERNELS = {
     # Not cuDNN's, which plans anew for every length of context.
@@ -32,16 +31,23 @@ class Runner:
         )
 
     def copy_blocks(self, copies: list[tuple[int, int]]) -> None:
-        if copies:
-            sources, destinations = torch.tensor(copies, device=self.cache.device).T
-            for layer in self.cache:
-                layer.index_copy_(0, destinations, layer.index_select(0, sources))
+        _copy(self.cache, copies)
 
-    def forward(self, chunks: list[Chunk]) -> tuple[list[Sequence], Tensor]:
-        """The sequences that are ready for their next token, and the logits for it."""
+    def copy_slots(self, copies: list[tuple[int, int]]) -> None:
+        _copy(self.cache.flatten(1, 2), copies)
+
+    def forward(self, chunks: list[Chunk]) -> Tensor:
+        """For each chunk that samples: the logits after its last token, and after each node."""
         batch = self._builder.build(chunks)
         with sdpa_kernel(self._kernels):
             logits = self.model.forward(batch, self.cache)
         if logits.is_cuda:
             torch.cuda.synchronize(logits.device)  # or the sampler's time would include the pass
-        return batch.sampling, logits
+        return logits
+
+
+def _copy(cache: Tensor, copies: list[tuple[int, int]]) -> None:
+    if copies:
+        sources, destinations = torch.tensor(copies, device=cache.device).T
+        for layer in cache:
+            layer.index_copy_(0, destinations, layer.index_select(0, sources))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from abreast.engine.blocks import BlockPool
 from abreast.engine.config import EngineConfig
+from abreast.engine.proposers.draft import Draft
 from abreast.engine.sequence import Sequence
 
 
@@ -12,10 +13,16 @@ class Chunk(NamedTuple):
     seq: Sequence
     start: int
     end: int
+    draft: Draft = Draft()
 
     @property
     def size(self) -> int:
-        return self.end - self.start
+        return self.limit - self.start
+
+    @property
+    def limit(self) -> int:
+        """A draft's nodes lie in the cache one after another, whatever the tree's shape."""
+        return self.end + len(self.draft.tokens)
 
     @property
     def samples(self) -> bool:

@@ -4,6 +4,8 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from abreast.engine.proposers.draft import Drafter
+
 
 @dataclass(frozen=True)
 class SamplingParams:
@@ -60,6 +62,7 @@ class Sequence:
     blocks: list[int] = field(default_factory=list)
     block_keys: list[bytes] = field(default_factory=list)
     computed: int = 0  # tokens whose keys and values are in the cache
+    drafter: Drafter | None = None
 
     @property
     def output(self) -> list[int]:
@@ -84,6 +87,9 @@ class Sequence:
             # Enough to fill the beam even if every stop token is among them.
             return width + len(self.stop_ids)
         return self.params.logprobs
+
+    def slot(self, place: int, block_size: int) -> int:
+        return self.blocks[place // block_size] * block_size + place % block_size
 
     def append(self, draw: Draw) -> None:
         self.tokens.append(draw.token)

@@ -64,7 +64,7 @@ class Lineup:
             workers[-1].load()()
         for position, worker in enumerate(workers):
             announce(f"starting {worker.target.name}")
-            settings = worker.start(_setup(cases, len(workers)))()
+            settings = worker.start(setup_for(cases, len(workers)))()
             yield self._side(position, worker, settings, worker.describe()())
 
     def launch_together(
@@ -82,7 +82,7 @@ class Lineup:
             closing.callback(worker.dismiss)
         loaded = _all([worker.load(hurry=True) for worker in workers])
         devices = {facts["device"] for facts in loaded}
-        setup = _setup(cases, len(workers))
+        setup = setup_for(cases, len(workers))
         # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
         if known_to_fit and devices == {"cpu"}:
             settings = _all([worker.start(setup) for worker in workers])
@@ -100,37 +100,43 @@ class Lineup:
         self, position: int, case: PlannedCase, closing: ExitStack, hash_seed: int | None = None
     ) -> Worker:
         target, python = self._targets[position].target, self._targets[position].python
-        measure = case.settings.measure
-        limits = Limits(measure.start_timeout, measure.timeout, _memory(measure.memory_limit))
         log = log_path(self._logs, position, target)
-        worker = Worker(target, python, case.options_for(target), limits, log, hash_seed)
+        worker = Worker(target, python, case.options_for(target), limits_for(case), log, hash_seed)
         closing.callback(worker.close)
         return worker
 
     def _side(
         self, position: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
     ) -> Side:
-        facts["source"] = portable(facts["source"])
-        launch = Launch(
-            id=next(self._launch_ids),
-            target=worker.target.name,
-            startup_s=worker.startup_s,
-            log=portable(worker.log),
-            settings=settings,
-            **facts,
-        )
+        launch = launch_record(next(self._launch_ids), worker, settings, facts)
         return Side(worker, launch, position)
+
+
+def launch_record(
+    number: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
+) -> Launch:
+    facts["source"] = portable(facts["source"])
+    return Launch(
+        id=number,
+        target=worker.target.name,
+        startup_s=worker.startup_s,
+        log=portable(worker.log),
+        settings=settings,
+        **facts,
+    )
 
 
 def _all(pending: list[Pending]) -> list[dict[str, Any]]:
     return [answer() for answer in pending]
 
 
-def _memory(limit: int | None) -> int:
-    return limit or int(0.9 * machine.available_memory())
+def limits_for(case: PlannedCase) -> Limits:
+    measure = case.settings.measure
+    memory = measure.memory_limit or int(0.9 * machine.available_memory())
+    return Limits(measure.start_timeout, measure.timeout, memory)
 
 
-def _setup(cases: Sequence[PlannedCase], engines_loaded: int) -> Setup:
+def setup_for(cases: Sequence[PlannedCase], engines_loaded: int) -> Setup:
     workloads = [case.workload for case in cases]
     widest = max(case.settings.sampling.width for case in cases)
     return Setup(

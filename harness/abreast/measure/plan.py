@@ -56,7 +56,8 @@ def _options(settings: Settings, target: Target) -> dict[str, Any]:
 
 def _slowdown(settings: Settings, target: Target) -> Slowdown:
     fault = _options(settings, target).get("fault")
-    if is_slowdown(fault) or (fault is not None and target.engine in ADAPTERS):
+    has_no_others = target.engine in ADAPTERS and target.engine != "builtin"
+    if is_slowdown(fault) or (fault is not None and has_no_others):
         return parse_slowdown(fault)
     return Slowdown()
 

@@ -39,6 +39,9 @@ class Tokenizer:
     def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
         return list(self._backend.encode(text, add_special_tokens=special_tokens).ids)
 
+    def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
+        return str(self._backend.decode(list(ids), skip_special_tokens=not special_tokens))
+
     def encode_chat(self, messages: Sequence[tuple[str, str]], *, template: bool) -> list[int]:
         if not template or self._template is None:
             return self.encode("\n".join(content for _, content in messages))

@@ -54,8 +54,9 @@ def _tests(result: Result) -> Iterator[_Test]:
         outcome = {"passed": None, "failed": "failure" if check.gated else "skipped"}.get(
             check.status, "skipped"
         )
-        note = "" if check.gated else "not gated: "
-        yield _Test(check.case, f"{check.name} [{check.target}]", outcome, note + check.detail)
+        note = "" if check.gated else f"{check.excuse or 'not gated'}: "
+        message = note + check.detail + (f". {check.evidence.command}" if check.evidence else "")
+        yield _Test(check.case, f"{check.name} [{check.target}]", outcome, message)
 
 
 def _outcome(result: Result, metric: MetricSummary) -> str | None:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from abreast.report import sentences, tables, verdict, verdict_tables
+from abreast.report import findings, sentences, tables, verdict, verdict_tables
 from abreast.report.text import MARK, printable
 from abreast.results.schema import Result
 
@@ -26,7 +26,25 @@ def bullets(items: Iterable[str]) -> str:
 
 def render(result: Result, plot: str | None) -> str:
     """`plot` is the name of an image beside the Markdown file."""
+    if result.checks_only:
+        return "\n\n".join(_checks(result)) + "\n"
     return "\n\n".join(_comparison(result, plot) if result.gate else _run(result, plot)) + "\n"
+
+
+def _checks(result: Result) -> list[str]:
+    blocks = [f"### {escape(findings.headline(result))}", _table(findings.checks_table(result))]
+    blocks += _failures(result)
+    if result.summary.warnings:
+        blocks += ["**Warnings**", bullets(result.summary.warnings)]
+    facts = [*sentences.workloads(result), *sentences.environment(result)]
+    return [*blocks, bullets(facts), _code(result.command)]
+
+
+def _failures(result: Result) -> list[str]:
+    blocks = []
+    for failure in findings.failures(result):
+        blocks += [f"**{escape(failure.title)}**", bullets(failure.lines), _code(failure.command)]
+    return [*blocks, *map(escape, findings.judges(result))]
 
 
 def _comparison(result: Result, plot: str | None) -> list[str]:
@@ -36,6 +54,7 @@ def _comparison(result: Result, plot: str | None) -> list[str]:
     blocks += map(escape, verdict.explanations(result))
     if (hotspots := verdict_tables.hotspots_table(result)).rows:
         blocks.append(_table(hotspots))
+    blocks += _failures(result)
     if advice := verdict.advice(result):
         blocks.append(f"**Next:** {escape(advice)}")
     if result.summary.warnings:

@@ -1,7 +1,6 @@
 """A result in words: the answer first, then how it was measured."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from abreast.report import text, verdict
 from abreast.report.tables import by_candidate
@@ -68,14 +67,14 @@ def _sampling(sampling: StoredSamplingSettings) -> str:
     settings = sampling.model_dump()
     shown = features_of(settings)
     shown |= {"temperature", "top_p", "top_k"} if sampling.temperature else set()
-    pairs = _pairs({name: value for name, value in settings.items() if name in shown})
+    pairs = text.pairs({name: value for name, value in settings.items() if name in shown})
     return pairs if sampling.temperature or sampling.beam_width else f"greedy, {pairs}".strip(", ")
 
 
 def method(result: Result) -> Iterator[str]:
     yield from workloads(result)
     yield from verdict.method(result) if result.gate else _rounds(result)
-    yield from _environment(result)
+    yield from environment(result)
 
 
 def _rounds(result: Result) -> Iterator[str]:
@@ -94,7 +93,7 @@ def _rounds(result: Result) -> Iterator[str]:
     )
 
 
-def _environment(result: Result) -> Iterator[str]:
+def environment(result: Result) -> Iterator[str]:
     host = result.host
     yield (
         f"{host.processor}, {text.counted(host.cores, 'core')}, {text.size(host.memory_bytes)}, "
@@ -108,11 +107,7 @@ def _environment(result: Result) -> Iterator[str]:
         + "".join(f"{name} {version}, " for name, version in launch.packages.items())
         + (f"commit {launch.commit}, " if launch.commit else "")
         + (f"{text.counted(launch.threads, 'thread')}, " if launch.threads else "")
-        + f"with {_pairs(launch.settings) or 'no settings'}."
+        + f"with {text.pairs(launch.settings) or 'no settings'}."
         for launch in sorted(result.launches, key=lambda launch: launch.target != baseline)
     )
     yield from dict.fromkeys(descriptions)
-
-
-def _pairs(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())

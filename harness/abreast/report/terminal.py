@@ -8,7 +8,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from abreast.report import sentences, tables, verdict, verdict_tables
+from abreast.report import findings, sentences, tables, verdict, verdict_tables
 from abreast.report.text import printable
 from abreast.results.schema import Result
 
@@ -37,7 +37,32 @@ def print_table(out: Console, table: tables.Table) -> None:
 
 
 def print_result(out: Console, result: Result) -> None:
-    (_print_comparison if result.gate else _print_run)(out, result)
+    if result.checks_only:
+        _print_checks(out, result)
+    else:
+        (_print_comparison if result.gate else _print_run)(out, result)
+
+
+def _print_headline(out: Console, result: Result, headline: str) -> None:
+    colour = {"pass": "green", "inconclusive": "yellow"}.get(result.summary.verdict, "red")
+    out.print(printable(headline), style=f"bold {colour}")
+
+
+def _print_checks(out: Console, result: Result) -> None:
+    _print_headline(out, result, findings.headline(result))
+    out.print()
+    print_table(out, findings.checks_table(result))
+    _print_failures(out, result)
+
+
+def _print_failures(out: Console, result: Result) -> None:
+    for failure in findings.failures(result):
+        out.print(failure.title, style="bold red")
+        for line in (*failure.lines, f"Repeat it: {failure.command}"):
+            out.print(f"  {printable(line)}", soft_wrap=True)
+        out.print()
+    for sentence in findings.judges(result):
+        out.print(sentence)
 
 
 def _print_comparison(out: Console, result: Result) -> None:
@@ -45,8 +70,7 @@ def _print_comparison(out: Console, result: Result) -> None:
         for line in filter(None, lines):
             out.print(printable(line))
 
-    colour = {"pass": "green", "inconclusive": "yellow"}.get(result.summary.verdict, "red")
-    out.print(printable(verdict.headline(result)), style=f"bold {colour}")
+    _print_headline(out, result, verdict.headline(result))
     say(*verdict.outputs(result), *verdict.explanations(result))
     out.print()
     brief = len(result.cases) > tables.MANY_CASES  # the Markdown has the rest
@@ -57,6 +81,7 @@ def _print_comparison(out: Console, result: Result) -> None:
     ):
         if table.rows:
             print_table(out, table)
+    _print_failures(out, result)
     say(verdict_tables.footnote(result), verdict_tables.sides(result))
     if not brief:
         say(*sentences.workloads(result), *verdict.measured(result))

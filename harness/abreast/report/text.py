@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from abreast.metric_names import METRICS
 
@@ -64,3 +65,7 @@ def duration(seconds: float) -> str:
     if seconds >= 120 and seconds % 60 == 0:
         return f"{seconds / 60:.0f} min"
     return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.2g} s"
+
+
+def pairs(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from abreast.checks.findings import CheckSummary
 from abreast.metric_names import METRICS
-from abreast.report import text
+from abreast.report import findings, text
 from abreast.report.tables import MANY_CASES
-from abreast.results.schema import CaseSummary, CheckSummary, MetricSummary, Phase, Result
+from abreast.results.schema import CaseSummary, MetricSummary, Phase, Result
 from abreast.stats.sequential import FIRST_LOOK, clears
 from abreast.suite.quantities import spelled
 
@@ -45,11 +46,15 @@ def headline(result: Result) -> str:
             "WRONG OUTPUTS: the candidate did other work than asked, so its speed does not count."
         )
     if wrong:
-        return f"{'SLOWER, AND ' if slower else ''}OUTPUTS DIFFER: {figure}."
+        what = "WRONG OUTPUTS" if any(check.evidence for check in wrong) else "OUTPUTS DIFFER"
+        return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
     if slower:
         return f"SLOWER: {figure}."
     if summary.verdict == "inconclusive":
         return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
+    if len(faster) > 1 and len(result.cases) > 1:
+        count = f"{len({metric.case for metric in faster})} of {len(result.cases)} cases"
+        return f"FASTER in {count}: at best, {_figure(result, faster[-1])}."
     if faster:
         return f"FASTER: {figure}."
     return f"PASS: no slowdown of {margin} or more; {figure}."
@@ -81,19 +86,28 @@ def outputs(result: Result) -> Iterator[str]:
         check
         for check in checks
         if check.status == "failed"
-        or (check.name == "matches-baseline" and check.status != "passed")
+        or (check.name == "matches-baseline" and not _is_identical(check))
     ]
     for check in unlike:
         where = f" at {check.case}" if len(result.cases) > 1 else ""
-        note = "" if check.gated else " (not gated)"
-        yield f"Outputs of the {roles[check.target]}{where}{note}: {check.detail}."
-    if not unlike:
+        note = "" if check.gated else f" ({check.excuse or 'not gated'})"
+        name = "" if check.name in _OF_TRIALS else f" in the check {check.name}"
+        yield f"Outputs of the {roles[check.target]}{name}{where}{note}: {check.detail}."
+    if more := [check for check in checks if check.name not in _OF_TRIALS]:
+        yield f"Output checks: {findings.tally(more)}."
+    if not any(check.name in _OF_TRIALS for check in unlike):
         measured = {metric.case for metric in result.summary.metrics}
         count = sum(len(case.workload.requests) for case in result.cases if case.name in measured)
         yield f"Outputs identical: {count:,} of {text.counted(count, 'request')}, token for token."
 
 
+def _is_identical(check: CheckSummary) -> bool:
+    """A difference that passed has its reason after a semicolon."""
+    return check.status == "passed" and ";" not in check.detail
+
+
 _ROLES = ("baseline", "candidate")
+_OF_TRIALS = ("repeatability", "matches-baseline", "token-counts", "measured")
 
 
 def explanations(result: Result) -> Iterator[str]:
@@ -136,6 +150,8 @@ def advice(result: Result) -> str | None:
     failed = {check.name for check in _failed(result)}
     if "token-counts" in failed:
         return "look in the candidate's options and changes for a limit or a stop condition."
+    if any(check.evidence for check in _failed(result)):
+        return "repeat the failure with its command. A known fault can be waived in the suite."
     if failed:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:

@@ -39,8 +39,10 @@ class Gate(Recorder):
         return sum(block.duration_s for block in self.result.blocks)
 
     def finish(self, error: AbreastError | None) -> None:
-        for case in self.result.cases if error else []:
-            self._judge(case)  # a first block that was cut short still has figures
+        judged = {case.case for case in self.result.summary.cases}
+        for case in self.result.cases:
+            if error and case.name not in judged:
+                self._judge(case)  # a first block that was cut short still has figures
         super().finish(error)
 
     def _added(self, record: Record) -> None:
@@ -82,7 +84,7 @@ class Gate(Recorder):
 
     def _conclude(self) -> None:
         result, summary = self.result, self.result.summary
-        self._warn(*self._fallbacks(), *self._beside_the_verdict())
+        self.warn(*self._fallbacks(), *self._beside_the_verdict())
         gated = [metric for metric in summary.metrics if metric.gated]
         unclear = [m for m in gated if not sequential.clears(m.interval, result.margin)]
         if self._is_lost() or any(c.gated and c.status == "failed" for c in summary.checks):
@@ -90,17 +92,17 @@ class Gate(Recorder):
         elif len(gated) < len(result.cases) * len(self._terms.metrics):
             summary.verdict = "inconclusive"
             if len(gated) < (len(result.cases) - len(result.skips)) * len(self._terms.metrics):
-                self._warn(
+                self.warn(
                     "A gated metric has no value, since the tokens came at once or an engine does "
                     "not count it; gate another."
                 )
         elif unclear:
             summary.verdict = "inconclusive"
             summary.budget_needed_s = self._budget_needed(unclear)
-            self._warn(_inconclusive(unclear, summary.budget_needed_s), *self._crowded())
+            self.warn(_inconclusive(unclear, summary.budget_needed_s), *self._crowded())
         else:
             summary.verdict = "pass"
-            self._warn(*self._too_few_steps())
+            self.warn(*self._too_few_steps())
 
     def _crowded(self) -> Iterator[str]:
         result, cores = self.result, self.result.host.cores
@@ -112,10 +114,12 @@ class Gate(Recorder):
             )
 
     def _too_few_steps(self) -> Iterator[str]:
-        for case in filter(self._lacks_steps, (case.name for case in self.result.cases)):
+        if cases := [case.name for case in self.result.cases if self._lacks_steps(case.name)]:
+            which = f"The case {cases[0]}" if len(cases) == 1 else f"{len(cases)} cases"
+            steps = f"{'at most ' if cases[1:] else ''}{max(map(self._steps, cases))}"
             yield (
-                f"The case {case} passed on {self._steps(case)} engine steps, and could have "
-                f"missed a rare pause; raise --budget to allow {sequential.LEAST_STEPS:,}."
+                f"{which} passed on {steps} engine steps, and could have missed a rare pause; "
+                f"raise --budget to allow {sequential.LEAST_STEPS:,}."
             )
 
     def _budget_needed(self, unclear: list[MetricSummary]) -> int:
@@ -149,8 +153,9 @@ class Gate(Recorder):
         for metric in result.summary.metrics:
             ungated = not metric.gated and metric.name in result.shown_metrics
             if ungated and metric.interval and metric.interval[1] < 1 / (1 + result.margin):
+                where = f" at {metric.case}" if len(result.cases) > 1 else ""
                 yield (
-                    f"{metric.name} is worse by more than the margin, but is not gated; "
+                    f"{metric.name}{where} is worse by more than the margin, but is not gated; "
                     "to gate it, add it to gate.metrics."
                 )
         for check in result.summary.checks:

@@ -3,10 +3,11 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from abreast.checks.findings import CheckSummary
 from abreast.checks.outputs import differs_where_steady, token_counts
 from abreast.measure.records import Trial
 from abreast.metric_names import METRICS
-from abreast.results.schema import CaseRecord, CheckSummary, MetricSummary, Result, Round
+from abreast.results.schema import CaseRecord, MetricSummary, Result, Round
 from abreast.results.summarize import case_checks
 from abreast.stats import sequential
 from abreast.stats.ratio import spread, typical

@@ -8,13 +8,13 @@ from pathlib import Path
 import psutil
 
 from abreast import __version__, machine
+from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Block, Launch, Notice, Profile, Record, Skip, Trial, Warmup
 from abreast.results import store
 from abreast.results.schema import (
     CaseRecord,
-    CheckSummary,
     Host,
     Result,
     StoredSettings,
@@ -73,7 +73,7 @@ class Recorder:
                 result.launches.append(record)
                 if len(result.launches) % len(result.targets) == 0:
                     latest = {launch.target: launch for launch in result.launches}
-                    self._warn(*unlike_settings([latest[t.name] for t in result.targets]))
+                    self.warn(*unlike_settings([latest[t.name] for t in result.targets]))
             case Warmup():
                 result.warmups.append(record)
             case Profile():
@@ -83,22 +83,32 @@ class Recorder:
             case Block():
                 result.blocks.append(record)
             case Notice():
-                self._warn(record.text)
+                self.warn(record.text)
             case Skip():
                 self._skip(record)
         self._added(record)
 
+    def add_check(self, check: CheckSummary) -> None:
+        """It replaces an earlier finding of its name."""
+        checks = self.result.summary.checks
+        same = [
+            (c.case, c.name, c.target) == (check.case, check.name, check.target) for c in checks
+        ]
+        place = same.index(True) if any(same) else len(checks)
+        checks[place : place + 1] = [check]
+        self._save()
+
     def finish(self, error: AbreastError | None) -> None:
-        """A run with no trial leaves no file, and so cannot replace an earlier result."""
+        """A run that found nothing leaves no file, and so cannot replace an earlier result."""
         result = self.result
         result.summary.warnings.remove(_UNFINISHED)
         if error:
             result.status = "interrupted" if isinstance(error, Interrupted) else "failed"
-            self._warn(str(error))
+            self.warn(str(error))
         else:
             result.status = "complete"
             self._conclude()
-        if result.trials:
+        if result.has_findings:
             self._save()
 
     def _skip(self, skip: Skip) -> None:
@@ -106,7 +116,7 @@ class Recorder:
         result.skips.append(skip)
         if len(result.skips) == len(result.cases):
             raise BadInput(f"Nothing can be measured, since {skip.reason}; change [sampling].")
-        self._warn(f"Skipped the case {skip.case}, since {skip.reason}.")
+        self.warn(f"Skipped the case {skip.case}, since {skip.reason}.")
         check = CheckSummary(
             case=skip.case,
             name="measured",
@@ -129,7 +139,7 @@ class Recorder:
         for case in self.result.cases:
             rounds = len(self.result.trials_of(case.name, self.result.targets[0].name))
             if 0 < rounds < (repeats := case.settings.measure.repeats):
-                self._warn(
+                self.warn(
                     f"The budget allowed {rounds} of {repeats} rounds of the case {case.name}; "
                     "raise --budget for the rest."
                 )
@@ -138,7 +148,7 @@ class Recorder:
         if self._path:
             store.save(self.result, self._path)
 
-    def _warn(self, *warnings: str) -> None:
+    def warn(self, *warnings: str) -> None:
         known = self.result.summary.warnings
         known += [warning for warning in dict.fromkeys(warnings) if warning not in known]
 

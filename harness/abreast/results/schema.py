@@ -5,7 +5,7 @@ from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from abreast.checks.outputs import Status
+from abreast.checks.findings import CheckSummary, Golden, JudgeRecord
 from abreast.measure.records import Block, Launch, Profile, Skip, Trial, Warmup
 from abreast.stats.ratio import Verdict
 from abreast.suite.settings import Interleave
@@ -34,15 +34,6 @@ class MetricSummary(BaseModel):
     rounds: int
     gated: bool = False
     launch_speedups: list[float] = []
-
-
-class CheckSummary(BaseModel):
-    case: str
-    name: str
-    status: Status
-    detail: str
-    target: str
-    gated: bool = False
 
 
 class Phase(BaseModel):
@@ -181,6 +172,7 @@ class Result(BaseModel):
     shown_metrics: list[str]
     margin: float
     gate: GateRecord | None = None  # in a comparison
+    checks_only: bool = False
     summary: Summary
     host: Host
     targets: list[TargetRecord] = Field(min_length=1)  # the baseline first
@@ -191,6 +183,12 @@ class Result(BaseModel):
     skips: list[Skip] = []
     blocks: list[Block] = []
     trials: list[Trial] = []
+    judges: list[JudgeRecord] = []
+    golden: list[Golden] = []
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self.trials or (self.checks_only and self.summary.checks))
 
     def trials_of(self, case: str, target: str) -> list[Trial]:
         return [trial for trial in self.trials if (trial.case, trial.target) == (case, target)]

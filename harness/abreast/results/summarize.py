@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from abreast.checks.findings import CheckSummary
 from abreast.checks.outputs import matches_baseline, repeatability
 from abreast.measure.records import Launch, Trial
 from abreast.metric_names import METRICS
-from abreast.results.schema import CaseRecord, CheckSummary, MetricSummary, Result
+from abreast.results.schema import CaseRecord, MetricSummary, Result
 from abreast.stats.ratio import ratio_interval, spread, typical, verdict
 
 

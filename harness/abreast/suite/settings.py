@@ -83,6 +83,13 @@ class GateSettings(_Table):
     block: Seconds | None = None
 
 
+class CheckSettings(_Table):
+    only: list[Text] | None = None
+    exact: bool = False
+    reference: bool = True
+    shrink: Seconds = 15.0
+
+
 class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -97,6 +104,8 @@ class Settings(_Table):
     sampling: SamplingSettings = SamplingSettings()
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
+    checks: CheckSettings = CheckSettings()
+    waivers: dict[str, Text] = {}
     options: dict[str, dict[str, Any]] = {}
 
 
@@ -105,4 +114,5 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
+    *("checks.only", "checks.reference", "waivers"),
 )

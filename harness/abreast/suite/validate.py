@@ -16,7 +16,7 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
     for key, value in flatten(values).items():
         if not is_json(value):
             raise BadInput(f"{source}: {key} is read as a date; put the value in quotes.")
-        if not key.startswith("options.") and key not in _KEYS | _TABLES:
+        if not key.startswith(("options.", "waivers.")) and key not in _KEYS | _TABLES:
             raise BadInput(f"{source}: unknown key {key!r}; {_suggest_key(key)}")
     try:
         return Settings.model_validate(nest(values))
@@ -25,6 +25,8 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
         key = ".".join(part for part in error["loc"] if isinstance(part, str))
         if key.startswith("options"):
             problem = "should be in an engine's table, such as [options.vllm]"
+        elif key.startswith("waivers"):
+            problem = 'should be under [waivers], with a reason: beam-search = "why"'
         elif error["type"] == "model_type":
             problem = f"should be a table; put its keys under [{key}]"
         else:

@@ -45,20 +45,25 @@ class Worker:
         log: Path,
         hash_seed: int | None = None,
     ) -> None:
-        self.target, self.limits, self.log = target, limits, log
-        self.failures = Failures(target.text, log)
-        self.startup_s = 0.0
-        self._options = nest(options)
+        self.limits, self.log = limits, log
+        self.configure(target, options)
         self._idle = False
         self._received = bytearray()
         self._peak_memory = 0
         self._watched_at = 0.0
-        own = self._options.pop("env") if isinstance(self._options.get("env"), dict) else {}
-        variables = worker_variables(target, python, own, hash_seed)
+        variables = worker_variables(target, python, self._variables, hash_seed)
         try:
             self._process = WorkerProcess(python, variables, log)
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
+
+    def configure(self, target: Target, options: Mapping[str, Any]) -> None:
+        """For the next `load`. The process keeps the variables that it started with."""
+        self.target, self.failures = target, Failures(target.text, self.log)
+        self.startup_s = 0.0
+        self._options = nest(options)
+        has_variables = isinstance(self._options.get("env"), dict)
+        self._variables = self._options.pop("env") if has_variables else {}
 
     def load(self, hurry: bool = False) -> Pending:
         """Import the engine and check its options. `hurry` gives up a true start-up time."""
@@ -71,6 +76,11 @@ class Worker:
     def describe(self) -> Pending:
         self._send({"command": "describe"})
         return lambda: dict(self._answer("starting", slow=True)["reply"])
+
+    def ask(self, command: str, doing: str, **arguments: Any) -> dict[str, Any]:
+        """A command that may be as slow as a start."""
+        self._send({"command": command, **arguments})
+        return dict(self._answer(doing, slow=True)["reply"])
 
     def trial(self, job: Job, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
         self._peak_memory = 0

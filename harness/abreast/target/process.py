@@ -91,6 +91,8 @@ class WorkerProcess:
 
     def close(self, grace: float) -> None:
         """After `grace` seconds the worker is killed."""
+        if self._guard.returncode is not None:
+            return  # closed already, and its id may be another's by now
         try:
             self.dismiss()
             self.exit_status(grace)

@@ -41,6 +41,7 @@ def describe(engine: Engine) -> dict[str, Any]:
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
         "features": sorted(getattr(engine, "features", ())),
+        "variations": getattr(engine, "variations", {}),
         "threads": torch.get_num_threads() if torch else None,
         "variables": _STARTING_VARIABLES,
     }

@@ -71,6 +71,11 @@ def reset_peak_memory(device: str) -> None:
         cuda.reset_peak_memory_stats(device)
 
 
+def release_memory() -> None:
+    if cuda := _cuda("cuda"):
+        cuda.empty_cache()
+
+
 def peak_host_memory() -> int:
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/status").read_text().splitlines():

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import profiling
+from . import device, profiling
 from .affinity import on_core
 from .clock import Clock, Position, TurnClock
 from .describe import describe
@@ -52,6 +52,21 @@ class _Worker:
         if gc.get_threshold()[0] == _NEVER:  # an engine's own choice stands
             gc.set_threshold(self._threshold[0])
         return settings
+
+    def unload(self) -> dict[str, Any]:
+        """Whether another engine may be loaded into this process."""
+        if close := getattr(self._engine, "close", None):
+            close()
+        reusable = bool(close)
+        del self._engine, close
+        gc.collect()
+        device.release_memory()
+        return {"reusable": reusable}
+
+    def score(self, **arguments: Any) -> dict[str, Any]:
+        from .reference import write_logits
+
+        return {"vocabulary": write_logits(**arguments)}
 
     def trial(
         self,

@@ -81,10 +81,13 @@ def run_trial(
     duration_ns = recorder.clock.now()
 
     slowdown.end_trial(duration_ns)
-    if any(request.beam_width for request in requests):  # what was emitted was provisional
+    details: dict[str, Any] = {}
+    if any(request.detailed for request in requests):
+        details["completions"] = engine.completions()  # type: ignore[attr-defined]
+    elif any(request.beam_width for request in requests):  # what was emitted was provisional
         for beam in engine.completions():  # type: ignore[attr-defined]
             recorder.token_ids[beam["id"]] = beam["token_ids"]
-    return {
+    return details | {
         "duration_s": duration_ns / 1e9,
         "peak_memory_bytes": device.peak_host_memory(),
         "peak_device_memory_bytes": device.peak_device_memory(engine.device),

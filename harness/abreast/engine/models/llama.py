@@ -51,7 +51,7 @@ class Llama:
             x += layer.out(paged_attention(queries, new, own_cache, batch))
             gate, up = layer.gate_up(self._norm(x, layer.mlp_norm)).chunk(2, dim=1)
             x += layer.down(silu(gate).mul_(up))
-        if not batch.sampling:
+        if not len(batch.outputs):
             return x.new_empty(0, shape.vocab_size)
         return self.head(self._norm(x[batch.outputs], self.norm))
 

@@ -1,7 +1,7 @@
 """The built-in engine of whichever abreast the target's environment has."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,12 @@ import torch
 from abreast.engine.config import EngineConfig, Refused, read_config
 from abreast.engine.core import Engine
 from abreast.engine.models.checkpoint import read_shape
+from abreast.engine.proposers.config import SpeculativeConfig
 from abreast.engine.sequence import SamplingParams, Sequence
 
 from ..device import cache_share, choose_device, choose_dtype
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..variations import like_vllm
 
 
 class BuiltinEngine:
@@ -21,9 +23,18 @@ class BuiltinEngine:
     features = FEATURES
 
     def __init__(self, options: dict[str, Any]) -> None:
-        check_names(options, EngineConfig.model_fields)
+        check_names(options, [*EngineConfig.model_fields, "fault"])
+        self._faults = ExitStack()
+        if "fault" in options:
+            self._faults.enter_context(_planted(str(options.pop("fault"))))
+        speculation = options.get("speculative_config") or None  # false switches it off
+        if isinstance(speculation, dict):
+            check_names(speculation, SpeculativeConfig.model_fields, "speculative_config.")
         self.device = choose_device(options)
-        self._options = options | {"device": self.device}
+        self._options: dict[str, Any] = options | {
+            "device": self.device,
+            "speculative_config": speculation,
+        }
         with _as_bad_option():
             self._given = read_config(self._options)
 
@@ -40,7 +51,10 @@ class BuiltinEngine:
                 "kv_cache_memory_bytes", self._cache_bytes(setup, settings["dtype"])
             )
             self._engine = Engine(Path(setup.model), read_config(settings))
+        self.variations = like_vllm(settings, setup.longest_request, block_size=16)
         in_force = self._engine.config.model_dump(exclude={"device"}, exclude_none=True)
+        if speculation := self._options["speculative_config"]:
+            in_force["speculative_config"] = speculation
         return in_force | {"num_gpu_blocks": self._engine.pool.size}
 
     def _cache_bytes(self, setup: Setup, dtype: str) -> int:
@@ -91,6 +105,17 @@ class BuiltinEngine:
 
     def counters(self) -> dict[str, int]:
         return dict(self._engine.counters)
+
+    def close(self) -> None:
+        self._faults.close()
+
+
+def _planted(fault: str) -> ExitStack:
+    from abreast.faults import FAULTS, plant
+
+    if fault not in FAULTS:
+        raise UnknownName("fault", fault, FAULTS)
+    return plant(fault)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """transformers' `generate`, on left-padded batches of requests of similar length."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +12,7 @@ import transformers
 from ..batching import static_batches
 from ..device import choose_device, choose_dtype
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..variations import CHUNK, speculation
 
 _LOADING = ("dtype", "attn_implementation", "trust_remote_code")
 # Those that change how tokens are computed. The suite decides which tokens are asked for.
@@ -40,7 +41,8 @@ class TransformersEngine:
             raise BadOption(f"batch_size={size} is not a count; give a whole number above 0")
         if size > 1 and options.get("prompt_lookup_num_tokens"):
             raise BadOption("prompt lookup takes one request at a time; leave batch_size out")
-        self._options = options
+        lookup = "prompt_lookup_num_tokens"  # false switches it off
+        self._options = {name: value for name, value in options.items() if value or name != lookup}
         self.device = choose_device(options)
         self._step_cost = _STEP_COST[self.device.partition(":")[0]]
         self.features = FEATURES - {"presence_penalty", "frequency_penalty", "seeded"}
@@ -62,6 +64,10 @@ class TransformersEngine:
         model = transformers.AutoModelForCausalLM.from_pretrained(setup.model, **loading)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
+        self.variations = speculation(settings, "prompt_lookup_num_tokens", 4)
+        if "speculation" in self.variations:
+            self.variations["speculation"]["batch_size"] = 1
+            self.variations["chunks"] = {"prefill_chunk_size": CHUNK}
         eos = model.generation_config.eos_token_id
         self._eos_ids = [eos] if isinstance(eos, int) else list(eos or ())
         # A checkpoint's own defaults (end-of-sequence, penalties, top-k) would change the work.
@@ -99,7 +105,7 @@ class TransformersEngine:
                 max_new_tokens=length,
                 pad_token_id=0,
                 return_dict_in_generate=True,
-                streamer=None if first.beam_width else _Streamer(batch, emit),
+                streamer=None if first.beam_width else _Streamer(batch, emit, self._counters),
                 **self._arguments(first),
                 **self._generating,
             )
@@ -109,7 +115,7 @@ class TransformersEngine:
             if first.beam_width:
                 emit((beam["id"], beam["token_ids"]) for beam in finished)
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
-        self._padding += (len(batch) * (width + length) - used) * first.width
+        self._counters["padding_tokens"] += (len(batch) * (width + length) - used) * first.width
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         stop_ids = [*request.stop_token_ids, *([] if request.ignore_eos else self._eos_ids)]
@@ -139,11 +145,14 @@ class TransformersEngine:
         return self._finished
 
     def reset(self, keep_prefix_cache: bool) -> None:
-        self._padding = 0
+        self._counters = Counter(padding_tokens=0)
         self._finished: list[Completion] = []
 
     def counters(self) -> dict[str, int]:
-        return {"padding_tokens": self._padding}
+        return dict(self._counters)
+
+    def close(self) -> None:
+        """It holds nothing outside itself."""
 
 
 def _by_settings(requests: list[Request]) -> Iterable[list[Request]]:
@@ -186,8 +195,8 @@ def _completions(batch: list[Request], output: Any, width: int) -> Iterator[Comp
 class _Streamer:
     """Hands on each row's tokens until it has as many as it asked for."""
 
-    def __init__(self, batch: list[Request], emit: Emit) -> None:
-        self._rows, self._emit = _rows(batch), emit
+    def __init__(self, batch: list[Request], emit: Emit, counters: Counter[str]) -> None:
+        self._rows, self._emit, self._counters = _rows(batch), emit, counters
         self._done = -1  # the first call brings the prompts
 
     def put(self, tokens: Any) -> None:
@@ -201,6 +210,8 @@ class _Streamer:
             if request.max_tokens > self._done
         )
         self._done += len(rows[0])
+        if len(rows[0]) > 1:
+            self._counters["accepted_tokens"] += len(rows[0]) - 1
 
     def end(self) -> None:
         pass

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import vllm.config
+import vllm.distributed
 from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
 from ..device import cache_share, choose_dtype, model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names, count_draft
+from ..variations import like_vllm
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -41,7 +43,8 @@ class VllmEngine:
 
     def __init__(self, options: dict[str, Any]) -> None:
         _check_options(options)
-        self._options = options
+        # false switches it off, over a suite's choice.
+        self._options = {k: v for k, v in options.items() if v or k != "speculative_config"}
         self._searches: list[Request] = []
         self.device = str(current_platform.device_type)
         if not self.device:
@@ -70,9 +73,38 @@ class VllmEngine:
         self._scheduler = getattr(core, "scheduler", None)
         # Work that another process has queued, on a GPU or a Ray node, cannot be waited for here.
         self.can_step = bool(core) and config.parallel_config.distributed_executor_backend == "uni"
+        self.variations = like_vllm(
+            settings, setup.longest_request, 32 if self.device == "cpu" else 16
+        )
+        if self._scheduler:
+            self._watch(self._scheduler)
+        if self.device == "cpu" and self.can_step:  # a GPU's memory is freed only with the process
+            self.close = self._close
         for section, names in _RECORDED.items():
             settings |= {name: getattr(getattr(config, section), name, None) for name in names}
         return settings | {"dtype": str(config.model_config.dtype).removeprefix("torch.")}
+
+    def _watch(self, scheduler: Any) -> None:
+        """vLLM counts these only with its statistics on, which costs time in every step."""
+        preempt = getattr(scheduler, "_preempt_request", None)
+        count = getattr(scheduler, "make_spec_decoding_stats", None)
+        if not (preempt and count):
+            return
+
+        def preempting(*arguments: Any, **named: Any) -> Any:
+            self._counters["preemptions"] += 1
+            return preempt(*arguments, **named)
+
+        def counting(*arguments: Any, **named: Any) -> Any:
+            count_draft(self._counters, named["num_draft_tokens"], named["num_accepted_tokens"])
+            return count(*arguments, **named)
+
+        scheduler._preempt_request, scheduler.make_spec_decoding_stats = preempting, counting
+
+    def _close(self) -> None:
+        self._engine.engine_core.shutdown()
+        del self._llm, self._engine, self._scheduler
+        vllm.distributed.cleanup_dist_env_and_memory()
 
     def _defaults(self, setup: Setup) -> dict[str, Any]:
         defaults = {

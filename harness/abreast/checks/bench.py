@@ -1,0 +1,55 @@
+"""What a check works with: the engine that is loaded, the judge, and earlier answers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from abreast.checks.judge import OWN_TOP, Judge
+from abreast.checks.prompts import Prompts
+from abreast.measure.plan import PlannedCase
+from abreast.measure.probes import Answer, Answers, Probe
+from abreast.measure.subject import Subject
+
+
+@dataclass
+class Bench:
+    subject: Subject
+    judge: Judge
+    case: PlannedCase
+    as_given: bool = True  # the loaded engine is the target itself, on its first launch
+    _first: dict[tuple[Probe, ...], Answers] = field(default_factory=dict)
+
+    @property
+    def exact(self) -> bool:
+        return self.case.settings.checks.exact
+
+    def has(self, feature: str) -> bool:
+        return feature in self.subject.launch.features
+
+    def prompts(self, purpose: str) -> Prompts:
+        return Prompts(self.judge.vocabulary, self.case.settings.workload.seed, purpose)
+
+    def usable(self, probes: Iterable[Probe]) -> list[Probe]:
+        """Log-probabilities and the lack of a seed are extras, which a probe can do without."""
+        extras: dict[str, object] = {} if self.has("seeded") else {"seeded": True}
+        if not self.has("logprobs"):
+            extras["logprobs"] = None
+        elif self.judge.reference is None:
+            extras["logprobs"] = OWN_TOP
+        fitted = (
+            probe.but(**extras).but(logprobs=None) if probe.beam_width else probe.but(**extras)
+            for probe in probes
+        )
+        return [probe for probe in fitted if all(map(self.has, probe.needs()))]
+
+    def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
+        return self.subject.generate(probes, keep_prefix_cache)
+
+    def first(self, probes: Sequence[Probe]) -> Answers | None:
+        """The target's own answers to this very batch. None if it was not asked in time."""
+        key = tuple(probes)
+        if key not in self._first and self.as_given:
+            self._first[key] = self.generate(probes)
+        return self._first.get(key)
+
+    def alone(self, probes: Sequence[Probe]) -> list[list[Answer] | None]:
+        return [own[0] if (own := self.first([probe])) else None for probe in probes]

@@ -1,0 +1,63 @@
+"""The distribution that a request's settings define, worked out apart from any engine's sampler."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from abreast.measure.probes import Probe
+
+Floats = NDArray[np.float64]
+_SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
+
+
+def stop_ids(probe: Probe, eos_ids: Collection[int]) -> set[int]:
+    return {*probe.stop_token_ids, *(() if probe.ignore_eos else eos_ids)}
+
+
+def scores(logits: Floats, probe: Probe, output: Sequence[int], eos_ids: Collection[int]) -> Floats:
+    """The logits after `min_tokens` and the penalties, as vLLM and transformers define them."""
+    result = logits.copy()
+    if len(output) < probe.min_tokens:
+        result[list(stop_ids(probe, eos_ids))] = -np.inf
+    if probe.repetition_penalty != 1:
+        seen = list({*probe.prompt, *output})
+        result[seen] *= probe.repetition_penalty ** -np.sign(result[seen])
+    if output and (probe.frequency_penalty or probe.presence_penalty):
+        tokens, counts = np.unique(output, return_counts=True)
+        result[tokens] -= counts * probe.frequency_penalty + probe.presence_penalty
+    return result
+
+
+def cutoffs(scaled: Floats, probe: Probe, slack: float) -> tuple[float, float]:
+    """The least score that is surely let through, and the least that may be.
+
+    `scaled` is divided by the temperature and has 0 as its largest. Rounding may have moved any
+    score by `slack` against any other. Engines differ on whether min-p or top-p comes first, so
+    both orders are allowed for.
+    """
+    sure = maybe = -math.inf
+    if probe.min_p:
+        sure, maybe = math.log(probe.min_p) + slack, math.log(probe.min_p) - slack
+    if not (0 < probe.top_k < len(scaled) or probe.top_p < 1):
+        return sure, maybe
+    falling = np.sort(scaled)[::-1]
+    if 0 < probe.top_k < len(scaled):
+        sure = max(sure, np.nextafter(falling[probe.top_k] + slack, math.inf))
+        maybe = max(maybe, last := falling[probe.top_k - 1] - slack)
+        falling = falling[falling >= last]
+    if probe.top_p < 1:
+        mass = np.cumsum(np.exp(falling))
+        # The token that takes the sum to top_p stays. Where might the sum get there?
+        least_total = mass[max(0, int((falling >= sure).sum()) - 1)]
+        early = np.searchsorted(mass, (_moved(probe.top_p, -slack) - _SUM_ERROR) * least_total)
+        late = np.searchsorted(mass, (_moved(probe.top_p, slack) + _SUM_ERROR) * mass[-1])
+        if early + 1 < len(falling):
+            sure = max(sure, np.nextafter(falling[early + 1] + slack, math.inf))
+        maybe = max(maybe, falling[min(late, len(falling) - 1)] - slack)
+    return float(sure), float(maybe)
+
+
+def _moved(share: float, log_odds: float) -> float:
+    return 1 / (1 + (1 - share) / share * math.exp(max(-50, min(50, -log_odds))))

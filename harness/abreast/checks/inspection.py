@@ -1,0 +1,150 @@
+"""The order of work in checking: the target as given, then once under each variation."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from abreast.checks import probes as ask
+from abreast.checks.bench import Bench
+from abreast.checks.catalog import NEW_LAUNCH, Check, with_evidence
+from abreast.checks.findings import CheckSummary, Evidence, Golden
+from abreast.checks.judges import Judges
+from abreast.checks.outcome import Outcome
+from abreast.checks.shrink import shrink
+from abreast.measure.lineup import setup_for
+from abreast.measure.plan import PlannedCase, PlannedTarget
+from abreast.measure.probes import Probe
+from abreast.measure.subject import Processes, Subject
+from abreast.worker.engine import Setup
+
+_MOST_SHRUNK = 3  # failures: one fault often fails many checks
+
+
+@dataclass
+class Inspection:
+    """One target on cases that share their engine options."""
+
+    entry: PlannedTarget
+    position: int
+    cases: Sequence[PlannedCase]
+    processes: Processes
+    judges: Judges
+    announce: Callable[[str], None]
+    replay: Mapping[str, Evidence] = field(default_factory=dict)
+    longest: int = 0  # of requests from elsewhere
+    shrinks_left: int = _MOST_SHRUNK
+
+    def __enter__(self) -> "Inspection":
+        self._setup = self._sized()
+        self._subject = Subject(
+            self.entry, self.position, self.cases[0], self._setup, self.processes
+        )
+        self.announce(f"starting {self.entry.target.name}")
+        self._subject.start({})
+        self.launch = self._subject.launch
+        self.announce("measuring how much is rounding")
+        judge = self.judges.of(self.cases[0], self.launch)
+        self.benches = [Bench(self._subject, judge, case) for case in self.cases]
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:
+            self._subject.stop()
+
+    def golden(self) -> Iterator[Golden]:
+        """Before `run`, while the target is loaded as it was given."""
+        for bench in self.benches:
+            batches = [ask.workload(bench.case)]
+            batches += [ask.company(bench)] if bench is self.benches[0] else []
+            for probes in filter(None, map(bench.usable, batches)):
+                yield Golden.of(bench.case.name, probes, bench.first(probes) or [])
+
+    def run(self, checks: Sequence[Check]) -> Iterator[CheckSummary]:
+        offered = {**self._subject.variations, NEW_LAUNCH: {}}
+        by_variation: dict[str | None, list[Check]] = {None: []}
+        for check in checks:
+            variation = next((name for name in check.variations if name in offered), None)
+            if check.variations and not variation:
+                reason = f"{self.entry.target.engine} has no option for that"
+                yield self._summary(check, self.benches[0], Outcome("skipped", reason))
+                continue
+            by_variation.setdefault(variation, []).append(check)
+            if check.prepare and variation:
+                self.announce(f"preparing {check.name}")
+                check.prepare(self.benches[0], self._probes(check, self.benches[0]))
+        # Those that need no new start come first.
+        for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
+            options = offered[variation] if variation else {}
+            if options or variation == NEW_LAUNCH:
+                self.announce(f"starting {self.entry.target.name} for {variation}")
+                self.benches[0].as_given = False
+                self._subject.start(options, new_process=variation == NEW_LAUNCH)
+            for check in by_variation[variation]:
+                for bench in self.benches if check.each_case else self.benches[:1]:
+                    yield self._one(check, bench, variation, options)
+
+    def _one(
+        self, check: Check, bench: Bench, variation: str | None, options: dict[str, Any]
+    ) -> CheckSummary:
+        self.announce(f"checking {check.name}")
+        if not (probes := self._probes(check, bench)):
+            reason = f"{self.entry.target.engine} has no {check.needs or 'setting for that'}"
+            return self._summary(check, bench, Outcome("skipped", reason))
+        self._subject.counters.clear()
+        outcome = with_evidence(check.test(bench, probes), variation, bench)
+        if not outcome.violation:
+            return self._summary(check, bench, outcome)
+        seconds = bench.case.settings.checks.shrink
+        if self.shrinks_left and check.name not in {*self.replay, *bench.case.settings.waivers}:
+            self.shrinks_left -= 1
+            self.announce(f"shrinking the failure of {check.name}")
+            probes, outcome = shrink(probes, outcome, partial(check.test, bench), seconds)
+        evidence = evidence_of(outcome, probes, options, self._setup.longest_request)
+        return self._summary(check, bench, outcome, evidence)
+
+    def _probes(self, check: Check, bench: Bench) -> list[Probe]:
+        if check.needs and not bench.has(check.needs):
+            return []
+        stored = self.replay.get(check.name)
+        return bench.usable(stored.probes if stored else check.probes(bench))
+
+    def _summary(
+        self, check: Check, bench: Bench, outcome: Outcome, evidence: Evidence | None = None
+    ) -> CheckSummary:
+        return CheckSummary(
+            case=bench.case.name,
+            name=check.name,
+            status=outcome.status,
+            detail=outcome.detail,
+            target=self.entry.target.name,
+            gated=True,
+            evidence=evidence,
+        )
+
+    def _sized(self) -> Setup:
+        # The reference model counts as a second engine.
+        own = setup_for(self.cases, engines_loaded=2)
+        stored = [evidence.longest_request for evidence in self.replay.values()]
+        return replace(
+            own,
+            num_requests=max(own.num_requests, ask.MOST_AT_ONCE),
+            longest_request=max(stored or [own.longest_request, ask.LONGEST, self.longest]),
+            total_tokens=max(own.total_tokens, ask.MOST_AT_ONCE * 40, self.longest, *stored),
+        )
+
+
+def evidence_of(
+    outcome: Outcome, probes: list[Probe], options: dict[str, Any], longest_request: int
+) -> Evidence | None:
+    if not (violation := outcome.violation):
+        return None
+    return Evidence(
+        rule=violation.rule,
+        probes=probes,
+        request=violation.request,
+        position=violation.position,
+        context=violation.context,
+        options=options,
+        longest_request=longest_request,
+    )

@@ -1,0 +1,39 @@
+"""A fault is a list of the engine's functions, each with what runs in its place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+# An owner, the name of its function, and a stand-in that takes that function as its first argument.
+Patches = Iterator[tuple[object, str, Callable[..., Any]]]
+HARMLESS = "harmless"
+
+
+class Fault(NamedTuple):
+    area: str
+    patches: Callable[[], Patches]
+
+
+FAULTS: dict[str, Fault] = {}
+
+
+def fault(area: str) -> Callable[[Callable[[], Patches]], None]:
+    def register(patches: Callable[[], Patches]) -> None:
+        FAULTS[patches.__name__.replace("_", "-")] = Fault(area, patches)
+
+    return register
+
+
+def plant(name: str) -> ExitStack:
+    """Until the stack is closed."""
+    stack = ExitStack()
+    for owner, attribute, stand_in in FAULTS[name].patches():
+        stack.enter_context(
+            patch.object(owner, attribute, _over(getattr(owner, attribute), stand_in))
+        )
+    return stack
+
+
+def _over(real: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments, **named: stand_in(real, *arguments, **named)

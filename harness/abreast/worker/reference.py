@@ -1,0 +1,52 @@
+"""The reference model: transformers' plain forward pass over given tokens (teacher forcing)."""
+
+import inspect
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+_TOKENS_AT_ONCE = 1024
+
+Scored = tuple[list[int], int]  # tokens, and how many at their end are to be predicted
+
+
+def write_logits(folder: str, device: str, dtype: str, texts: list[Scored], path: str) -> int:
+    """One float32 row for each predicted token, in order. Returns the length of a row."""
+    model = _load(folder, device, dtype)
+    trims = "logits_to_keep" in inspect.signature(model.forward).parameters
+    with Path(path).open("wb") as file, torch.inference_mode():
+        for batch in _batches(texts):
+            # Padding on the right needs no mask, and moves no position.
+            width = max(len(tokens) for tokens, _ in batch) - 1
+            ids = [(tokens[:-1] + [0] * width)[:width] for tokens, _ in batch]
+            keep = width - min(len(tokens) - count - 1 for tokens, count in batch)
+            trimmed = {"logits_to_keep": keep} if trims else {}
+            logits = model(torch.tensor(ids, device=device), use_cache=False, **trimmed).logits
+            for rows, (tokens, count) in zip(logits, batch, strict=True):
+                end = len(rows) - (width - (len(tokens) - 1))
+                rows[end - count : end].float().cpu().numpy().tofile(file)
+    return int(logits.shape[-1])
+
+
+def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
+    batch: list[Scored] = []
+    for text in texts:
+        lengths = [len(tokens) for tokens, _ in (*batch, text)]
+        padded = max(lengths) * len(lengths)
+        if batch and padded > min(_TOKENS_AT_ONCE, 1.25 * sum(lengths)):
+            yield batch
+            batch = []
+        batch.append(text)
+    yield batch
+
+
+@lru_cache(maxsize=1)
+def _load(folder: str, device: str, dtype: str) -> Any:
+    _load.cache_clear()  # before the next one takes its room
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    return model.to(device).eval()

@@ -1,0 +1,38 @@
+"""The options that make an engine chunk, preempt, cache and speculate, under vLLM's names."""
+
+from typing import Any
+
+CHUNK = 24  # tokens; not a multiple of a block
+_NGRAM = {
+    "method": "ngram",
+    "num_speculative_tokens": 4,
+    "prompt_lookup_min": 1,
+    "prompt_lookup_max": 3,
+}
+
+Variations = dict[str, dict[str, Any]]
+
+
+def like_vllm(settings: dict[str, Any], longest_request: int, block_size: int) -> Variations:
+    def cache_for(requests: int) -> dict[str, Any]:
+        blocks = requests * -(-longest_request // block_size) + 2
+        return {
+            "block_size": block_size,
+            "num_gpu_blocks_override": blocks,
+            "max_model_len": longest_request,
+        }
+
+    chunks = {"enable_chunked_prefill": True, "max_num_batched_tokens": CHUNK, "max_num_seqs": 8}
+    return {
+        "chunks": chunks,
+        "preemption": cache_for(1) | {"enable_prefix_caching": False},
+        "prefix-cache": cache_for(3) | {"enable_prefix_caching": True},
+        **speculation(settings, "speculative_config", _NGRAM),
+    }
+
+
+def speculation(settings: dict[str, Any], option: str, value: object) -> Variations:
+    """A target that already speculates is checked with its own proposer."""
+    if settings.get(option):
+        return {"speculating": {}, "no-speculation": {option: False}}
+    return {"speculation": {option: value}}
