@@ -29,6 +29,12 @@ class OutOfMemory(MeasurementFailed):
     pass
 
 
+class Crashed(MeasurementFailed):
+    def __init__(self, message: str, log: Path, cause: str) -> None:
+        super().__init__(message, log)
+        self.cause = cause
+
+
 class Interrupted(AbreastError):
     exit_code = 130
 

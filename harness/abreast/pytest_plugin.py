@@ -63,7 +63,8 @@ class CheckItem(pytest.Item):
             pytest.fail("\n".join(summary["messages"].splitlines()[-2:]), pytrace=False)
         for check in sorted(found, key=lambda check: not check["gated"]):
             if check["status"] == "failed" and check["gated"]:
-                pytest.fail(f"{check['detail']}\n{check['evidence']['command']}", pytrace=False)
+                command = (check["evidence"] or {}).get("command", "")
+                pytest.fail(f"{check['detail']}\n{command}", pytrace=False)
             if check["excuse"]:
                 pytest.xfail(check["excuse"])
         if all(check["status"] == "skipped" for check in found):

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from abreast.checks import probes as ask
@@ -13,7 +13,7 @@ from abreast.checks.outcome import Outcome, failed
 from abreast.checks.rules import Violation, violations
 from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
 from abreast.measure.probes import Answer, Answers, Probe
-from abreast.stats.fit import ALPHA
+from abreast.stats.fit import ALPHA, least_of
 
 NEW_LAUNCH = "launch"
 _SUSPICIOUS = 0.3  # a first p-value that is worth more tokens
@@ -85,7 +85,7 @@ def _fits(bench: Bench, probes: list[Probe]) -> Outcome:
         fit = goodness_of_fit(bench.judge, probes, answers)
     if fit is None:
         return _UNJUDGED
-    fit = fit._replace(p_value=min(1, 2 * fit.p_value))
+    fit = fit._replace(p_value=least_of(fit.p_value, 2))
     if fit.p_value < ALPHA:
         return failed(fit.violation(probes))
     return Outcome(
@@ -206,7 +206,13 @@ CHECKS = {
         _invariance("batch"),
         _invariance("order", _reversed),
         _invariance("neighbour", _among_neighbours),
-        _invariance("chunk", variations=("chunks",)),
+        # Apart, so that a fault in seeds, or its waiver, does not hide one in attention.
+        replace(_invariance("chunk", variations=("chunks",)), probes=ask.greedy_company),
+        replace(
+            _invariance("seeded-chunk", variations=("chunks",)),
+            probes=ask.seeded_company,
+            needs="seeded",
+        ),
         _invariance("preemption", variations=("preemption",)),
         _invariance("prefix-cache", _on_a_warm_cache, ("prefix-cache",)),
         # Rejection sampling keeps the distribution, but may spend random numbers differently.

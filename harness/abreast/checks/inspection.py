@@ -1,6 +1,7 @@
 """The order of work in checking: the target as given, then once under each variation."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,8 +11,10 @@ from abreast.checks.bench import Bench
 from abreast.checks.catalog import NEW_LAUNCH, Check, with_evidence
 from abreast.checks.findings import CheckSummary, Evidence, Golden
 from abreast.checks.judges import Judges
-from abreast.checks.outcome import Outcome
+from abreast.checks.outcome import Outcome, failed
+from abreast.checks.rules import Violation
 from abreast.checks.shrink import shrink
+from abreast.errors import Crashed
 from abreast.measure.lineup import setup_for
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Probe
@@ -58,21 +61,23 @@ class Inspection:
             batches = [ask.workload(bench.case)]
             batches += [ask.company(bench)] if bench is self.benches[0] else []
             for probes in filter(None, map(bench.usable, batches)):
-                yield Golden.of(bench.case.name, probes, bench.first(probes) or [])
+                with self._leaving_crashes_to_checks():
+                    yield Golden.of(bench.case.name, probes, bench.first(probes) or [])
 
     def run(self, checks: Sequence[Check]) -> Iterator[CheckSummary]:
         offered = {**self._subject.variations, NEW_LAUNCH: {}}
         by_variation: dict[str | None, list[Check]] = {None: []}
+        lacking = []
         for check in checks:
             variation = next((name for name in check.variations if name in offered), None)
             if check.variations and not variation:
-                reason = f"{self.entry.target.engine} has no option for that"
-                yield self._summary(check, self.benches[0], Outcome("skipped", reason))
+                lacking.append(check)
                 continue
             by_variation.setdefault(variation, []).append(check)
             if check.prepare and variation:
                 self.announce(f"preparing {check.name}")
-                check.prepare(self.benches[0], self._probes(check, self.benches[0]))
+                with self._leaving_crashes_to_checks():
+                    check.prepare(self.benches[0], self._probes(check, self.benches[0]))
         # Those that need no new start come first.
         for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
             options = offered[variation] if variation else {}
@@ -83,25 +88,50 @@ class Inspection:
             for check in by_variation[variation]:
                 for bench in self.benches if check.each_case else self.benches[:1]:
                     yield self._one(check, bench, variation, options)
+        skipped = Outcome("skipped", f"{self.entry.target.engine} has no option for that")
+        yield from (self._summary(check, self.benches[0], skipped) for check in lacking)
 
     def _one(
         self, check: Check, bench: Bench, variation: str | None, options: dict[str, Any]
     ) -> CheckSummary:
         self.announce(f"checking {check.name}")
-        if not (probes := self._probes(check, bench)):
+        try:
+            probes = self._probes(check, bench)
+        except Crashed as crash:  # in a first run that the probes are made from
+            return self._summary(check, bench, self._crashed(crash))
+        if not probes:
             reason = f"{self.entry.target.engine} has no {check.needs or 'setting for that'}"
             return self._summary(check, bench, Outcome("skipped", reason))
         self._subject.counters.clear()
-        outcome = with_evidence(check.test(bench, probes), variation, bench)
-        if not outcome.violation:
-            return self._summary(check, bench, outcome)
-        seconds = bench.case.settings.checks.shrink
-        if self.shrinks_left and check.name not in {*self.replay, *bench.case.settings.waivers}:
+        outcome = with_evidence(self._test(check, bench, probes), variation, bench)
+        settings = bench.case.settings
+        known = check.name in self.replay or check.name in settings.waivers
+        if outcome.violation and self.shrinks_left and not known:
             self.shrinks_left -= 1
             self.announce(f"shrinking the failure of {check.name}")
-            probes, outcome = shrink(probes, outcome, partial(check.test, bench), seconds)
+            test = partial(self._test, check, bench)
+            probes, outcome = shrink(probes, outcome, test, settings.checks.shrink)
         evidence = evidence_of(outcome, probes, options, self._setup.longest_request)
         return self._summary(check, bench, outcome, evidence)
+
+    def _test(self, check: Check, bench: Bench, probes: list[Probe]) -> Outcome:
+        try:
+            return check.test(bench, probes)
+        except Crashed as crash:
+            return self._crashed(crash)
+
+    def _crashed(self, crash: Crashed) -> Outcome:
+        """A fault of the engine, unless it answers nothing at all or the reference crashed."""
+        if not self._subject.has_answered or self._subject.is_loaded:
+            raise crash
+        return failed(Violation("crash", f"the engine crashed ({crash.cause})"))
+
+    @contextmanager
+    def _leaving_crashes_to_checks(self) -> Iterator[None]:
+        try:
+            yield
+        except Crashed as crash:
+            self._crashed(crash)
 
     def _probes(self, check: Check, bench: Bench) -> list[Probe]:
         if check.needs and not bench.has(check.needs):

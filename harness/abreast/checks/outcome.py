@@ -13,5 +13,7 @@ class Outcome(NamedTuple):
 
 
 def failed(violation: Violation) -> Outcome:
+    if violation.request is None:
+        return Outcome("failed", violation.problem, violation)
     where = "" if violation.position is None else f", token {violation.position}"
     return Outcome("failed", f"request {violation.request}{where}: {violation.problem}", violation)

@@ -54,6 +54,14 @@ def company(bench: Bench) -> list[Probe]:
     ]
 
 
+def greedy_company(bench: Bench) -> list[Probe]:
+    return [probe for probe in company(bench) if not probe.temperature]
+
+
+def seeded_company(bench: Bench) -> list[Probe]:
+    return [probe for probe in company(bench) if probe.temperature]
+
+
 def neighbours(bench: Bench) -> list[Probe]:
     make = bench.prompts("neighbours").probe
     return [

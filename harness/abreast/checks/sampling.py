@@ -16,7 +16,7 @@ from abreast.stats import fit
 
 
 class Fit(NamedTuple):
-    p_value: float  # of all the tests together, by Bonferroni's rule
+    p_value: float  # of all the tests together
     tokens: int
     worst: Probe  # stands for the settings that fit least
     symptom: str
@@ -46,7 +46,7 @@ def goodness_of_fit(judge: Judge, probes: Sequence[Probe], answers: Answers) -> 
         return None
     p_value, symptom, kind = min(tests, key=lambda test: test[0])
     worst = next(probe for probe in probes if kind_of(probe) == kind)
-    return Fit(min(1.0, p_value * len(tests)), sum(map(len, places.values())), worst, symptom)
+    return Fit(fit.least_of(p_value, len(tests)), sum(map(len, places.values())), worst, symptom)
 
 
 def _tests(places: list[Place], generator: np.random.Generator) -> dict[str, float]:
@@ -79,4 +79,4 @@ def coincidence(judge: Judge, probes: Sequence[Probe], answers: Answers) -> tupl
     if not found:
         return math.nan, 0, 0
     chance, request, shared = min(found)
-    return min(1.0, chance * len(found)), request, shared
+    return fit.least_of(chance, len(found)), request, shared

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.dotted import flatten
+from abreast.errors import Crashed
 from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
@@ -66,10 +67,15 @@ class Subject:
         self._entry, self._position, self._case, self._setup = entry, position, case, setup
         self._processes = processes
         self._worker: Worker | None = None
+        self.has_answered = False
         self.counters: Counter[str] = Counter()
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._worker is not None
+
     def start(self, changes: Mapping[str, Any], new_process: bool = False) -> None:
-        last = self._worker
+        last, self._changes = self._worker, changes
         self.stop()
         worker = self._processes.take(
             self._entry, self._position, self._case, last if new_process else None
@@ -89,11 +95,20 @@ class Subject:
             self._processes.give_back(worker, self._entry, self._case)
 
     def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
+        """After a crash, the engine is started again when it is next asked."""
+        if self._worker is None:
+            self.start(self._changes)
         assert self._worker
         detailed = "detailed" in self.launch.features
         requests = [probe.model_dump() | {"detailed": detailed} for probe in probes]
         job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}
-        reply = self._worker.trial(job | {"collect_garbage": False})
+        try:
+            reply = self._worker.trial(job | {"collect_garbage": False})
+        except Crashed:
+            self._worker.close()
+            self._worker = None
+            raise
+        self.has_answered = True
         self.counters.update(reply["counters"])
         streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
         firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]

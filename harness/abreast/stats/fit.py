@@ -45,3 +45,8 @@ def tail(uniform: NDArray[np.float64]) -> float:
 
 def at_least(events: int, trials: int, chance: float) -> float:
     return float(bdtrc(events - 1, trials, min(1.0, chance))) if events else 1.0
+
+
+def least_of(p_value: float, tests: int) -> float:
+    """Šidák's rule for the least of so many p-values. Near ALPHA it equals Bonferroni's bound."""
+    return -math.expm1(tests * math.log1p(-p_value)) if p_value < 1 else 1.0

@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import AbreastError, BadInput, MeasurementFailed, OutOfMemory, one_line, suggest
+from abreast.errors import (
+    AbreastError,
+    BadInput,
+    Crashed,
+    MeasurementFailed,
+    OutOfMemory,
+    one_line,
+    suggest,
+)
 
 _LESS_MEMORY = "use a smaller model, fewer prompts or fewer targets"
 _OUT_OF_MEMORY = re.compile(
@@ -33,7 +41,7 @@ class Failures:
         cause = f"{error['type']}: {message}" if message else error["type"]
         if _OUT_OF_MEMORY.search(cause):
             return self._no_memory(f"ran out of memory while {doing} ({cause})")
-        return self._failed(f"failed while {doing} ({cause}); its log has the details.")
+        return self._crashed(f"failed while {doing}", cause)
 
     def died(self, status: int | None, doing: str) -> AbreastError:
         if status == -signal.SIGKILL:
@@ -46,7 +54,7 @@ class Failures:
             how = signal.strsignal(-status) or f"signal {-status}"
         else:
             how = f"exit code {status}"
-        return self._failed(f"crashed while {doing} ({how}); its log has the details.")
+        return self._crashed(f"crashed while {doing}", how)
 
     def hung(self, seconds: float, doing: str, key: str) -> AbreastError:
         return self._failed(
@@ -77,6 +85,10 @@ class Failures:
 
     def _no_memory(self, problem: str) -> AbreastError:
         return OutOfMemory(f"Target {self._target} {problem}; {_LESS_MEMORY}.", self._log)
+
+    def _crashed(self, what: str, cause: str) -> AbreastError:
+        message = f"Target {self._target} {what} ({cause}); its log has the details."
+        return Crashed(message, self._log, cause)
 
     def _failed(self, problem: str) -> AbreastError:
         return MeasurementFailed(f"Target {self._target} {problem}", self._log)
