@@ -143,6 +143,7 @@ def test_the_commit_is_that_of_the_imported_source(monkeypatch):
     def commit_of(name):
         module = types.SimpleNamespace(__file__=str(Path(name).absolute()))
         monkeypatch.setitem(sys.modules, "subject", module)
+        describe._imported.cache_clear()
         return describe.describe(types.SimpleNamespace(package="subject", device="cpu"))["commit"]
 
     Path("tracked.py").touch()

@@ -58,7 +58,9 @@ def compare(
     if (p_value := _by_rounding(judge, pairs)) >= ALPHA:
         return Outcome("passed", f"{detail}; {len(sampled):,} sampled differ, as rounding explains")
     if same_stream:
-        why = f"as do {len(sampled) - 1} more seeded outputs: rounding gives p = {p_value:.2g}"
+        why = (
+            f"and rounding does not turn so many seeded outputs ({len(sampled)}; p = {p_value:.2g})"
+        )
         return failed(_split(judge, sampled[0], "seed", why))
     return _new_stream(judge, probes, actual, f"{detail}; the random stream has changed")
 

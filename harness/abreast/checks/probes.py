@@ -18,6 +18,7 @@ _SAMPLING: list[tuple[int, int, dict[str, Any]]] = [
     (12, 24, {"temperature": 0.6, "top_p": 0.6}),
     (12, 24, {"temperature": 1.5, "top_k": 3}),
     (8, 24, {"temperature": 1.2, "min_p": 0.25}),
+    (8, 24, {"temperature": 0.3}),  # a long tail that should never be drawn
     (6, 24, {"temperature": 1.3, "top_k": 8, "top_p": 0.7}),
 ]
 
@@ -118,10 +119,10 @@ def repeating(bench: Bench) -> list[Probe]:
     prompts = bench.prompts("repeating")
     return [
         prompts.probe(prompts.text(4) * 3, 32, seeded=index % 4 > 0, **settings)
-        for index in range(12)
+        for index in range(16)
         for settings in (
             {"temperature": 2.0, "top_k": 3},
-            {"temperature": 8.0, "top_k": 3, **_REPEATING},
+            {"temperature": 2.0, "top_k": 3, **_REPEATING},
         )
     ]
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, bdtrc, ndtr, ndtri, smirnov
 
 ALPHA = 1e-5  # for each check
-_TAIL = 0.02
+_TAILS = (2e-2, 1e-3, 1e-5)
 
 Stretch = tuple[float, float]  # where it starts, and how long it is
 
@@ -38,9 +38,12 @@ def shape(uniform: NDArray[np.float64]) -> float:
 
 
 def tail(uniform: NDArray[np.float64]) -> float:
-    """Are there too many or too few points at the far end?"""
-    count, far = len(uniform), int((uniform > 1 - _TAIL).sum())
-    return min(1.0, 2 * min(float(bdtr(far, count, _TAIL)), at_least(far, count, _TAIL)))
+    """Are there too many or too few points at the far end, at any of its depths?"""
+    count, p_values = len(uniform), []
+    for depth in _TAILS:
+        far = int((uniform > 1 - depth).sum())
+        p_values += [float(bdtr(far, count, depth)), at_least(far, count, depth)]
+    return min(1.0, len(p_values) * min(p_values))
 
 
 def at_least(events: int, trials: int, chance: float) -> float:

@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -25,18 +26,8 @@ _STARTING_VARIABLES = {
 
 
 def describe(engine: Engine) -> dict[str, Any]:
-    module = sys.modules[engine.package]
-    source = Path(module.__file__ or "")
-    # The distribution tells an official build from another that provides the same package.
-    providers = metadata.packages_distributions().get(engine.package, [])
-    packages = {name: _version(name) for name in (*providers, *_COMPANIONS)}
     torch = sys.modules.get("torch")
-    return {
-        "version": getattr(module, "__version__", None),
-        "commit": _checkout_commit(source) or _installed_commit(providers),
-        "source": str(source.parent),
-        "python": platform.python_version(),
-        "packages": {name: version for name, version in packages.items() if version},
+    return _imported(engine.package) | {
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
@@ -44,6 +35,22 @@ def describe(engine: Engine) -> dict[str, Any]:
         "variations": getattr(engine, "variations", {}),
         "threads": torch.get_num_threads() if torch else None,
         "variables": _STARTING_VARIABLES,
+    }
+
+
+@cache
+def _imported(package: str) -> dict[str, Any]:
+    module = sys.modules[package]
+    source = Path(module.__file__ or "")
+    # The distribution tells an official build from another that provides the same package.
+    providers = metadata.packages_distributions().get(package, [])
+    packages = {name: _version(name) for name in (*providers, *_COMPANIONS)}
+    return {
+        "version": getattr(module, "__version__", None),
+        "commit": _checkout_commit(source) or _installed_commit(providers),
+        "source": str(source.parent),
+        "python": platform.python_version(),
+        "packages": {name: version for name, version in packages.items() if version},
     }
 
 

@@ -59,7 +59,6 @@ class _Worker:
             close()
         reusable = bool(close)
         del self._engine, close
-        gc.collect()
         device.release_memory()
         return {"reusable": reusable}
 

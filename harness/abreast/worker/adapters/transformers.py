@@ -1,5 +1,6 @@
 """transformers' `generate`, on left-padded batches of requests of similar length."""
 
+import gc
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -152,7 +153,8 @@ class TransformersEngine:
         return dict(self._counters)
 
     def close(self) -> None:
-        """It holds nothing outside itself."""
+        del self._model
+        gc.collect()
 
 
 def _by_settings(requests: list[Request]) -> Iterable[list[Request]]:
