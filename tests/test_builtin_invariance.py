@@ -24,7 +24,7 @@ PARAMS = st.builds(SamplingParams, beam_width=st.integers(1, 3), **LIMITS) | st.
     min_p=st.sampled_from([0.0, 0.1]),
     presence_penalty=st.sampled_from([0.0, -2.0]),
     frequency_penalty=st.sampled_from([0.0, 0.5, -2.0]),
-    repetition_penalty=st.sampled_from([1.0, 1.4]),
+    repetition_penalty=st.sampled_from([0.3, 1.0, 1.4]),
     n=st.integers(1, 3),
     seed=st.integers(0, 2**64 - 1),
     **LIMITS,
@@ -101,6 +101,7 @@ def test_outputs_are_those_of_each_request_alone(tiny, change, device):
     @settings(max_examples=20)
     @given(REQUESTS, CHANGES[change])
     def check(requests, options):
+        requests.append(([9, 9, 8], SamplingParams(12, repetition_penalty=0.2)))  # a sure draft
         expected = [generate(alone, [request])[0] for request in requests]
         engine = make_engine(tiny.folder, **plain | options)
         assert_same(generate(engine, requests * 3), expected * 3)

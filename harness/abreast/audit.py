@@ -10,8 +10,8 @@ from abreast.checks.baseline import MATCHES, matches_baseline
 from abreast.checks.catalog import CHECKS, Check
 from abreast.checks.findings import CheckSummary, Evidence, Golden, JudgeRecord
 from abreast.checks.inspection import Inspection, evidence_of
-from abreast.checks.judge import higher
 from abreast.checks.judges import Judges
+from abreast.checks.rounding import higher
 from abreast.checks.trials import judge_trials
 from abreast.errors import BadInput, suggest
 from abreast.measure.lineup import Lineup

@@ -9,8 +9,8 @@ from functools import partial
 from abreast.checks import probes as ask
 from abreast.checks.bench import Bench
 from abreast.checks.differences import compare
-from abreast.checks.outcome import Outcome, failed
-from abreast.checks.rules import Violation, violations
+from abreast.checks.outcome import Outcome, Violation, failed
+from abreast.checks.rules import violations
 from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.stats.fit import ALPHA, least_of
@@ -51,10 +51,9 @@ def with_evidence(outcome: Outcome, variation: str | None, bench: Bench) -> Outc
 
 
 def _breach(
-    bench: Bench, probes: list[Probe], answers: Answers, rules: Collection[str] | None = None
+    bench: Bench, probes: list[Probe], answers: Answers, rules: Collection[str]
 ) -> Outcome | None:
-    found = violations(bench.judge, probes, answers)
-    return next((failed(v) for v in found if rules is None or v.rule in rules), None)
+    return next(map(failed, violations(bench.judge, probes, answers, rules)), None)
 
 
 def _holds(bench: Bench, probes: list[Probe], rules: Collection[str], claim: str) -> Outcome:

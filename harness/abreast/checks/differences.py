@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from abreast.checks.judge import Judge
-from abreast.checks.outcome import Outcome, failed
+from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.outputs import first_difference
-from abreast.checks.rules import Violation, located, violations
+from abreast.checks.rules import located, violations
 from abreast.checks.sampling import goodness_of_fit
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.stats.fit import ALPHA, at_least

@@ -11,8 +11,7 @@ from abreast.checks.bench import Bench
 from abreast.checks.catalog import NEW_LAUNCH, Check, with_evidence
 from abreast.checks.findings import CheckSummary, Evidence, Golden
 from abreast.checks.judges import Judges
-from abreast.checks.outcome import Outcome, failed
-from abreast.checks.rules import Violation
+from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.shrink import shrink
 from abreast.errors import Crashed
 from abreast.measure.lineup import setup_for

@@ -1,14 +1,14 @@
 """What a reference says of each token of an output, and how much of a difference is rounding."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from abreast.checks.distribution import Floats, cutoffs, scores
+from abreast.checks.rounding import Rounding, higher, tolerances, usual_rounding
 from abreast.engine.proposers.ngram import NgramIndex
 from abreast.measure.probes import Answer, Probe
 from abreast.measure.reference import Reference, Scored
@@ -16,20 +16,7 @@ from abreast.model.vocabulary import Vocabulary
 from abreast.stats.fit import Stretch
 
 OWN_TOP = 20  # log-probabilities to ask of an engine that is its own reference
-# Another implementation in the same precision rounds elsewhere, and a check meets more positions
-# than were measured. docs/checks.md gives how much of these allowances right engines use.
-_TOLERANCE_FACTOR, _FLIP_FACTOR = 4, 10
 _TOP = 24
-
-
-class Rounding(NamedTuple):
-    tolerance: float  # of a log-probability, and of the gap between two
-    flip_rate: float  # the most that rounding turns a seeded draw, at temperature 1
-
-
-# Without a reference: what SmolLM2-135M measures.
-_USUAL = {"float32": Rounding(1e-3, 5e-5), "float16": Rounding(0.5, 0.03)}
-_USUAL_BFLOAT16 = Rounding(4.0, 0.25)
 
 
 class Place(NamedTuple):
@@ -42,6 +29,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
+    tolerance: float
     logprob: float
     top: dict[int, float]
     best: int  # after the penalties
@@ -50,26 +38,6 @@ class Reading:
     allowed: bool
     log_chance: float = 0.0  # of drawing it, filters aside
     place: Place | None = None
-
-
-def higher(dtype: str) -> str:
-    return "float64" if dtype in ("float32", "float64") else "float32"
-
-
-def measure_rounding(
-    reference: Reference, sample: Sequence[Scored], device: str, dtype: str
-) -> Rounding:
-    """From the reference model in the engine's precision against itself in a higher one."""
-    dtype = "float32" if dtype == "float64" else dtype  # samplers work in float32
-    rough = list(reference.logits(sample, device, dtype))
-    errors, distances = [], []
-    for low, high in zip(rough, reference.logits(sample, device, higher(dtype)), strict=True):
-        ours, exact = (log_softmax(each.astype(float), axis=1) for each in (low, high))
-        errors.append(np.abs(ours - exact).max())
-        distances += list(np.abs(np.exp(ours) - np.exp(exact)).sum(axis=1) / 2)
-    return Rounding(
-        _TOLERANCE_FACTOR * float(max(errors)), _FLIP_FACTOR * float(np.mean(distances))
-    )
 
 
 class Judge:
@@ -84,19 +52,32 @@ class Judge:
         rounding: Rounding | None = None,
     ) -> None:
         self.vocabulary, self.reference, self.dtype = vocabulary, reference, dtype
-        self.rounding = rounding or _USUAL.get(dtype, _USUAL_BFLOAT16)
+        self.rounding = rounding or usual_rounding(dtype)
         self.largest_error = 0.0  # among the log-probabilities that passed
         self._device = device
         self._known: dict[object, list[Reading]] = {}
+        self._own_tolerance: dict[object, float] = {}
 
     def read(self, pairs: Iterable[tuple[Probe, Answer]]) -> list[list[Reading]]:
         """For each answer, a reading of each token, or none if it cannot be judged."""
-        keyed = [((p.but(seed=0), tuple(a.token_ids)), p, a) for p, a in pairs]
+        keyed = [(_key(p, a), p, a) for p, a in pairs]
         new = {key: (p, a) for key, p, a in keyed if key not in self._known and self._can(p, a)}
         todo = sorted(new.items(), key=lambda item: len(item[1][0].prompt))
         for (key, pair), logits in zip(todo, self._logits([p for _, p in todo]), strict=True):
-            self._known[key] = list(self._readings(pair[0], pair[1].token_ids, logits))
+            tolerance = max(self.rounding.tolerance, self._own_tolerance.get(key, 0))
+            self._known[key] = list(self._readings(pair[0], pair[1].token_ids, logits, tolerance))
         return [self._known.get(key, []) for key, _, _ in keyed]
+
+    def look_again(self, suspects: Iterable[tuple[Probe, Answer]]) -> None:
+        """Measures rounding on these very tokens: some texts magnify it many times over."""
+        new = {_key(*pair): pair for pair in suspects if _key(*pair) not in self._own_tolerance}
+        if self.reference and new:
+            texts = [_text(*pair) for pair in new.values()]
+            measured = tolerances(self.reference, texts, self._device, self.dtype)
+            for key, tolerance in zip(new, measured, strict=True):
+                self._own_tolerance[key] = tolerance
+                if tolerance > self.rounding.tolerance:
+                    self._known.pop(key, None)
 
     def _can(self, probe: Probe, answer: Answer) -> bool:
         ids = answer.token_ids
@@ -112,7 +93,7 @@ class Judge:
 
     def _logits(self, pairs: list[tuple[Probe, Answer]]) -> Iterator[Floats]:
         if self.reference:
-            texts = [((*p.prompt, *a.token_ids), len(a.token_ids)) for p, a in pairs]
+            texts = [_text(*pair) for pair in pairs]
             for logits in self.reference.logits(texts, self._device, higher(self.dtype)):
                 yield logits.astype(float)
             return
@@ -124,9 +105,11 @@ class Judge:
                     row[other] = value if value is not None and math.isfinite(value) else -1e4
             yield own
 
-    def _readings(self, probe: Probe, output: list[int], logits: Floats) -> Iterator[Reading]:
+    def _readings(
+        self, probe: Probe, output: list[int], logits: Floats, tolerance: float
+    ) -> Iterator[Reading]:
         penalty = probe.repetition_penalty
-        slack = self.rounding.tolerance * max(1, penalty, 1 / penalty)
+        slack = tolerance * max(1, penalty, 1 / penalty)
         index = NgramIndex(1, 3)
         index.extend(probe.prompt)
         for position, token in enumerate(output):
@@ -138,7 +121,7 @@ class Judge:
             if probe.logprobs:
                 ids = np.argpartition(-row, min(_TOP, len(row) - 1))[:_TOP]
                 top = dict(zip(ids.tolist(), logprobs[ids].tolist(), strict=True))
-            facts = (float(logprobs[token]), top, best, float(logprobs[best]))
+            facts = (tolerance, float(logprobs[token]), top, best, float(logprobs[best]))
             if probe.temperature:
                 scaled = (own - own[best]) / probe.temperature
                 guess = index.lookup(1)
@@ -151,6 +134,14 @@ class Judge:
                 rank = min(len(own), 2 * probe.beam_width or 1)
                 shortfall = float(np.partition(own, -rank)[-rank] - own[token])
                 yield Reading(*facts, shortfall, shortfall <= slack)
+
+
+def _key(probe: Probe, answer: Answer) -> object:
+    return probe.but(seed=0), tuple(answer.token_ids)
+
+
+def _text(probe: Probe, answer: Answer) -> Scored:
+    return (*probe.prompt, *answer.token_ids), len(answer.token_ids)
 
 
 def _drawn(

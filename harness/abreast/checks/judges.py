@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
-from abreast.checks.judge import Judge, measure_rounding
+from abreast.checks.judge import Judge
 from abreast.checks.prompts import Prompts
+from abreast.checks.rounding import measure_rounding
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Launch
@@ -53,7 +54,7 @@ def _sample(case: PlannedCase, vocabulary: Vocabulary) -> list[Scored]:
     prompts = Prompts(vocabulary, case.settings.workload.seed, "rounding")
     texts = [prompts.text(40) for _ in range(4)]
     texts += [tuple(prompts.text(1)[0] for _ in range(40)) for _ in range(2)]
-    texts += [prompts.text(4) * 10, (min(vocabulary.eos_ids, default=0),) * 8 + prompts.text(32)]
+    texts += [prompts.text(4) * 10, prompts.text(1) * 40]
     longest = max(case.workload.requests, key=lambda request: len(request.prompt))
     texts.append((*longest.prompt, *prompts.text(min(longest.max_tokens, 1024))))
     return [(text, min(len(text) - 1, 39)) for text in texts]

@@ -1,9 +1,18 @@
 """How a check came out."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from abreast.checks.outputs import Status
-from abreast.checks.rules import Violation
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: str
+    problem: str
+    position: int | None = None  # of the first bad token
+    request: int | None = None
+    context: str | None = None  # that token after those before it
 
 
 class Outcome(NamedTuple):

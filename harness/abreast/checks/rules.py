@@ -1,43 +1,50 @@
 """The contracts that hold for any one request, whatever ran beside it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
-from abreast.checks.distribution import stop_ids
+from abreast.checks.endings import ending, text_agrees
 from abreast.checks.judge import Judge, Reading
+from abreast.checks.outcome import Violation
 from abreast.measure.probes import Answer, Answers, Probe
-from abreast.model.vocabulary import UNFINISHED, Vocabulary
+from abreast.model.vocabulary import Vocabulary
+
+_NEED_THE_JUDGE = {"token", "logprob", "sum"}
+RULES = frozenset({"once", "beams", "vocabulary", "ending", "text", *_NEED_THE_JUDGE})
 
 
-@dataclass(frozen=True)
-class Violation:
-    rule: str
-    problem: str
-    position: int | None = None  # of the first bad token
-    request: int | None = None
-    context: str | None = None  # that token after those before it
-
-
-def violations(judge: Judge, probes: Sequence[Probe], answers: Answers) -> list[Violation]:
+def violations(
+    judge: Judge, probes: Sequence[Probe], answers: Answers, rules: Collection[str] = RULES
+) -> list[Violation]:
     """For each answer, the first breach of each rule."""
     pairs = [(probe, answer) for probe, own in zip(probes, answers, strict=True) for answer in own]
-    readings = iter(judge.read(pairs))
-    found = []
+    readings: list[list[Reading]] = [[] for _ in pairs]
+    if judged := _NEED_THE_JUDGE.intersection(rules):
+        judge.look_again(
+            pair
+            for pair, read in zip(pairs, judge.read(pairs), strict=True)
+            if read and any(each.rule in judged for each in _breaches(*pair, read, judge))
+        )
+        readings = judge.read(pairs)
+    found, remaining = [], iter(readings)
     for request, (probe, own) in enumerate(zip(probes, answers, strict=True)):
         found += [replace(each, request=request) for each in _whole(probe, own, judge)]
         for answer in own:
-            read = next(readings)
-            for rule in (
-                _tokens(probe, answer, read, judge),
-                _logprobs(probe, answer, read, judge),
-                _sum(probe, answer, read, judge),
-                _ending(probe, answer, judge.vocabulary),
-                _text(probe, answer, judge.vocabulary),
-            ):
-                if first := next(rule, None):
-                    found.append(located(first, request, probe, answer, judge.vocabulary))
-    return found
+            breaches = _breaches(probe, answer, next(remaining), judge)
+            found += [located(each, request, probe, answer, judge.vocabulary) for each in breaches]
+    return [violation for violation in found if violation.rule in rules]
+
+
+def _breaches(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -> list[Violation]:
+    rules = (
+        _tokens(probe, answer, read, judge),
+        _logprobs(probe, answer, read, judge),
+        _sum(answer, read),
+        ending(probe, answer, judge.vocabulary),
+        text_agrees(probe, answer, judge.vocabulary),
+    )
+    return [first for rule in rules if (first := next(rule, None))]
 
 
 def located(
@@ -83,7 +90,7 @@ def _tokens(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -> 
             f"it gave {show([token])} (probability {math.exp(reading.logprob):.3g}), {why}: the "
             f"likeliest under its settings is {show([reading.best])} "
             f"({math.exp(reading.best_logprob):.3g}), and it falls short by "
-            f"{reading.shortfall:.3g} where rounding explains {judge.rounding.tolerance:.2g}",
+            f"{reading.shortfall:.3g} where rounding explains {reading.tolerance:.2g}",
             position,
         )
 
@@ -93,7 +100,7 @@ def _logprobs(
 ) -> Iterator[Violation]:
     if probe.logprobs is None:
         return
-    given, tolerance = answer.logprobs or [], judge.rounding.tolerance
+    given = answer.logprobs or []
     if len(given) != len(answer.token_ids):
         problem = f"it has {len(given)} log-probabilities for {len(answer.token_ids)} tokens"
         yield Violation("logprob", problem, min(len(given), len(answer.token_ids)))
@@ -101,7 +108,7 @@ def _logprobs(
         if value is None or not -math.inf < value <= 0:
             yield Violation("logprob", f"its token's log-probability is {value}", position)
         elif read and judge.reference:
-            true = read[position].logprob
+            true, tolerance = read[position].logprob, read[position].tolerance
             if abs(value - true) > tolerance:
                 yield Violation(
                     "logprob",
@@ -111,16 +118,17 @@ def _logprobs(
             else:
                 judge.largest_error = max(judge.largest_error, abs(value - true))
             top = (answer.top_logprobs or [[]] * len(given))[position]
-            if wrong := _wrong_top(top, read[position].top, probe.logprobs, judge):
+            if wrong := _wrong_top(top, read[position], probe.logprobs, judge):
                 yield Violation("logprob", wrong, position)
 
 
 def _wrong_top(
-    given: list[tuple[int, float]], true: dict[int, float], count: int, judge: Judge
+    given: list[tuple[int, float]], reading: Reading, count: int, judge: Judge
 ) -> str | None:
+    true = reading.top
     if len(given) < min(count, len(true)):
         return f"it lists {len(given)} of the {count} likeliest tokens"
-    tolerance, listed = judge.rounding.tolerance, dict(given)
+    tolerance, listed = reading.tolerance, dict(given)
     ranked = sorted(listed.values(), reverse=True)[:count]
     for token, value in true.items():
         name = f"the log-probability of {judge.vocabulary.show([token])}" if token in listed else ""
@@ -131,7 +139,7 @@ def _wrong_top(
     return None
 
 
-def _sum(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -> Iterator[Violation]:
+def _sum(answer: Answer, read: list[Reading]) -> Iterator[Violation]:
     total = answer.cumulative_logprob
     if total is None:
         return
@@ -144,7 +152,7 @@ def _sum(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -> Ite
     elif read:
         true = math.fsum(reading.logprob for reading in read)
         # Errors of both signs; and float32 has only so many digits for the sum itself.
-        tolerance = judge.rounding.tolerance * math.sqrt(len(read)) + 1e-6 * abs(true)
+        tolerance = read[0].tolerance * math.sqrt(len(read)) + 1e-6 * abs(true)
         if not abs(total - true) <= tolerance:
             yield Violation("sum", _apart("its score", total, true, tolerance))
 
@@ -154,57 +162,3 @@ def _apart(what: str, given: float, true: float, tolerance: float) -> str:
         f"{what} is {given:,.5f} (probability {math.exp(min(given, 0)):.3g}) and the reference's "
         f"{true:,.5f} ({math.exp(true):.3g}), where rounding explains {tolerance:.2g}"
     )
-
-
-def _ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
-    ids, stops = answer.token_ids, stop_ids(probe, vocabulary.eos_ids)
-    if len(ids) > probe.max_tokens:
-        problem = f"it has {len(ids)} tokens, with max_tokens={probe.max_tokens}"
-        yield Violation("ending", problem, probe.max_tokens)
-    due = next((place + 1 for place, token in enumerate(ids) if token in stops), None)
-    cause = "a stop token"
-    if due and due <= probe.min_tokens:
-        yield Violation("ending", f"{cause} came within min_tokens={probe.min_tokens}", due - 1)
-    if (by_string := _stop_string_at(probe, ids, vocabulary)) and by_string < (due or math.inf):
-        due, cause = by_string, "a stop string"
-    if due and due < len(ids):
-        yield Violation("ending", f"it went on for {len(ids) - due} token(s) after {cause}", due)
-    if not due and len(ids) < probe.max_tokens:
-        yield Violation(
-            "ending", f"it ended after {len(ids)} of {probe.max_tokens} tokens, with no cause"
-        )
-    reason = "stop" if due else "length"
-    if answer.finish_reason not in (None, reason) and due != probe.max_tokens:
-        yield Violation("ending", f"its finish reason is {answer.finish_reason!r}, not {reason!r}")
-
-
-def _stop_string_at(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> int | None:
-    """The number of tokens that first completes one, `min_tokens` aside."""
-    old = ""
-    for count in range(1, len(ids) + 1) if probe.stop else ():
-        text = vocabulary.continuation(probe.prompt, ids[:count]).rstrip(UNFINISHED)
-        new = any(stop in text[max(0, len(old) - len(stop) + 1) :] for stop in probe.stop)
-        if new and count > probe.min_tokens:
-            return count
-        old = text
-    return None
-
-
-def _text(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
-    ids, text = answer.token_ids, answer.text
-    if text is None or not ids or not vocabulary.has_text or max(ids) >= vocabulary.size:
-        return
-    if vocabulary.tokenizer.decode(probe.prompt[-1:]).endswith(UNFINISHED):
-        return  # the prompt ends inside a character, and engines differ on whose it is
-    whole = vocabulary.continuation(
-        probe.prompt, ids[: -1 if ids[-1] in stop_ids(probe, vocabulary.eos_ids) else None]
-    )
-    if _stop_string_at(probe, ids, vocabulary):
-        cut = whole.startswith(text) and whole[len(text) :].startswith(probe.stop)
-        right = cut and (probe.min_tokens > 0 or not any(stop in text for stop in probe.stop))
-    elif whole.endswith(UNFINISHED):  # an engine may hold back the tokens of half a character
-        right = whole.startswith(text.rstrip(UNFINISHED))
-    else:
-        right = whole.removeprefix(" ") == text.removeprefix(" ")
-    if not right:
-        yield Violation("text", f"its text ends {text[-40:]!r}, and its ids end {whole[-40:]!r}")

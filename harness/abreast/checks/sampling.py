@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.checks.judge import Judge, Place
+from abreast.checks.outcome import Violation
 from abreast.checks.outputs import first_difference
-from abreast.checks.rules import Violation
 from abreast.measure.probes import Answers, Probe
 from abreast.stats import fit
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.dotted import flatten
-from abreast.errors import Crashed
+from abreast.errors import Crashed, MeasurementFailed
 from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
@@ -105,8 +105,11 @@ class Subject:
         try:
             reply = self._worker.trial(job | {"collect_garbage": False})
         except Crashed:
-            self._worker.close()
-            self._worker = None
+            worker = self._worker
+            try:
+                self.stop()  # after an exception, the process may still serve
+            except MeasurementFailed:
+                worker.close()
             raise
         self.has_answered = True
         self.counters.update(reply["counters"])
