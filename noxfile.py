@@ -69,6 +69,16 @@ def determinism(session: nox.Session) -> None:
 
 
 @nox.session
+def speculation(session: nox.Session) -> None:
+    """The speculation and crossover suites on builtin, or on the --target given after --."""
+    _install_with_vllm_if_possible(session)
+    # A dataset of the user's may not have the 64 prompts that the crossover takes.
+    own = any(a.startswith(("--dataset", "--output=")) or a == "--output" for a in session.posargs)
+    for suite in ("speculation", *([] if own else ["crossover"])):
+        _abreast(session, "run", suite, *session.posargs)
+
+
+@nox.session
 def micro(session: nox.Session) -> None:
     """Microbenchmarks, with vLLM's own code where there is one. Arguments go to pytest."""
     if _has_gpu():

@@ -18,6 +18,8 @@ METRICS = {
     "request_throughput": Metric("request throughput", "req/s", True),
     "output_throughput": Metric("output throughput", "tok/s", True),
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
+    "median_call_ms": Metric("median time per call", "ms", False),
+    "mean_call_ms": Metric("mean time per call", "ms", False),
     "sampler_step_ms": Metric("sampler time per step", "ms", False),
     "sampler_share": Metric("sampler's share of a step", "%", False),
 } | {

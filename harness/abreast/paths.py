@@ -12,6 +12,10 @@ def shipped_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_SHIPPED / "suites").glob("*.toml"))}
 
 
+def micro_folder() -> Path:
+    return _SHIPPED / "suites" / "micro"
+
+
 def shipped_datasets() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_SHIPPED / "datasets").glob("*.jsonl"))}
 

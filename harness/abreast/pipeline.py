@@ -15,6 +15,7 @@ from abreast.measure.lineup import log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report import terminal
 from abreast.report.text import MARK, counted, printable
+from abreast.results import store
 from abreast.results.paths import RunPaths, claim, make_writable_folder
 from abreast.results.recorder import Recorder
 from abreast.results.schema import Result
@@ -79,6 +80,17 @@ def carry_out(
     if result.has_findings:
         _report(result, plan.paths, out)
     return error
+
+
+def publish(result: Result, output: Path | None, out: Console) -> None:
+    """Saves and shows a result that was not measured here."""
+    paths = claim(output, result.suite)
+    with contextlib.suppress(OSError):
+        paths.logs.rmdir()
+    protect_foreign_file(paths.markdown, MARK)
+    store.save(result, paths.result)
+    terminal.print_warnings(terminal.console(stderr=True), result.summary.warnings)
+    _report(result, paths, out)
 
 
 def _report(result: Result, paths: RunPaths, out: Console) -> None:

@@ -29,7 +29,7 @@ RIGHT = {
     "no change": "",
     "bfloat16": "dtype=bfloat16",
     "other kernels": "kernels=plain",
-    "other thread count": "env.OMP_NUM_THREADS={other_threads}",
+    "other thread count": "env.OMP_NUM_THREADS={other_threads},env.OMP_WAIT_POLICY=PASSIVE",
     "other random stream": "fault=other-random-stream",
 }
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from abreast import __version__
-from abreast.cli import calibrate, check, compare, dataset, doctor, list_, report, run
+from abreast.cli import calibrate, check, compare, dataset, doctor, import_, list_, report, run
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +21,7 @@ app.command("run")(run.command)
 app.command("check")(check.command)
 app.command("calibrate")(calibrate.command)
 app.command("report")(report.command)
+app.command("import")(import_.command)
 app.command("list")(list_.command)
 app.command("dataset")(dataset.command)
 app.command("doctor")(doctor.command)

@@ -1,7 +1,7 @@
 """abreast compare"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -44,13 +44,20 @@ def command(
         sides = [side for side in (baseline, candidate) if side is not None]
         if len(sides) == 1:
             raise BadInput("A comparison takes two targets; pass both --baseline and --candidate.")
-        result, error = compare(
-            options.suite_from(context.params, sides),
-            command=options.command_line(),
-            output=output,
-            profiles=profile,
-            allow_inconclusive=allow_inconclusive,
-            out=console(stderr=as_json),
-        )
+        terms: dict[str, Any] = {
+            "command": options.command_line(),
+            "output": output,
+            "allow_inconclusive": allow_inconclusive,
+            "out": console(stderr=as_json),
+        }
+        if suite.rstrip("/").rpartition("/")[2] == "micro" or suite.endswith(".py"):
+            from abreast.micro.gate import compare_micro
+
+            settings = options.suite_from(context.params | {"suite": "gate"}, None).settings
+            result, error = compare_micro(suite, sides, settings, **terms)
+        else:
+            result, error = compare(
+                options.suite_from(context.params, sides), profiles=profile, **terms
+            )
     inconclusive = 0 if allow_inconclusive else 4
     exits.conclude(result.summary, error, as_json=as_json, inconclusive=inconclusive)

@@ -1,12 +1,13 @@
 """A block: the rounds of one case on one launch of the baseline and of the candidate."""
 
+import itertools
+import time
 from collections.abc import Iterator, Sequence
 
 from abreast.measure.jobs import as_trial, job, require_lengths
 from abreast.measure.lineup import Side
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Trial
-from abreast.measure.rounds import rounds_within
 from abreast.measure.turns import balanced_orders, take_turns
 from abreast.suite.settings import Interleave
 from abreast.target.handle import Job
@@ -15,6 +16,15 @@ from abreast.target.handle import Job
 _SLICE_S = {"cpu": 0.01, "other": 0.1}
 # The warm-up has collected start-up's garbage. What piles up after that is the engine's own cost.
 NO_TIDYING = {"collect_garbage": False}
+
+
+def rounds_within(seconds: float) -> Iterator[int]:
+    """The first round always runs; no later one starts that would overrun."""
+    began = time.perf_counter()
+    for index in itertools.count():
+        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
+            return
+        yield index
 
 
 def interleave(case: PlannedCase, sides: Sequence[Side]) -> Interleave:

@@ -9,6 +9,7 @@ from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Output, Skip, Trial, Warmup
 from abreast.target.handle import Job
 from abreast.worker.engine import features_of
+from abreast.workload.requests import Request
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 PROFILE_TOKENS = 16
@@ -16,14 +17,19 @@ PROFILE_TOKENS = 16
 
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     sampling = case.settings.sampling.model_dump()
-    requests = [
-        request.model_dump(exclude={"after_tokens"})
-        | sampling
-        | {"max_tokens": min(request.max_tokens, most_tokens or request.max_tokens)}
-        for request in case.workload.requests
-    ]
+
+    def asked(requests: list[Request], most: int | None) -> list[dict[str, Any]]:
+        return [
+            request.model_dump(exclude={"after_tokens"})
+            | sampling
+            | {"max_tokens": min(request.max_tokens, most or request.max_tokens)}
+            for request in requests
+        ]
+
     return {
-        "requests": requests,
+        "requests": asked(case.workload.requests, most_tokens),
+        "history": asked(case.workload.history, None),
+        "concurrency": case.settings.workload.concurrency,
         "after_tokens": [
             request.after_tokens * case.settings.sampling.width
             for request in case.workload.requests

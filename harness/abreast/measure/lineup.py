@@ -143,7 +143,9 @@ def setup_for(cases: Sequence[PlannedCase], engines_loaded: int) -> Setup:
         model=str(cases[0].checkpoint.folder),
         seed=cases[0].settings.workload.seed,
         num_requests=widest * max(len(workload.requests) for workload in workloads),
-        longest_request=max(len(r.prompt) + r.max_tokens for w in workloads for r in w.requests),
+        longest_request=max(
+            len(r.prompt) + r.max_tokens for w in workloads for r in w.requests + w.history
+        ),
         total_tokens=widest * max(w.prompt_tokens + w.output_tokens for w in workloads),
         prefix_caching=not cases[0].settings.measure.reset_prefix_cache,
         engines_loaded=engines_loaded,

@@ -1,6 +1,6 @@
 """Everything that can be settled, and refused, before an engine starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -10,13 +10,14 @@ from abreast.dotted import flatten
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.suite.load import Suite
-from abreast.suite.settings import EVERY_ENGINE, Settings
+from abreast.suite.matrix import Case
+from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings
 from abreast.target.environment import check_engine_name, find_interpreter
 from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
 from abreast.target.syntax import Target, parse_targets, refuse_secrets
 from abreast.worker.registry import ADAPTERS, is_installed
 from abreast.workload.build import build_workload
-from abreast.workload.dataset import find_dataset
+from abreast.workload.dataset import categories, find_dataset
 from abreast.workload.requests import Workload
 
 
@@ -122,7 +123,7 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
         for name in {case.settings.workload.dataset for case in suite.cases} - {"random"}
     }
     cases, warnings = [], []
-    for case in suite.cases:
+    for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
         wanted = case.settings.workload
         checkpoint = checkpoint_of(case.settings.model, suite.folder_of("model"))
         dataset = datasets.get(wanted.dataset)
@@ -130,3 +131,16 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
         cases.append(PlannedCase(case.name, case.settings, checkpoint, workload))
         warnings += notes
     return cases, list(dict.fromkeys(warnings))
+
+
+def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:
+    workload = case.settings.workload
+    if workload.category and workload.dataset not in datasets:
+        raise BadInput("Random prompts have no categories; leave out workload.category.")
+    if workload.category != EACH_CATEGORY:
+        yield case
+        return
+    for category in categories(datasets[workload.dataset]):
+        own = {"workload": workload.model_copy(update={"category": category})}
+        name = f"{case.name},category={category}".removeprefix("default,")
+        yield Case(name, case.settings.model_copy(update=own))

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
+from abreast.measure.blocks import one_round, rounds_within
 from abreast.measure.jobs import (
     PROFILE_TOKENS,
     as_trial,
@@ -60,15 +61,6 @@ def measure(
                 done += 1
 
 
-def rounds_within(seconds: float) -> Iterator[int]:
-    """The first round always runs; no later one starts that would overrun."""
-    began = time.perf_counter()
-    for index in itertools.count():
-        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
-            return
-        yield index
-
-
 def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterator[Warmup]:
     for side in sides if case.settings.measure.warmup_tokens else []:
         progress.announce(f"warming up {side.launch.target}")
@@ -83,6 +75,12 @@ def _rounds(
     jobs = [job(case, side) for side in sides]
     began = time.perf_counter()
     for index in itertools.islice(rounds_within(allowed_s), repeats):
+        if case.settings.measure.turns and len(sides) == 2:
+            progress.announce(f"round {index + 1}/{repeats} in turns: {case.name}")
+            replies = one_round(case, sides, jobs, (1, 0) if index % 2 else (0, 1))
+            for side, reply in zip(sides, replies, strict=True):
+                yield require_lengths(case, side, as_trial(case, side, reply, round=index))
+            continue
         # Reversing the order keeps a steady drift from always favouring one target.
         for side in reversed(sides) if index % 2 else sides:
             progress.announce(f"round {index + 1}/{repeats}: {side.launch.target}")

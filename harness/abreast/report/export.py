@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.files import has_mark, protect_foreign_file, write_atomically
-from abreast.report import csv, junit, markdown, pairs_plot, plot
+from abreast.report import crossover_plot, csv, junit, markdown, pairs_plot, plot
 from abreast.report.text import MARK
 from abreast.results.schema import FORMAT, Result
 
@@ -34,9 +34,15 @@ def write(results: Sequence[Result], format: str, path: Path) -> list[Path]:
         for index, result in enumerate(results, 1):
             beside = path.with_name(path.stem + (f"-{index}.png" if len(results) > 1 else ".png"))
             protect_foreign_file(beside, MARK)
-            if image := (pairs_plot if result.gate else plot).render(result):
+            if image := _plot(result):
                 write_atomically(beside, image)
             images.append(beside if image else None)
     names = [image.name if image else None for image in images]
     write_atomically(path, render(results, format, names).encode())
     return [path, *filter(None, images)]
+
+
+def _plot(result: Result) -> bytes | None:
+    if result.gate:
+        return pairs_plot.render(result)
+    return crossover_plot.render(result) if result.summary.crossovers else plot.render(result)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from abreast.report import findings, sentences, tables, verdict, verdict_tables
+from abreast.report import findings, sentences, speculation, tables, verdict, verdict_tables
 from abreast.report.text import MARK, printable
 from abreast.results.schema import Result
 
@@ -52,6 +52,7 @@ def _comparison(result: Result, plot: str | None) -> list[str]:
     blocks += [_table(verdict_tables.metrics_table(result))]
     blocks += [escape(f"{verdict_tables.sides(result)} {verdict_tables.footnote(result) or ''}")]
     blocks += map(escape, verdict.explanations(result))
+    blocks += map(_table, speculation.tables(result))
     if (hotspots := verdict_tables.hotspots_table(result)).rows:
         blocks.append(_table(hotspots))
     blocks += _failures(result)
@@ -74,11 +75,13 @@ def _comparison(result: Result, plot: str | None) -> list[str]:
 def _run(result: Result, plot: str | None) -> list[str]:
     blocks = [f"## {escape(result.suite)}"]
     blocks += [f"**{escape(sentence)}**" for sentence in sentences.headlines(result)]
-    blocks += map(_table, tables.speed_tables(result))
+    blocks += map(_table, [*tables.speed_tables(result), *speculation.tables(result)])
     if result.summary.checks:
         blocks.append(_table(tables.outputs_table(result)))
     if plot:
-        blocks.append(f"![The figures above as bars, with a dot for each trial]({quote(plot)})")
+        bars = "The figures above as bars, with a dot for each trial"
+        words = "The speed-up against concurrency" if result.summary.crossovers else bars
+        blocks.append(f"![{words}]({quote(plot)})")
     if result.summary.warnings:
         blocks += ["### Warnings", bullets(result.summary.warnings)]
     blocks += [

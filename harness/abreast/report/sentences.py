@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from abreast.report import text, verdict
+from abreast.report import speculation, text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
 from abreast.worker.engine import features_of
+
+_HISTORIES = {
+    "other": ", after {} other requests",
+    "same": ", after the very same requests (a best case)",
+}
 
 
 def headlines(result: Result) -> Iterator[str]:
@@ -13,6 +18,7 @@ def headlines(result: Result) -> Iterator[str]:
     if result.status != "complete":
         state = "unfinished" if result.status == "running" else result.status
         yield f"Partial result ({state}), from {text.counted(len(result.trials), 'trial')}."
+    yield from speculation.crossover_sentence(result)
     for metrics in by_candidate(result).values():
         yield _headline([metric for metric in metrics if metric.name == metrics[0].name])
 
@@ -48,6 +54,8 @@ def workloads(result: Result) -> list[str]:
 
 def _workload(case: CaseRecord) -> str:
     workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
+    if not workload.requests:
+        return "Timed by pytest-benchmark."
     scale = wanted.output_scale
     scaled = scale != 1 and workload.rows and not wanted.output_len
     cut = wanted.input_scale != 1 and workload.rows
@@ -59,6 +67,8 @@ def _workload(case: CaseRecord) -> str:
         + (f" (prompts cut to their last {text.percent(wanted.input_scale)})" if cut else "")
         + (f" (output lengths scaled by {scale:g})" if scaled else "")
         + (f", with prompts of {' and '.join(late)} tokens arriving late" if late else "")
+        + (f", {wanted.concurrency} at a time" if wanted.concurrency else "")
+        + _HISTORIES.get(wanted.history, "").format(len(workload.history))
         + f", {_sampling(sampling)}."
     )
 
@@ -73,7 +83,10 @@ def _sampling(sampling: StoredSamplingSettings) -> str:
 
 def method(result: Result) -> Iterator[str]:
     yield from workloads(result)
-    yield from verdict.method(result) if result.gate else _rounds(result)
+    if result.gate:
+        yield from verdict.method(result)
+    elif result.cases[0].workload.requests:
+        yield from _rounds(result)
     yield from environment(result)
 
 
@@ -81,10 +94,13 @@ def _rounds(result: Result) -> Iterator[str]:
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
     resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
     late = any(request.after_tokens for case in result.cases for request in case.workload.requests)
+    late = late or any(case.settings.workload.concurrency for case in result.cases)
     when = "at the same points of its output" if late else "all at once"
+    turns = len(result.targets) == 2 and all(case.settings.measure.turns for case in result.cases)
     yield (
         f"Rounds: {rounds}. In each, every target gets the same token ids, {when}, and "
         "generates the same number of tokens while the others are stopped. "
+        + ("They take turns between engine steps, each on its own clock. " if turns else "")
         + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
     )
     yield (
@@ -95,9 +111,10 @@ def _rounds(result: Result) -> Iterator[str]:
 
 def environment(result: Result) -> Iterator[str]:
     host = result.host
+    rest = f"{text.size(host.memory_bytes)}, {'; '.join(host.gpus) or 'no GPU'}, "
+    known = rest if host.memory_bytes else ""  # an imported file does not say
     yield (
-        f"{host.processor}, {text.counted(host.cores, 'core')}, {text.size(host.memory_bytes)}, "
-        f"{'; '.join(host.gpus) or 'no GPU'}, {host.system}. "
+        f"{host.processor}, {text.counted(host.cores, 'core')}, {known}{host.system}. "
         f"abreast {result.abreast_version}, {result.started}."
     )
     texts = {target.name: target.text for target in result.targets}

@@ -1,5 +1,6 @@
 """A result's tables as plain text cells, for the terminal and Markdown alike."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -98,6 +99,21 @@ def outputs_table(result: Result) -> Table:
     for check in result.summary.checks:
         answer = words.get(check.name, {}).get(check.status, f"{check.name} {check.status}")
         rows.append([check.case, check.target, f"{answer}: {check.detail}"])
+    if len(result.cases) > MANY_CASES:  # only a failure keeps a row of its own
+        checks = result.summary.checks
+        rows = [
+            row
+            for row, c in zip(rows, checks, strict=True)
+            if c.status == "failed" or c.name == "measured"
+        ]
+        alike = Counter(
+            (c.target, c.name, c.status)
+            for c in checks
+            if c.status != "failed" and c.name != "measured"
+        )
+        for (target, name, status), count in alike.items():
+            answer = words.get(name, {}).get(status, f"{name} {status}")
+            rows.append([f"{count} of {len(result.cases)}", target, answer])
     return without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
 
 

@@ -8,7 +8,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from abreast.report import findings, sentences, tables, verdict, verdict_tables
+from abreast.report import findings, sentences, speculation, tables, verdict, verdict_tables
 from abreast.report.text import printable
 from abreast.results.schema import Result
 
@@ -77,6 +77,7 @@ def _print_comparison(out: Console, result: Result) -> None:
     for table in (
         verdict_tables.metrics_table(result),
         *([] if brief else [verdict_tables.breakdown_table(result)]),
+        *speculation.tables(result),
         verdict_tables.hotspots_table(result),
     ):
         if table.rows:
@@ -93,13 +94,18 @@ def _print_run(out: Console, result: Result) -> None:
     out.print()
     for sentence in sentences.headlines(result):
         out.print(printable(sentence), style="bold")
-    for sentence in sentences.workloads(result):
+    brief = len(result.cases) > tables.MANY_CASES  # the Markdown has the rest
+    for sentence in sentences.workloads(result)[: 1 if brief else None]:
         out.print(printable(sentence))
     out.print()
-    for table in tables.speed_tables(result):
-        print_table(out, table)
-    print_table(out, tables.outputs_table(result))
-    print_table(out, tables.launches_table(result))
+    for table in (
+        *tables.speed_tables(result),
+        *speculation.tables(result),
+        tables.outputs_table(result),
+        tables.launches_table(result),
+    ):
+        if table.rows:
+            print_table(out, table)
 
 
 def print_warnings(out: Console, warnings: Iterable[str]) -> None:

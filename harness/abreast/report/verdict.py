@@ -118,7 +118,7 @@ def explanations(result: Result) -> Iterator[str]:
     if len(result.cases) > MANY_CASES:
         changed &= {m.case for m in result.summary.metrics if m.gated and m.verdict == "slower"}
     for case in result.summary.cases:
-        if case.case in changed:
+        if case.case in changed and case.phases:
             yield (f"At {case.case}, a" if len(result.cases) > 1 else "A") + _explanation(case)
 
 
@@ -156,7 +156,7 @@ def advice(result: Result) -> str | None:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
         return f"--budget {spelled(summary.budget_needed_s)} should settle it."
-    if summary.verdict == "regression" and not result.profiles:
+    if summary.verdict == "regression" and result.launches and not result.profiles:
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
 

@@ -10,6 +10,10 @@ from abreast.stats.noise import noise
 _HOTSPOTS = 5  # of each kind
 
 
+def _count(trial: Trial, name: str) -> int:
+    return trial.counters.get(name, 0)
+
+
 def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]]) -> CaseSummary:
     def means(figure: Callable[[Trial], float]) -> tuple[float, float]:
         ours, theirs = (
@@ -22,13 +26,13 @@ def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]])
     scatter = noise([[old.duration_s / new.duration_s for old, new in block] for block in blocks])
     prefill = Phase(
         name="prefill",
-        steps=means(lambda trial: trial.counters["prefill_steps"]),
-        ms=means(lambda trial: trial.counters["prefill_us"] / 1000),
+        steps=means(lambda trial: _count(trial, "prefill_steps")),
+        ms=means(lambda trial: _count(trial, "prefill_us") / 1000),
     )
     decode = Phase(
         name="decode",
-        steps=means(lambda trial: trial.counters["steps"] - trial.counters["prefill_steps"]),
-        ms=means(lambda trial: trial.duration_s * 1000 - trial.counters["prefill_us"] / 1000),
+        steps=means(lambda trial: _count(trial, "steps") - _count(trial, "prefill_steps")),
+        ms=means(lambda trial: trial.duration_s * 1000 - _count(trial, "prefill_us") / 1000),
     )
     return CaseSummary(
         case=case.name,
@@ -38,7 +42,7 @@ def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]])
         measured_s=sum(block.duration_s for block in closed),
         round_noise=scatter.rounds,
         launch_noise=scatter.launches,
-        phases=[prefill, decode],
+        phases=[prefill, decode] if case.workload.requests else [],
         peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes),
         peak_device_memory_bytes=means(lambda trial: trial.peak_device_memory_bytes or 0),
         hotspots=list(_hotspots(result, case)),

@@ -18,7 +18,9 @@ def judged_metrics(
 ) -> Iterator[MetricSummary]:
     sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
     trials = [[trial for block in side for trial in block] for side in sides]
-    same_work = token_counts(case.workload, trials[1]).status == "passed"
+    same_work = (
+        not case.workload.requests or token_counts(case.workload, trials[1]).status == "passed"
+    )
     for name, metric in METRICS.items():
         values = [[trial.metrics.get(name, 0.0) for trial in side] for side in trials]
         if not all(value > 0 for side in values for value in side):
@@ -56,6 +58,8 @@ def _mean(trials: Sequence[Trial], name: str) -> float:
 
 def judged_checks(result: Result, case: CaseRecord, outputs: bool) -> list[CheckSummary]:
     """The candidate is held to whatever the baseline manages itself."""
+    if not case.workload.requests:  # a microbenchmark
+        return []
     baseline, candidate = (result.trials_of(case.name, target.name) for target in result.targets)
     steady, repeats, matches = case_checks(result, case)
     repeats.gated = outputs and steady.status == "passed"

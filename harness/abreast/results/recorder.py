@@ -13,6 +13,8 @@ from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Block, Launch, Notice, Profile, Record, Skip, Trial, Warmup
 from abreast.results import store
+from abreast.results.crossover import crossovers
+from abreast.results.drafting import drafting
 from abreast.results.schema import (
     CaseRecord,
     Host,
@@ -23,7 +25,7 @@ from abreast.results.schema import (
 )
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
 
-_UNFINISHED = "The run had not finished when this result was written."
+UNFINISHED = "The run had not finished when this result was written."
 
 
 def new_result(
@@ -43,7 +45,7 @@ def new_result(
         shown_metrics=list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])])),
         margin=settings.margin,
         # Until `finish`, so that a file left by a killed run never reads as a pass.
-        summary=Summary(verdict="error", warnings=[*warnings, _UNFINISHED]),
+        summary=Summary(verdict="error", warnings=[*warnings, UNFINISHED]),
         host=this_host(),
         targets=[
             TargetRecord(name=t.name, text=t.text, engine=t.engine)
@@ -101,7 +103,11 @@ class Recorder:
     def finish(self, error: AbreastError | None) -> None:
         """A run that found nothing leaves no file, and so cannot replace an earlier result."""
         result = self.result
-        result.summary.warnings.remove(_UNFINISHED)
+        result.summary.warnings.remove(UNFINISHED)
+        result.summary.drafting = [
+            own for case in result.cases for own in drafting(result, case.name)
+        ]
+        result.summary.crossovers = crossovers(result)
         if error:
             result.status = "interrupted" if isinstance(error, Interrupted) else "failed"
             self.warn(str(error))

@@ -68,12 +68,30 @@ class CaseSummary(BaseModel):
     hotspots: list[Hotspot]
 
 
+class Drafting(BaseModel):
+    case: str
+    target: str
+    acceptance_rate: float  # of draft tokens
+    acceptance_by_position: list[float]  # the share of drafts that got this far
+    mean_accepted_length: float
+    proposer_step_ms: float
+
+
+class Crossover(BaseModel):
+    series: str
+    concurrency: list[int]
+    speedups: list[float]
+    falls_below_1_at: int | None
+
+
 class Summary(BaseModel):
     verdict: Literal["pass", "regression", "inconclusive", "error"]
     metrics: list[MetricSummary] = []
     checks: list[CheckSummary] = []
     warnings: list[str] = []
     cases: list[CaseSummary] = []
+    drafting: list[Drafting] = []
+    crossovers: list[Crossover] = []
     budget_needed_s: int | None = None
 
     def replace_case(
@@ -129,6 +147,9 @@ class StoredWorkloadSettings(_Stored):
     seed: int
     output_len: int | None
     input_scale: float = 1.0
+    concurrency: int | None = None
+    history: str = "none"
+    category: str | None = None
     output_scale: float
 
 
@@ -145,6 +166,7 @@ class StoredSamplingSettings(_Stored):
 class StoredMeasureSettings(_Stored):
     repeats: int
     reset_prefix_cache: bool
+    turns: bool = False
 
 
 class StoredSettings(_Stored):

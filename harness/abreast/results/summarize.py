@@ -57,7 +57,7 @@ def _series(trials: Sequence[Trial], name: str) -> list[float]:
 def case_checks(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     baseline = result.targets[0]
     greedy = case.settings.sampling.temperature == 0
-    for target in result.targets:
+    for target in result.targets if case.workload.requests else ():
         trials = result.trials_of(case.name, target.name)
         findings = {"repeatability": repeatability(trials)}
         if target is not baseline:

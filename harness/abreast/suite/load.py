@@ -1,5 +1,6 @@
 """Reading a suite file, and laying the command line's settings over it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +12,13 @@ from abreast.dotted import flatten
 from abreast.errors import BadInput, suggest
 from abreast.files import open_text
 from abreast.paths import portable, shipped_suites, user_path
-from abreast.suite.matrix import Case, check_axes, expand, named
+from abreast.suite.matrix import Case, check_axes, expand, named, settings_of
 from abreast.suite.settings import Settings
 from abreast.suite.validate import validate
 
 MAX_CHARACTERS = 1_000_000
 COMMAND_LINE = "command line"
+_SAME_OPTION = {"prompt_lookup_num_tokens": "speculative_config"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def load_suite(name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = 
             overrides[f"matrix.{key}"] = named(key, choices, overrides.pop(key), COMMAND_LINE)
     _check(overrides, COMMAND_LINE)
 
+    _leave_feature_to_targets(values, overrides.get("targets") or [])
     _overlay(values, _implied_by(overrides) | overrides)
     axes = _take_table(values, "matrix")
     overridden = frozenset(key.removeprefix("matrix.") for key in overrides)
@@ -122,6 +125,23 @@ def _overlay(values: dict[str, Any], layer: Mapping[str, Any]) -> None:
             values.pop(key, None)
         else:
             values[key] = value
+
+
+def _leave_feature_to_targets(values: dict[str, Any], targets: list[str]) -> None:
+    """Targets that set an option of the suite's control make their own choice of the feature."""
+    names = set(_option_names(f",{values.get('control', '')}"))
+    typed = {_SAME_OPTION.get(name, name) for text in targets for name in _option_names(text)}
+    if not names & typed:
+        return
+    for key, value in list(values.items()):
+        axis = key.removeprefix("matrix.")
+        keys = [key] if axis == key else [k for cell in value for k in settings_of(axis, cell)]
+        if any(k.startswith("options.") and k.split(".")[2] in names for k in keys):
+            del values[key]
+
+
+def _option_names(target: str) -> list[str]:
+    return re.findall(r",\s*(\w+)[\w.]*\s*=", target)
 
 
 def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:

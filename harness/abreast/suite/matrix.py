@@ -25,12 +25,15 @@ def check_axes(axes: Mapping[str, Any], source: str) -> None:
     for key, choices in axes.items():
         if not isinstance(choices, list) or not choices:
             raise BadInput(f"{source}: matrix.{key} should list its values, such as [1, 8].")
-        if key in RUN_WIDE_KEYS:
-            raise BadInput(f"{source}: {key} holds for the whole run; move it out of [matrix].")
         if len(choices) > MAX_CASES:
             raise BadInput(f"{source}: matrix.{key} has over {MAX_CASES} values; split the suite.")
         for choice in choices:
-            validate(_settings(key, choice), f"{source} [matrix]")
+            own = settings_of(key, choice)
+            validate(own, f"{source} [matrix]")
+            if run_wide := own.keys() & set(RUN_WIDE_KEYS):
+                raise BadInput(
+                    f"{source}: {min(run_wide)} holds for the whole run; move it out of [matrix]."
+                )
         if len(set(map(_show, choices))) < len(choices):
             raise BadInput(f"{source}: matrix.{key} lists a value twice; remove one.")
 
@@ -55,7 +58,7 @@ def expand(
         name = ",".join(f"{label}={_show(v)}" for label, v in zip(labels, cell, strict=True))
         own = dict(values)
         for key, choice in zip(axes, cell, strict=True):
-            own |= {k: v for k, v in _settings(key, choice).items() if k not in overridden}
+            own |= {k: v for k, v in settings_of(key, choice).items() if k not in overridden}
         settings = validate(own, source)
         if conflict := settings.sampling.conflict():
             raise BadInput(f"{source}{name and f', in the case {name}'}: {conflict}.")
@@ -71,11 +74,13 @@ def named(axis: str, choices: list[Any], name: str, source: str) -> list[Any]:
     return [choices[names.index(name)]]
 
 
-def _settings(key: str, choice: Any) -> dict[str, Any]:
+def settings_of(key: str, choice: Any) -> dict[str, Any]:
     """A table sets several keys together, and its `name` only labels the case."""
     if not isinstance(choice, dict):
         return {key: choice}
-    return flatten({name: value for name, value in choice.items() if name != "name"}, f"{key}.")
+    # An axis that is no key of a suite is only a label, and its tables have whole keys.
+    prefix = f"{key}." if key.partition(".")[0] in Settings.model_fields else ""
+    return flatten({name: value for name, value in choice.items() if name != "name"}, prefix)
 
 
 def _show(value: Any) -> str:

@@ -36,6 +36,9 @@ class WorkloadSettings(_Table):
     output_scale: Annotated[float, Field(gt=0, le=100)] = 1.0
     max_input_len: Count | None = None
     chat_template: bool = True
+    category: Text | None = None
+    concurrency: Count | None = None
+    history: Literal["none", "other", "same"] = "none"
     late_prompts: Annotated[tuple[Count, ...], Field(strict=False, max_length=1000)] = ()
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
@@ -70,6 +73,7 @@ class MeasureSettings(_Table):
     repeats: Annotated[Count, Field(le=10_000)] = 3
     warmup_tokens: Annotated[int, Field(ge=0)] = 8
     reset_prefix_cache: bool = True
+    turns: bool = False
     timeout: Seconds = 300.0
     start_timeout: Seconds = 900.0
     memory_limit: Annotated[int, BeforeValidator(quantities.size)] | None = None
@@ -109,6 +113,7 @@ class Settings(_Table):
     options: dict[str, dict[str, Any]] = {}
 
 
+EACH_CATEGORY = "each"
 EVERY_ENGINE = "all"  # as in [options.all]
 # These describe the whole run, so a matrix cannot vary them.
 RUN_WIDE_KEYS = (

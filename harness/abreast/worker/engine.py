@@ -1,6 +1,5 @@
 """The interface between a worker and an engine."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, Protocol, TypedDict
@@ -107,6 +106,7 @@ class Engine(Protocol):
     - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"
       comes `completions()`, which lists each Completion since the last reset, as they finished.
     - `variations`, once started: the options that checks lay over the target's (variations.py).
+    - `remember(prompt, output)`, if its proposer learns from past requests until a reset.
     - `close()`, after which another engine may start in the same process.
     """
 
@@ -151,10 +151,3 @@ def check_names(options: Iterable[str], valid: Iterable[str], prefix: str = "") 
     for name in options:
         if name not in valid:
             raise UnknownName("option", prefix + name, (prefix + known for known in valid))
-
-
-def count_draft(counters: Counter[str], drafted: int, accepted: int) -> None:
-    """The counters that speculation's metrics are made from."""
-    if drafted:
-        counters.update(drafts=1, draft_tokens=drafted, accepted_tokens=accepted)
-        counters.update(f"accepted_at_{place}" for place in range(1, accepted + 1))

@@ -35,6 +35,7 @@ class _Worker:
         self._channel = channel
         self._lines = channel.makefile("rb")
         self._slowdown = Slowdown()
+        self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
 
     def load(self, engine: str, options: dict[str, Any], hurry: bool) -> dict[str, Any]:
         self._threshold = gc.get_threshold()
@@ -73,6 +74,8 @@ class _Worker:
         keep_prefix_cache: bool,
         slowdown: dict[str, Any],
         after_tokens: Sequence[int] = (),
+        concurrency: int | None = None,
+        history: Sequence[dict[str, Any]] = (),
         collect_garbage: bool = True,
         in_turns: bool = False,
         core: int | None = None,
@@ -80,7 +83,11 @@ class _Worker:
         profile: str | None = None,
     ) -> dict[str, Any]:
         engine = self._engine
+        remember = getattr(engine, "remember", None)
+        past = self._answered(history) if history and remember else []
         engine.reset(keep_prefix_cache)
+        for prompt, output in past:
+            engine.remember(prompt, output)  # type: ignore[attr-defined]
         if collect_garbage:
             gc.collect()  # the last trial's garbage is not this one's cost
         self._slowdown.begin_trial(**slowdown)
@@ -93,11 +100,23 @@ class _Worker:
             self._slowdown,
             lambda tokens: _send(self._channel, progress=tokens),
             after_tokens,
+            concurrency,
         )
         if trace:
             profiling.trace(run, trace)
             return {}
         return {"own_times": profiling.own_times(run, profile)} if profile else run()
+
+    def _answered(self, history: Sequence[dict[str, Any]]) -> list[tuple[list[int], list[int]]]:
+        """Generated once, and then only taught: each trial starts from the same state."""
+        key = json.dumps(history)
+        if key not in self._histories:
+            outputs = self.trial(list(history), False, {})["outputs"]
+            prompts = [r.prompt for r in numbered(history) for _ in range(r.width)]
+            self._histories[key] = list(
+                zip(prompts, (o["token_ids"] for o in outputs), strict=True)
+            )
+        return self._histories[key]
 
     def _hand_over(self, core: int | None, position: Position) -> dict[str, Any]:
         # Held only while asleep, to wake there: threads started later would inherit the binding.

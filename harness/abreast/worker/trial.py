@@ -41,7 +41,7 @@ class _Recorder:
             self.token_ids[index] += ids
             self.times_us[index] += [stamp] * len(ids)
             self._tokens += len(ids)
-        self._arrivals.reach(self._tokens, stamp)
+        self._arrivals.reach(self._tokens, stamp, self.token_ids)
         self._empty_steps = 0 if self._tokens > before else self._empty_steps + 1
         self.counters["steps"] += 1
         if prefill or not self._tokens:
@@ -63,8 +63,9 @@ def run_trial(
     slowdown: Slowdown,
     progress: Callable[[int], None],
     after_tokens: Sequence[int] = (),
+    concurrency: int | None = None,
 ) -> dict[str, Any]:
-    arrivals = Arrivals(requests, after_tokens)
+    arrivals = Arrivals(requests, after_tokens, concurrency)
     recorder = _Recorder(requests, arrivals, slowdown, progress)
     device.synchronize(engine.device)
     device.reset_peak_memory(engine.device)

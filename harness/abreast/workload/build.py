@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
 from abreast.suite.settings import WorkloadSettings
-from abreast.workload.requests import Workload
+from abreast.workload.requests import Request, Workload
 from abreast.workload.sample import sample
 from abreast.workload.synthetic import synthesize, with_late_prompts
+
+_OTHER_PROMPTS = 16
 
 
 def build_workload(
@@ -25,6 +28,8 @@ def build_workload(
             )
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
+    if settings.history != "none":
+        workload.history = _history(workload, settings, dataset, checkpoint)
     total = len(workload.requests)
     # What is left of two prompts may well be alike.
     if settings.input_scale < 1 and dataset:
@@ -35,3 +40,19 @@ def build_workload(
             "which favours an engine with prefix caching on."
         )
     return workload, warnings
+
+
+def _history(
+    workload: Workload, settings: WorkloadSettings, dataset: Path | None, checkpoint: Checkpoint
+) -> list[Request]:
+    if settings.history == "same":
+        return workload.requests
+    # A larger sample begins with the smaller one.
+    more = {"num_prompts": settings.num_prompts + _OTHER_PROMPTS, "history": "none"}
+    larger, _ = build_workload(
+        settings.model_copy(update=more), dataset, checkpoint, allow_fewer=True
+    )
+    own = {request.prompt.tobytes() for request in workload.requests}
+    if others := [request for request in larger.requests if request.prompt.tobytes() not in own]:
+        return others
+    raise BadInput(f"{settings.dataset} has no other prompts for a history; lower --num-prompts.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ from typing import Any
 from abreast.errors import BadInput, suggest
 from abreast.paths import shipped_datasets, user_path
 from abreast.workload.json_rows import BROKEN, json_rows
-from abreast.workload.prompts import Prompt, Unusable, parse_row
+from abreast.workload.prompts import Prompt, Unusable, category_of, parse_row
+
+MAX_CATEGORIES = 100
 
 
 class Filtered:
@@ -34,8 +36,9 @@ class Filtered:
 class Dataset:
     """One pass over a file. The counts are complete once `prompts` is exhausted."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, category: str | None = None) -> None:
+        self.path, self._category = path, category
+        self.categories: dict[str, None] = {}  # in the order met
         self.rows = 0
         self.usable = 0
         self.filtered = Filtered()
@@ -43,6 +46,10 @@ class Dataset:
 
     def prompts(self) -> Iterator[tuple[int, Prompt]]:
         for line, row in json_rows(self.path):
+            if (category := category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
+                self.categories[category] = None
+            if self._category not in (None, category):
+                continue
             self.rows += 1
             try:
                 if row is BROKEN:
@@ -55,6 +62,11 @@ class Dataset:
             if layout == "conversations":
                 self.format = "sharegpt"
             yield line, prompt
+        if self._category and not self.rows:
+            choices = (
+                suggest(self._category, self.categories) if self.categories else "it has none."
+            )
+            raise BadInput(f"{self.path} has no category {self._category!r}; {choices}")
         if not self.usable:
             raise BadInput(
                 f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
@@ -73,6 +85,17 @@ def find_dataset(name_or_path: str, relative_to: Path) -> Path:
         f"The dataset {name_or_path!r} is neither a file nor shipped; "
         f"{suggest(name_or_path, [*shipped, 'random'])}"
     )
+
+
+def categories(path: Path) -> list[str]:
+    dataset = Dataset(path)
+    deque(dataset.prompts(), maxlen=0)
+    if not 0 < len(dataset.categories) <= MAX_CATEGORIES:
+        raise BadInput(
+            f"{path} needs a `category` in its rows, with at most {MAX_CATEGORIES} values; "
+            "add that, or leave out workload.category."
+        )
+    return list(dataset.categories)
 
 
 def describe(path: Path) -> dict[str, Any]:

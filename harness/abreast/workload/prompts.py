@@ -33,6 +33,11 @@ def parse_row(row: Any) -> tuple[str, Prompt]:
     raise Unusable("no prompt, messages, turns or conversations key")
 
 
+def category_of(row: Any) -> str | None:
+    value = _fields(row, "").get("category") if isinstance(row, dict) else None
+    return str(value).strip() if isinstance(value, str | int) else None
+
+
 def _sharegpt(turns: Any) -> Prompt:
     """The first question and the answer to it, as `vllm bench` takes them."""
     system: list[Message] = []

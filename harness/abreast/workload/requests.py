@@ -34,6 +34,7 @@ class Workload(BaseModel):
     filtered: dict[str, int] = {}
     digest: str
     requests: list[Request]
+    history: list[Request] = []  # answered before each trial, for a proposer to learn from
 
     @classmethod
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":

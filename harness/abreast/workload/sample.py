@@ -26,7 +26,7 @@ def sample(
     wanted = settings.num_prompts
     draw = max(FIRST_DRAW, 2 * wanted)
     while True:
-        dataset = Dataset(path)
+        dataset = Dataset(path, settings.category)
         requests = _draw(dataset, draw, encoder, settings)
         if len(requests) == wanted or draw >= dataset.usable:
             break

@@ -27,7 +27,7 @@ def with_late_prompts(
     late = _requests(lengths, "workload.late_prompts", settings, checkpoint, generator)
     for place, request in enumerate(late, 1):
         request.after_tokens = max(1, workload.output_tokens * place // (len(late) + 1))
-    origin = workload.model_dump(exclude={"digest", "requests"})
+    origin = workload.model_dump(exclude={"digest", "requests", "history"})
     return Workload.of(workload.requests + late, **origin)
 
 

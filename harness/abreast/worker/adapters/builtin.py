@@ -55,6 +55,8 @@ class BuiltinEngine:
         in_force = self._engine.config.model_dump(exclude={"device"}, exclude_none=True)
         if speculation := self._options["speculative_config"]:
             in_force["speculative_config"] = speculation
+            if speculation["method"] == "lookahead":
+                self.remember = self._remember
         return in_force | {"num_gpu_blocks": self._engine.pool.size}
 
     def _cache_bytes(self, setup: Setup, dtype: str) -> int:
@@ -102,6 +104,10 @@ class BuiltinEngine:
         self._engine.reset(keep_prefix_cache)
         self._detailed: dict[int, Request] = {}
         self._finished: list[Sequence] = []
+
+    def _remember(self, prompt: list[int], output: list[int]) -> None:
+        assert self._engine.speculator
+        self._engine.speculator.proposer.open(prompt).extend(output)
 
     def counters(self) -> dict[str, int]:
         return dict(self._engine.counters)

@@ -12,6 +12,7 @@ import transformers
 
 from ..batching import static_batches
 from ..device import choose_device, choose_dtype
+from ..drafts import count_draft, timed
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..variations import CHUNK, speculation
 
@@ -25,6 +26,10 @@ _GENERATING = (
     "prompt_lookup_num_tokens",
     "max_matching_ngram_size",
 )
+_LOOKUP = {
+    "num_speculative_tokens": "prompt_lookup_num_tokens",
+    "prompt_lookup_max": "max_matching_ngram_size",
+}
 # What a forward pass costs beyond its tokens, in tokens: reading the weights, launching kernels.
 _STEP_COST = {"cpu": 16, "cuda": 512}
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
@@ -34,6 +39,7 @@ class TransformersEngine:
     package = "transformers"
 
     def __init__(self, options: dict[str, Any]) -> None:
+        options = _with_prompt_lookup(options)
         check_names(options, ("batch_size", "device", *_LOADING, *_GENERATING))
         if options.get("dtype", "auto") not in _DTYPES:
             raise UnknownName("dtype", str(options["dtype"]), _DTYPES)
@@ -65,6 +71,8 @@ class TransformersEngine:
         model = transformers.AutoModelForCausalLM.from_pretrained(setup.model, **loading)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
+        if settings.get("prompt_lookup_num_tokens"):
+            self._watch_drafts()
         self.variations = speculation(settings, "prompt_lookup_num_tokens", 4)
         if "speculation" in self.variations:
             self.variations["speculation"]["batch_size"] = 1
@@ -78,6 +86,20 @@ class TransformersEngine:
             "dtype": str(model.dtype).removeprefix("torch."),
             "attn_implementation": model.config._attn_implementation,
         }
+
+    def _watch_drafts(self) -> None:
+        make = self._model._get_candidate_generator
+
+        def watched(*arguments: Any, **named: Any) -> Any:
+            proposer = make(*arguments, **named)
+            proposer.get_candidates = timed(proposer.get_candidates, self._counters)
+            # Called with the logits of the draft and one more, and the number accepted.
+            proposer.update_candidate_strategy = lambda _, logits, accepted: count_draft(
+                self._counters, logits.shape[1] - 1, int(accepted)
+            )
+            return proposer
+
+        self._model._get_candidate_generator = watched
 
     def add_request(self, request: Request) -> None:
         self._waiting.append(request)
@@ -106,7 +128,7 @@ class TransformersEngine:
                 max_new_tokens=length,
                 pad_token_id=0,
                 return_dict_in_generate=True,
-                streamer=None if first.beam_width else _Streamer(batch, emit, self._counters),
+                streamer=None if first.beam_width else _Streamer(batch, emit),
                 **self._arguments(first),
                 **self._generating,
             )
@@ -157,6 +179,21 @@ class TransformersEngine:
         gc.collect()
 
 
+def _with_prompt_lookup(options: dict[str, Any]) -> dict[str, Any]:
+    """So that one suite serves all engines, vLLM's `speculative_config` is understood too."""
+    options = dict(options)
+    config = options.pop("speculative_config", None)
+    if config is False:
+        options.pop("prompt_lookup_num_tokens", None)
+    elif config is not None:
+        if not isinstance(config, dict) or config.get("method") != "ngram":
+            raise BadOption("its only proposer is ngram; in a suite, pass --set proposer=ngram")
+        check_names(config, ["method", "prompt_lookup_min", *_LOOKUP], "speculative_config.")
+        options = {ours: config[name] for name, ours in _LOOKUP.items() if name in config} | options
+        options.setdefault("prompt_lookup_num_tokens", 5)
+    return options
+
+
 def _by_settings(requests: list[Request]) -> Iterable[list[Request]]:
     """One call of `generate` has one set of settings, and one search has one length."""
     groups = defaultdict(list)
@@ -197,8 +234,8 @@ def _completions(batch: list[Request], output: Any, width: int) -> Iterator[Comp
 class _Streamer:
     """Hands on each row's tokens until it has as many as it asked for."""
 
-    def __init__(self, batch: list[Request], emit: Emit, counters: Counter[str]) -> None:
-        self._rows, self._emit, self._counters = _rows(batch), emit, counters
+    def __init__(self, batch: list[Request], emit: Emit) -> None:
+        self._rows, self._emit = _rows(batch), emit
         self._done = -1  # the first call brings the prompts
 
     def put(self, tokens: Any) -> None:
@@ -212,8 +249,6 @@ class _Streamer:
             if request.max_tokens > self._done
         )
         self._done += len(rows[0])
-        if len(rows[0]) > 1:
-            self._counters["accepted_tokens"] += len(rows[0]) - 1
 
     def end(self) -> None:
         pass

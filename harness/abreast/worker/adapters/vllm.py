@@ -18,8 +18,9 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
 from ..device import cache_share, choose_dtype, model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names, count_draft
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
 from ..variations import like_vllm
+from .vllm_speculation import in_vllms_terms, watch_drafts
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -42,9 +43,10 @@ class VllmEngine:
     features = FEATURES
 
     def __init__(self, options: dict[str, Any]) -> None:
-        _check_options(options)
-        # false switches it off, over a suite's choice.
-        self._options = {k: v for k, v in options.items() if v or k != "speculative_config"}
+        self._options = in_vllms_terms(options)
+        _check_options(self._options)
+        self._counters: Counter[str] = Counter()
+        self._lookahead: Any = None
         self._searches: list[Request] = []
         self.device = str(current_platform.device_type)
         if not self.device:
@@ -78,6 +80,10 @@ class VllmEngine:
         )
         if self._scheduler:
             self._watch(self._scheduler)
+        if "lookahead" in settings.get("additional_config", ()) and not self._lookahead:
+            raise BadOption(
+                "Lookahead's trie can be reset only in the worker's own process; run vLLM there"
+            )
         if self.device == "cpu" and self.can_step:  # a GPU's memory is freed only with the process
             self.close = self._close
         for section, names in _RECORDED.items():
@@ -85,21 +91,25 @@ class VllmEngine:
         return settings | {"dtype": str(config.model_config.dtype).removeprefix("torch.")}
 
     def _watch(self, scheduler: Any) -> None:
-        """vLLM counts these only with its statistics on, which costs time in every step."""
-        preempt = getattr(scheduler, "_preempt_request", None)
-        count = getattr(scheduler, "make_spec_decoding_stats", None)
-        if not (preempt and count):
-            return
+        if preempt := getattr(scheduler, "_preempt_request", None):
 
-        def preempting(*arguments: Any, **named: Any) -> Any:
-            self._counters["preemptions"] += 1
-            return preempt(*arguments, **named)
+            def preempting(*arguments: Any, **named: Any) -> Any:
+                self._counters["preemptions"] += 1
+                return preempt(*arguments, **named)
 
-        def counting(*arguments: Any, **named: Any) -> Any:
-            count_draft(self._counters, named["num_draft_tokens"], named["num_accepted_tokens"])
-            return count(*arguments, **named)
+            scheduler._preempt_request = preempting
+        if "speculative_config" in self._options:
+            drafter = None
+            if self.can_step:
+                [drafter] = self._llm.collective_rpc(
+                    lambda w: getattr(w.model_runner, "drafter", None)
+                )
+            watch_drafts(scheduler, drafter, self._counters)
+            if "lookahead" in self._options.get("additional_config", ()):
+                self._lookahead, self.remember = drafter, self._remember
 
-        scheduler._preempt_request, scheduler.make_spec_decoding_stats = preempting, counting
+    def _remember(self, prompt: list[int], output: list[int]) -> None:
+        self._lookahead.proposer.open(prompt).extend(output)
 
     def _close(self) -> None:
         self._engine.engine_core.shutdown()
@@ -203,7 +213,10 @@ class VllmEngine:
         self._ids: dict[str, int] = {}
         self._beams: list[Completion] = []
         self._deltas: dict[str, list[Any]] = {}
-        self._counters = Counter(cached_prompt_tokens=0)
+        self._counters.clear()
+        self._counters["cached_prompt_tokens"] = 0
+        if self._lookahead:
+            self._lookahead.reset()
 
     def counters(self) -> dict[str, int]:
         return dict(self._counters)

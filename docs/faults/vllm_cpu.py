@@ -1,0 +1,69 @@
+"""Faults of vLLM on a CPU, shown without abreast. Each prints what should be, and what is.
+
+VLLM_ENABLE_V1_MULTIPROCESSING=0 python vllm_cpu.py NAME
+"""
+
+import sys
+
+from vllm import LLM, SamplingParams
+
+NGRAM = {
+    "method": "ngram",
+    "num_speculative_tokens": 4,
+    "prompt_lookup_min": 1,
+    "prompt_lookup_max": 3,
+}
+
+
+def engine(**options):
+    return LLM(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        dtype="float32",
+        enforce_eager=True,
+        max_model_len=128,
+        kv_cache_memory_bytes=2**28,
+        distributed_executor_backend="uni",
+        **options,
+    )
+
+
+def texts(llm, prompts, params):
+    try:
+        return [done.outputs[0].text for done in llm.generate(prompts, params, use_tqdm=False)]
+    except RuntimeError as error:
+        return f"RuntimeError: {error}"
+
+
+def seeded_chunk():
+    llm = engine(max_num_batched_tokens=24, max_num_seqs=8)
+    return "a text", texts(llm, "word " * 30, SamplingParams(seed=1, max_tokens=2))
+
+
+def ngram_temperature():
+    """So cold that every sample is the greedy text."""
+    llm, prompt = engine(speculative_config=NGRAM), "one two three four one two three four one"
+    greedy = texts(llm, prompt, SamplingParams(temperature=0, max_tokens=10))
+    return set(greedy), set(
+        texts(llm, [prompt] * 8, SamplingParams(temperature=0.01, max_tokens=10))
+    )
+
+
+def ngram_top_k():
+    params = SamplingParams(top_k=3, seed=0, max_tokens=16)
+    return "a text", texts(engine(speculative_config=NGRAM), "one two one two one", params)
+
+
+def seed_beside_greedy():
+    llm, both = engine(), [SamplingParams(seed=1, max_tokens=4), SamplingParams(temperature=0)]
+    return "one text", {texts(llm, ["My favourite word is"] * 2, both)[0] for _ in range(4)}
+
+
+def stop_order():
+    """The token " Paris" completes both, and "P" comes first."""
+    params = SamplingParams(temperature=0, stop=["ris", "P"])
+    return [" "], texts(engine(), "The capital of France is", params)
+
+
+if __name__ == "__main__":
+    expected, actual = globals()[sys.argv[1]]()
+    print(f"expected: {expected}\nactual:   {actual}")

@@ -1,0 +1,26 @@
+"""abreast import"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from abreast.cli import exits, options
+
+
+def command(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="The first is the baseline.")
+    ],
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Turn pytest-benchmark's JSON into a result."""
+    with exits.sentences(summary=as_json):
+        from abreast import pipeline
+        from abreast.micro import files, results
+        from abreast.report.terminal import console
+
+        result = results.imported(paths, [files.read(p) for p in paths], options.command_line())
+        pipeline.publish(result, output, console(stderr=as_json))
+    exits.conclude(result.summary, None, as_json=as_json)

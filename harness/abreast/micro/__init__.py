@@ -1,0 +1,1 @@
+"""Microbenchmarks: pytest-benchmark's files as results, and gating on them."""

@@ -1,0 +1,1 @@
+"""What abreast adds to vLLM through its plug-in interfaces. Imported only inside vLLM."""
