@@ -9,6 +9,9 @@ import pytest
 from abreast.calibrate import records
 from abreast.calibrate.counting import tally
 from abreast.calibrate.neighbour import busy_neighbour
+from abreast.measure.plan import plan_cases
+from abreast.results.schema import Host
+from abreast.suite.load import load_suite
 from support import ROOT, SMALL, invoke, is_alive, journal, wait_until
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
@@ -106,3 +109,12 @@ with busy_neighbour() as pid:
 )
 def test_the_reference_calibrations_open_whole(path):
     assert json.loads(records.load(path).model_dump_json()) == json.loads(path.read_text())
+
+
+@pytest.mark.parametrize(
+    ("suite", "start"), [("gate", "afe0ba5253ef"), ("throughput", "6507d3234d4e")]
+)
+def test_a_calibration_of_an_earlier_release_still_resumes(suite, start):
+    cases, _ = plan_cases(load_suite(suite, {"model": "tiny"}))
+    host = Host(system="s", processor="p", cores=2, memory_bytes=1, gpus=[])
+    assert records.digest("vllm", cases, host).startswith(start)
