@@ -50,9 +50,11 @@ def inspect(tmp_path_factory):
         yield inspection
 
 
-def statuses(inspect, target, checks=CHECKS.values()):
+def statuses(inspect, target, checks=None):
     with inspect(target) as inspection:
-        return {check.name: check.status for check in inspection.run(list(checks))}
+        return {
+            check.name: check.status for check in inspection.run(list(checks or CHECKS.values()))
+        }
 
 
 def test_every_check_has_a_fault_that_fails_it():

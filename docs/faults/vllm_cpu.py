@@ -5,6 +5,7 @@ VLLM_ENABLE_V1_MULTIPROCESSING=0 python vllm_cpu.py NAME
 
 import sys
 
+import torch
 from vllm import LLM, SamplingParams
 
 NGRAM = {
@@ -39,13 +40,12 @@ def seeded_chunk():
     return "a text", texts(llm, "word " * 30, SamplingParams(seed=1, max_tokens=2))
 
 
-def ngram_temperature():
-    """So cold that every sample is the greedy text."""
-    llm, prompt = engine(speculative_config=NGRAM), "one two three four one two three four one"
-    greedy = texts(llm, prompt, SamplingParams(temperature=0, max_tokens=10))
-    return set(greedy), set(
-        texts(llm, [prompt] * 8, SamplingParams(temperature=0.01, max_tokens=10))
-    )
+def ngram_settings():
+    """What the rejection sampler reads as the temperature of three drafted tokens."""
+    engine(speculative_config=NGRAM)  # which puts the CPU's kernels in place
+    from vllm.v1.sample.rejection_sampler import expand_batch_to_tokens
+
+    return [0.5] * 3, expand_batch_to_tokens(torch.tensor([0.5]), torch.tensor([3]), 3).tolist()
 
 
 def ngram_top_k():

@@ -117,6 +117,10 @@ class Audit:
                 found[MATCHES].evidence = evidence_of(outcome, old[0].probes, {}, longest)
                 found[MATCHES].status, found[MATCHES].detail = outcome.status, outcome.detail
                 found[MATCHES].gated = True
+                if case.settings.sampling.temperature and outcome.violation:
+                    theirs = judge_trials(judge, new[0], old[:1]).violation
+                    if theirs and theirs.rule == outcome.violation.rule:
+                        excuses.as_already_there(found[MATCHES])
                 # Greedy outputs that are all right can differ only at near ties.
                 if outcome.status == "passed" and not case.settings.sampling.temperature:
                     found["repeatability"].gated = False

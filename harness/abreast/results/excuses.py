@@ -26,4 +26,8 @@ def already_there(ours: Iterable[CheckSummary], baselines: Iterable[CheckSummary
     known = {(c.case, c.name, c.evidence.rule) for c in baselines if c.evidence}
     for check in ours:
         if check.evidence and (check.case, check.name, check.evidence.rule) in known:
-            check.gated, check.excuse = False, "already there: the baseline fails it too"
+            as_already_there(check)
+
+
+def as_already_there(check: CheckSummary) -> None:
+    check.gated, check.excuse = False, "already there: the baseline fails it too"
