@@ -26,6 +26,7 @@ CAUGHT_BY = {run["change"]: run["failed"] for run in CALIBRATION["runs"] if run[
 # Faults for the checks that are never the first to catch one.
 ALSO = [
     ("workload", "dtype=float32,fault=position-off-by-one-at-chunk,max_num_batched_tokens=2"),
+    ("different-seeds", "fault=seed-constant"),
     ("order-invariance", "fault=top-k-from-wrong-row"),
     ("speculation-stopping", "fault=draft-runs-past-max-tokens"),
     ("independent-samples", "fault=shared-block-not-copied"),

@@ -80,9 +80,9 @@ class Inspection:
         # Those that need no new start come first.
         for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
             options = offered[variation] if variation else {}
+            self.benches[0].as_given = variation is None
             if options or variation == NEW_LAUNCH:
                 self.announce(f"starting {self.entry.target.name} for {variation}")
-                self.benches[0].as_given = False
                 self._subject.start(options, new_process=variation == NEW_LAUNCH)
             for check in by_variation[variation]:
                 for bench in self.benches if check.each_case else self.benches[:1]:

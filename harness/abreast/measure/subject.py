@@ -81,9 +81,19 @@ class Subject:
             self._entry, self._position, self._case, last if new_process else None
         )
         self._worker = worker
+        is_reused = worker.startup_s > 0
         worker.configure(self.target, self._case.options_for(self.target) | flatten(changes))
-        worker.load(hurry=True)()
-        settings = worker.start(self._setup)()
+        try:
+            worker.load(hurry=True)()
+            settings = worker.start(self._setup)()
+        except MeasurementFailed:
+            if not is_reused:
+                raise
+            # What the last engine left behind may be the cause: vLLM trips over numba, for one.
+            worker.close()
+            self._worker = None
+            self.start(changes, new_process)
+            return
         facts = worker.describe()()
         if not changes:
             self.variations = facts["variations"]
