@@ -13,7 +13,7 @@ from abreast.checks.findings import CheckSummary, Evidence, Golden
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.shrink import shrink
-from abreast.errors import Crashed
+from abreast.errors import BadInput, Crashed, one_line
 from abreast.measure.lineup import setup_for
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Probe
@@ -79,16 +79,25 @@ class Inspection:
                     check.prepare(self.benches[0], self._probes(check, self.benches[0]))
         # Those that need no new start come first.
         for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
-            options = offered[variation] if variation else {}
-            self.benches[0].as_given = variation is None
-            if options or variation == NEW_LAUNCH:
-                self.announce(f"starting {self.entry.target.name} for {variation}")
-                self._subject.start(options, new_process=variation == NEW_LAUNCH)
-            for check in by_variation[variation]:
-                for bench in self.benches if check.each_case else self.benches[:1]:
-                    yield self._one(check, bench, variation, options)
+            yield from self._under(variation, offered.get(variation or "", {}), by_variation[variation])
         skipped = Outcome("skipped", f"{self.entry.target.engine} has no option for that")
         yield from (self._summary(check, self.benches[0], skipped) for check in lacking)
+
+    def _under(
+        self, variation: str | None, options: dict[str, Any], checks: list[Check]
+    ) -> Iterator[CheckSummary]:
+        self.benches[0].as_given = variation is None
+        if options or variation == NEW_LAUNCH:
+            self.announce(f"starting {self.entry.target.name} for {variation}")
+            try:
+                self._subject.start(options, new_process=variation == NEW_LAUNCH)
+            except BadInput as refusal:  # our options do not go with the target's own
+                skipped = Outcome("skipped", f"it would not start for that ({one_line(refusal)})")
+                yield from (self._summary(check, self.benches[0], skipped) for check in checks)
+                return
+        for check in checks:
+            for bench in self.benches if check.each_case else self.benches[:1]:
+                yield self._one(check, bench, variation, options)
 
     def _one(
         self, check: Check, bench: Bench, variation: str | None, options: dict[str, Any]

@@ -157,9 +157,8 @@ def _drawn(
     if weights[token]:
         weights /= weights.sum()
         own = float(weights[token])
-        ahead = weights @ (scaled > scaled[token]) + weights[:token] @ (
-            scaled[:token] == scaled[token]
-        )
+        ties = weights[:token][scaled[:token] == scaled[token]]
+        ahead = weights[scaled > scaled[token]].sum() + ties.sum()
         by_guess = None
         if guess and 0.02 < (chance := float(weights[guess[0]])) < 0.98:
             by_guess = (0.0, chance) if token == guess[0] else (chance, 1 - chance)

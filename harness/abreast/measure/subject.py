@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.dotted import flatten
-from abreast.errors import Crashed, MeasurementFailed
+from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed
 from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
@@ -86,12 +86,12 @@ class Subject:
         try:
             worker.load(hurry=True)()
             settings = worker.start(self._setup)()
-        except MeasurementFailed:
-            if not is_reused:
-                raise
-            # What the last engine left behind may be the cause: vLLM trips over numba, for one.
+        except AbreastError as error:
             worker.close()
             self._worker = None
+            if not is_reused or isinstance(error, BadInput):
+                raise
+            # What the last engine left behind may be the cause: vLLM trips over numba, for one.
             self.start(changes, new_process)
             return
         facts = worker.describe()()
