@@ -1,20 +1,24 @@
 """The checks: what each asks of an engine, under which options, and how its answers are judged."""
 
-import math
-import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from abreast.checks import probes as ask
 from abreast.checks.bench import Bench
-from abreast.checks.differences import compare
-from abreast.checks.experiments import among_neighbours, as_alone, backwards, fits, holds, independent, on_a_warm_cache, one_by_one, repeats
-from abreast.checks.outcome import Outcome, Violation, failed
-from abreast.checks.rules import violations
-from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
-from abreast.measure.probes import Answer, Answers, Probe
-from abreast.stats.fit import ALPHA, least_of
+from abreast.checks.experiments import (
+    among_neighbours,
+    as_alone,
+    backwards,
+    fits,
+    holds,
+    independent,
+    on_a_warm_cache,
+    one_by_one,
+    repeats,
+)
+from abreast.checks.outcome import Outcome
+from abreast.measure.probes import Answers, Probe
 
 NEW_LAUNCH = "launch"
 # The counter that shows that a variation took effect.

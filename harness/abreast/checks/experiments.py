@@ -3,8 +3,6 @@
 import math
 import random
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
 
 from abreast.checks import probes as ask
 from abreast.checks.bench import Bench
@@ -128,5 +126,3 @@ def on_a_warm_cache(bench: Bench, probes: list[Probe]) -> Answers:
     """Backwards, so that it meets the newest prefixes first and the evicted ones last."""
     bench.generate(probes)
     return bench.generate(probes[::-1], keep_prefix_cache=True)[::-1]
-
-

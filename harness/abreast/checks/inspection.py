@@ -79,7 +79,9 @@ class Inspection:
                     check.prepare(self.benches[0], self._probes(check, self.benches[0]))
         # Those that need no new start come first.
         for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
-            yield from self._under(variation, offered.get(variation or "", {}), by_variation[variation])
+            yield from self._under(
+                variation, offered.get(variation or "", {}), by_variation[variation]
+            )
         skipped = Outcome("skipped", f"{self.entry.target.engine} has no option for that")
         yield from (self._summary(check, self.benches[0], skipped) for check in lacking)
 
