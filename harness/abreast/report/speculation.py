@@ -52,7 +52,7 @@ def _crossover_table(result: Result) -> Table:
 
 
 def crossover_sentence(result: Result) -> Iterator[str]:
-    by_load = defaultdict(list)
+    by_load: dict[int | None, list[str]] = defaultdict(list)
     for curve in result.summary.crossovers:
         by_load[curve.falls_below_1_at].append(curve.series)
     never = by_load.pop(None, [])
