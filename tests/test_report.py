@@ -37,7 +37,8 @@ def test_the_markdown_of_a_stored_result(abreast):
 @pytest.mark.parametrize(
     "result", sorted(ROOT.glob("results/reference/*.json")), ids=lambda p: p.stem
 )
-def test_the_reference_reports_are_those_of_the_reference_results(abreast, result):
+def test_the_reference_reports_are_those_of_the_reference_results(abreast, result, monkeypatch):
+    monkeypatch.setattr("abreast.report.canvas.png", lambda *_: b"not compared, and slow to draw")
     name = f"{result.stem}.md"
     abreast("report", result, "--output", name)
     assert Path(name).read_bytes() == (ROOT / "reports" / name).read_bytes()

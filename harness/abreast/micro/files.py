@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from abreast.errors import BadInput
+from abreast.errors import BadInput, one_line
 from abreast.files import open_text
 from abreast.results.schema import Host
 
@@ -67,8 +67,8 @@ def read(path: Path) -> BenchmarkFile:
             f"{path} is not as pytest-benchmark writes it (at {where}); give the file of "
             "`pytest --benchmark-json`."
         ) from None
-    except (ValueError, RecursionError):
-        raise BadInput(f"{path} is not JSON, or is cut short; write it again.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not JSON ({one_line(error)}); write it again.") from None
     if not parsed.benchmarks:
         raise BadInput(f"{path} holds no benchmark; run pytest again with some selected.")
     return parsed

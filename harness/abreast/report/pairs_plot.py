@@ -1,5 +1,7 @@
 """A comparison as a picture: both sides round by round, and beside them each pair's change."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -7,6 +9,7 @@ from matplotlib.ticker import PercentFormatter
 from abreast.metric_names import METRICS
 from abreast.report import canvas, text, verdict
 from abreast.results.schema import MetricSummary, Result, Round
+from abreast.stats.sequential import clears
 
 MAX_ROWS = 6
 _VERDICT_COLOURS = {"slower": "#d55e00", "faster": "#009e73", "equivalent": "#009e73"}
@@ -16,10 +19,13 @@ def render(result: Result) -> bytes | None:
     gated = [metric for metric in result.summary.metrics if metric.gated and metric.name in METRICS]
     if not gated:
         return None
-    shown = sorted(gated, key=lambda metric: metric.speedup or 1)[:MAX_ROWS]
+    # What stands in the way of a pass comes first, and then what changed most.
+    shown = sorted(
+        gated, key=lambda m: (clears(m.interval, result.margin), -abs(math.log(m.speedup or 1)))
+    )[:MAX_ROWS]
     title = verdict.headline(result)
     if len(shown) < len(gated):
-        title += f" The {len(shown)} slowest of {len(gated)} gated rows:"
+        title += f" The {len(shown)} most telling of {len(gated)} gated rows:"
 
     def draw(figure: Figure) -> None:
         for row, metric in enumerate(metric for metric in gated if metric in shown):

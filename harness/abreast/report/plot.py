@@ -34,7 +34,7 @@ def render(result: Result) -> bytes | None:
             axes = figure.add_subplot(rows, columns, index + 1)
             _panel(axes, result, [m for m in metrics if m.name == name and m.case in cases], cases)
             if len(result.cases) > 1 and index % columns == 0:
-                labels = [canvas.label(case.replace(",", ", "), 24) for case in cases]
+                labels = [canvas.label(case.replace(",", ", "), 32) for case in cases]
                 axes.set_yticks(range(len(cases)), labels)
         figure.legend(
             handles=[
