@@ -104,7 +104,12 @@ def test_a_side_that_fails_in_its_turn_gives_no_verdict(fault, words):
 def test_a_stopped_comparison_keeps_its_blocks_and_leaves_no_worker(number):
     sides = [f"--baseline={A}{STEADY}", f"--candidate={B}{STEADY},launch_factors=[0.5,2]"]
     command = [sys.executable, "-m", "abreast", "compare", *SMALL, *sides, "--set=gate.block=1ms"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as from a terminal
+    ) as process:
         wait_until(lambda: len(journal("start")) >= 4)
         process.send_signal(number)
     assert process.returncode == (130 if number == signal.SIGINT else -number)
