@@ -3,8 +3,6 @@
 import json
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 
 from abreast.checks.baseline import MATCHES, matches_baseline
 from abreast.checks.catalog import CHECKS, Check
@@ -51,9 +49,7 @@ class Audit:
         self._subject, self._baseline, self._announce = subject, baseline, announce
         self.judges = Judges(processes, recorder.warn)
         self.groups = list(Lineup(plan.targets, plan.paths.logs).groups(plan.cases))
-        self._inspection = partial(
-            Inspection, processes=processes, judges=self.judges, announce=announce
-        )
+        self._processes = processes
 
     def outputs_of_baseline(self) -> list[Golden]:
         assert self._baseline
@@ -75,7 +71,7 @@ class Audit:
         longest = [len(p.prompt) + p.max_tokens for batch in golden or () for p in batch.probes]
         for cases in self.groups if checks else ():
             found = []
-            with self._inspect(self._subject, cases, replay or {}, max(longest, default=0)) as own:
+            with self._inspect(self._subject, cases, replay, max(longest, default=0)) as own:
                 if result.checks_only:
                     result.launches.append(
                         own.launch.model_copy(update={"id": len(result.launches)})
@@ -155,8 +151,17 @@ class Audit:
         replay: Mapping[str, Evidence] | None = None,
         longest: int = 0,
     ) -> Inspection:
-        inspection = self._inspection(entry, self._plan.targets.index(entry), cases)
-        return replace(inspection, replay=replay or {}, longest=longest)
+        position = self._plan.targets.index(entry)
+        return Inspection(
+            entry,
+            position,
+            cases,
+            self._processes,
+            self.judges,
+            self._announce,
+            replay or {},
+            longest,
+        )
 
     def _repeat(self, check: CheckSummary, case: PlannedCase) -> str:
         """It spells out what the suite gave, and so needs no suite."""

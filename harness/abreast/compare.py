@@ -8,7 +8,6 @@ from rich.console import Console
 
 from abreast import pipeline
 from abreast.audit import Audit, chosen_checks
-from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
@@ -58,7 +57,7 @@ def compare(
                     for record in records:
                         gate.add(record)
                         bar.added(record)
-            if terms.outputs and not any(_does_other_work(c) for c in result.summary.checks):
+            if terms.outputs and not gate.did_other_work():
                 with Processes(plan.paths.logs) as processes:
                     baseline, candidate = plan.targets
                     audit = Audit(plan, gate, processes, bar.announce, candidate, baseline)
@@ -67,10 +66,6 @@ def compare(
                     audit.run(checks)
 
     return result, pipeline.carry_out(plan, gate, launches, out)
-
-
-def _does_other_work(check: CheckSummary) -> bool:
-    return check.name == "token-counts" and check.status == "failed"
 
 
 def gate_terms(cases: Sequence[PlannedCase], allow_inconclusive: bool = False) -> GateRecord:

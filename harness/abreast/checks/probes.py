@@ -6,7 +6,7 @@ from typing import Any
 
 from abreast.checks.bench import Bench
 from abreast.measure.plan import PlannedCase
-from abreast.measure.probes import Probe
+from abreast.measure.probes import Probe, as_probes
 from abreast.model.vocabulary import UNFINISHED
 
 LONGEST, MOST_AT_ONCE = 112, 128  # tokens in a probe, and outputs in a batch
@@ -24,11 +24,7 @@ _SAMPLING: list[tuple[int, int, dict[str, Any]]] = [
 
 
 def workload(case: PlannedCase) -> list[Probe]:
-    sampling = case.settings.sampling.model_dump()
-    return [
-        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **sampling)
-        for r in case.workload.requests
-    ]
+    return as_probes(case.workload, case.settings.sampling)
 
 
 def company(bench: Bench) -> list[Probe]:

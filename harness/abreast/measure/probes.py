@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from abreast.worker.engine import features_of
+from abreast.workload.requests import Workload
 
 
 class Probe(BaseModel, frozen=True):
@@ -44,6 +45,14 @@ class Probe(BaseModel, frozen=True):
 
     def but(self, **changes: Any) -> "Probe":
         return self.model_copy(update=changes)
+
+
+def as_probes(workload: Workload, sampling: BaseModel) -> list[Probe]:
+    settings = sampling.model_dump()
+    return [
+        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **settings)
+        for r in workload.requests
+    ]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from abreast.dotted import flatten
 from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed
+from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
@@ -113,7 +114,7 @@ class Subject:
         requests = [probe.model_dump() | {"detailed": detailed} for probe in probes]
         job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}
         try:
-            reply = self._worker.trial(job | {"collect_garbage": False})
+            reply = self._worker.trial(job | NO_TIDYING)
         except Crashed:
             worker = self._worker
             try:

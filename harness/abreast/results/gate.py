@@ -38,6 +38,10 @@ class Gate(Recorder):
     def measured_s(self) -> float:
         return sum(block.duration_s for block in self.result.blocks)
 
+    def did_other_work(self) -> bool:
+        checks = self.result.summary.checks
+        return any(check.name == "token-counts" and check.status == "failed" for check in checks)
+
     def finish(self, error: AbreastError | None) -> None:
         judged = {case.case for case in self.result.summary.cases}
         for case in self.result.cases:
@@ -77,10 +81,8 @@ class Gate(Recorder):
 
     def _is_lost(self) -> bool:
         """Outputs that differ do not end the measuring: their speed is still worth knowing."""
-        summary = self.result.summary
-        return any(m.gated and m.verdict == "slower" for m in summary.metrics) or any(
-            check.name == "token-counts" and check.status == "failed" for check in summary.checks
-        )
+        slower = any(m.gated and m.verdict == "slower" for m in self.result.summary.metrics)
+        return slower or self.did_other_work()
 
     def _conclude(self) -> None:
         result, summary = self.result, self.result.summary

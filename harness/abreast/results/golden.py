@@ -5,23 +5,16 @@ from pathlib import Path
 
 from abreast.checks.findings import Golden
 from abreast.errors import BadInput
-from abreast.measure.probes import Probe
+from abreast.measure.probes import as_probes
 from abreast.measure.records import Launch, Trial
 from abreast.results.schema import CaseRecord, Result
-
-
-def probes_of(case: CaseRecord) -> list[Probe]:
-    sampling = case.settings.sampling.model_dump()
-    return [
-        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **sampling)
-        for r in case.workload.requests
-    ]
 
 
 def of_trial(case: CaseRecord, trial: Trial) -> Golden:
     width, ids = case.settings.sampling.width, [list(o.token_ids) for o in trial.outputs]
     by_request = [ids[start : start + width] for start in range(0, len(ids), width)]
-    return Golden(case=case.name, probes=probes_of(case), token_ids=by_request)
+    probes = as_probes(case.workload, case.settings.sampling)
+    return Golden(case=case.name, probes=probes, token_ids=by_request)
 
 
 def golden_outputs(stored: Result, path: Path, now: Result) -> list[Golden]:
