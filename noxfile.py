@@ -79,6 +79,14 @@ def speculation(session: nox.Session) -> None:
 
 
 @nox.session
+def image(session: nox.Session) -> None:
+    """LlamaGen's plain loop against vLLM, or else the built-in engine. Arguments go to `run`."""
+    vllm = _install_with_vllm_if_possible(session)
+    targets = ["--set", "targets=" + json.dumps(["llamagen", vllm or "builtin"])]
+    _abreast(session, "run", "image", *targets, *session.posargs)
+
+
+@nox.session
 def micro(session: nox.Session) -> None:
     """Microbenchmarks, with vLLM's own code where there is one. Arguments go to pytest."""
     if _has_gpu():

@@ -3,23 +3,28 @@
 import json
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 
 from abreast.checks.baseline import MATCHES, matches_baseline
 from abreast.checks.catalog import CHECKS, Check
 from abreast.checks.findings import CheckSummary, Evidence, Golden, JudgeRecord
 from abreast.checks.inspection import Inspection, evidence_of
+from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.rounding import higher
 from abreast.checks.trials import judge_trials
 from abreast.errors import BadInput, suggest
 from abreast.measure.lineup import Lineup
+from abreast.measure.pictures import pictures
 from abreast.measure.plan import PlannedCase, PlannedTarget
+from abreast.measure.reference import Reference
 from abreast.measure.subject import Processes
 from abreast.paths import portable
 from abreast.pipeline import Plan
 from abreast.results import excuses
 from abreast.results.golden import of_trial
 from abreast.results.recorder import Recorder
+from abreast.results.schema import Result
 from abreast.suite.load import Suite
 
 
@@ -33,6 +38,22 @@ def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
     return [
         check for name, check in CHECKS.items() if name in (otherwise if only is None else only)
     ]
+
+
+def _reference_of(judge: Judge) -> str:
+    image = judge.reference and judge.reference.checkpoint.image
+    return "plain PyTorch" if image else "transformers"
+
+
+def _overrule(check: CheckSummary, judge: Judge, old: Golden, new: Sequence[Golden]) -> None:
+    outcome = judge_trials(judge, old, new)
+    longest = max(len(probe.prompt) + probe.max_tokens for probe in old.probes)
+    check.evidence = evidence_of(outcome, old.probes, {}, longest)
+    check.status, check.detail, check.gated = outcome.status, outcome.detail, True
+    if old.probes[0].temperature and outcome.violation:
+        theirs = judge_trials(judge, new[0], [old]).violation
+        if theirs and theirs.rule == outcome.violation.rule:
+            excuses.as_already_there(check)
 
 
 class Audit:
@@ -89,39 +110,32 @@ class Audit:
         self.conclude()
 
     def judge_trials(self, case: PlannedCase) -> None:
-        """Where a comparison's outputs differ, the judge has the last word."""
+        """Where the outputs of timed trials differ, the judge has the last word."""
+        assert self._baseline
         result, name = self._recorder.result, self._subject.target.name
-        found = {
-            c.name: c for c in result.summary.checks if (c.case, c.target) == (case.name, name)
-        }
-        unlike = [found[key] for key in (MATCHES, "repeatability") if key in found]
         stored = next(stored for stored in result.cases if stored.name == case.name)
         old, new = (
-            [of_trial(stored, trial) for trial in result.trials_of(case.name, target.name)]
-            for target in result.targets
+            [of_trial(stored, trial) for trial in result.trials_of(case.name, entry.target.name)]
+            for entry in (self._baseline, self._subject)
         )
         if not (old and new) or all(each.token_ids == old[0].token_ids for each in new):
             return
+        found = {
+            c.name: c for c in result.summary.checks if (c.case, c.target) == (case.name, name)
+        }
+        matches, repeats = found[MATCHES], found["repeatability"]
         if case.settings.checks.exact:
-            found[MATCHES].gated, found[MATCHES].status = True, "failed"
+            matches.gated, matches.status = True, "failed"
         elif case.settings.checks.reference:
             self._announce(f"judging the outputs of {case.name}")
             launch = next(launch for launch in result.launches if launch.target == name)
             if (judge := self.judges.of(case, launch)).reference:
-                outcome = judge_trials(judge, old[0], new)
-                longest = max(len(p.prompt) + p.max_tokens for p in old[0].probes)
-                found[MATCHES].evidence = evidence_of(outcome, old[0].probes, {}, longest)
-                found[MATCHES].status, found[MATCHES].detail = outcome.status, outcome.detail
-                found[MATCHES].gated = True
-                if case.settings.sampling.temperature and outcome.violation:
-                    theirs = judge_trials(judge, new[0], old[:1]).violation
-                    if theirs and theirs.rule == outcome.violation.rule:
-                        excuses.as_already_there(found[MATCHES])
+                _overrule(matches, judge, old[0], new)
                 # Greedy outputs that are all right can differ only at near ties.
-                if outcome.status == "passed" and not case.settings.sampling.temperature:
-                    found["repeatability"].gated = False
-        for check in unlike:
-            self.record(check)
+                if matches.status == "passed" and not case.settings.sampling.temperature:
+                    repeats.gated = False
+        self.record(matches)
+        self.record(repeats)
 
     def record(self, check: CheckSummary) -> None:
         case = next(case for case in self._plan.cases if case.name == check.case)
@@ -136,11 +150,12 @@ class Audit:
             JudgeRecord(
                 dtype=judge.dtype,
                 reference_dtype=higher(judge.dtype) if judge.reference else None,
+                reference=_reference_of(judge),
                 tolerance=judge.rounding.tolerance,
                 largest_error=judge.largest_error,
             )
             for judge in self.judges.made.values()
-        ]
+        ] or result.judges
         own = (c for c in result.summary.checks if c.target == self._subject.target.name)
         self._recorder.warn(*excuses.stale_waivers(own, self._plan.cases[0].settings.waivers))
 
@@ -172,7 +187,23 @@ class Audit:
         )
         model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
         words = ["abreast", "check", "--target", text, "--model", model]
+        if checkpoint.image:
+            image = settings.image.model_dump(exclude_unset=True).items()
+            words = [*words[:2], "image", *words[2:-1], settings.model]
+            words += [f"--set=image.{key}={json.dumps(value)}" for key, value in image]
         words += ["--seed", str(settings.workload.seed)] if settings.workload.seed else []
         words += ["--exact"] if settings.checks.exact else []
         words += [] if settings.checks.reference else ["--set", "checks.reference=false"]
         return shlex.join([*words, "--replay", str(self._plan.paths.result), "--only", check.name])
+
+
+def draw_pictures(
+    plan: Plan, result: Result, processes: Processes, announce: Callable[[str], None]
+) -> None:
+    cuda = [launch.device for launch in result.launches if launch.device.startswith("cuda")]
+    for case in plan.cases:
+        firsts = [own[0] for t in result.targets if (own := result.trials_of(case.name, t.name))]
+        if case.checkpoint.decoder:
+            announce(f"decoding the images of {case.name}")
+            with closing(Reference(case, processes)) as reference:
+                result.pictures += pictures(firsts, reference, [*cuda, "cpu"][0])

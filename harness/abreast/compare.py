@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from abreast import pipeline
-from abreast.audit import Audit, chosen_checks
+from abreast.audit import Audit, chosen_checks, draw_pictures
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
@@ -64,6 +64,7 @@ def compare(
                     for case in plan.cases:
                         audit.judge_trials(case)
                     audit.run(checks)
+                    draw_pictures(plan, result, processes, bar.announce)
 
     return result, pipeline.carry_out(plan, gate, launches, out)
 

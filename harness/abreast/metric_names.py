@@ -18,6 +18,7 @@ METRICS = {
     "request_throughput": Metric("request throughput", "req/s", True),
     "output_throughput": Metric("output throughput", "tok/s", True),
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
+    "generation_s": Metric("time to generate the codes", "s", False),
     "median_call_ms": Metric("median time per call", "ms", False),
     "mean_call_ms": Metric("mean time per call", "ms", False),
     "sampler_step_ms": Metric("sampler time per step", "ms", False),

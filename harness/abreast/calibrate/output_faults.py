@@ -17,7 +17,7 @@ from abreast.checks.inspection import Inspection
 from abreast.checks.judges import Judges
 from abreast.errors import BadInput, suggest
 from abreast.faults import FAULTS
-from abreast.faults.planting import HARMLESS
+from abreast.faults.planting import GUIDANCE, HARMLESS
 from abreast.measure.plan import PlannedCase, plan_cases, plan_targets
 from abreast.measure.subject import Processes
 from abreast.report.progress import Bar
@@ -35,7 +35,7 @@ RIGHT = {
 
 
 def planted(names: Sequence[str] | None) -> list[str]:
-    known = [name for name, fault in FAULTS.items() if fault.area != HARMLESS]
+    known = [name for name, fault in FAULTS.items() if fault.area not in (HARMLESS, GUIDANCE)]
     for name in names or ():
         if name not in (*known, records.UNCHANGED):
             raise BadInput(f"Unknown --fault {name!r}; {suggest(name, known)}")

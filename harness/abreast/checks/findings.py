@@ -35,6 +35,7 @@ class CheckSummary(BaseModel):
 class JudgeRecord(BaseModel):
     dtype: str
     reference_dtype: str | None
+    reference: str = "transformers"
     tolerance: float
     largest_error: float  # among the log-probabilities within it
 

@@ -43,7 +43,18 @@ Exact = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary, alone, on standard output.")]
 
+GptModel = Annotated[str | None, option("GPT-B", "LlamaGen's size, in the suite image.")]
+GptCkpt = Annotated[str | None, option("PATH_OR_NAME", "LlamaGen's transformer.")]
+VqCkpt = Annotated[str | None, option("PATH_OR_NAME", "LlamaGen's VQ decoder.")]
+ImageSize = Annotated[int | None, option("256|384", "Pixels along an image's side.")]
+CfgScale = Annotated[float | None, option("4.0", "The strength of guidance; 1 is none.")]
+FromFsdp = Annotated[
+    bool, typer.Option("--from-fsdp", help="Accepted, and not needed: every layout is recognised.")
+]
+
 _SUITE_KEYS = {
+    **{name: f"image.{name}" for name in ("gpt_model", "gpt_ckpt", "vq_ckpt")},
+    **{name: f"image.{name}" for name in ("image_size", "cfg_scale")},
     "model": "model",
     "dataset": "workload.dataset",
     "num_prompts": "workload.num_prompts",

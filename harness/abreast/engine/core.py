@@ -14,6 +14,7 @@ from abreast.engine.blocks import BlockPool
 from abreast.engine.config import EngineConfig, Refused
 from abreast.engine.models.checkpoint import Weights, read_shape
 from abreast.engine.models.llama import Llama
+from abreast.engine.models.llamagen import LlamaGen
 from abreast.engine.runner import Runner
 from abreast.engine.samplers import loop, vectorized
 from abreast.engine.scheduler import Chunk, Scheduler
@@ -39,7 +40,11 @@ class Engine:
                 f"{self.max_model_len:,} tokens are over the {self.shape.context:,} that builtin "
                 "can give this model; lower max_model_len, --input-len or --output-len"
             )
-        model = Llama(self.shape, Weights(folder), config, self.max_model_len)
+        model: Llama | LlamaGen
+        if self.shape.image:
+            model = LlamaGen(self.shape, Weights(folder), config)
+        else:
+            model = Llama(self.shape, Weights(folder), config, self.max_model_len)
         block_bytes = config.block_size * self.shape.cached_per_token * model.dtype.itemsize
         blocks = config.num_gpu_blocks_override or config.kv_cache_memory_bytes // block_bytes
         self.runner = Runner(model, config, blocks)

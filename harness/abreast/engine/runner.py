@@ -7,6 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from abreast.engine.batch import BatchBuilder
 from abreast.engine.config import EngineConfig
 from abreast.engine.models.llama import Llama
+from abreast.engine.models.llamagen import LlamaGen
 from abreast.engine.scheduler import Chunk
 
 _KERNELS = {
@@ -17,7 +18,7 @@ _KERNELS = {
 
 
 class Runner:
-    def __init__(self, model: Llama, config: EngineConfig, num_blocks: int) -> None:
+    def __init__(self, model: Llama | LlamaGen, config: EngineConfig, num_blocks: int) -> None:
         shape = model.shape
         self.model, self._kernels = model, _KERNELS[config.kernels]
         # Zeros, since a mask does not hide a NaN.

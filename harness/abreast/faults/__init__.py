@@ -3,7 +3,7 @@
 `builtin,fault=NAME` plants one. They are there to show that the checks can fail.
 """
 
-from abreast.faults import attention, drawing, reporting
+from abreast.faults import attention, drawing, guidance, reporting
 from abreast.faults.planting import FAULTS, plant
 
-__all__ = ["FAULTS", "attention", "drawing", "plant", "reporting"]
+__all__ = ["FAULTS", "attention", "drawing", "guidance", "plant", "reporting"]

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 # An owner, the name of its function, and a stand-in that takes that function as its first argument.
 Patches = Iterator[tuple[object, str, Callable[..., Any]]]
-HARMLESS = "harmless"
+HARMLESS, GUIDANCE = "harmless", "guidance"
 
 
 class Fault(NamedTuple):

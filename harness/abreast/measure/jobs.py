@@ -59,6 +59,8 @@ def as_trial(case: PlannedCase, side: Side, reply: dict[str, Any], **place: Any)
     duration_s, width = reply["duration_s"], case.settings.sampling.width
     metrics = trial_metrics(outputs, case.workload.prompt_tokens, duration_s, width)
     metrics |= counter_metrics(reply["counters"], duration_s)
+    if case.checkpoint.image:
+        metrics["generation_s"] = duration_s
     return Trial(**identity(case, side), **place, metrics=metrics, outputs=outputs, **reply)
 
 

@@ -53,19 +53,31 @@ class Lineup:
         return (list(group) for _, group in itertools.groupby(cases, needs))
 
     def launch(
-        self, cases: Sequence[PlannedCase], closing: ExitStack, announce: Callable[[str], None]
+        self,
+        positions: Sequence[int],
+        cases: Sequence[PlannedCase],
+        closing: ExitStack,
+        announce: Callable[[str], None],
     ) -> Iterator[Side]:
         """One at a time, so that each start-up is timed alone."""
-        workers = []
+        workers = {}
         # Every target's options are checked before any of them spends minutes on a model.
-        for position, entry in enumerate(self._targets):
-            announce(f"importing {entry.target.name}")
-            workers.append(self._spawn(position, cases[0], closing))
-            workers[-1].load()()
-        for position, worker in enumerate(workers):
+        for position in positions:
+            announce(f"importing {self._targets[position].target.name}")
+            workers[position] = self._spawn(position, cases[0], closing)
+            workers[position].load()()
+        for position, worker in workers.items():
             announce(f"starting {worker.target.name}")
             settings = worker.start(setup_for(cases, len(workers)))()
             yield self._side(position, worker, settings, worker.describe()())
+
+    def fit_together(self, case: PlannedCase) -> bool:
+        """Known beforehand only of an image model on a processor, with a third more for caches."""
+        if not case.checkpoint.image or machine.gpus() or len(self._targets) == 1:
+            return True
+        dtypes = (str(case.options_for(entry.target).get("dtype")) for entry in self._targets)
+        each = sum(2 if dtype.endswith("16") else 4 for dtype in dtypes)
+        return case.checkpoint.image.parameters * each * 4 / 3 < machine.available_memory()
 
     def launch_together(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 
 from abreast.dotted import flatten
 from abreast.errors import BadInput
+from abreast.measure.plan_images import check_engines, plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
@@ -81,6 +82,7 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
     engines = {entry.target.engine for entry in planned}
     for case in suite.cases:
         refuse_secrets(case.settings.options)
+        check_engines(engines, case.settings)
         for entry in planned:
             _slowdown(case.settings, entry.target)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
@@ -125,9 +127,12 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
     cases, warnings = [], []
     for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
         wanted = case.settings.workload
-        checkpoint = checkpoint_of(case.settings.model, suite.folder_of("model"))
-        dataset = datasets.get(wanted.dataset)
-        workload, notes = workload_of(wanted, dataset, checkpoint, allow_fewer=allow_fewer)
+        if case.settings.makes_images:
+            checkpoint, workload, notes = plan_images(suite, case.settings)
+        else:
+            checkpoint = checkpoint_of(case.settings.model, suite.folder_of("model"))
+            dataset = datasets.get(wanted.dataset)
+            workload, notes = workload_of(wanted, dataset, checkpoint, allow_fewer=allow_fewer)
         cases.append(PlannedCase(case.name, case.settings, checkpoint, workload))
         warnings += notes
     return cases, list(dict.fromkeys(warnings))

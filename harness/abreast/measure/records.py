@@ -1,8 +1,8 @@
 """What measuring yields. These are stored in results: see docs/results.md before changing one."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from abreast.suite.settings import Interleave
 from abreast.workload.requests import Integers, Workload
@@ -78,6 +78,17 @@ class Block(BaseModel):
     index: int
     interleave: Interleave
     duration_s: float  # on the wall's clock, which the budget is held to
+
+
+class Picture(BaseModel):
+    """A target's images in a case. Differences are from the baseline's, in levels of 255."""
+
+    case: str
+    target: str
+    decode_s: float  # for all of a trial's images
+    mean_pixel_difference: float
+    largest_pixel_difference: int
+    jpeg: Annotated[str, Field(pattern="^[A-Za-z0-9+/=]+$")]  # the first 16 on a sheet, in base64
 
 
 class Notice(BaseModel):

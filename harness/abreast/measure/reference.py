@@ -1,5 +1,6 @@
 """The harness's end of the reference model, which runs in a worker of its own."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,15 @@ class Reference:
             if place == len(texts) or rows * self.checkpoint.vocab_size > _NUMBERS_AT_ONCE:
                 yield from self._score(part, device, dtype)
                 part = []
+
+    def pixels(self, grids: list[list[list[int]]], device: str) -> tuple[NDArray[np.uint8], float]:
+        """[images, height, width, RGB], and the seconds that decoding took."""
+        with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
+            where = {"folder": str(self.checkpoint.decoder), "device": device, "path": file.name}
+            reply = self._started().ask("decode", "decoding images", grids=grids, **where)
+            pixels = np.fromfile(file.name, np.uint8)
+        side = math.isqrt(len(pixels) // (3 * len(grids)))
+        return pixels.reshape(-1, side, side, 3), reply["seconds"]
 
     def close(self) -> None:
         if self._worker:

@@ -19,7 +19,7 @@ from abreast.measure.jobs import (
 )
 from abreast.measure.lineup import Lineup, Side, file_stem, trace_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Profile, Record, Trial, Warmup
+from abreast.measure.records import Notice, Profile, Record, Trial, Warmup
 from abreast.paths import portable
 
 
@@ -41,24 +41,36 @@ def measure(
     """Yields each record as it is made, while every engine is stopped."""
     lineup = Lineup(targets, logs)
     budget = cases[0].settings.budget or float("inf")
-    done = 0
+    places = {case.name: place for place, case in enumerate(cases)}
+    everyone = range(len(targets))
+    shares = len(cases) * len(targets)  # of the budget, that are left
+    skipped = set()
     for group in lineup.groups(cases):
-        with ExitStack() as closing:
-            sides = []
-            for side in lineup.launch(group, closing, progress.announce):
-                sides.append(side)
-                yield side.launch
-            for case in group:
-                if skip := skip_of(case, sides):
-                    yield skip
-                    done += 1
-                    continue
-                yield from _warm_up(case, sides, progress)
-                budget -= yield from _rounds(case, sides, budget / (len(cases) - done), progress)
-                if profiles:
-                    stem = profiles / file_stem(done, case.name)
-                    yield from _profile(case, sides, stem, progress)
-                done += 1
+        shifts: list[Sequence[int]] = [everyone]
+        if not lineup.fit_together(group[0]):
+            shifts = [[position] for position in everyone]
+            yield Notice(
+                text=f"The engines do not fit in memory together with {group[0].checkpoint.name}, "
+                "so each ran its rounds alone; that interval leaves out the machine's drift."
+            )
+        for positions in shifts:
+            with ExitStack() as closing:
+                sides = []
+                for side in lineup.launch(positions, group, closing, progress.announce):
+                    sides.append(side)
+                    yield side.launch
+                for case in group:
+                    allowed_s, shares = budget * len(sides) / shares, shares - len(sides)
+                    if case.name not in skipped and (skip := skip_of(case, sides)):
+                        skipped.add(case.name)
+                        yield skip
+                    if case.name in skipped:
+                        continue
+                    yield from _warm_up(case, sides, progress)
+                    budget -= yield from _rounds(case, sides, allowed_s, progress)
+                    if profiles:
+                        stem = profiles / file_stem(places[case.name], case.name)
+                        yield from _profile(case, sides, stem, progress)
 
 
 def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterator[Warmup]:
@@ -84,7 +96,7 @@ def _rounds(
         # Reversing the order keeps a steady drift from always favouring one target.
         for side in reversed(sides) if index % 2 else sides:
             progress.announce(f"round {index + 1}/{repeats}: {side.launch.target}")
-            reply = side.worker.trial(jobs[side.position], progress.advance)
+            reply = side.worker.trial(jobs[sides.index(side)], progress.advance)
             yield require_lengths(case, side, as_trial(case, side, reply, round=index))
     return time.perf_counter() - began
 

@@ -16,12 +16,25 @@ _OTHER_COPIES = ["*/*", "consolidated*"]
 
 
 @dataclass(frozen=True)
+class ImageModel:
+    """Stored in results."""
+
+    parameters: int
+    classes: int
+    grid: int  # codes along a side
+    cfg_scale: float
+    random_weights: bool
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     name: str
     folder: Path
     revision: str | None
     vocab_size: int
     context: int | None
+    image: ImageModel | None = None
+    decoder: Path | None = None  # the folder of an image model's
 
 
 def find_checkpoint(name: str, relative_to: Path) -> Checkpoint:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.files import has_mark, protect_foreign_file, write_atomically
-from abreast.report import crossover_plot, csv, junit, markdown, pairs_plot, plot
+from abreast.report import crossover_plot, csv, junit, markdown, pairs_plot, pictures_plot, plot
 from abreast.report.text import MARK
 from abreast.results.schema import FORMAT, Result
 
@@ -43,6 +43,8 @@ def write(results: Sequence[Result], format: str, path: Path) -> list[Path]:
 
 
 def _plot(result: Result) -> bytes | None:
+    if result.pictures:
+        return pictures_plot.render(result)
     if result.gate:
         return pairs_plot.render(result)
     return crossover_plot.render(result) if result.summary.crossovers else plot.render(result)

@@ -83,9 +83,9 @@ def judges(result: Result) -> Iterator[str]:
         if judge.reference_dtype:
             used = f"; the largest that passed was {judge.largest_error:.2g}"
             yield (
-                f"Judged by transformers in {judge.reference_dtype}. Rounding in {judge.dtype} was "
-                f"measured to explain errors of up to {judge.tolerance:.2g} in a log-probability"
-                f"{used if judge.largest_error else ''}."
+                f"Judged by {judge.reference} in {judge.reference_dtype}. Rounding in "
+                f"{judge.dtype} was measured to explain errors of up to {judge.tolerance:.2g} in a "
+                f"log-probability{used if judge.largest_error else ''}."
             )
         else:
             yield (

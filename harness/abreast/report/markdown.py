@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from abreast.report import findings, sentences, speculation, tables, verdict, verdict_tables
+from abreast.report import document, tables
 from abreast.report.text import MARK, printable
 from abreast.results.schema import Result
 
@@ -26,71 +26,28 @@ def bullets(items: Iterable[str]) -> str:
 
 def render(result: Result, plot: str | None) -> str:
     """`plot` is the name of an image beside the Markdown file."""
-    if result.checks_only:
-        return "\n\n".join(_checks(result)) + "\n"
-    return "\n\n".join(_comparison(result, plot) if result.gate else _run(result, plot)) + "\n"
+    return spell(document.blocks(result), plot)
 
 
-def _checks(result: Result) -> list[str]:
-    blocks = [f"### {escape(findings.headline(result))}", _table(findings.checks_table(result))]
-    blocks += _failures(result)
-    if result.summary.warnings:
-        blocks += ["**Warnings**", bullets(result.summary.warnings)]
-    facts = [*sentences.workloads(result), *sentences.environment(result)]
-    return [*blocks, bullets(facts), _code(result.command)]
+def spell(blocks: Iterable[document.Block], plot: str | None = None) -> str:
+    return "\n\n".join(filter(None, (_block(block, plot) for block in blocks))) + "\n"
 
 
-def _failures(result: Result) -> list[str]:
-    blocks = []
-    for failure in findings.failures(result):
-        blocks += [f"**{escape(failure.title)}**", bullets(failure.lines), _code(failure.command)]
-    return [*blocks, *map(escape, findings.judges(result))]
-
-
-def _comparison(result: Result, plot: str | None) -> list[str]:
-    blocks = [f"### {escape(verdict.headline(result))}", *map(escape, verdict.outputs(result))]
-    blocks += [_table(verdict_tables.metrics_table(result))]
-    blocks += [escape(f"{verdict_tables.sides(result)} {verdict_tables.footnote(result) or ''}")]
-    blocks += map(escape, verdict.explanations(result))
-    blocks += map(_table, speculation.tables(result))
-    if (hotspots := verdict_tables.hotspots_table(result)).rows:
-        blocks.append(_table(hotspots))
-    blocks += _failures(result)
-    if advice := verdict.advice(result):
-        blocks.append(f"**Next:** {escape(advice)}")
-    if result.summary.warnings:
-        blocks += ["**Warnings**", bullets(result.summary.warnings)]
-    if plot:
-        blocks.append(f"![Both sides round by round, and the change in each pair]({quote(plot)})")
-    return [
-        *blocks,
-        "<details><summary>How this was measured, and how to repeat it</summary>",
-        _table(verdict_tables.breakdown_table(result)),
-        bullets(sentences.method(result)),
-        _code(result.command),
-        "</details>",
-    ]
-
-
-def _run(result: Result, plot: str | None) -> list[str]:
-    blocks = [f"## {escape(result.suite)}"]
-    blocks += [f"**{escape(sentence)}**" for sentence in sentences.headlines(result)]
-    blocks += map(_table, [*tables.speed_tables(result), *speculation.tables(result)])
-    if result.summary.checks:
-        blocks.append(_table(tables.outputs_table(result)))
-    if plot:
-        bars = "The figures above as bars, with a dot for each trial"
-        words = "The speed-up against concurrency" if result.summary.crossovers else bars
-        blocks.append(f"![{words}]({quote(plot)})")
-    if result.summary.warnings:
-        blocks += ["### Warnings", bullets(result.summary.warnings)]
-    blocks += [
-        "### How it was measured",
-        _table(tables.launches_table(result)),
-        bullets(sentences.method(result)),
-        _code(result.command),
-    ]
-    return blocks
+def _block(block: document.Block, plot: str | None) -> str:
+    match block:
+        case document.Heading(words, level):
+            return f"{'#' * level} {escape(words)}"
+        case document.Paragraph(words, lead):
+            return f"**{escape(lead)}** {escape(words)}".rstrip() if lead else escape(words)
+        case document.Bullets(items):
+            return bullets(items)
+        case document.Command(command):
+            return _code(command)
+        case document.Plot(description):
+            return f"![{description}]({quote(plot)})" if plot else ""
+        case document.Folded(title, inner):
+            return f"<details><summary>{title}</summary>\n\n{spell(inner)}\n</details>"
+    return _table(block)
 
 
 def _table(table: tables.Table) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from abreast.report import speculation, text, verdict
+from abreast.report import images, speculation, text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
 from abreast.worker.engine import features_of
@@ -56,6 +56,8 @@ def _workload(case: CaseRecord) -> str:
     workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
     if not workload.requests:
         return "Timed by pytest-benchmark."
+    if case.image:
+        return f"{images.workload(case)}, {_sampling(sampling)}."
     scale = wanted.output_scale
     scaled = scale != 1 and workload.rows and not wanted.output_len
     cut = wanted.input_scale != 1 and workload.rows

@@ -8,7 +8,15 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from abreast.report import findings, sentences, speculation, tables, verdict, verdict_tables
+from abreast.report import (
+    document,
+    findings,
+    sentences,
+    speculation,
+    tables,
+    verdict,
+    verdict_tables,
+)
 from abreast.report.text import printable
 from abreast.results.schema import Result
 
@@ -99,13 +107,13 @@ def _print_run(out: Console, result: Result) -> None:
         out.print(printable(sentence))
     out.print()
     for table in (
-        *tables.speed_tables(result),
-        *speculation.tables(result),
+        *document.figures(result),
         tables.outputs_table(result),
         tables.launches_table(result),
     ):
         if table.rows:
             print_table(out, table)
+    _print_failures(out, result)
 
 
 def print_warnings(out: Console, warnings: Iterable[str]) -> None:

@@ -58,6 +58,7 @@ def new_result(
                 model_revision=case.checkpoint.revision,
                 settings=StoredSettings(**case.settings.model_dump()),
                 workload=case.workload,
+                image=case.checkpoint.image,
             )
             for case in cases
         ],

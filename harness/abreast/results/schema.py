@@ -6,7 +6,8 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from abreast.checks.findings import CheckSummary, Golden, JudgeRecord
-from abreast.measure.records import Block, Launch, Profile, Skip, Trial, Warmup
+from abreast.measure.records import Block, Launch, Picture, Profile, Skip, Trial, Warmup
+from abreast.model.checkpoint import ImageModel
 from abreast.stats.ratio import Verdict
 from abreast.suite.settings import Interleave
 from abreast.workload.requests import Workload
@@ -181,6 +182,7 @@ class CaseRecord(BaseModel):
     model_revision: str | None
     settings: StoredSettings
     workload: Workload
+    image: ImageModel | None = None
 
 
 class Result(BaseModel):
@@ -207,6 +209,7 @@ class Result(BaseModel):
     trials: list[Trial] = []
     judges: list[JudgeRecord] = []
     golden: list[Golden] = []
+    pictures: list[Picture] = []
 
     @property
     def has_findings(self) -> bool:

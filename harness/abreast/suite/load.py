@@ -145,6 +145,12 @@ def _option_names(target: str) -> list[str]:
 
 
 def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    if overrides.keys() & {"model", "image.gpt_ckpt"}:  # which has one size
+        return {"image.gpt_model": None} | _implied_by_dataset(overrides)
+    return _implied_by_dataset(overrides)
+
+
+def _implied_by_dataset(overrides: Mapping[str, Any]) -> dict[str, Any]:
     # What a suite says about its own dataset's lengths must not bend another dataset.
     scales = {"workload.input_scale": None, "workload.output_scale": None}
     if "workload.dataset" in overrides:

@@ -19,6 +19,7 @@ Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
+Grid = Annotated[Count, Field(le=64)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Interleave = Literal["steps", "trials", "launches"]
 
@@ -94,6 +95,25 @@ class CheckSettings(_Table):
     shrink: Seconds = 15.0
 
 
+class ImageSettings(_Table):
+    gpt_model: Text | None = None
+    gpt_ckpt: Text | None = None
+    vq_ckpt: Text | None = None
+    n_head: Count | None = None
+    image_size: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] | None = None
+    grid_size: Grid | None = None
+    usual_grid: Grid = 24  # where neither the checkpoint nor the two keys above say
+    class_labels: (
+        Annotated[
+            tuple[Annotated[int, Field(ge=0)], ...],
+            Field(strict=False, min_length=1, max_length=100_000),
+        ]
+        | None
+    ) = None
+    cfg_scale: Annotated[float, Field(ge=0)] = 4.0
+    cfg_interval: Annotated[int, Field(ge=-1)] = -1
+
+
 class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -109,10 +129,16 @@ class Settings(_Table):
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
     checks: CheckSettings = CheckSettings()
+    image: ImageSettings = ImageSettings()
     waivers: dict[str, Text] = {}
     options: dict[str, dict[str, Any]] = {}
 
+    @property
+    def makes_images(self) -> bool:
+        return self.model == LLAMAGEN or "image" in self.model_fields_set
 
+
+LLAMAGEN = "llamagen"  # as a model, and as the engine that is its authors' loop
 EACH_CATEGORY = "each"
 EVERY_ENGINE = "all"  # as in [options.all]
 # These describe the whole run, so a matrix cannot vary them.

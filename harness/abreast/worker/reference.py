@@ -1,13 +1,15 @@
-"""The reference model: transformers' plain forward pass over given tokens (teacher forcing)."""
+"""The reference model: a plain forward pass over given tokens (teacher forcing)."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import torch
-import transformers
+from torch import Tensor
+
+from .device import model_config
+from .llamagen.model import LlamaGen
 
 _TOKENS_AT_ONCE = 1024
 
@@ -17,15 +19,13 @@ Scored = tuple[list[int], int]  # tokens, and how many at their end are to be pr
 def write_logits(folder: str, device: str, dtype: str, texts: list[Scored], path: str) -> int:
     """One float32 row for each predicted token, in order. Returns the length of a row."""
     model = _load(folder, device, dtype)
-    trims = "logits_to_keep" in inspect.signature(model.forward).parameters
     with Path(path).open("wb") as file, torch.inference_mode():
         for batch in _batches(texts):
             # Padding on the right needs no mask, and moves no position.
             width = max(len(tokens) for tokens, _ in batch) - 1
             ids = [(tokens[:-1] + [0] * width)[:width] for tokens, _ in batch]
             keep = width - min(len(tokens) - count - 1 for tokens, count in batch)
-            trimmed = {"logits_to_keep": keep} if trims else {}
-            logits = model(torch.tensor(ids, device=device), use_cache=False, **trimmed).logits
+            logits = model(torch.tensor(ids, device=device), keep)
             for rows, (tokens, count) in zip(logits, batch, strict=True):
                 end = len(rows) - (width - (len(tokens) - 1))
                 rows[end - count : end].float().cpu().numpy().tofile(file)
@@ -45,8 +45,17 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
 
 
 @lru_cache(maxsize=1)
-def _load(folder: str, device: str, dtype: str) -> Any:
+def _load(folder: str, device: str, dtype: str) -> Callable[[Tensor, int], Tensor]:
+    """From ids, to the logits of at least so many last positions."""
     _load.cache_clear()  # before the next one takes its room
+    if model_config(folder).get("model_type") == "llamagen":
+        image_model = LlamaGen(folder, device, dtype, cast_on_use=True)
+        return lambda ids, _: image_model.guided_logits(ids)
+
+    import transformers
+
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-    return model.to(device).eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device).eval()
+    if "logits_to_keep" in inspect.signature(model.forward).parameters:
+        return lambda ids, keep: model(ids, use_cache=False, logits_to_keep=keep).logits
+    return lambda ids, _: model(ids, use_cache=False).logits

@@ -8,7 +8,13 @@ from typing import cast
 from .engine import Engine, UnknownName
 
 ENTRY_POINTS = "abreast.engines"
-ADAPTERS = {"vllm": "VllmEngine", "transformers": "TransformersEngine", "builtin": "BuiltinEngine"}
+ADAPTERS = {
+    "vllm": "VllmEngine",
+    "transformers": "TransformersEngine",
+    "builtin": "BuiltinEngine",
+    "llamagen": "LlamaGenEngine",
+}
+_NEEDS = {"builtin": "torch", "llamagen": "torch"}
 
 
 def engine_names() -> list[str]:
@@ -18,7 +24,7 @@ def engine_names() -> list[str]:
 def is_installed(name: str) -> bool:
     if name not in ADAPTERS:
         return name in engine_names()
-    spec = importlib.util.find_spec("torch" if name == "builtin" else name)
+    spec = importlib.util.find_spec(_NEEDS.get(name, name))
     return spec is not None and spec.origin is not None  # a bare folder of that name has none
 
 

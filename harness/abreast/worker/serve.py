@@ -68,6 +68,11 @@ class _Worker:
 
         return {"vocabulary": write_logits(**arguments)}
 
+    def decode(self, **arguments: Any) -> dict[str, Any]:
+        from .llamagen.decoder import write_pixels
+
+        return {"seconds": write_pixels(**arguments)}
+
     def trial(
         self,
         requests: list[dict[str, Any]],

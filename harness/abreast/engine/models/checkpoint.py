@@ -11,7 +11,7 @@ from torch import Tensor
 from abreast.engine.config import Refused
 from abreast.engine.models import rotary
 
-ARCHITECTURES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2"}
+ARCHITECTURES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "llamagen": "LlamaGen"}
 _ELSEWHERE = "use the transformers or vllm engine for it"
 
 
@@ -29,6 +29,7 @@ class Shape:
     rope: dict[str, Any]
     context: int
     eos_ids: frozenset[int]
+    image: dict[str, Any] | None = None  # LlamaGen's whole config.json
 
     @property
     def cached_per_token(self) -> int:
@@ -58,6 +59,7 @@ def read_shape(folder: Path) -> Shape:
             rope=rope,
             context=_context(config, rope),
             eos_ids=frozenset(i for ids in eos for i in ([ids] if type(ids) is int else ids or [])),
+            image=config if config["model_type"] == "llamagen" else None,
         )
     except KeyError as key:
         raise Refused(f"the model's config.json lacks {key}; fetch the model again") from None

@@ -1,13 +1,11 @@
 """Speculation inside vLLM: our Lookahead as its proposer, and counting what any proposer does."""
 
-import importlib.util
-import sys
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from ..drafts import count_draft, timed
 from ..engine import BadOption
+from .vllm_plugins import make_abreast_importable
 
 _PLUGIN = "abreast.vllm_plugin.lookahead.LookaheadProposer"
 _LOOKAHEAD_OPTIONS = ("branch_length", "stop_words", "max_trie_nodes")
@@ -24,21 +22,12 @@ def in_vllms_terms(options: dict[str, Any]) -> dict[str, Any]:
         raise BadOption("vLLM verifies one branch only; leave out speculative_config.decoding_mode")
     own = {name: config.pop(name) for name in _LOOKAHEAD_OPTIONS if name in config}
     longest = min(config.pop("decoding_length", 63), own.get("branch_length", 12))
-    _make_abreast_importable()
+    make_abreast_importable()
     return options | {
         "speculative_config": {"num_speculative_tokens": longest, **config}
         | {"method": "custom_class", "model": _PLUGIN},
         "additional_config": options.get("additional_config", {}) | {"lookahead": own},
     }
-
-
-def _make_abreast_importable() -> None:
-    """This package alone, and not the harness's environment around it."""
-    if importlib.util.find_spec("abreast") is None:
-        source = Path(__file__).parents[2] / "__init__.py"
-        spec = importlib.util.spec_from_file_location("abreast", source)
-        assert spec is not None
-        sys.modules["abreast"] = importlib.util.module_from_spec(spec)
 
 
 def watch_drafts(scheduler: Any, drafter: Any, counters: Counter[str]) -> None:

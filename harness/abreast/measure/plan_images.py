@@ -1,0 +1,46 @@
+"""The model and the requests of a case that generates images."""
+
+from collections.abc import Collection
+
+from abreast.errors import BadInput
+from abreast.model.checkpoint import Checkpoint
+from abreast.suite.load import Suite
+from abreast.suite.settings import LLAMAGEN, Settings
+from abreast.workload.labels import image_workload
+from abreast.workload.requests import Workload
+
+
+def check_engines(engines: Collection[str], settings: Settings) -> None:
+    if LLAMAGEN in engines and not settings.makes_images:
+        raise BadInput("The engine llamagen generates only images; use the suite image.")
+    for engine in {"transformers", "openai"}.intersection(engines) if settings.makes_images else ():
+        raise BadInput(f"The engine {engine} has no LlamaGen; use llamagen, builtin or vllm.")
+
+
+def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload, list[str]]:
+    from abreast.model.llamagen.find import find_llamagen  # it imports torch
+
+    image = settings.image
+    if settings.model == "tiny":
+        image = image.model_copy(update={"gpt_model": None if image.gpt_ckpt else "tiny"})
+    elif settings.model != LLAMAGEN and "model" in settings.model_fields_set:
+        raise BadInput(
+            f"The model {settings.model} does not go with image settings; use the suite image, "
+            "with --gpt-model or --gpt-ckpt."
+        )
+    if settings.workload.dataset != "random" or settings.workload.input_len:
+        raise BadInput(
+            "An image's prompt is its class; choose with --set image.class_labels=[0,3]."
+        )
+    bases = (suite.folder_of(f"image.{key}") for key in ("gpt_ckpt", "vq_ckpt"))
+    checkpoint = find_llamagen(image, *bases)
+    assert checkpoint.image
+    notes = []
+    if checkpoint.image.random_weights:
+        notes.append(
+            "The weights are seeded random ones of the true shapes: the timing is valid, and the "
+            "pictures are noise. For trained ones, pass --gpt-ckpt and --vq-ckpt."
+        )
+    elif not checkpoint.decoder:
+        notes.append("The codes are not turned into pictures; for those, pass --vq-ckpt.")
+    return checkpoint, image_workload(settings, checkpoint.image), notes

@@ -1,0 +1,1 @@
+"""LlamaGen's checkpoints, turned into a model folder that every engine loads."""

@@ -1,0 +1,1 @@
+"""LlamaGen in plain PyTorch: the baseline's and the reference's model, and the VQ decoder."""
