@@ -87,6 +87,21 @@ def image(session: nox.Session) -> None:
 
 
 @nox.session
+def serving(session: nox.Session) -> None:
+    """The serving suite on the --target given after --, or else on a vLLM server or builtin."""
+    vllm = _install_with_vllm_if_possible(session)
+    target = "builtin"
+    if vllm:
+        server = (
+            "vllm serve" if vllm == "vllm" else f"{CPU_VLLM_ENV}/bin/python benchmarks/serve_cpu.py"
+        )
+        target = f"openai,command='{server} {{model}} --host 127.0.0.1 --port {{port}}'"
+    _abreast(
+        session, "run", "serving", "--set", f"targets={json.dumps([target])}", *session.posargs
+    )
+
+
+@nox.session
 def micro(session: nox.Session) -> None:
     """Microbenchmarks, with vLLM's own code where there is one. Arguments go to pytest."""
     if _has_gpu():

@@ -65,3 +65,8 @@ def vllm_target():
 @pytest.fixture
 def abreast():
     return invoke
+
+
+@pytest.fixture
+def _no_plots(monkeypatch):
+    monkeypatch.setattr("abreast.report.canvas.png", lambda *_: b"abreast-report, and slow to draw")

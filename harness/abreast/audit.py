@@ -17,6 +17,7 @@ from abreast.errors import BadInput, suggest
 from abreast.measure.lineup import Lineup
 from abreast.measure.pictures import pictures
 from abreast.measure.plan import PlannedCase, PlannedTarget
+from abreast.measure.records import Launch, Trial
 from abreast.measure.reference import Reference
 from abreast.measure.subject import Processes
 from abreast.paths import portable
@@ -43,6 +44,12 @@ def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
 def _reference_of(judge: Judge) -> str:
     image = judge.reference and judge.reference.checkpoint.image
     return "plain PyTorch" if image else "transformers"
+
+
+def _can_be_judged(trial: Trial, launch: Launch) -> bool:
+    """A server may give no ids, or have answered other ids than the workload's."""
+    as_asked = trial.salt is None and "retokenizes" not in launch.features
+    return as_asked and all(output.token_ids for output in trial.outputs)
 
 
 def _overrule(check: CheckSummary, judge: Judge, old: Golden, new: Sequence[Golden]) -> None:
@@ -114,8 +121,13 @@ class Audit:
         assert self._baseline
         result, name = self._recorder.result, self._subject.target.name
         stored = next(stored for stored in result.cases if stored.name == case.name)
+        launches = {launch.id: launch for launch in result.launches}
         old, new = (
-            [of_trial(stored, trial) for trial in result.trials_of(case.name, entry.target.name)]
+            [
+                of_trial(stored, trial)
+                for trial in result.trials_of(case.name, entry.target.name)
+                if _can_be_judged(trial, launches[trial.launch])
+            ]
             for entry in (self._baseline, self._subject)
         )
         if not (old and new) or all(each.token_ids == old[0].token_ids for each in new):

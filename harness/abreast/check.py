@@ -12,7 +12,7 @@ from abreast.checks.catalog import CHECKS
 from abreast.checks.findings import Evidence
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.subject import Processes
-from abreast.paths import user_path
+from abreast.paths import names_a_file, user_path
 from abreast.report.progress import Bar
 from abreast.results import store
 from abreast.results.checking import CheckRecorder
@@ -37,7 +37,7 @@ def check(
     failures = _failures(replay, only) if replay else None
     if failures:
         checks = [CHECKS[name] for name in CHECKS if name in failures]
-    golden_path = user_path(baseline) if baseline and _is_a_file(baseline) else None
+    golden_path = user_path(baseline) if baseline and names_a_file(baseline) else None
     stored = store.load(golden_path) if golden_path else None
     matching = MATCHES in (failures or ()) or baseline is not None
     if not checks and not matching:
@@ -72,11 +72,6 @@ def _counting(bar: Bar, result: Result) -> Callable[[str], None]:
         bar.announce(activity)
 
     return announce
-
-
-def _is_a_file(baseline: str) -> bool:
-    named_like_one = baseline.lower().endswith((".json", ".gz")) and not {"@", ","} & set(baseline)
-    return named_like_one or (len(baseline) < 255 and user_path(baseline).is_file())
 
 
 def _failures(path: Path, only: list[str] | None) -> dict[str, Evidence]:

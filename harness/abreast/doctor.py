@@ -11,6 +11,7 @@ from pathlib import Path
 from abreast import __version__, machine
 from abreast.errors import AbreastError
 from abreast.measure.hazards import hazards
+from abreast.model.served import served_checkpoint
 from abreast.report import terminal
 from abreast.report.tables import Table
 from abreast.report.text import counted, size
@@ -25,7 +26,7 @@ _NOISY = 0.03
 
 def doctor(target_texts: Sequence[str]) -> bool:
     """Whether every target asked about can run. With none, every known engine is tried."""
-    targets = parse_targets(target_texts or engine_names())
+    targets = parse_targets(target_texts or [name for name in engine_names() if name != "openai"])
     out = terminal.console()
     warnings = hazards(watch_s=1)
     if (noise := _timing_noise()) > _NOISY:
@@ -60,6 +61,8 @@ def _try(target: Target) -> list[str]:
         with closing(Worker(target, python, target.options, limits, log)) as worker:
             worker.load()()
             facts = worker.describe()()
+        if url := target.options.get("url"):
+            facts["device_name"] = f"a server of {served_checkpoint(url)[0].name}"
     except AbreastError as error:
         if error.log is None:
             log.unlink()

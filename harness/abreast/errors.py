@@ -21,6 +21,10 @@ class ModelUnfit(BadInput):
     """The model cannot be had or cannot take the workload, whichever target runs it."""
 
 
+class Unsupported(BadInput):
+    """Raised by requests that a server turns out not to take."""
+
+
 class MeasurementFailed(AbreastError):
     exit_code = 3
 

@@ -36,3 +36,9 @@ def portable(path: str | Path) -> str:
         if absolute.is_relative_to(base):
             return prefix + str(absolute.relative_to(base))
     return str(absolute)
+
+
+def names_a_file(side: str) -> bool:
+    """Where a target may stand too."""
+    named_like_one = side.lower().endswith((".json", ".gz")) and not {"@", ",", "="} & set(side)
+    return named_like_one or (len(side) < 255 and user_path(side).is_file())

@@ -39,7 +39,17 @@ class Bench:
             probe.but(**extras).but(logprobs=None) if probe.beam_width else probe.but(**extras)
             for probe in probes
         )
-        return [probe for probe in fitted if all(map(self.has, probe.needs()))]
+        able = [probe for probe in fitted if all(map(self.has, self._needs(probe)))]
+        if self.has("bans_eos"):  # llama.cpp's way to ignore end-of-sequence is never to draw it
+            return [
+                p.but(min_tokens=p.max_tokens, ignore_eos=False) if p.ignore_eos else p
+                for p in able
+            ]
+        return able
+
+    def _needs(self, probe: Probe) -> set[str]:
+        banning = self.has("bans_eos") and probe.min_tokens == probe.max_tokens
+        return probe.needs() - ({"min_tokens"} if banning else set())
 
     def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
         return self.subject.generate(probes, keep_prefix_cache)

@@ -1,7 +1,7 @@
 """The order of work in checking: the target as given, then once under each variation."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,11 +13,12 @@ from abreast.checks.findings import CheckSummary, Evidence, Golden
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.shrink import shrink
-from abreast.errors import BadInput, Crashed, one_line
+from abreast.errors import BadInput, Crashed, Unsupported, one_line
 from abreast.measure.lineup import setup_for
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Probe
 from abreast.measure.subject import Processes, Subject
+from abreast.model.served import UNKNOWN
 from abreast.worker.engine import Setup
 
 _MOST_SHRUNK = 3  # failures: one fault often fails many checks
@@ -45,6 +46,11 @@ class Inspection:
         self.announce(f"starting {self.entry.target.name}")
         self._subject.start({})
         self.launch = self._subject.launch
+        if "retokenizes" in self.launch.features or self.cases[0].checkpoint.revision == UNKNOWN:
+            raise BadInput(
+                f"Target {self.entry.target.text}: checks send the token ids of a known model; "
+                "pass --model, and leave out endpoint=chat and prompts=text."
+            )
         self.announce("measuring how much is rounding")
         judge = self.judges.of(self.cases[0], self.launch)
         self.benches = [Bench(self._subject, judge, case) for case in self.cases]
@@ -64,7 +70,10 @@ class Inspection:
                     yield Golden.of(bench.case.name, probes, bench.first(probes) or [])
 
     def run(self, checks: Sequence[Check]) -> Iterator[CheckSummary]:
-        offered = {**self._subject.variations, NEW_LAUNCH: {}}
+        target = self.entry.target
+        restarts = not target.is_server or "command" in self.cases[0].options_for(target)
+        offered = dict(self._subject.variations)
+        offered.update({NEW_LAUNCH: {}} if restarts else {})
         by_variation: dict[str | None, list[Check]] = {None: []}
         lacking = []
         for check in checks:
@@ -109,6 +118,8 @@ class Inspection:
             probes = self._probes(check, bench)
         except Crashed as crash:  # in a first run that the probes are made from
             return self._summary(check, bench, self._crashed(crash))
+        except Unsupported as lack:
+            return self._summary(check, bench, Outcome("skipped", str(lack)))
         if not probes:
             reason = f"{self.entry.target.engine} has no {check.needs or 'setting for that'}"
             return self._summary(check, bench, Outcome("skipped", reason))
@@ -129,6 +140,8 @@ class Inspection:
             return check.test(bench, probes)
         except Crashed as crash:
             return self._crashed(crash)
+        except Unsupported as lack:
+            return Outcome("skipped", str(lack))
 
     def _crashed(self, crash: Crashed) -> Outcome:
         """A fault of the engine, unless it answers nothing at all or the reference crashed."""
@@ -139,7 +152,8 @@ class Inspection:
     @contextmanager
     def _leaving_crashes_to_checks(self) -> Iterator[None]:
         try:
-            yield
+            with suppress(Unsupported):
+                yield
         except Crashed as crash:
             self._crashed(crash)
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from abreast.measure.records import Trial
+from abreast.measure.records import Output, Trial
 from abreast.workload.requests import Workload
 
 Status = Literal["passed", "failed", "skipped"]
+_ALTERED = "each trial's prompts begin otherwise, to keep the server's prefix cache cold"
 
 
 class Finding(NamedTuple):
@@ -18,6 +19,8 @@ def repeatability(trials: Sequence[Trial]) -> Finding:
     """Does a target give the same tokens each time, under the same seeds?"""
     if len(trials) < 2:
         return Finding("skipped", "it takes two trials to tell")
+    if trials[0].salt != trials[1].salt:
+        return Finding("skipped", _ALTERED)
     return _compare(trials[0], trials[1:], f"outputs are the same in all {len(trials)} trials")
 
 
@@ -26,6 +29,8 @@ def matches_baseline(
 ) -> Finding:
     if not baseline or not candidate:
         return Finding("skipped", "it takes a trial of each side to tell")
+    if baseline[0].salt != candidate[0].salt:
+        return Finding("skipped", _ALTERED)
     finding = _compare(baseline[0], candidate[:1], "outputs match the baseline's")
     if finding.status == "failed" and not same_random_stream:
         reason = "different engines draw different random numbers"
@@ -39,7 +44,7 @@ def token_counts(workload: Workload, trials: Sequence[Trial]) -> Finding:
     for trial in trials:
         if wrong := trial.wrong_length(workload):
             index, asked, got = wrong
-            total = sum(len(output.token_ids) for output in trial.outputs)
+            total = sum(output.count for output in trial.outputs)
             return Finding(
                 "failed",
                 f"{total:,} tokens where {wanted:,} were asked for; "
@@ -52,7 +57,7 @@ def differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) 
     """Is there a request that the baseline always answers one way, and the candidate never?"""
     for request, output in enumerate(baseline[0].outputs):
         ours, theirs = (
-            [trial.outputs[request].token_ids == output.token_ids for trial in trials]
+            [_difference(trial.outputs[request], output) is None for trial in trials]
             for trials in (baseline, candidate)
         )
         if all(ours) and not any(theirs):
@@ -60,7 +65,7 @@ def differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) 
     return False
 
 
-def first_difference(ours: Sequence[int], theirs: Sequence[int]) -> int | None:
+def first_difference(ours: Sequence[object], theirs: Sequence[object]) -> int | None:
     """A shorter output differs where it ends."""
     if ours == theirs:
         return None
@@ -68,19 +73,37 @@ def first_difference(ours: Sequence[int], theirs: Sequence[int]) -> int | None:
     return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
 
 
+def _comparable(ours: Output, theirs: Output) -> bool:
+    texts = ours.text is not None and theirs.text is not None
+    in_kind = texts or (ours.text is None) == (theirs.text is None)
+    return not (ours.error or theirs.error) and (
+        in_kind or bool(ours.token_ids and theirs.token_ids)
+    )
+
+
+def _difference(ours: Output, theirs: Output) -> tuple[int, str] | None:
+    """By ids where both have them, and else by text."""
+    if not _comparable(ours, theirs):
+        return None
+    if ours.text is None or theirs.text is None or (ours.token_ids and theirs.token_ids):
+        place, unit = first_difference(ours.token_ids, theirs.token_ids), "token"
+    else:
+        place, unit = first_difference(ours.text, theirs.text), "character"
+    return None if place is None else (place, unit)
+
+
 def _compare(reference: Trial, others: Sequence[Trial], claim: str) -> Finding:
-    differences: dict[int, int] = {}
+    differences: dict[int, tuple[int, str]] = {}
+    compared = set()
     for other in others:
-        for request, (ours, theirs) in enumerate(
-            zip(reference.outputs, other.outputs, strict=True)
-        ):
-            if (token := first_difference(ours.token_ids, theirs.token_ids)) is not None:
-                differences[request] = min(token, differences.get(request, token))
-    total = len(reference.outputs)
-    detail = f"{total - len(differences):,} of {total:,} {claim}"
+        for request, pair in enumerate(zip(reference.outputs, other.outputs, strict=True)):
+            compared.update([request] if _comparable(*pair) else [])
+            if found := _difference(*pair):
+                differences[request] = min(found, differences.get(request, found))
+    if not compared:
+        return Finding("skipped", "no request has two outputs that can be compared")
+    detail = f"{len(compared) - len(differences):,} of {len(compared):,} {claim}"
     if not differences:
         return Finding("passed", detail)
-    request = min(differences)
-    return Finding(
-        "failed", f"{detail}; request {request} differs from token {differences[request]}"
-    )
+    place, unit = differences[request := min(differences)]
+    return Finding("failed", f"{detail}; request {request} differs from {unit} {place}")

@@ -8,6 +8,7 @@ import typer
 
 from abreast import __version__
 from abreast.cli import calibrate, check, compare, dataset, doctor, import_, list_, report, run
+from abreast.cli.options import WithGoodput
 
 app = typer.Typer(
     add_completion=False,
@@ -16,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("compare")(compare.command)
-app.command("run")(run.command)
+app.command("compare", cls=WithGoodput)(compare.command)
+app.command("run", cls=WithGoodput)(run.command)
 app.command("check")(check.command)
 app.command("calibrate")(calibrate.command)
 app.command("report")(report.command)

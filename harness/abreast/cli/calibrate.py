@@ -10,6 +10,7 @@ from abreast.cli import exits, options
 from abreast.cli.options import option
 
 
+@options.taking(options.WORKLOAD | options.GIT)
 def command(
     context: typer.Context,
     suite: Annotated[
@@ -44,15 +45,6 @@ def command(
     time_limit: Annotated[
         str | None, option("10m", "Start no comparison after this long; run again to go on.")
     ] = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
-    num_prompts: options.NumPrompts = None,
-    input_len: options.InputLen = None,
-    output_len: options.OutputLen = None,
-    seed: options.Seed = None,
-    assignments: options.Assignments = None,
-    margin: options.Margin = None,
-    budget: options.Budget = None,
     output: Annotated[
         Path | None,
         option(
@@ -78,7 +70,7 @@ def command(
             from abreast.calibrate.outputs import calibrate_outputs
 
             given = context.params | {"suite": suite or "determinism"}
-            given["model"] = model if model and not timed else "tiny"
+            given["model"] = given["model"] if given["model"] and not timed else "tiny"
             figures, error = calibrate_outputs(
                 options.suite_from(given, targets or ["builtin"]),
                 comparisons=comparisons,
@@ -89,7 +81,9 @@ def command(
             )
         if timed and not error:
             calibration, error = calibrate(
-                options.suite_from(context.params | {"suite": suite or "gate"}, targets),
+                options.suite_from(
+                    context.params | {"suite": suite or "gate"}, targets, compare=True
+                ),
                 comparisons=comparisons,
                 faults=faults,
                 busy=busy,

@@ -9,6 +9,7 @@ from abreast.cli import exits, options
 from abreast.cli.options import option
 
 
+@options.taking(options.WORKLOAD | options.EXACT | options.IMAGE | options.GIT)
 def command(
     context: typer.Context,
     suite: options.SuiteName = "determinism",
@@ -24,25 +25,9 @@ def command(
     only: Annotated[
         list[str] | None, option("CHECK", "Run this check, once for each; see `abreast list`.")
     ] = None,
-    exact: options.Exact = False,
     replay: Annotated[
         Path | None, option("RESULT", "Run only the requests that failed in this result.")
     ] = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
-    num_prompts: options.NumPrompts = None,
-    input_len: options.InputLen = None,
-    output_len: options.OutputLen = None,
-    seed: options.Seed = None,
-    gpt_model: options.GptModel = None,
-    gpt_ckpt: options.GptCkpt = None,
-    vq_ckpt: options.VqCkpt = None,
-    from_fsdp: options.FromFsdp = False,
-    image_size: options.ImageSize = None,
-    cfg_scale: options.CfgScale = None,
-    assignments: options.Assignments = None,
-    margin: Annotated[str | None, typer.Option(hidden=True)] = None,
-    budget: Annotated[str | None, typer.Option(hidden=True)] = None,
     output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:

@@ -8,29 +8,15 @@ import typer
 from abreast.cli import exits, options
 from abreast.cli.options import option
 from abreast.errors import BadInput
+from abreast.paths import names_a_file, user_path
 
 
+@options.taking(options.WORKLOAD | options.EXACT | options.LOAD | options.IMAGE | options.GIT)
 def command(
     context: typer.Context,
     suite: options.SuiteName = "gate",
     baseline: Annotated[str | None, option(options.TARGET, "The engine as it was.")] = None,
     candidate: Annotated[str | None, option(options.TARGET, "The engine with the change.")] = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
-    num_prompts: options.NumPrompts = None,
-    input_len: options.InputLen = None,
-    output_len: options.OutputLen = None,
-    seed: options.Seed = None,
-    gpt_model: options.GptModel = None,
-    gpt_ckpt: options.GptCkpt = None,
-    vq_ckpt: options.VqCkpt = None,
-    from_fsdp: options.FromFsdp = False,
-    image_size: options.ImageSize = None,
-    cfg_scale: options.CfgScale = None,
-    assignments: options.Assignments = None,
-    margin: options.Margin = None,
-    budget: options.Budget = None,
-    exact: options.Exact = False,
     allow_inconclusive: Annotated[
         bool,
         typer.Option("--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."),
@@ -56,14 +42,20 @@ def command(
             "allow_inconclusive": allow_inconclusive,
             "out": console(stderr=as_json),
         }
-        if suite.rstrip("/").rpartition("/")[2] == "micro" or suite.endswith(".py"):
+        if sides and all(map(names_a_file, sides)):
+            from abreast.exchange.results import imported
+            from abreast.pipeline import publish
+
+            result, error = imported(list(map(user_path, sides)), terms["command"], gate=True), None
+            publish(result, output, terms["out"])
+        elif suite.rstrip("/").rpartition("/")[2] == "micro" or suite.endswith(".py"):
             from abreast.micro.gate import compare_micro
 
             settings = options.suite_from(context.params | {"suite": "gate"}, None).settings
             result, error = compare_micro(suite, sides, settings, **terms)
         else:
             result, error = compare(
-                options.suite_from(context.params, sides), profiles=profile, **terms
+                options.suite_from(context.params, sides, compare=True), profiles=profile, **terms
             )
     inconclusive = 0 if allow_inconclusive else 4
     exits.conclude(result.summary, error, as_json=as_json, inconclusive=inconclusive)

@@ -15,12 +15,12 @@ def command(
     output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
-    """Turn pytest-benchmark's JSON into a result."""
+    """Turn the JSON of `vllm bench` or pytest-benchmark into a result."""
     with exits.sentences(summary=as_json):
         from abreast import pipeline
-        from abreast.micro import files, results
+        from abreast.exchange.results import imported
         from abreast.report.terminal import console
 
-        result = results.imported(paths, [files.read(p) for p in paths], options.command_line())
+        result = imported(paths, options.command_line())
         pipeline.publish(result, output, console(stderr=as_json))
     exits.conclude(result.summary, None, as_json=as_json)

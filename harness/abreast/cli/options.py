@@ -1,17 +1,22 @@
 """The options that the measuring commands share, and the suite that they make."""
 
+import functools
+import inspect
+import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     from abreast.suite.load import Suite
 
-TARGET = "ENGINE[@PATH][,option=value...]"
+TARGET = "ENGINE[@WHERE][,option=value...]"
+Command = Callable[..., None]
 
 
 def option(metavar: str, help: str, *names: str) -> Any:
@@ -21,69 +26,118 @@ def option(metavar: str, help: str, *names: str) -> Any:
 SuiteName = Annotated[
     str, typer.Argument(metavar="SUITE", help="A shipped suite's name, or a TOML file.")
 ]
-Model = Annotated[str | None, option("NAME_OR_PATH", "A Hugging Face name, a folder, or 'tiny'.")]
-Dataset = Annotated[
-    str | None, option("NAME_OR_PATH", "'chat', 'random', or a ShareGPT or JSON Lines file.")
-]
-NumPrompts = Annotated[int | None, option("N", "Requests in a trial.")]
-InputLen = Annotated[int | None, option("N", "Tokens in each random prompt.")]
-OutputLen = Annotated[int | None, option("N", "Tokens to generate for each request.")]
-Seed = Annotated[int | None, option("N", "Seeds the prompts and the sampling.")]
-Assignments = Annotated[
-    list[str] | None,
-    option("KEY=VALUE", "Any suite key, such as sampling.temperature=0.8.", "--set"),
-]
-Margin = Annotated[str | None, option("3%", "The slowdown that must not pass as equivalent.")]
-Budget = Annotated[str | None, option("5m", "The measuring time allowed, start-up not counted.")]
 Output = Annotated[
     Path | None, option("PATH", "The result file. Default: a new file under results/.")
 ]
-Exact = Annotated[
-    bool, typer.Option("--exact", help="Demand identical tokens, near ties included.")
-]
+Ray = Annotated[str | None, option("ADDRESS", "Spread the cases over this Ray cluster.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary, alone, on standard output.")]
 
-GptModel = Annotated[str | None, option("GPT-B", "LlamaGen's size, in the suite image.")]
-GptCkpt = Annotated[str | None, option("PATH_OR_NAME", "LlamaGen's transformer.")]
-VqCkpt = Annotated[str | None, option("PATH_OR_NAME", "LlamaGen's VQ decoder.")]
-ImageSize = Annotated[int | None, option("256|384", "Pixels along an image's side.")]
-CfgScale = Annotated[float | None, option("4.0", "The strength of guidance; 1 is none.")]
-FromFsdp = Annotated[
-    bool, typer.Option("--from-fsdp", help="Accepted, and not needed: every layout is recognised.")
-]
 
-_SUITE_KEYS = {
-    **{name: f"image.{name}" for name in ("gpt_model", "gpt_ckpt", "vq_ckpt")},
-    **{name: f"image.{name}" for name in ("image_size", "cfg_scale")},
-    "model": "model",
-    "dataset": "workload.dataset",
-    "num_prompts": "workload.num_prompts",
-    "input_len": "workload.input_len",
-    "output_len": "workload.output_len",
-    "seed": "workload.seed",
-    "repeats": "measure.repeats",
-    "margin": "margin",
-    "budget": "budget",
+class Shared(NamedTuple):
+    """An option that stands for a key of the suite."""
+
+    key: str | None
+    kind: Any
+    metavar: str
+    help: str
+    flag: str = ""
+
+
+WORKLOAD = {
+    "model": Shared("model", str, "NAME_OR_PATH", "A Hugging Face name, a folder, or 'tiny'."),
+    "dataset": Shared(
+        "workload.dataset", str, "NAME_OR_PATH", "'chat', 'random', a file of prompts, or a trace."
+    ),
+    "num_prompts": Shared("workload.num_prompts", int, "N", "Requests in a trial."),
+    "input_len": Shared("workload.input_len", int, "N", "Tokens in each random prompt."),
+    "output_len": Shared("workload.output_len", int, "N", "Tokens to generate for each request."),
+    "seed": Shared("workload.seed", int, "N", "Seeds the prompts and the sampling."),
+    "assignments": Shared(
+        None, list[str], "KEY=VALUE", "Any suite key, such as sampling.temperature=0.8.", "--set"
+    ),
+    "margin": Shared("margin", str, "3%", "The slowdown that must not pass as equivalent."),
+    "budget": Shared("budget", str, "5m", "The measuring time allowed, start-up not counted."),
 }
+LOAD = {
+    "request_rate": Shared("workload.request_rate", float, "N", "Arrivals a second, or inf."),
+    "burstiness": Shared("workload.burstiness", float, "1.0", "1 is Poisson, and inf is even."),
+    "max_concurrency": Shared("workload.concurrency", int, "N", "The most requests under way."),
+    "time_scale": Shared("workload.time_scale", float, "1.0", "Multiplies a trace's times."),
+    "goodput": Shared(None, list[str], "ttft:MS tpot:MS", "Latency targets; also e2el:MS."),
+    "ignore_eos": Shared(None, bool, "", "Accepted, and always so.", "--ignore-eos"),
+}
+IMAGE = {
+    "gpt_model": Shared("image.gpt_model", str, "GPT-B", "LlamaGen's size, in the suite image."),
+    "gpt_ckpt": Shared("image.gpt_ckpt", str, "PATH_OR_NAME", "LlamaGen's transformer."),
+    "vq_ckpt": Shared("image.vq_ckpt", str, "PATH_OR_NAME", "LlamaGen's VQ decoder."),
+    "from_fsdp": Shared(None, bool, "", "Accepted; every layout is recognised.", "--from-fsdp"),
+    "image_size": Shared("image.image_size", int, "256|384", "Pixels along an image's side."),
+    "cfg_scale": Shared("image.cfg_scale", float, "4.0", "The strength of guidance; 1 is none."),
+}
+GIT = {
+    "repo": Shared("git.repo", str, "PATH", "The repository of git: targets. Default: this one."),
+    "base_env": Shared(
+        "git.base_env", str, "PATH_OR_VERSION", "Lends git: targets its libraries and binaries."
+    ),
+}
+EXACT = {"exact": Shared("checks.exact", bool, "", "Demand identical tokens.", "--exact")}
+REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}
+_ALL = WORKLOAD | LOAD | IMAGE | GIT | EXACT | REPEATS
 
 
-def suite_from(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Suite":
+def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
+    """Adds options to the signature that typer reads. The command finds them in its context."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def own(**given: Any) -> None:
+            command(**{name: value for name, value in given.items() if name not in shared})
+
+        parameters = list(inspect.signature(command).parameters.values())
+        for name, each in shared.items():
+            info = option(each.metavar, each.help, *filter(None, [each.flag]))
+            annotation: Any = Annotated[each.kind | None, info]
+            kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+        own.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        own.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return own
+
+    return decorate
+
+
+class WithGoodput(TyperCommand):
+    """`--goodput ttft:500 tpot:50`, as `vllm bench` takes it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            follows = words[-2:-1] == ["--goodput"] and re.fullmatch(r"\w+:[\d.]+", word)
+            words += ["--goodput", word] if follows else [word]
+        return super().parse_args(ctx, words)
+
+
+def overrides_from(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` holds a command's parameters by name."""
-    from abreast import machine
+    from abreast.choose import goodput_keys
     from abreast.dotted import parse_assignment
-    from abreast.suite.load import load_suite
 
     overrides = dict(map(parse_assignment, given["assignments"] or []))
-    overrides |= {
-        key: given[name] for name, key in _SUITE_KEYS.items() if given.get(name) is not None
-    }
-    if given.get("exact"):
-        overrides["checks.exact"] = True
+    for name, each in _ALL.items():
+        if each.key and given.get(name) is not None:
+            overrides[each.key] = given[name]
     if given.get("only"):
         overrides["checks.only"] = list(given["only"])
-    if targets:
-        overrides["targets"] = list(targets)
-    return load_suite(given["suite"], overrides, cuda=bool(machine.gpus()))
+    return overrides | goodput_keys(given.get("goodput") or ())
+
+
+def suite_from(
+    given: Mapping[str, Any], targets: Sequence[str] | None, *, compare: bool = False
+) -> "Suite":
+    from abreast.choose import choose_suite
+
+    own = {"targets": list(targets)} if targets else {}
+    return choose_suite(given["suite"], overrides_from(given) | own, compare=compare)
 
 
 def command_line() -> str:

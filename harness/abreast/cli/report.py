@@ -8,7 +8,7 @@ import typer
 from abreast.cli import exits
 from abreast.errors import BadInput, suggest
 
-_FORMATS = ("markdown", "csv", "json", "junit")
+_FORMATS = ("markdown", "csv", "json", "junit", "vllm-bench")
 _EXTENSIONS = {".csv": "csv", ".json": "json", ".xml": "junit"}
 
 

@@ -9,6 +9,7 @@ from abreast.cli import exits, options
 from abreast.cli.options import option
 
 
+@options.taking(options.WORKLOAD | options.REPEATS | options.LOAD | options.IMAGE | options.GIT)
 def command(
     context: typer.Context,
     suite: options.SuiteName = "throughput",
@@ -20,22 +21,6 @@ def command(
             "--target",
         ),
     ] = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
-    num_prompts: options.NumPrompts = None,
-    input_len: options.InputLen = None,
-    output_len: options.OutputLen = None,
-    seed: options.Seed = None,
-    repeats: Annotated[int | None, option("N", "Rounds; each target runs once in each.")] = None,
-    gpt_model: options.GptModel = None,
-    gpt_ckpt: options.GptCkpt = None,
-    vq_ckpt: options.VqCkpt = None,
-    from_fsdp: options.FromFsdp = False,
-    image_size: options.ImageSize = None,
-    cfg_scale: options.CfgScale = None,
-    assignments: options.Assignments = None,
-    margin: options.Margin = None,
-    budget: options.Budget = None,
     output: options.Output = None,
     profile: Annotated[
         Path | None, option("DIR", "Save torch profiler traces, from a separate, untimed pass.")

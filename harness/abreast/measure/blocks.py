@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 
-from abreast.measure.jobs import as_trial, job, require_lengths
+from abreast.measure.jobs import as_trial, checked, job
 from abreast.measure.lineup import Side
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Trial
@@ -39,7 +39,7 @@ def both_loaded(
     for index, order in zip(rounds_within(seconds), balanced_orders(), strict=False):
         replies = one_round(case, sides, jobs, order)
         for position in order:
-            yield _trial(case, sides[position], replies[position], block, index)
+            yield from _trial(case, sides[position], replies[position], block, index)
 
 
 def one_round(
@@ -59,10 +59,10 @@ def alone(
     """One side's half of a block. The side that goes second repeats the first one's `rounds`."""
     work = job(case, side) | NO_TIDYING
     for index in range(rounds) if rounds else rounds_within(seconds / 2):
-        yield _trial(case, side, side.worker.trial(work), block, index)
+        yield from _trial(case, side, side.worker.trial(work), block, index)
 
 
-def _trial(case: PlannedCase, side: Side, reply: Job, block: int, index: int) -> Trial:
+def _trial(case: PlannedCase, side: Side, reply: Job, block: int, index: int) -> Iterator[Trial]:
     trial = as_trial(case, side, reply, block=block, round=index)
     # The candidate's wrong count is a finding. The baseline's leaves nothing to compare with.
-    return trial if side.position else require_lengths(case, side, trial)
+    return checked(case, side, trial, lengths=not side.position)

@@ -1,10 +1,11 @@
 """The workers that are loaded: one per target, kept for as long as the cases allow."""
 
 import itertools
+import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ class Lineup:
         def needs(case: PlannedCase) -> object:
             options = [case.options_for(entry.target) for entry in self._targets]
             apart = case.settings.gate.interleave == "launches"
-            return case.checkpoint, case.settings.measure, options, apart
+            return case.checkpoint, case.settings.measure, options, apart, _wants_prefix_cache(case)
 
         return (list(group) for _, group in itertools.groupby(cases, needs))
 
@@ -60,7 +61,7 @@ class Lineup:
         announce: Callable[[str], None],
     ) -> Iterator[Side]:
         """One at a time, so that each start-up is timed alone."""
-        workers = {}
+        workers, nonce = {}, random.getrandbits(48)
         # Every target's options are checked before any of them spends minutes on a model.
         for position in positions:
             announce(f"importing {self._targets[position].target.name}")
@@ -68,7 +69,7 @@ class Lineup:
             workers[position].load()()
         for position, worker in workers.items():
             announce(f"starting {worker.target.name}")
-            settings = worker.start(setup_for(cases, len(workers)))()
+            settings = worker.start(self._setup(position, cases, len(workers), nonce))()
             yield self._side(position, worker, settings, worker.describe()())
 
     def fit_together(self, case: PlannedCase) -> bool:
@@ -94,19 +95,25 @@ class Lineup:
             closing.callback(worker.dismiss)
         loaded = _all([worker.load(hurry=True) for worker in workers])
         devices = {facts["device"] for facts in loaded}
-        setup = setup_for(cases, len(workers))
+        setups = [self._setup(position, cases, len(workers), hash_seed) for position in positions]
         # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
         if known_to_fit and devices == {"cpu"}:
-            settings = _all([worker.start(setup) for worker in workers])
+            settings = _all(list(map(Worker.start, workers, setups)))
         else:
             settings = []
-            for worker in workers:
+            for worker, setup in zip(workers, setups, strict=True):
                 settings.append(worker.start(setup)())
                 # Found out before the second copy drives the machine into swapping.
                 if worker is not workers[-1] and 2 * (used := worker.own_memory()) > free:
                     raise worker.failures.leaves_no_room(used, free)
         facts = _all([worker.describe() for worker in workers])
         return list(map(self._side, positions, workers, settings, facts))
+
+    def _setup(self, position: int, cases: Sequence[PlannedCase], loaded: int, nonce: int) -> Setup:
+        # Two sides on one server must not warm its prefix cache for each other.
+        urls = [entry.target.options.get("url") for entry in self._targets]
+        nonce += position if urls[position] and urls.count(urls[position]) > 1 else 0
+        return replace(setup_for(cases, loaded), nonce=nonce)
 
     def _spawn(
         self, position: int, case: PlannedCase, closing: ExitStack, hash_seed: int | None = None
@@ -127,7 +134,7 @@ class Lineup:
 def launch_record(
     number: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
 ) -> Launch:
-    facts["source"] = portable(facts["source"])
+    facts["source"] = facts["source"] and portable(facts["source"])
     return Launch(
         id=number,
         target=worker.target.name,
@@ -140,6 +147,10 @@ def launch_record(
 
 def _all(pending: list[Pending]) -> list[dict[str, Any]]:
     return [answer() for answer in pending]
+
+
+def _wants_prefix_cache(case: PlannedCase) -> bool:
+    return case.workload.shares_prefixes or not case.settings.measure.reset_prefix_cache
 
 
 def limits_for(case: PlannedCase) -> Limits:
@@ -159,6 +170,8 @@ def setup_for(cases: Sequence[PlannedCase], engines_loaded: int) -> Setup:
             len(r.prompt) + r.max_tokens for w in workloads for r in w.requests + w.history
         ),
         total_tokens=widest * max(w.prompt_tokens + w.output_tokens for w in workloads),
-        prefix_caching=not cases[0].settings.measure.reset_prefix_cache,
+        prefix_caching=_wants_prefix_cache(cases[0]),
         engines_loaded=engines_loaded,
+        model_name=cases[0].checkpoint.name,
+        nonce=random.getrandbits(48),
     )

@@ -1,37 +1,68 @@
-"""A trial's metrics, from its token ids and timestamps."""
+"""A trial's metrics, from its tokens' timestamps."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from abreast.measure.records import Output
+from abreast.metric_names import PERCENTILES
 
 
 def trial_metrics(
     outputs: Sequence[Output], prompt_tokens: int, duration_s: float, width: int = 1
 ) -> dict[str, float]:
     """`width` outputs make a request. TPOT and ITL are left out if none has a second token."""
-    output_tokens = sum(len(output.token_ids) for output in outputs)
+    output_tokens = sum(output.count for output in outputs)
+    failed = sum(bool(output.error) for output in outputs)
     metrics = {
-        "request_throughput": len(outputs) / width / duration_s,
+        "request_throughput": (len(outputs) - failed) / width / duration_s,
         "output_throughput": output_tokens / duration_s,
         "total_token_throughput": (prompt_tokens + output_tokens) / duration_s,
     }
+    for name, samples in latencies_ms(outputs).items():
+        if len(samples):
+            # Left out, a failure would flatter every latency. So it ranks as the worst.
+            worst = duration_s * 1000 if name in ("ttft", "e2el") else samples.max()
+            charged = np.append(samples, [worst] * failed)
+            metrics[f"mean_{name}_ms"] = float(np.mean(charged))
+            figures = np.percentile(charged, list(PERCENTILES.values())).tolist()
+            metrics |= {f"{p}_{name}_ms": v for p, v in zip(PERCENTILES, figures, strict=True)}
+    return metrics
+
+
+def latencies_ms(outputs: Sequence[Output]) -> dict[str, NDArray[np.float64]]:
     times = [(np.asarray(o.times_us) - o.arrival_us) / 1000 for o in outputs if o.times_us]
     gaps = np.concatenate([[], *(np.diff(stamps) for stamps in times)])
-    latencies = {
+    return {
         "ttft": np.array([stamps[0] for stamps in times]),
         "tpot": np.array([(t[-1] - t[0]) / (len(t) - 1) for t in times if len(t) > 1]),
         # Tokens accepted in one step arrive together, like one streamed chunk: no gap.
         "itl": gaps[gaps > 0],
         "e2el": np.array([stamps[-1] for stamps in times]),
     }
-    for name, samples in latencies.items():
-        if len(samples):
-            metrics[f"mean_{name}_ms"] = float(np.mean(samples))
-            metrics[f"median_{name}_ms"] = float(np.median(samples))
-            metrics[f"p99_{name}_ms"] = float(np.percentile(samples, 99))
-    return metrics
+
+
+def goodput_metrics(
+    outputs: Sequence[Output], limits_ms: Mapping[str, float], duration_s: float, width: int
+) -> dict[str, float]:
+    """A request is good if it succeeded within every limit."""
+
+    def is_good(output: Output) -> bool:
+        if not (times := output.times_us):
+            return False
+        own_us = {
+            "ttft": times[0] - output.arrival_us,
+            "tpot": (times[-1] - times[0]) / max(1, len(times) - 1),
+            "e2el": times[-1] - output.arrival_us,
+        }
+        return all(own_us[name] <= limit * 1000 for name, limit in limits_ms.items())
+
+    if not limits_ms:
+        return {}
+    starts = range(0, len(outputs), width)
+    good = sum(all(map(is_good, outputs[start : start + width])) for start in starts)
+    return {"request_goodput": good / duration_s, "goodput_share": 100 * good / len(starts)}
 
 
 def counter_metrics(counters: Mapping[str, int], duration_s: float) -> dict[str, float]:

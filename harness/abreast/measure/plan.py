@@ -1,8 +1,8 @@
 """Everything that can be settled, and refused, before an engine starts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ from abreast.dotted import flatten
 from abreast.errors import BadInput
 from abreast.measure.plan_images import check_engines, plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
+from abreast.model.served import served_checkpoint
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
-from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings
+from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings
 from abreast.target.environment import check_engine_name, find_interpreter
 from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
 from abreast.target.syntax import Target, parse_targets, refuse_secrets
@@ -35,6 +36,7 @@ class PlannedCase:
     checkpoint: Checkpoint
     workload: Workload
     planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
+    rebuild: Callable[[WorkloadSettings], Workload] | None = None  # for a search of loads
 
     @property
     def output_tokens(self) -> int:
@@ -85,9 +87,22 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
         check_engines(engines, case.settings)
         for entry in planned:
             _slowdown(case.settings, entry.target)
+            if entry.target.is_server:
+                _check_server(entry.target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
     return planned, warnings
+
+
+def _check_server(target: Target, settings: Settings) -> None:
+    options = _options(settings, target)
+    if not options.keys() & {"url", "command"}:
+        raise BadInput("The engine openai needs a server; write openai@URL, or give it a command.")
+    if "fault" in options or settings.workload.late_prompts:
+        raise BadInput(
+            f"Target {target.text}: faults and workload.late_prompts work between an engine's "
+            "steps, which a server hides; leave them out."
+        )
 
 
 def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
@@ -124,18 +139,30 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
         name: find_dataset(name, suite.folder_of("workload.dataset"))
         for name in {case.settings.workload.dataset for case in suite.cases} - {"random"}
     }
-    cases, warnings = [], []
+    targets = parse_targets(suite.settings.targets)
+    urls = [target.options.get("url") for target in targets if "command" not in target.options]
+    served, warnings = None, list[str]()
+    if any(urls) and "model" not in suite.settings.model_fields_set:
+        served, warnings = served_checkpoint(next(filter(None, urls)))
+    weights = len(list(filter(None, urls))) < max(1, len(targets))
+    cases = []
     for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
-        wanted = case.settings.workload
+        wanted, rebuild = case.settings.workload, None
         if case.settings.makes_images:
             checkpoint, workload, notes = plan_images(suite, case.settings)
         else:
-            checkpoint = checkpoint_of(case.settings.model, suite.folder_of("model"))
+            name, folder = case.settings.model, suite.folder_of("model")
+            checkpoint = served or checkpoint_of(name, folder, weights)
             dataset = datasets.get(wanted.dataset)
             workload, notes = workload_of(wanted, dataset, checkpoint, allow_fewer=allow_fewer)
-        cases.append(PlannedCase(case.name, case.settings, checkpoint, workload))
+            rebuild = partial(_rebuilt, dataset, checkpoint)
+        cases.append(PlannedCase(case.name, case.settings, checkpoint, workload, rebuild=rebuild))
         warnings += notes
     return cases, list(dict.fromkeys(warnings))
+
+
+def _rebuilt(dataset: Path | None, checkpoint: Checkpoint, wanted: WorkloadSettings) -> Workload:
+    return build_workload(wanted, dataset, checkpoint, allow_fewer=True)[0]
 
 
 def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from abreast.suite.settings import Interleave
 from abreast.workload.requests import Integers, Workload
@@ -50,6 +50,12 @@ class Output(BaseModel):
     token_ids: Integers
     times_us: Integers  # from the start of the trial
     arrival_us: int = 0
+    text: str | None = None  # from a server, which may give no ids
+    error: str | None = None  # the cause, if the request failed
+
+    @property
+    def count(self) -> int:
+        return len(self.token_ids) or len(self.times_us)
 
 
 class Trial(Pass):
@@ -61,13 +67,18 @@ class Trial(Pass):
     counters: dict[str, int]
     metrics: dict[str, float]
     outputs: list[Output]  # for each request in turn, its samples or beams
+    salt: int | None = None  # if prompts were altered against a server's prefix cache
+    failure_details: dict[str, str] = {}  # by cause, what the server first said
+    fatal: str | None = None  # why the server could be asked no more
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:
         """The first request with a wrong count of tokens: its index, the count asked, and got."""
         for index, output in enumerate(self.outputs):
             request = index * len(workload.requests) // len(self.outputs)
-            if len(output.token_ids) != (asked := workload.requests[request].max_tokens):
-                return request, asked, len(output.token_ids)
+            if not output.error and output.count != (
+                asked := workload.requests[request].max_tokens
+            ):
+                return request, asked, output.count
         return None
 
 
@@ -91,6 +102,24 @@ class Picture(BaseModel):
     jpeg: Annotated[str, Field(pattern="^[A-Za-z0-9+/=]+$")]  # the first 16 on a sheet, in base64
 
 
+class RateTried(BaseModel):
+    rate: float  # requests a second
+    requests: int
+    good_share: float
+    met: bool
+
+
+class Capacity(BaseModel):
+    target: str
+    tried: list[RateTried]
+    client_limited: bool = False
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def rate(self) -> float | None:
+        return max((own.rate for own in self.tried if own.met), default=None)
+
+
 class Notice(BaseModel):
     text: str
 
@@ -103,4 +132,4 @@ class Skip(BaseModel):
     reason: str
 
 
-Record = Launch | Warmup | Trial | Profile | Block | Notice | Skip
+Record = Launch | Warmup | Trial | Profile | Block | Capacity | Notice | Skip

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from abreast.measure.lineup import limits_for
 from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
+from abreast.model.checkpoint import find_checkpoint
+from abreast.model.served import UNKNOWN
 from abreast.target.handle import Worker
 from abreast.target.syntax import parse_targets
 
@@ -71,6 +73,8 @@ class Reference:
 
     def _started(self) -> Worker:
         if self._worker is None:
+            if self.checkpoint.revision == self.checkpoint.folder.name != UNKNOWN:  # from the hub
+                find_checkpoint(self.checkpoint.name, Path(), weights=True)
             target = replace(parse_targets(["transformers"])[0], text="(the reference model)")
             self._processes.logs.mkdir(parents=True, exist_ok=True)
             log = self._processes.logs / "reference.log"

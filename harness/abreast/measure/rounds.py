@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Protocol
 
 from abreast.measure.blocks import one_round, rounds_within
+from abreast.measure.capacity import search
 from abreast.measure.jobs import (
     PROFILE_TOKENS,
     as_trial,
+    checked,
     identity,
     job,
-    require_lengths,
     skip_of,
     warm_up,
 )
@@ -40,11 +41,8 @@ def measure(
 ) -> Generator[Record, None, None]:
     """Yields each record as it is made, while every engine is stopped."""
     lineup = Lineup(targets, logs)
-    budget = cases[0].settings.budget or float("inf")
-    places = {case.name: place for place, case in enumerate(cases)}
+    rounds = _Rounds(cases, len(targets), profiles, progress)
     everyone = range(len(targets))
-    shares = len(cases) * len(targets)  # of the budget, that are left
-    skipped = set()
     for group in lineup.groups(cases):
         shifts: list[Sequence[int]] = [everyone]
         if not lineup.fit_together(group[0]):
@@ -60,17 +58,49 @@ def measure(
                     sides.append(side)
                     yield side.launch
                 for case in group:
-                    allowed_s, shares = budget * len(sides) / shares, shares - len(sides)
-                    if case.name not in skipped and (skip := skip_of(case, sides)):
-                        skipped.add(case.name)
-                        yield skip
-                    if case.name in skipped:
-                        continue
-                    yield from _warm_up(case, sides, progress)
-                    budget -= yield from _rounds(case, sides, allowed_s, progress)
-                    if profiles:
-                        stem = profiles / file_stem(places[case.name], case.name)
-                        yield from _profile(case, sides, stem, progress)
+                    yield from rounds.of(case, sides)
+
+
+class _Rounds:
+    """Shares the budget out among the cases, and the search for capacity that follows them."""
+
+    def __init__(
+        self, cases: Sequence[PlannedCase], targets: int, profiles: Path | None, progress: Progress
+    ) -> None:
+        self._stems = {case.name: file_stem(place, case.name) for place, case in enumerate(cases)}
+        self._profiles, self._progress = profiles, progress
+        self._searched = cases[-1] if cases[-1].settings.capacity.search else None
+        self._left_s = cases[0].settings.budget or float("inf")
+        self._shares = (len(cases) + bool(self._searched)) * targets
+        self._skipped: set[str] = set()
+        self._rates: dict[str, float] = {}  # the most that each target has served
+
+    def of(self, case: PlannedCase, sides: list[Side]) -> Iterator[Record]:
+        allowed_s = self._share(len(sides))
+        if case.name not in self._skipped and (skip := skip_of(case, sides)):
+            self._skipped.add(case.name)
+            yield skip
+        if case.name in self._skipped:
+            return
+        yield from _warm_up(case, sides, self._progress)
+        began = time.perf_counter()
+        for trial in _rounds(case, sides, allowed_s, self._progress):
+            rate = trial.metrics["request_throughput"]
+            self._rates[trial.target] = max(rate, self._rates.get(trial.target, 0))
+            yield trial
+        self._left_s -= time.perf_counter() - began
+        if self._profiles:
+            yield from _profile(
+                case, sides, self._profiles / self._stems[case.name], self._progress
+            )
+        for side in sides if case is self._searched else ():
+            first_rate, began = self._rates[side.launch.target] / 2, time.perf_counter()
+            yield from search(case, side, first_rate, self._share(1), self._progress.announce)
+            self._left_s -= time.perf_counter() - began
+
+    def _share(self, count: int) -> float:
+        self._shares -= count
+        return self._left_s * count / (self._shares + count)
 
 
 def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterator[Warmup]:
@@ -81,24 +111,22 @@ def _warm_up(case: PlannedCase, sides: list[Side], progress: Progress) -> Iterat
 
 def _rounds(
     case: PlannedCase, sides: list[Side], allowed_s: float, progress: Progress
-) -> Generator[Trial, None, float]:
-    """Returns the seconds spent. A round is whole or absent."""
+) -> Iterator[Trial]:
+    """A round is whole or absent."""
     repeats = case.settings.measure.repeats
     jobs = [job(case, side) for side in sides]
-    began = time.perf_counter()
     for index in itertools.islice(rounds_within(allowed_s), repeats):
         if case.settings.measure.turns and len(sides) == 2:
             progress.announce(f"round {index + 1}/{repeats} in turns: {case.name}")
             replies = one_round(case, sides, jobs, (1, 0) if index % 2 else (0, 1))
             for side, reply in zip(sides, replies, strict=True):
-                yield require_lengths(case, side, as_trial(case, side, reply, round=index))
+                yield from checked(case, side, as_trial(case, side, reply, round=index))
             continue
         # Reversing the order keeps a steady drift from always favouring one target.
         for side in reversed(sides) if index % 2 else sides:
             progress.announce(f"round {index + 1}/{repeats}: {side.launch.target}")
             reply = side.worker.trial(jobs[sides.index(side)], progress.advance)
-            yield require_lengths(case, side, as_trial(case, side, reply, round=index))
-    return time.perf_counter() - began
+            yield from checked(case, side, as_trial(case, side, reply, round=index))
 
 
 def _profile(

@@ -15,7 +15,7 @@ from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.records import Launch
-from abreast.target.handle import Worker
+from abreast.target.handle import Job, Worker
 from abreast.worker.engine import Setup
 
 
@@ -112,7 +112,8 @@ class Subject:
         assert self._worker
         detailed = "detailed" in self.launch.features
         requests = [probe.model_dump() | {"detailed": detailed} for probe in probes]
-        job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}
+        job: Job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}
+        job["timeout_s"] = self._case.settings.measure.timeout
         try:
             reply = self._worker.trial(job | NO_TIDYING)
         except Crashed:

@@ -1,1 +1,1 @@
-"""Microbenchmarks: pytest-benchmark's files as results, and gating on them."""
+"""Gating on microbenchmarks, which pytest-benchmark times."""

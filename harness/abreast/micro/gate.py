@@ -15,16 +15,18 @@ from abreast import pipeline
 from abreast.compare import DEFAULT_BUDGET_S
 from abreast.dotted import nest
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, suggest
+from abreast.exchange import results
+from abreast.exchange.figures import Figures
+from abreast.exchange.read import read
 from abreast.measure.hazards import hazards
 from abreast.measure.lineup import log_path
 from abreast.measure.records import Block
 from abreast.measure.turns import balanced_orders
-from abreast.micro import files, results
 from abreast.paths import micro_folder, user_path
 from abreast.results.gate import Gate
 from abreast.results.paths import claim
-from abreast.results.recorder import this_host
-from abreast.results.schema import GateRecord, Result, TargetRecord
+from abreast.results.recorder import target_record, this_host
+from abreast.results.schema import GateRecord, Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.settings import Settings
 from abreast.target.environment import find_interpreter, worker_variables
@@ -52,7 +54,7 @@ class _Side:
         self._command += ["-k", str(options["k"])] if "k" in options else []
         self._logs, self._position = logs, position
 
-    def run(self, timeout_s: float) -> files.BenchmarkFile:
+    def run(self, timeout_s: float) -> Figures:
         log = log_path(self._logs, self._position, self.target)
         with tempfile.TemporaryDirectory() as folder, log.open("ab") as output:
             report = Path(folder, "benchmarks.json")
@@ -78,7 +80,7 @@ class _Side:
                     "has the details.",
                     log,
                 )
-            return files.read(report)
+            return read(report)
 
 
 def compare_micro(
@@ -97,15 +99,13 @@ def compare_micro(
     sides = [_Side(t, place, tests, paths.logs) for place, t in enumerate(parse_targets(texts))]
     warnings = hazards()
 
-    def launch() -> tuple[list[files.BenchmarkFile], float]:
+    def launch() -> tuple[list[Figures], float]:
         began = time.perf_counter()
         ran = {place: sides[place].run(settings.measure.start_timeout) for place in next(orders)}
         return [ran[0], ran[1]], time.perf_counter() - began
 
     first = launch()  # which says what the cases are
-    targets = [
-        TargetRecord(name=t.name, text=t.text, engine=t.engine) for t in (s.target for s in sides)
-    ]
+    targets = [target_record(side.target) for side in sides]
     result = results.new_result(targets, first[0], command, settings.margin)
     result.host = this_host()
     terms = GateRecord(

@@ -37,7 +37,8 @@ class Checkpoint:
     decoder: Path | None = None  # the folder of an image model's
 
 
-def find_checkpoint(name: str, relative_to: Path) -> Checkpoint:
+def find_checkpoint(name: str, relative_to: Path, weights: bool = True) -> Checkpoint:
+    """A server has its own weights, so they need not be fetched for it."""
     local = relative_to / user_path(name)
     if name == "tiny":
         folder, revision = tiny.tiny_folder(), tiny.REVISION
@@ -46,7 +47,7 @@ def find_checkpoint(name: str, relative_to: Path) -> Checkpoint:
     elif local.exists() or name.startswith((".", "/", "~")):
         raise ModelUnfit(f"the model {name} is not a folder; name the one with its config.json.")
     else:
-        folder = _download(name)
+        folder = _download(name, weights)
         revision = folder.name
     config = read_json(folder / "config.json")
     config = config.get("text_config") or config
@@ -77,7 +78,7 @@ def _context(config: dict[str, Any]) -> int | None:
     return length
 
 
-def _download(name: str) -> Path:
+def _download(name: str, weights: bool) -> Path:
     import huggingface_hub
 
     def fetch(*patterns: str) -> Path:
@@ -88,6 +89,8 @@ def _download(name: str) -> Path:
         )
 
     try:
+        if not weights:
+            return fetch()
         folder = fetch("*.safetensors")
         return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin")
     except Exception as error:  # the hub's client raises its HTTP library's errors too

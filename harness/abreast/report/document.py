@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from abreast.report import findings, images, sentences, speculation, tables, verdict, verdict_tables
+from abreast.report import (
+    findings,
+    images,
+    sentences,
+    serving,
+    speculation,
+    tables,
+    verdict,
+    verdict_tables,
+)
 from abreast.report.tables import Table
 from abreast.results.schema import Result
 
@@ -46,7 +55,11 @@ def blocks(result: Result) -> list[Block]:
 
 def figures(result: Result) -> Iterator[Table]:
     """Of a run, on the terminal too."""
-    yield from (images.tables if result.cases[0].image else tables.speed_tables)(result)
+    yield from serving.tables(result)
+    if result.cases[0].image:
+        yield from images.tables(result)
+    elif len(result.targets) > 1 or not result.summary.loads:
+        yield from tables.speed_tables(result)
     yield from speculation.tables(result)
 
 
@@ -96,6 +109,8 @@ def _run(result: Result) -> Iterator[Block]:
 def _plot(result: Result, usual: str) -> Plot:
     if result.pictures:
         return Plot("Each target's images, side by side")
+    if len({point.case for point in result.summary.loads}) > 1 and not result.gate:
+        return Plot("Latency against throughput, with a point for each load")
     curves = result.summary.crossovers and not result.gate
     return Plot("The speed-up against concurrency" if curves else usual)
 

@@ -6,7 +6,17 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.files import has_mark, protect_foreign_file, write_atomically
-from abreast.report import crossover_plot, csv, junit, markdown, pairs_plot, pictures_plot, plot
+from abreast.report import (
+    crossover_plot,
+    csv,
+    junit,
+    load_plot,
+    markdown,
+    pairs_plot,
+    pictures_plot,
+    plot,
+    vllm_bench,
+)
 from abreast.report.text import MARK
 from abreast.results.schema import FORMAT, Result
 
@@ -14,6 +24,8 @@ from abreast.results.schema import FORMAT, Result
 def render(results: Sequence[Result], format: str, plots: Sequence[str | None] = ()) -> str:
     if format == "csv":
         return csv.render(results)
+    if format == "vllm-bench":
+        return vllm_bench.render(results)
     if format == "junit":
         return junit.render(results)
     if format == "json":
@@ -47,4 +59,6 @@ def _plot(result: Result) -> bytes | None:
         return pictures_plot.render(result)
     if result.gate:
         return pairs_plot.render(result)
+    if len({point.case for point in result.summary.loads}) > 1:
+        return load_plot.render(result)
     return crossover_plot.render(result) if result.summary.crossovers else plot.render(result)

@@ -69,7 +69,7 @@ class ProgressBar(Bar):
         self.count(done, self._left(done, self._seconds + time.perf_counter() - self._began))
 
     def finished(self, trial: Trial) -> None:
-        self._tokens += sum(len(output.token_ids) for output in trial.outputs)
+        self._tokens += sum(output.count for output in trial.outputs)
         self._seconds += trial.duration_s
         left = self._left(self._tokens, self._seconds)
         self._bar.update(self._task, completed=self._tokens, left=left)
@@ -78,7 +78,7 @@ class ProgressBar(Bar):
             self._out.print(f"  {speed} tok/s; {self._tokens / self._total:.0%} done, {left}")
 
     def _left(self, tokens: int, seconds: float) -> str:
-        left = seconds * (self._total - tokens) / tokens
+        left = seconds * max(0, self._total - tokens) / max(1, tokens)
         if self._budget_s:
             left = min(left, max(0, self._budget_s - seconds))
         return f"{timedelta(seconds=round(left))} left"

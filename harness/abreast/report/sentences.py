@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from abreast.report import images, speculation, text, verdict
+from abreast.report import images, serving, speculation, text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
 from abreast.worker.engine import features_of
@@ -18,16 +18,18 @@ def headlines(result: Result) -> Iterator[str]:
     if result.status != "complete":
         state = "unfinished" if result.status == "running" else result.status
         yield f"Partial result ({state}), from {text.counted(len(result.trials), 'trial')}."
+    yield from serving.capacities(result)
     yield from speculation.crossover_sentence(result)
     for metrics in by_candidate(result).values():
-        yield _headline([metric for metric in metrics if metric.name == metrics[0].name])
+        headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
+        yield f"Unpaired: {headline}" if result.unpaired else headline
 
 
 def _headline(cases: list[MetricSummary]) -> str:
     first = cases[0]
     title = text.metric_title(first.name)
     over = f" over {len(cases)} cases" if len(cases) > 1 else ""
-    if first.candidate_target is None:
+    if not any(case.speedup for case in cases):
         span = _span([case.baseline for case in cases], text.number)
         return f"{first.baseline_target}: {title} is {span} {first.unit}{over}."
     span = _span([case.speedup for case in cases if case.speedup], text.times)
@@ -55,7 +57,7 @@ def workloads(result: Result) -> list[str]:
 def _workload(case: CaseRecord) -> str:
     workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
     if not workload.requests:
-        return "Timed by pytest-benchmark."
+        return f"Timed by {workload.dataset or 'pytest-benchmark'}."
     if case.image:
         return f"{images.workload(case)}, {_sampling(sampling)}."
     scale = wanted.output_scale
@@ -69,10 +71,23 @@ def _workload(case: CaseRecord) -> str:
         + (f" (prompts cut to their last {text.percent(wanted.input_scale)})" if cut else "")
         + (f" (output lengths scaled by {scale:g})" if scaled else "")
         + (f", with prompts of {' and '.join(late)} tokens arriving late" if late else "")
+        + (f", sharing prefixes of {wanted.prefix_len:,} tokens" if wanted.prefix_len else "")
+        + (f", in conversations of {wanted.turns} turns" if wanted.turns > 1 else "")
+        + _arrivals(case)
         + (f", {wanted.concurrency} at a time" if wanted.concurrency else "")
         + _HISTORIES.get(wanted.history, "").format(len(workload.history))
         + f", {_sampling(sampling)}."
     )
+
+
+def _arrivals(case: CaseRecord) -> str:
+    wanted = case.settings.workload
+    if not wanted.request_rate:
+        return f", at the trace's times scaled by {wanted.time_scale:g}" * case.workload.is_timed
+    ramp = f" going to {wanted.ramp_to:g}" if wanted.ramp_to else ""
+    kinds: dict[object, str] = {1: "Poisson", "inf": "evenly"}
+    kind = kinds.get(wanted.burstiness, f"gamma, burstiness {wanted.burstiness}")
+    return f", arriving at {wanted.request_rate:g}{ramp} a second ({kind})"
 
 
 def _sampling(sampling: StoredSamplingSettings) -> str:
@@ -87,6 +102,11 @@ def method(result: Result) -> Iterator[str]:
     yield from workloads(result)
     if result.gate:
         yield from verdict.method(result)
+    elif result.summary.loads:
+        yield (
+            "Every target gets the same arrivals, and latency counts from when a request was due. "
+            "A failed request adds no tokens, and ranks as the slowest."
+        )
     elif result.cases[0].workload.requests:
         yield from _rounds(result)
     yield from environment(result)

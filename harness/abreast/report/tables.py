@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from abreast.metric_names import METRICS
 from abreast.report import text
 from abreast.results.schema import MetricSummary, Result
 
@@ -14,6 +15,12 @@ class Table(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
     text_columns: int  # the first so many; the rest hold figures
+
+
+def metric_heading(name: str, summary: MetricSummary | None) -> str:
+    unit = summary.unit if summary else METRICS[name].unit
+    thin = f"; only {summary.samples} samples" if summary and summary.samples else ""
+    return f"{text.metric_title(name)} ({unit}{thin})"
 
 
 def shown_metrics(result: Result) -> list[MetricSummary]:
@@ -47,7 +54,7 @@ def speed_tables(result: Result) -> Iterator[Table]:
         rows = [
             [
                 metric.case,
-                f"{text.metric_title(metric.name)} ({metric.unit})",
+                metric_heading(metric.name, metric),
                 text.with_spread(metric.baseline, metric.baseline_spread),
                 text.with_spread(metric.candidate, metric.candidate_spread),
                 text.times(metric.speedup) if metric.speedup else "-",
@@ -70,14 +77,17 @@ def overview(
     by_case: dict[str, dict[str, MetricSummary]] = {}
     for metric in metrics:
         by_case.setdefault(metric.case, {})[metric.name] = metric
-    titles = {m.name: f"{text.metric_title(m.name)} ({m.unit})" for m in metrics}
+    titles = {m.name: metric_heading(m.name, m) for m in metrics}
     lead = min(metrics, key=lambda metric: not metric.gated)
     compared = lead.candidate_target is not None
     rows = []
     for case, own in by_case.items():
         row = [case, *(_both(own[name]) if name in own else "-" for name in titles)]
         if compared and (first := own.get(lead.name)):
-            row += [text.times(first.speedup or 1), *(cell(first) for cell in last.values())]
+            row += [
+                text.times(first.speedup) if first.speedup else "-",
+                *(cell(first) for cell in last.values()),
+            ]
         rows.append(row)
     corner = f"{lead.baseline_target} → {lead.candidate_target}" if compared else "Case"
     more = [f"Speed-up in {text.metric_title(lead.name)}", *last] if compared else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from abreast.checks.failures import FAILURES
 from abreast.checks.findings import CheckSummary
 from abreast.metric_names import METRICS
 from abreast.report import findings, text
@@ -41,6 +42,8 @@ def headline(result: Result) -> str:
     if summary.verdict == "error":
         state = "unfinished" if result.status == "running" else result.status
         return f"NO VERDICT ({state}): so far, {figure}."
+    if failures := [check for check in wrong if check.name == FAILURES]:
+        return f"MORE FAILURES: {failures[0].detail}, so the candidate's speed does not count."
     if any(check.name == "token-counts" for check in wrong):
         return (
             "WRONG OUTPUTS: the candidate did other work than asked, so its speed does not count."
@@ -85,7 +88,7 @@ def outputs(result: Result) -> Iterator[str]:
     unlike = [
         check
         for check in checks
-        if check.status == "failed"
+        if (check.status == "failed" and check.name != FAILURES)
         or (check.name == "matches-baseline" and not _is_identical(check))
     ]
     for check in unlike:
@@ -107,7 +110,7 @@ def _is_identical(check: CheckSummary) -> bool:
 
 
 _ROLES = ("baseline", "candidate")
-_OF_TRIALS = ("repeatability", "matches-baseline", "token-counts", "measured")
+_OF_TRIALS = ("repeatability", "matches-baseline", "token-counts", "measured", FAILURES)
 
 
 def explanations(result: Result) -> Iterator[str]:
@@ -148,6 +151,8 @@ def _explanation(case: CaseSummary) -> str:
 def advice(result: Result) -> str | None:
     summary = result.summary
     failed = {check.name for check in _failed(result)}
+    if FAILURES in failed:
+        return "the warnings give the causes, and the server's log should tell more."
     if "token-counts" in failed:
         return "look in the candidate's options and changes for a limit or a stop condition."
     if any(check.evidence for check in _failed(result)):
@@ -156,7 +161,11 @@ def advice(result: Result) -> str | None:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
         return f"--budget {spelled(summary.budget_needed_s)} should settle it."
-    if summary.verdict == "regression" and result.launches and not result.profiles:
+    if (
+        summary.verdict == "regression"
+        and any(c.phases for c in summary.cases)
+        and not result.profiles
+    ):
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
 

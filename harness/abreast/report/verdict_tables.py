@@ -1,7 +1,14 @@
 """A comparison's tables as plain text cells."""
 
 from abreast.report import text, verdict
-from abreast.report.tables import MANY_CASES, Table, overview, shown_metrics, without_lone_case
+from abreast.report.tables import (
+    MANY_CASES,
+    Table,
+    metric_heading,
+    overview,
+    shown_metrics,
+    without_lone_case,
+)
 from abreast.results.schema import Result
 
 _SIDES = ["Baseline", "Candidate"]
@@ -21,7 +28,7 @@ def metrics_table(result: Result) -> Table:
     rows = [
         [
             metric.case,
-            f"{text.metric_title(metric.name)} ({metric.unit})",
+            metric_heading(metric.name, metric),
             text.number(metric.baseline),
             text.number(metric.candidate or 0),
             text.signed(verdict.change(metric, metric.speedup or 1)),

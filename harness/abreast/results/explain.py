@@ -42,7 +42,7 @@ def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]])
         measured_s=sum(block.duration_s for block in closed),
         round_noise=scatter.rounds,
         launch_noise=scatter.launches,
-        phases=[prefill, decode] if case.workload.requests else [],
+        phases=[prefill, decode] if "prefill_steps" in blocks[0][0][0].counters else [],
         peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes),
         peak_device_memory_bytes=means(lambda trial: trial.peak_device_memory_bytes or 0),
         hotspots=list(_hotspots(result, case)),

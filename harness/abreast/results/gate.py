@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
+from abreast.checks.failures import FAILURES
 from abreast.errors import AbreastError
 from abreast.measure.records import Block, Profile, Record
 from abreast.results.explain import explain
@@ -40,7 +41,10 @@ class Gate(Recorder):
 
     def did_other_work(self) -> bool:
         checks = self.result.summary.checks
-        return any(check.name == "token-counts" and check.status == "failed" for check in checks)
+        return any(
+            check.name in ("token-counts", FAILURES) and check.status == "failed"
+            for check in checks
+        )
 
     def finish(self, error: AbreastError | None) -> None:
         judged = {case.case for case in self.result.summary.cases}
@@ -144,7 +148,7 @@ class Gate(Recorder):
     def _fallbacks(self) -> Iterator[str]:
         if any(block.interleave == "trials" for block in self.result.blocks):
             for launch in self.result.launches:
-                if not launch.can_step:
+                if not launch.can_step and launch.device != "server":
                     yield (
                         f"{launch.target} cannot pause between steps, so the sides alternated "
                         "whole trials, which cancels less noise; expect to need a larger --budget."

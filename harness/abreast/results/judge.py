@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
+from abreast.checks.failures import FAILURES, more_failures, tally
 from abreast.checks.findings import CheckSummary
-from abreast.checks.outputs import differs_where_steady, token_counts
+from abreast.checks.outputs import Finding, differs_where_steady, token_counts
 from abreast.measure.records import Trial
 from abreast.metric_names import METRICS
 from abreast.results.schema import CaseRecord, MetricSummary, Result, Round
-from abreast.results.summarize import case_checks
+from abreast.results.summarize import case_checks, too_few_samples
 from abreast.stats import sequential
 from abreast.stats.ratio import spread, typical
 
@@ -18,9 +19,8 @@ def judged_metrics(
 ) -> Iterator[MetricSummary]:
     sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
     trials = [[trial for block in side for trial in block] for side in sides]
-    same_work = (
-        not case.workload.requests or token_counts(case.workload, trials[1]).status == "passed"
-    )
+    same_work = all(f.status != "failed" for f in _work_done(result, case, *trials).values())
+    thin = too_few_samples(trials[0])
     for name, metric in METRICS.items():
         values = [[trial.metrics.get(name, 0.0) for trial in side] for side in trials]
         if not all(value > 0 for side in values for value in side):
@@ -45,6 +45,7 @@ def judged_metrics(
             rounds=len(values[0]),
             gated=name in gated,
             launch_speedups=ratios,
+            samples=thin.get(name),
         )
 
 
@@ -69,11 +70,23 @@ def judged_checks(result: Result, case: CaseRecord, outputs: bool) -> list[Check
         and case.settings.sampling.temperature == 0
         and (steady.status != "failed" or differs_where_steady(baseline, candidate))
     )
-    counts = CheckSummary(
-        case=case.name,
-        name="token-counts",
-        target=result.targets[1].name,
-        gated=True,
-        **token_counts(case.workload, candidate)._asdict(),
+    work = (
+        CheckSummary(
+            case=case.name, name=name, target=result.targets[1].name, gated=True, **found._asdict()
+        )
+        for name, found in _work_done(result, case, baseline, candidate).items()
     )
-    return [steady, repeats, matches, counts]
+    return [steady, repeats, matches, *work]
+
+
+def _work_done(
+    result: Result, case: CaseRecord, baseline: Sequence[Trial], candidate: Sequence[Trial]
+) -> dict[str, Finding]:
+    if not case.workload.requests:
+        return {}
+    found = {"token-counts": token_counts(case.workload, candidate)}
+    if token_counts(case.workload, baseline).status == "failed":  # a server without ignore_eos
+        found["token-counts"] = Finding("skipped", "the baseline chooses its own lengths too")
+    if any(target.engine == "openai" for target in result.targets):
+        found[FAILURES] = more_failures(tally(baseline), tally(candidate))
+    return found

@@ -11,10 +11,21 @@ from abreast import __version__, machine
 from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Block, Launch, Notice, Profile, Record, Skip, Trial, Warmup
+from abreast.measure.records import (
+    Block,
+    Capacity,
+    Launch,
+    Notice,
+    Profile,
+    Record,
+    Skip,
+    Trial,
+    Warmup,
+)
 from abreast.results import store
 from abreast.results.crossover import crossovers
 from abreast.results.drafting import drafting
+from abreast.results.loads import doubts, load_points
 from abreast.results.schema import (
     CaseRecord,
     Host,
@@ -24,6 +35,7 @@ from abreast.results.schema import (
     TargetRecord,
 )
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
+from abreast.target.syntax import Target
 
 UNFINISHED = "The run had not finished when this result was written."
 
@@ -36,32 +48,48 @@ def new_result(
     warnings: Sequence[str],
 ) -> Result:
     settings = cases[0].settings
+    shown = list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])]))
+    records = [
+        CaseRecord(
+            name=case.name,
+            model=case.checkpoint.name,
+            model_revision=case.checkpoint.revision,
+            settings=StoredSettings(**case.settings.model_dump()),
+            workload=case.workload,
+            image=case.checkpoint.image,
+        )
+        for case in cases
+    ]
+    sides = [target_record(entry.target) for entry in targets]
+    return unfinished(suite, command, shown, settings.margin, sides, records, warnings)
+
+
+def target_record(target: Target) -> TargetRecord:
+    return TargetRecord(name=target.name, text=target.text, engine=target.engine)
+
+
+def unfinished(
+    suite: str,
+    command: str,
+    shown: list[str],
+    margin: float,
+    targets: list[TargetRecord],
+    cases: list[CaseRecord],
+    warnings: Sequence[str],
+) -> Result:
     return Result(
         abreast_version=__version__,
         status="running",
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         command=command,
         suite=suite,
-        shown_metrics=list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])])),
-        margin=settings.margin,
+        shown_metrics=shown,
+        margin=margin,
         # Until `finish`, so that a file left by a killed run never reads as a pass.
         summary=Summary(verdict="error", warnings=[*warnings, UNFINISHED]),
         host=this_host(),
-        targets=[
-            TargetRecord(name=t.name, text=t.text, engine=t.engine)
-            for t in (entry.target for entry in targets)
-        ],
-        cases=[
-            CaseRecord(
-                name=case.name,
-                model=case.checkpoint.name,
-                model_revision=case.checkpoint.revision,
-                settings=StoredSettings(**case.settings.model_dump()),
-                workload=case.workload,
-                image=case.checkpoint.image,
-            )
-            for case in cases
-        ],
+        targets=targets,
+        cases=cases,
     )
 
 
@@ -85,6 +113,10 @@ class Recorder:
                 result.trials.append(record)
             case Block():
                 result.blocks.append(record)
+            case Capacity():
+                others = [own for own in result.summary.capacities if own.target != record.target]
+                result.summary.capacities = [*others, record]
+                self._save()
             case Notice():
                 self.warn(record.text)
             case Skip():
@@ -108,7 +140,9 @@ class Recorder:
         result.summary.drafting = [
             own for case in result.cases for own in drafting(result, case.name)
         ]
-        result.summary.crossovers = crossovers(result)
+        result.summary.loads = list(load_points(result))
+        result.summary.crossovers = [] if result.summary.loads else crossovers(result)
+        self.warn(*doubts(result))
         if error:
             result.status = "interrupted" if isinstance(error, Interrupted) else "failed"
             self.warn(str(error))
@@ -135,11 +169,12 @@ class Recorder:
 
     def _added(self, record: Record) -> None:
         if isinstance(record, Trial):
-            result = self.result
-            case = next(case for case in result.cases if case.name == record.case)
-            metrics, checks = case_metrics(result, case), case_checks(result, case)
-            result.summary.replace_case(case.name, metrics, checks)
+            self.summarize(next(case for case in self.result.cases if case.name == record.case))
             self._save()
+
+    def summarize(self, case: CaseRecord) -> None:
+        metrics, checks = case_metrics(self.result, case), case_checks(self.result, case)
+        self.result.summary.replace_case(case.name, metrics, checks)
 
     def _conclude(self) -> None:
         self.result.summary.verdict = "pass"

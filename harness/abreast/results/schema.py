@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from abreast.checks.findings import CheckSummary, Golden, JudgeRecord
-from abreast.measure.records import Block, Launch, Picture, Profile, Skip, Trial, Warmup
+from abreast.measure.records import Block, Capacity, Launch, Picture, Profile, Skip, Trial, Warmup
 from abreast.model.checkpoint import ImageModel
 from abreast.stats.ratio import Verdict
 from abreast.suite.settings import Interleave
@@ -35,6 +35,7 @@ class MetricSummary(BaseModel):
     rounds: int
     gated: bool = False
     launch_speedups: list[float] = []
+    samples: int | None = None  # in a trial, if they are too few for this percentile
 
 
 class Phase(BaseModel):
@@ -85,6 +86,14 @@ class Crossover(BaseModel):
     falls_below_1_at: int | None
 
 
+class LoadPoint(BaseModel):
+    case: str
+    target: str
+    requests: int  # in all its trials
+    failures: dict[str, int]  # by cause
+    metrics: dict[str, float]  # means over its trials
+
+
 class Summary(BaseModel):
     verdict: Literal["pass", "regression", "inconclusive", "error"]
     metrics: list[MetricSummary] = []
@@ -93,6 +102,8 @@ class Summary(BaseModel):
     cases: list[CaseSummary] = []
     drafting: list[Drafting] = []
     crossovers: list[Crossover] = []
+    loads: list[LoadPoint] = []
+    capacities: list[Capacity] = []
     budget_needed_s: int | None = None
 
     def replace_case(
@@ -152,6 +163,12 @@ class StoredWorkloadSettings(_Stored):
     history: str = "none"
     category: str | None = None
     output_scale: float
+    request_rate: float | None = None
+    burstiness: float | str = 1.0
+    ramp_to: float | None = None
+    time_scale: float = 1.0
+    prefix_len: int = 0
+    turns: int = 1
 
 
 class StoredSamplingSettings(_Stored):
@@ -174,6 +191,8 @@ class StoredSettings(_Stored):
     workload: StoredWorkloadSettings
     sampling: StoredSamplingSettings
     measure: StoredMeasureSettings
+    goodput: dict[str, float | None] = {}
+    capacity: dict[str, float] = {}
 
 
 class CaseRecord(BaseModel):
@@ -197,6 +216,7 @@ class Result(BaseModel):
     margin: float
     gate: GateRecord | None = None  # in a comparison
     checks_only: bool = False
+    unpaired: bool = False  # imported from runs made apart
     summary: Summary
     host: Host
     targets: list[TargetRecord] = Field(min_length=1)  # the baseline first

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from abreast.checks.failures import tally
 from abreast.checks.findings import CheckSummary
 from abreast.checks.outputs import matches_baseline, repeatability
+from abreast.measure.metrics import latencies_ms
 from abreast.measure.records import Launch, Trial
-from abreast.metric_names import METRICS
+from abreast.metric_names import METRICS, least_samples
 from abreast.results.schema import CaseRecord, MetricSummary, Result
 from abreast.stats.ratio import ratio_interval, spread, typical, verdict
 
@@ -16,8 +18,10 @@ def case_metrics(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
     # A round that was cut short would set one target's quiet minute against another's noisy one.
     candidates = [name for name in candidates if trials[name]]
     rounds = min(len(trials[name]) for name in (baseline, *candidates))
+    counted = {name: own[:rounds] for name, own in trials.items()}
+    thin = too_few_samples(counted[baseline])
     for name, metric in METRICS.items():
-        if not (ours := _series(trials[baseline][:rounds], name)):
+        if not (ours := _series(counted[baseline], name)):
             continue
         alone = MetricSummary(
             case=case.name,
@@ -27,31 +31,38 @@ def case_metrics(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
             baseline_target=baseline,
             baseline_spread=spread(ours),
             rounds=rounds,
+            samples=thin.get(name),
         )
-        others = {other: _series(trials[other][:rounds], name) for other in candidates}
+        others = {other: _series(counted[other], name) for other in candidates}
         if not any(others.values()):
             yield alone
         for other, theirs in others.items():
             if not theirs:
                 continue
-            pairs = zip(ours, theirs, strict=True)
-            ratios = [metric.speedup(old, new) for old, new in pairs]
-            interval = ratio_interval(ratios)
-            comparison = {
+            comparison: dict[str, object] = {
                 "candidate": typical(theirs),
                 "candidate_target": other,
                 "candidate_spread": spread(theirs),
-                "speedup": typical(ratios),
-                "interval": interval,
-                "verdict": verdict(interval, result.margin),
             }
+            if all(ours + theirs):
+                ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
+                fair = not result.unpaired and tally(counted[other]) <= tally(counted[baseline])
+                interval = ratio_interval(ratios) if fair else None
+                comparison |= {"speedup": typical(ratios), "interval": interval}
+                comparison["verdict"] = verdict(interval, result.margin)
             yield alone.model_copy(update=comparison)
 
 
 def _series(trials: Sequence[Trial], name: str) -> list[float]:
-    """Empty unless every trial has a value that a ratio can be taken of."""
-    values = [trial.metrics.get(name, 0.0) for trial in trials]
-    return values if all(value > 0 for value in values) else []
+    """Empty unless every trial has a value. Only goodput can truly be zero."""
+    values = [trial.metrics.get(name, -1.0) for trial in trials]
+    return values if all(v > 0 or (v == 0 and "goodput" in name) for v in values) else []
+
+
+def too_few_samples(trials: Sequence[Trial]) -> dict[str, int]:
+    counts = {k: len(v) for trial in trials[:1] for k, v in latencies_ms(trial.outputs).items()}
+    own = {name: counts.get(name.split("_")[1], 0) for name in METRICS}
+    return {name: count for name, count in own.items() if 0 < count < least_samples(name)}
 
 
 def case_checks(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:

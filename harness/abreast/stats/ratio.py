@@ -13,12 +13,12 @@ Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
 
 def typical(values: Sequence[float]) -> float:
     """The geometric mean: the ratio of two of these is the mean of the paired ratios."""
-    return statistics.geometric_mean(values)
+    return statistics.geometric_mean(values) if all(values) else statistics.fmean(values)
 
 
 def spread(values: Sequence[float]) -> float | None:
     """The standard deviation as a share of the mean."""
-    return statistics.stdev(values) / statistics.mean(values) if len(values) > 1 else None
+    return statistics.stdev(values) / (statistics.mean(values) or 1) if len(values) > 1 else None
 
 
 def ratio_interval(ratios: Sequence[float]) -> tuple[float, float] | None:

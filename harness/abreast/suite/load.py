@@ -58,16 +58,18 @@ class Suite:
         return any(f"{given}.".startswith(f"{key}.") for given in self.overridden)
 
 
-def load_suite(name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = False) -> Suite:
-    """Later layers win: the file, its [cuda] table on a GPU machine, then `overrides`."""
+def load_suite(
+    name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = False, compare: bool = False
+) -> Suite:
+    """Later layers win: the file, its [cuda] and [compare] tables if they apply, `overrides`."""
     path = _find(name_or_path)
     source = portable(path)
     values = flatten(_read(path))
-    on_cuda = _take_table(values, "cuda")
+    layers = {name: _take_table(values, name) for name in ("cuda", "compare")}
     _check(values, source)
-    _check(on_cuda, f"{source} [cuda]")
-    if cuda:
-        _overlay(values, on_cuda)
+    for (name, layer), applies in zip(layers.items(), (cuda, compare), strict=True):
+        _check(layer, f"{source} [{name}]")
+        _overlay(values, layer if applies else {})
     overrides = flatten(overrides)
     for key, value in list(overrides.items()):
         choices = values.get(f"matrix.{key}")
@@ -145,16 +147,16 @@ def _option_names(target: str) -> list[str]:
 
 
 def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The suite's keys that no longer hold, given those of the command line."""
+    dropped = []
     if overrides.keys() & {"model", "image.gpt_ckpt"}:  # which has one size
-        return {"image.gpt_model": None} | _implied_by_dataset(overrides)
-    return _implied_by_dataset(overrides)
-
-
-def _implied_by_dataset(overrides: Mapping[str, Any]) -> dict[str, Any]:
+        dropped += ["image.gpt_model"]
     # What a suite says about its own dataset's lengths must not bend another dataset.
-    scales = {"workload.input_scale": None, "workload.output_scale": None}
-    if "workload.dataset" in overrides:
-        return {"workload.input_len": None, **scales}
-    if "workload.input_len" in overrides:
-        return {"workload.dataset": "random", **scales}
-    return {}
+    if overrides.keys() & {"workload.dataset", "workload.input_len"}:
+        dropped += ["workload.input_len", "workload.input_scale", "workload.output_scale"]
+    # A load that was typed is the one to measure.
+    typed = {key.removeprefix("matrix.") for key in overrides}
+    if typed & {"workload.request_rate", "workload.concurrency"}:
+        dropped += ["capacity.search", *({"workload.concurrency"} - typed)]
+    synthetic = {"workload.dataset": "random"} if "workload.input_len" in overrides else {}
+    return dict.fromkeys(dropped) | synthetic

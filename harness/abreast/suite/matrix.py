@@ -60,7 +60,7 @@ def expand(
         for key, choice in zip(axes, cell, strict=True):
             own |= {k: v for k, v in settings_of(key, choice).items() if k not in overridden}
         settings = validate(own, source)
-        if conflict := settings.sampling.conflict():
+        if conflict := settings.conflict():
             raise BadInput(f"{source}{name and f', in the case {name}'}: {conflict}.")
         cases.append(Case(name or "default", settings))
     return cases

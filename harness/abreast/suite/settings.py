@@ -1,5 +1,6 @@
 """Every key of a suite, with its default and its bounds."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -15,6 +16,12 @@ def _known_metric(name: str) -> str:
     return name
 
 
+def _unless_infinite(rate: object) -> object:
+    return None if rate in (math.inf, "inf") else rate
+
+
+Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
+Milliseconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
@@ -41,6 +48,16 @@ class WorkloadSettings(_Table):
     concurrency: Count | None = None
     history: Literal["none", "other", "same"] = "none"
     late_prompts: Annotated[tuple[Count, ...], Field(strict=False, max_length=1000)] = ()
+    request_rate: Annotated[Rate | None, BeforeValidator(_unless_infinite)] = None
+    burstiness: Annotated[
+        Annotated[float, Field(ge=0.01, le=1e6)] | Literal["inf"],
+        BeforeValidator(lambda value: "inf" if value == math.inf else value),
+    ] = 1.0
+    ramp_to: Rate | None = None
+    time_scale: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    prefix_len: Annotated[int, Field(ge=0)] = 0
+    prefixes: Count = 1
+    turns: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
@@ -95,6 +112,23 @@ class CheckSettings(_Table):
     shrink: Seconds = 15.0
 
 
+class GoodputSettings(_Table):
+    ttft: Milliseconds | None = None
+    tpot: Milliseconds | None = None
+    e2el: Milliseconds | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
+
+
+class CapacitySettings(_Table):
+    search: bool = False
+    share: Annotated[float, Field(gt=0, le=1)] = 0.9
+    duration: Seconds = 5.0
+    tries: Annotated[Count, Field(le=100)] = 7
+
+
 class ImageSettings(_Table):
     gpt_model: Text | None = None
     gpt_ckpt: Text | None = None
@@ -114,6 +148,11 @@ class ImageSettings(_Table):
     cfg_interval: Annotated[int, Field(ge=-1)] = -1
 
 
+class GitSettings(_Table):
+    repo: Text = "."
+    base_env: Text | None = None
+
+
 class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -129,9 +168,19 @@ class Settings(_Table):
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
     checks: CheckSettings = CheckSettings()
+    goodput: GoodputSettings = GoodputSettings()
+    capacity: CapacitySettings = CapacitySettings()
+    git: GitSettings = GitSettings()
     image: ImageSettings = ImageSettings()
     waivers: dict[str, Text] = {}
     options: dict[str, dict[str, Any]] = {}
+
+    def conflict(self) -> str | None:
+        if self.capacity.search and not self.goodput.limits:
+            return "capacity.search needs a latency target; pass --goodput ttft:500"
+        if self.workload.ramp_to and not self.workload.request_rate:
+            return "workload.ramp_to needs a rate to start from; pass --request-rate"
+        return self.sampling.conflict()
 
     @property
     def makes_images(self) -> bool:
@@ -145,5 +194,5 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
-    *("checks.only", "checks.reference", "waivers"),
+    *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env"),
 )

@@ -22,7 +22,8 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
         return Settings.model_validate(nest(values))
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        key = ".".join(part for part in error["loc"] if isinstance(part, str))
+        parts = [part for part in error["loc"] if isinstance(part, str)]
+        key = ".".join(parts if parts[0] == "options" else parts[:2])  # a union adds its member
         if key.startswith("options"):
             problem = "should be in an engine's table, such as [options.vllm]"
         elif key.startswith("waivers"):
@@ -51,7 +52,7 @@ _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 def _suggest_key(key: str) -> str:
     first, _, rest = key.partition(".")
-    tables = {"matrix", "cuda", "options"} - {first}
+    tables = {"matrix", "cuda", "compare", "options"} - {first}
     if rest and (table := difflib.get_close_matches(first, tables, n=1, cutoff=0.7)):
         return f"did you mean '{table[0]}.{rest}'?"
     # The right name under the wrong table is the commonest slip, and far off by spelling.

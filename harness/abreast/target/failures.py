@@ -12,6 +12,7 @@ from abreast.errors import (
     Crashed,
     MeasurementFailed,
     OutOfMemory,
+    Unsupported,
     one_line,
     suggest,
 )
@@ -34,6 +35,10 @@ class Failures:
                 return self._bad_input(f"{message}; {suggest(error['name'], error['valid'])}")
             case "option":
                 return self._bad_input(f"{message}.")
+            case "unsupported":
+                return Unsupported(message, self._log)
+            case "unavailable":
+                return self.gave_out(message)
             case "missing":
                 return self._bad_input(
                     f"its environment has no module {error['name']!r}; install it there."
@@ -76,6 +81,9 @@ class Failures:
             f"gave {got:,} tokens for request {request}, which asked for {asked:,}, so its speed "
             "cannot be compared; check its options for a limit or a stop condition."
         )
+
+    def gave_out(self, problem: str) -> AbreastError:
+        return self._failed(f"{problem}.")
 
     def cannot_run(self, error: Exception) -> AbreastError:
         return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")

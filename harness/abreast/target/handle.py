@@ -136,7 +136,8 @@ class Worker:
         self, doing: str, slow: bool, progress: Callable[[int], None] | None = None
     ) -> dict[str, Any]:
         """A reply, or the end of a turn. After either, the worker is stopped."""
-        patience = self.limits.start_s if slow else self.limits.silence_s
+        # A server's client gives up by itself, and then has what it got to parse.
+        patience = self.limits.start_s if slow or self.target.is_server else self.limits.silence_s
         while answer := self._listen(patience, doing):
             if "error" in answer:
                 raise self.failures.raised(answer["error"], doing)
@@ -163,7 +164,8 @@ class Worker:
         self._process.channel.settimeout(_LOOK_EVERY_S)
         # Looks are counted, not timed, so that a suspended harness does not blame the engine.
         looks = math.ceil(patience / _LOOK_EVERY_S)
-        while b"\n" not in self._received:
+        whole = b"\n" in self._received
+        while not whole:
             if not looks:
                 return None
             try:
@@ -178,6 +180,7 @@ class Worker:
             if data == b"" or (data is None and self._process.exit_status() is not None):
                 raise self.failures.died(self._process.exit_status(wait=2), doing)
             self._received += data or b""
+            whole = b"\n" in (data or b"")
         line, _, self._received = self._received.partition(b"\n")
         return json.loads(line)
 

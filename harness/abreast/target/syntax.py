@@ -12,6 +12,7 @@ from abreast.worker.describe import SECRET
 
 # A quoted string or one character: commas inside quotes do not end an option.
 _PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
+_KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(?![-\w])")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Target:
     where: str | None
     options: dict[str, Any]  # under dotted keys
 
+    @property
+    def is_server(self) -> bool:
+        return self.engine == "openai"
+
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
     """Each target gets the shortest name that tells it from the others."""
@@ -31,17 +36,20 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
     named = []
     for target in targets:
         name = target.engine if engines[target.engine] == 1 else target.text
+        if target.is_server and "command" in target.options and name != target.engine:
+            name = "server"  # a command is too long for a heading
         seen[name] += 1
         named.append(replace(target, name=name if seen[name] == 1 else f"{name} #{seen[name]}"))
     return named
 
 
 def refuse_secrets(options: Mapping[str, Any]) -> None:
-    for key in flatten(options):
-        if SECRET.search(key.rpartition(".")[2]):
+    for key, value in flatten(options).items():
+        name = key.rpartition(".")[2]
+        if SECRET.search(name) or (name == "command" and _KEY_FLAG.search(str(value))):
             raise BadInput(
                 f"The option {key} would be written to the result; "
-                "export it as an environment variable, such as HF_TOKEN, instead."
+                "export it as an environment variable, such as HF_TOKEN or OPENAI_API_KEY, instead."
             )
 
 
@@ -53,7 +61,14 @@ def _parse(text: str) -> Target:
             f"The target {head!r} is not ENGINE[@WHERE][,option=value...]; "
             "write it like vllm@.venv,max_num_seqs=8."
         )
-    options = {}
+    options: dict[str, Any] = {}
+    if engine == "openai" and where:
+        if re.search("[@?#]", where):
+            raise BadInput(
+                "A URL with a password or a query would be written to the result; leave that out, "
+                "and export the key as OPENAI_API_KEY."
+            )
+        options["url"], where = where, ""
     for assignment in filter(str.strip, assignments):
         if "=" not in assignment:
             raise BadInput(

@@ -28,6 +28,7 @@ _STARTING_VARIABLES = {
 def describe(engine: Engine) -> dict[str, Any]:
     torch = sys.modules.get("torch")
     return _imported(engine.package) | {
+        **getattr(engine, "identity", {}),  # a client's own says nothing of the server
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),

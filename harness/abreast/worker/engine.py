@@ -16,6 +16,8 @@ class Setup:
     total_tokens: int
     prefix_caching: bool
     engines_loaded: int  # this one included: they share the device's memory
+    model_name: str = ""  # as the user gave it
+    nonce: int = 0  # new in each launch, and the same for its sides
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,14 @@ class UnknownName(Exception):
 
 class BadOption(Exception):
     """An option that exists but cannot be used. The message names the cause and the fix."""
+
+
+class Unsupported(Exception):
+    """These requests ask what the engine turns out not to offer. A check is then skipped."""
+
+
+class Unavailable(Exception):
+    """A server that is not there. The message follows the target's name, and ends with the fix."""
 
 
 def check_names(options: Iterable[str], valid: Iterable[str], prefix: str = "") -> None:

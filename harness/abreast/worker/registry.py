@@ -13,8 +13,9 @@ ADAPTERS = {
     "transformers": "TransformersEngine",
     "builtin": "BuiltinEngine",
     "llamagen": "LlamaGenEngine",
+    "openai": "OpenAiEngine",
 }
-_NEEDS = {"builtin": "torch", "llamagen": "torch"}
+_NEEDS = {"builtin": "torch", "llamagen": "torch", "openai": "httptools"}
 
 
 def engine_names() -> list[str]:

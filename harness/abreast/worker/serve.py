@@ -16,9 +16,10 @@ from typing import Any
 
 from . import device, profiling
 from .affinity import on_core
+from .arrivals import Arrivals, Timing
 from .clock import Clock, Position, TurnClock
 from .describe import describe
-from .engine import BadOption, Engine, Setup, UnknownName, numbered
+from .engine import BadOption, Engine, Setup, Unavailable, UnknownName, Unsupported, numbered
 from .registry import load_adapter
 from .slowdown import Slowdown
 from .trial import run_trial
@@ -78,7 +79,8 @@ class _Worker:
         requests: list[dict[str, Any]],
         keep_prefix_cache: bool,
         slowdown: dict[str, Any],
-        after_tokens: Sequence[int] = (),
+        timings: Sequence[dict[str, Any]] = (),
+        timeout_s: float = 300,
         concurrency: int | None = None,
         history: Sequence[dict[str, Any]] = (),
         collect_garbage: bool = True,
@@ -96,17 +98,19 @@ class _Worker:
         if collect_garbage:
             gc.collect()  # the last trial's garbage is not this one's cost
         self._slowdown.begin_trial(**slowdown)
-        hand_over = partial(self._hand_over, core)
-        run = partial(
-            run_trial,
-            engine,
-            numbered(requests),
-            partial(TurnClock, engine.device, hand_over) if in_turns else Clock,
-            self._slowdown,
-            lambda tokens: _send(self._channel, progress=tokens),
-            after_tokens,
-            concurrency,
-        )
+        asked = numbered(requests)
+        arrivals = Arrivals(asked, [Timing(**timing) for timing in timings], concurrency)
+
+        def progress(tokens: int) -> None:
+            _send(self._channel, progress=tokens)
+
+        def run() -> dict[str, Any]:
+            if own := getattr(engine, "run_trial", None):
+                return dict(own(asked, arrivals, timeout_s, progress))
+            turns = partial(TurnClock, engine.device, partial(self._hand_over, core))
+            clock = turns if in_turns else Clock
+            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress)
+
         if trace:
             profiling.trace(run, trace)
             return {}
@@ -165,6 +169,8 @@ def _explain(error: Exception) -> dict[str, Any]:
         facts |= {"kind": "unknown", "name": error.name, "valid": error.valid}
     elif isinstance(error, BadOption):
         facts |= {"kind": "option"}
+    elif isinstance(error, Unsupported | Unavailable):
+        facts |= {"kind": type(error).__name__.lower()}
     elif isinstance(error, ModuleNotFoundError):
         facts |= {"kind": "missing", "name": error.name}
     return facts

@@ -16,14 +16,14 @@ class Slowdown:
 
     def begin_trial(self, share: float = 0.0, rare: bool = False) -> None:
         self._share, self._rare = share, rare
-        self._steps = self._added_ns = 0
+        self._steps = self._added_ns = self.idle_ns = 0
 
     def after_step(self, clock: Clock) -> None:
         self._steps += 1
         if not self._share:
             return
         began = clock.now()
-        own_ns = began - self._added_ns
+        own_ns = began - self._added_ns - self.idle_ns
         if self._rare:
             self._steps_to_pause -= 1
             if self._steps_to_pause:
@@ -38,4 +38,4 @@ class Slowdown:
         self._added_ns += spent
 
     def end_trial(self, duration_ns: int) -> None:
-        self._mean_step_ns = (duration_ns - self._added_ns) / max(1, self._steps)
+        self._mean_step_ns = (duration_ns - self._added_ns - self.idle_ns) / max(1, self._steps)

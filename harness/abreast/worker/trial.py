@@ -1,5 +1,6 @@
 """The timed region: one pass of a workload through an engine."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from .engine import Engine, Request
 from .slowdown import Slowdown
 
 _PROGRESS_EVERY_NS = 1_000_000_000
+_NAP_S = 0.2
 
 
 class _Recorder:
@@ -55,17 +57,28 @@ class _Recorder:
         if self._tokens < self._asked:
             self.clock.between_steps((self._tokens, self._empty_steps))
 
+    def await_arrival(self) -> bool:
+        """With the engine idle. False once no request is left."""
+        arrivals, began = self._arrivals, self.clock.now()
+        arrivals.hasten(began // 1000)
+        while not arrivals.due and (next_us := arrivals.next_us()) is not None:
+            if (wait_s := (next_us - self.clock.now() // 1000) / 1e6) > _NAP_S:
+                self._progress(self._tokens)  # a sign of life
+            time.sleep(max(0, min(wait_s, _NAP_S)))
+            self._last_stamp = self.clock.now() // 1000
+            arrivals.release(self._tokens, self._last_stamp)
+        self._slowdown.idle_ns += self.clock.now() - began
+        return bool(arrivals.due)
+
 
 def run_trial(
     engine: Engine,
     requests: Sequence[Request],
+    arrivals: Arrivals,
     start_clock: Callable[[], Clock],
     slowdown: Slowdown,
     progress: Callable[[int], None],
-    after_tokens: Sequence[int] = (),
-    concurrency: int | None = None,
 ) -> dict[str, Any]:
-    arrivals = Arrivals(requests, after_tokens, concurrency)
     recorder = _Recorder(requests, arrivals, slowdown, progress)
     device.synchronize(engine.device)
     device.reset_peak_memory(engine.device)
@@ -76,7 +89,7 @@ def run_trial(
             engine.add_request(arrivals.due.popleft())
         if engine.has_work():
             engine.step(recorder.emit)
-        elif not arrivals.hasten(recorder.clock):
+        elif not recorder.await_arrival():
             break
     device.synchronize(engine.device)
     duration_ns = recorder.clock.now()

@@ -2,35 +2,20 @@
 
 import hashlib
 import json
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, suggest
 from abreast.paths import shipped_datasets, user_path
+from abreast.workload.filtered import Filtered
 from abreast.workload.json_rows import BROKEN, json_rows
 from abreast.workload.prompts import Prompt, Unusable, category_of, parse_row
+from abreast.workload.table_rows import find_header, table_rows
+from abreast.workload.traces import Trace
 
 MAX_CATEGORIES = 100
-
-
-class Filtered:
-    """Rows left out, by reason, each with the first line where it applied."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self._first_line: dict[str, int] = {}
-
-    def add(self, reason: str, line: int) -> None:
-        self.counts[reason] += 1
-        self._first_line[reason] = min(line, self._first_line.get(reason, line))
-
-    def __str__(self) -> str:
-        return "; ".join(
-            f"{reason}: {count:,}, first on line {self._first_line[reason]}"
-            for reason, count in self.counts.most_common()
-        )
 
 
 class Dataset:
@@ -45,7 +30,7 @@ class Dataset:
         self.format = "jsonl"
 
     def prompts(self) -> Iterator[tuple[int, Prompt]]:
-        for line, row in json_rows(self.path):
+        for line, row in self._rows():
             if (category := category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
                 self.categories[category] = None
             if self._category not in (None, category):
@@ -70,8 +55,15 @@ class Dataset:
         if not self.usable:
             raise BadInput(
                 f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
-                'a ShareGPT file, or JSON Lines such as {"prompt": "Hello"}.'
+                'a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}.'
             )
+
+    def _rows(self) -> Iterator[tuple[int, Any]]:
+        if not (header := find_header(self.path, lambda names: "prompt" in names)):
+            return json_rows(self.path)
+        self.format = "csv"
+        names = [name.replace("outputtokens", "output_tokens") for name in header.names]
+        return table_rows(self.path, header._replace(names=names))
 
 
 def find_dataset(name_or_path: str, relative_to: Path) -> Path:
@@ -100,10 +92,10 @@ def categories(path: Path) -> list[str]:
 
 def describe(path: Path) -> dict[str, Any]:
     """The digest covers the parsed requests only, so two spellings of a file share it."""
-    dataset = Dataset(path)
-    digest = hashlib.sha256()
-    for _, prompt in dataset.prompts():
-        digest.update(json.dumps(prompt).encode())
+    trace, digest = Trace(path), hashlib.sha256()
+    dataset = trace if trace.format else Dataset(path)
+    for _, request in dataset.calls() if isinstance(dataset, Trace) else dataset.prompts():
+        digest.update(json.dumps(request).encode())
     return {
         "format": dataset.format,
         "requests": dataset.usable,

@@ -26,6 +26,8 @@ class Request(BaseModel):
     max_tokens: int
     seed: int
     after_tokens: int = 0  # it arrives once the others have generated so many
+    at_us: int | None = None  # or at this time
+    follows: int | None = None  # or as the request at this place ends
 
 
 class Workload(BaseModel):
@@ -35,6 +37,7 @@ class Workload(BaseModel):
     digest: str
     requests: list[Request]
     history: list[Request] = []  # answered before each trial, for a proposer to learn from
+    shares_prefixes: bool = False  # by design, so that a prefix cache is part of what is measured
 
     @classmethod
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":
@@ -42,6 +45,13 @@ class Workload(BaseModel):
         for request in requests:
             digest.update(json.dumps(request.model_dump(exclude_defaults=True)).encode())
         return cls(requests=requests, digest=digest.hexdigest(), **origin)
+
+    def having(self, requests: list[Request]) -> "Workload":
+        return self.of(requests, **self.model_dump(exclude={"digest", "requests", "history"}))
+
+    @property
+    def is_timed(self) -> bool:
+        return any(request.at_us is not None for request in self.requests)
 
     @property
     def prompt_tokens(self) -> int:

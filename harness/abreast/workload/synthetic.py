@@ -27,8 +27,22 @@ def with_late_prompts(
     late = _requests(lengths, "workload.late_prompts", settings, checkpoint, generator)
     for place, request in enumerate(late, 1):
         request.after_tokens = max(1, workload.output_tokens * place // (len(late) + 1))
-    origin = workload.model_dump(exclude={"digest", "requests", "history"})
-    return Workload.of(workload.requests + late, **origin)
+    return workload.having(workload.requests + late)
+
+
+def check_size(longest: int, total: int, source: str, checkpoint: Checkpoint) -> None:
+    """In tokens of prompt and output, before any are made."""
+    if checkpoint.context and longest > checkpoint.context:
+        raise ModelUnfit(
+            f"a request of {longest:,} tokens with its output is over the "
+            f"{checkpoint.context:,}-token context of {checkpoint.name}; "
+            f"lower {source} or --output-len."
+        )
+    if total > MAX_TOKENS:
+        raise BadInput(
+            f"The workload has {total:,} tokens, over the limit of {MAX_TOKENS:,}; "
+            "lower --num-prompts or the lengths."
+        )
 
 
 def _requests(
@@ -39,17 +53,8 @@ def _requests(
     generator: random.Random,
 ) -> list[Request]:
     output_len = settings.output_len or DEFAULT_LENGTH
-    if checkpoint.context and max(lengths) + output_len > checkpoint.context:
-        raise ModelUnfit(
-            f"a prompt of {max(lengths):,} tokens and {output_len:,} more of output is over the "
-            f"{checkpoint.context:,}-token context of {checkpoint.name}; "
-            f"lower {source} or --output-len."
-        )
-    if (total := sum(lengths) + len(lengths) * output_len) > MAX_TOKENS:
-        raise BadInput(
-            f"The workload has {total:,} tokens, over the limit of {MAX_TOKENS:,}; "
-            "lower --num-prompts or the lengths."
-        )
+    total = sum(lengths) + len(lengths) * output_len
+    check_size(max(lengths) + output_len, total, source, checkpoint)
     ids = Tokenizer(checkpoint).ordinary_ids()
     return [
         Request(

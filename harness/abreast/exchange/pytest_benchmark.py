@@ -1,16 +1,14 @@
 """Reading what `pytest --benchmark-json` writes."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from abreast.errors import BadInput, one_line
-from abreast.files import open_text
+from abreast.errors import BadInput
+from abreast.exchange.figures import Figures
 from abreast.results.schema import Host
 
-MAX_CHARACTERS = 200_000_000
 Seconds = Annotated[float, Field(gt=1e-15, lt=1e9)]
 
 
@@ -26,7 +24,7 @@ class _Benchmark(BaseModel):
     stats: _Stats
 
 
-class BenchmarkFile(BaseModel):
+class _File(BaseModel):
     benchmarks: list[_Benchmark]
     machine_info: dict[str, Any] = {}
     datetime: str = ""
@@ -54,21 +52,17 @@ class BenchmarkFile(BaseModel):
         )
 
 
-def read(path: Path) -> BenchmarkFile:
-    with open_text(path) as file:
-        text = file.read(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise BadInput(f"{path} is over the 200 MB limit; write it with --benchmark-save instead.")
+def figures(data: dict[str, Any], path: Path) -> Figures:
     try:
-        parsed = BenchmarkFile.model_validate(json.loads(text))
+        parsed = _File.model_validate(data)
     except ValidationError as invalid:
-        where = ".".join(map(str, invalid.errors()[0]["loc"])) or "its top"
+        where = ".".join(map(str, invalid.errors()[0]["loc"]))
         raise BadInput(
             f"{path} is not as pytest-benchmark writes it (at {where}); give the file of "
             "`pytest --benchmark-json`."
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not JSON ({one_line(error)}); write it again.") from None
     if not parsed.benchmarks:
         raise BadInput(f"{path} holds no benchmark; run pytest again with some selected.")
-    return parsed
+    rounds = {name: [metrics] for name, metrics in parsed.metrics().items()}
+    shown = ["median_call_ms", "mean_call_ms"]
+    return Figures("pytest-benchmark", "micro", shown, rounds, parsed.datetime, host=parsed.host())

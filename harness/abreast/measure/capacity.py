@@ -1,0 +1,63 @@
+"""The highest rate of arrivals at which enough requests meet the latency targets."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from abreast.measure.jobs import as_trial, client_is_behind, job
+from abreast.measure.lineup import Side
+from abreast.measure.plan import PlannedCase
+from abreast.measure.records import Capacity, RateTried
+
+_RESOLUTION = 1.1
+_MOST_REQUESTS = 5000
+
+
+def next_rate(tried: list[RateTried]) -> float | None:
+    """Doubles or halves until the limit lies between two rates, and then bisects."""
+    good = max((own.rate for own in tried if own.met), default=None)
+    bad = min((own.rate for own in tried if not own.met), default=None)
+    if good and bad:
+        return math.sqrt(good * bad) if bad / good > _RESOLUTION else None
+    return good * 2 if good else bad / 2 if bad and len(tried) < 3 else None
+
+
+def search(
+    case: PlannedCase,
+    side: Side,
+    first_rate: float,
+    allowed_s: float,
+    announce: Callable[[str], None],
+) -> Iterator[Capacity]:
+    """The state of the search after each rate."""
+    settings, began = case.settings, time.perf_counter()
+    tried: list[RateTried] = []
+    rate: float | None = first_rate
+    while rate and len(tried) < settings.capacity.tries and time.perf_counter() - began < allowed_s:
+        announce(f"capacity of {side.launch.target}: trying {rate:.3g} requests/s")
+        probe = _at_rate(case, rate)
+        trial = as_trial(probe, side, side.worker.trial(job(probe, side)), round=0)
+        if client_is_behind(trial) and tried:
+            yield Capacity(target=side.launch.target, tried=tried, client_limited=True)
+            return
+        share = trial.metrics["goodput_share"] / 100
+        met, count = share >= settings.capacity.share, len(probe.workload.requests)
+        tried = [*tried, RateTried(rate=rate, requests=count, good_share=share, met=met)]
+        yield Capacity(target=side.launch.target, tried=tried)
+        if trial.fatal and not trial.fatal.startswith("failed every"):  # that is only overload
+            raise side.worker.failures.gave_out(trial.fatal)
+        rate = next_rate(tried)
+
+
+def _at_rate(case: PlannedCase, rate: float) -> PlannedCase:
+    """With enough requests to keep that rate up for a while, so that a queue can build."""
+    assert case.rebuild
+    wanted = case.settings.workload
+    count = max(
+        wanted.num_prompts, min(_MOST_REQUESTS, round(rate * case.settings.capacity.duration))
+    )
+    change = {"request_rate": rate, "ramp_to": None, "concurrency": None, "num_prompts": count}
+    wanted = wanted.model_copy(update=change)
+    settings = case.settings.model_copy(update={"workload": wanted})
+    return replace(case, settings=settings, workload=case.rebuild(wanted))

@@ -1,0 +1,109 @@
+"""Any OpenAI-compatible server: one at a URL, or one that we start from a command."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..arrivals import Arrivals
+from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, check_names
+from ..http import dialects, server
+from ..http.completions import Tokens
+from ..http.trial import ServerTrial
+
+_CHOICES = {
+    "endpoint": ("completions", "chat"),
+    "prompts": ("ids", "text"),
+    "dialect": tuple(dialects.FEATURES_OF),
+    "dtype": ("float32", "float16", "bfloat16"),
+}
+
+
+class OpenAiEngine:
+    """It runs a whole trial itself: a server takes no steps at our bidding."""
+
+    package = "httptools"
+    device = "server"
+    can_step = False
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        check_names(options, ("url", "command", "model", "body", *_CHOICES))
+        for name, valid in _CHOICES.items():
+            if options.get(name, valid[0]) not in valid:
+                raise UnknownName(name, str(options[name]), valid)
+        if not isinstance(options.get("body", {}), dict):
+            raise BadOption("body is a table; write it like body.priority=1")
+        self._options = options
+        self.identity: dict[str, Any] = {
+            "version": None,
+            "commit": None,
+            "source": "",
+            "packages": {},
+        }
+
+    def start(self, setup: Setup) -> dict[str, Any]:
+        options = self._options
+        if "command" in options:
+            self._address = server.start(options["command"], options.get("url"), setup.model)
+        else:
+            self._address = server.Address.of(options["url"])
+        listed = [*server.served_models(self._address), {"id": setup.model_name}]
+        model = next((m for m in listed[:-1] if m["id"] == setup.model_name), listed[0])
+        owner = str(model.get("owned_by"))
+        chat = self._address.chat or options.get("endpoint") == "chat"
+        self._settings = {
+            "model": model["id"],
+            "dialect": owner if owner in dialects.FEATURES_OF else "generic",
+            "prompts": "text" if chat else "ids",
+            **options,
+            "endpoint": "chat" if chat else "completions",
+        }
+        dialect = self._settings["dialect"]
+        self.features = set(dialects.FEATURES_OF[dialect])
+        if chat or self._settings["prompts"] == "text":  # it would answer other ids than we judge
+            self.features.add("retokenizes")
+        self._salts = random.Random(setup.nonce)
+        self._salt = self._salts.getrandbits(48)
+        # vLLM takes a salt beside the prompt, and llama.cpp can do without its cache.
+        self._alters_prompts = dialect == "generic" or (dialect != "vllm" and setup.prefix_caching)
+        self._tokens = Tokens(setup.model)
+        return self._settings
+
+    def reset(self, keep_prefix_cache: bool) -> None:
+        if not keep_prefix_cache:
+            self._salt = self._salts.getrandbits(48)
+
+    def run_trial(
+        self,
+        requests: Sequence[Request],
+        arrivals: Arrivals,
+        timeout_s: float,
+        progress: Callable[[int], None],
+    ) -> dict[str, Any]:
+        altered = self._alters_prompts and not requests[0].detailed
+        sent = dialects.salted(requests, self._salt) if altered else requests
+        bodies = {request.id: self._body(request) for request in sent}
+        path = "/chat/completions" if self._settings["endpoint"] == "chat" else "/completions"
+        trial = ServerTrial(requests, arrivals, self._tokens)
+        answer = trial.run(self._address.base + path, bodies, timeout_s, progress)
+        if answer["failure_details"] and not answer["fatal"]:
+            try:
+                server.served_models(self._address)
+            except Unavailable:
+                answer["fatal"] = "went down before the trial's end; see the server's log"
+        return answer | {"salt": self._salt if altered else None}
+
+    def _body(self, request: Request) -> bytes:
+        settings, chat = self._settings, self._settings["endpoint"] == "chat"
+        body = {"model": settings["model"]} | dialects.settings(request, settings["dialect"], chat)
+        if chat:
+            body["messages"] = [{"role": "user", "content": self._tokens.text(request.prompt)}]
+        else:
+            as_text = settings["prompts"] == "text"
+            body["prompt"] = self._tokens.text(request.prompt) if as_text else request.prompt
+        if settings["dialect"] == "vllm":
+            body["cache_salt"] = f"abreast-{self._salt}"
+        elif settings["dialect"] == "llamacpp":
+            body["cache_prompt"] = self._alters_prompts and not request.detailed
+        body |= settings.get("body", {})
+        return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()

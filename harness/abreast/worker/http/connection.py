@@ -1,0 +1,144 @@
+"""HTTP connections that do little more than note when each piece of a response came."""
+
+import asyncio
+import re
+import ssl
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter_ns
+from typing import Any
+from urllib.parse import urlsplit
+
+import httptools
+
+from .server import headers
+
+_DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
+_LINGER_S = 0.05  # for the body's end to follow [DONE]
+_STALE_NS = 1_000_000_000
+
+
+@dataclass(eq=False, slots=True)
+class Exchange:
+    message: bytes
+    on_end: Callable[["Exchange"], None]
+    status: int = 0
+    reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
+    sent_ns: int = 0
+    ended_ns: int = 0
+    broken: str | None = None  # a cause, if the connection failed
+
+    def end(self, broken: str | None = None) -> None:
+        if not self.ended_ns:
+            self.ended_ns, self.broken = perf_counter_ns(), broken
+            self.on_end(self)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, pool: "Pool") -> None:
+        self._pool, self._parser = pool, httptools.HttpResponseParser(self)
+        self._exchange: Exchange | None = None
+        self._now, self._was_stale = perf_counter_ns(), False
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        self._pool.all.add(self)
+
+    def send(self, exchange: Exchange) -> None:
+        self._exchange, exchange.sent_ns = exchange, perf_counter_ns()
+        self._was_stale = exchange.sent_ns - self._now > _STALE_NS
+        self.transport.write(exchange.message)
+
+    def data_received(self, data: bytes) -> None:
+        self._now = perf_counter_ns()
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._end("not HTTP")
+
+    def on_headers_complete(self) -> None:
+        if self._exchange:
+            self._exchange.status = self._parser.get_status_code()
+
+    def on_body(self, body: bytes) -> None:
+        if exchange := self._exchange:
+            exchange.reads.append((self._now, body))
+            if b"data" in body:  # a keep-alive comment is no sign of life
+                self._pool.heard_ns = self._now
+            if b"[DONE]" in body and _DONE.search(body):
+                self._pool.loop.call_later(_LINGER_S, self._leave, exchange)
+
+    def on_message_complete(self) -> None:
+        if (exchange := self._exchange) and exchange.status >= 200:
+            self._exchange = None
+            if self._parser.should_keep_alive():
+                self._pool.idle.append(self)
+            else:
+                self.transport.close()
+            exchange.end()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._pool.all.discard(self)
+        if (exchange := self._exchange) and not exchange.status and self._was_stale:
+            self._exchange = None  # the server gave up an idle connection as we wrote to it
+            self._pool.send(exchange)
+        self._end("connection lost")
+
+    def _leave(self, exchange: Exchange) -> None:
+        if self._exchange is exchange:
+            self._end(None)
+
+    def _end(self, broken: str | None) -> None:
+        exchange, self._exchange = self._exchange, None
+        self.transport.abort()
+        if exchange:
+            exchange.end(broken)
+
+
+class Pool:
+    """It has no limit: a request never waits here for another."""
+
+    def __init__(self, url: str, loop: asyncio.AbstractEventLoop) -> None:
+        self._url, self.loop = urlsplit(url), loop
+        self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
+        self.idle: deque[_Connection] = deque()
+        self.all: set[_Connection] = set()
+        self.heard_ns = 0
+        self._connecting: set[asyncio.Task[None]] = set()
+        self._closed = False
+        fields = headers() | {"Host": self._url.netloc, "Content-Type": "application/json"}
+        lines = [f"POST {self._url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
+        self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
+
+    def message(self, body: bytes) -> bytes:
+        return b"%s%d\r\n\r\n%s" % (self._head, len(body), body)
+
+    async def connect(self) -> _Connection:
+        port = self._url.port or (443 if self._tls else 80)
+        _, connection = await self.loop.create_connection(
+            lambda: _Connection(self), str(self._url.hostname), port, ssl=self._tls
+        )
+        return connection
+
+    def send(self, exchange: Exchange) -> None:
+        while self.idle:
+            if not (connection := self.idle.popleft()).transport.is_closing():
+                connection.send(exchange)
+                return
+        if not self._closed:
+            self._connecting.add(task := self.loop.create_task(self._connect_for(exchange)))
+            task.add_done_callback(self._connecting.discard)
+
+    def close(self) -> None:
+        self._closed = True
+        for task in self._connecting:
+            task.cancel()
+        for connection in list(self.all):
+            connection.transport.abort()
+
+    async def _connect_for(self, exchange: Exchange) -> None:
+        try:
+            (await self.connect()).send(exchange)
+        except OSError as error:
+            exchange.end(f"no connection ({error.strerror or type(error).__name__})")

@@ -1,0 +1,128 @@
+"""One pass of a workload through a server, in the form that an engine's trial has."""
+
+import contextlib
+import gc
+import resource
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import uvloop
+
+from .. import device
+from ..arrivals import Arrivals
+from ..engine import BadOption, Completion, Request, Unsupported
+from .completions import Tokens, completion
+from .connection import Exchange
+from .load import Load
+from .reply import Reply, read_reply
+from .server import KEY_VARIABLE
+
+_OUR_MISTAKE = {
+    "HTTP 400": "check --model, the lengths and the target's options",
+    "HTTP 401": f"export the right {KEY_VARIABLE}",
+    "HTTP 403": f"export the right {KEY_VARIABLE}",
+    "HTTP 404": "check the URL and the option model, or try endpoint=chat",
+    "HTTP 422": "check --model, the lengths and the target's options",
+}
+
+
+class ServerTrial:
+    def __init__(self, requests: Sequence[Request], arrivals: Arrivals, tokens: Tokens) -> None:
+        self._requests, self._arrivals, self._tokens = requests, arrivals, tokens
+        unsent = {"token_ids": [], "times_us": [], "error": "not sent"}
+        self._outputs: list[dict[str, Any]] = [unsent] * sum(r.width for r in requests)
+        self._counters: Counter[str] = Counter(steps=0)
+        self._details: dict[str, str] = {}  # by cause, the first that the server said
+        self._detailed: list[tuple[Request, Reply]] = []
+
+    def run(
+        self,
+        url: str,
+        bodies: Mapping[int, bytes],
+        timeout_s: float,
+        progress: Callable[[int], None],
+    ) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError):  # a socket for each open request
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._load = load = Load(url, bodies, self._arrivals, self._settle, timeout_s)
+        gc.disable()  # a collection would pass for a stall of the server
+        try:
+            uvloop.run(load.run(progress))
+        finally:
+            gc.enable()
+        lags = sorted(load.lags_ns)
+        self._counters["client_lag_us"] = lags[len(lags) * 9 // 10] // 1000
+        self._counters["client_cpu_us"] = load.cpu_ns // 1000
+        answer: dict[str, Any] = {
+            "duration_s": (load.ended_ns - load.zero_ns) / 1e9,
+            "peak_memory_bytes": device.peak_host_memory(),
+            "peak_device_memory_bytes": None,
+            "counters": self._counters,
+            "outputs": self._outputs,
+            "failure_details": self._details,
+            "fatal": self._fatal(timeout_s),
+        }
+        if self._requests[0].detailed:
+            answer["completions"] = self._completions(answer["fatal"])
+        return answer
+
+    def _settle(self, request: Request, exchange: Exchange) -> None:
+        reply = read_reply(exchange, request, self._tokens.count)
+        arrival = {"arrival_us": self._arrivals.arrived_us[request.id]}
+        if request.detailed:
+            self._detailed.append((request, reply))
+        if reply.failure:
+            self._details.setdefault(reply.failure, reply.detail)
+            failed = {"token_ids": [], "times_us": [], "error": reply.failure} | arrival
+            self._outputs[request.id : request.id + request.width] = [failed] * request.width
+            return
+        for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True)):
+            times = [(stamp - self._load.zero_ns) // 1000 for stamp in sample.times(total)]
+            text = "".join(sample.pieces).encode(errors="replace").decode()
+            output = {"token_ids": sample.token_ids, "times_us": times, "text": text}
+            self._outputs[request.id + index] = output | arrival
+            self._counters["steps"] += len(sample.stamps)
+        details = reply.usage.get("prompt_tokens_details")
+        cached = details.get("cached_tokens") if isinstance(details, dict) else None
+        prompt = reply.usage.get("prompt_tokens")
+        self._counters.update(
+            prompt_tokens=prompt if isinstance(prompt, int) else len(request.prompt),
+            cached_prompt_tokens=cached if isinstance(cached, int) else 0,
+            estimated_counts=int(reply.estimated),
+        )
+
+    def _fatal(self, timeout_s: float) -> str | None:
+        """Why no more should be asked of this server, as the rest of a sentence."""
+        causes = Counter(output["error"] for output in self._outputs if "error" in output)
+        served = f"{len(self._outputs) - causes.total():,} of {len(self._outputs):,} requests"
+        if self._load.trouble == "hung":
+            return (
+                f"hung after answering {served}, with no token for {timeout_s:g} s; if it is only "
+                "slow, raise the limit with --set measure.timeout=DURATION"
+            )
+        if self._load.trouble:
+            return f"went down after answering {served}; see the server's log"
+        if causes.total() < len(self._outputs):
+            return None
+        [(cause, _)] = causes.most_common(1)
+        said = f"{cause}: {' '.join(words.split())}" if (words := self._details[cause]) else cause
+        if cause in _OUR_MISTAKE and self._requests[0].detailed and cause[-3:] in ("400", "422"):
+            raise Unsupported(f"the server refuses these settings ({said})")
+        if cause in _OUR_MISTAKE:
+            raise BadOption(f"the server refuses every request ({said}); {_OUR_MISTAKE[cause]}")
+        fix = (
+            "lower the load, or raise its limit" if cause == "HTTP 429" else "see the server's log"
+        )
+        return f"failed every request ({said}); {fix}"
+
+    def _completions(self, fatal: object) -> list[Completion]:
+        for cause, words in self._details.items():
+            refused = cause in _OUR_MISTAKE or cause == "HTTP 429"
+            raise (Unsupported if refused else RuntimeError)(fatal or f"{cause} {words}".strip())
+        return [
+            completion(sample, total, request, self._tokens) | {"id": request.id + index}
+            for request, reply in self._detailed
+            for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True))
+        ]
