@@ -40,12 +40,7 @@ class Bench:
             for probe in probes
         )
         able = [probe for probe in fitted if all(map(self.has, self._needs(probe)))]
-        if self.has("bans_eos"):  # llama.cpp's way to ignore end-of-sequence is never to draw it
-            return [
-                p.but(min_tokens=p.max_tokens, ignore_eos=False) if p.ignore_eos else p
-                for p in able
-            ]
-        return able
+        return list(map(_banning_eos, able)) if self.has("bans_eos") else able
 
     def _needs(self, probe: Probe) -> set[str]:
         banning = self.has("bans_eos") and probe.min_tokens == probe.max_tokens
@@ -63,3 +58,11 @@ class Bench:
 
     def alone(self, probes: Sequence[Probe]) -> list[list[Answer] | None]:
         return [own[0] if (own := self.first([probe])) else None for probe in probes]
+
+
+def _banning_eos(probe: Probe) -> Probe:
+    """llama.cpp's way to ignore end-of-sequence is never to draw it."""
+    if not probe.ignore_eos:
+        return probe
+    # min_tokens would hold back a stop string too.
+    return probe.but(ignore_eos=False, min_tokens=0 if probe.stop else probe.max_tokens)

@@ -22,7 +22,9 @@ def paged_attention(queries: Tensor, new: Tensor, cache: Tensor, batch: Batch) -
 def _attend(queries: Tensor, cache: Tensor, group: Group) -> Tensor:
     tokens, heads, size = queries.shape
     kv_heads = cache.shape[2] // 2
-    gathered = cache.index_select(0, group.blocks).view(group.count, -1, 2, kv_heads, size)
+    blocks = group.blocks
+    gathered = cache[blocks] if isinstance(blocks, tuple) else cache.index_select(0, blocks)
+    gathered = gathered.view(group.count, -1, 2, kv_heads, size)
     keys, values = gathered.permute(2, 0, 3, 1, 4)  # [chunks, KV heads, context, head size]
     if tokens // group.count <= LONG_CHUNK:
         # [chunks, KV heads, queries * heads of each, head size]: each key is read once.

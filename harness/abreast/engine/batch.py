@@ -12,6 +12,7 @@ LONG_CHUNK = 16  # tokens; a longer one is worth a call of its own
 # For one group, in tokens of context: the most that is gathered, and the most that is padding.
 # A processor wants the gathered copy to stay in its cache, and a GPU wants few calls.
 _LIMITS = {"cpu": (1024, 128), "cuda": (2**16, 2**15)}
+_LARGE_BLOCK = 128  # tokens; on a processor, a context that lies in one is read where it lies
 
 
 @dataclass
@@ -20,7 +21,7 @@ class Group:
 
     tokens: slice  # of the flat row
     count: int
-    blocks: Tensor  # [chunks * blocks each]
+    blocks: Tensor | tuple[int, slice]  # [chunks * blocks each], or the used part of a lone one
     mask: Tensor | None  # [chunks, 1, queries, context]; None is plainly causal
 
 
@@ -88,7 +89,7 @@ class BatchBuilder:
                 padding += longest - chunk.limit
                 alike = chunk.size == members[0].size <= LONG_CHUNK
                 full = padding > most_padding or longest * (len(members) + 1) > most_gathered
-                if full or not alike:
+                if full or not alike or self._in_place(members[0]):
                     yield members
                     members, padding = [], 0
             members.append(chunk)
@@ -98,15 +99,21 @@ class BatchBuilder:
         width = -(-members[0].limit // self.block_size)
         # Short rows are padded with a block of their own, which the mask hides.
         table = [(c.seq.blocks + c.seq.blocks[:1] * width)[:width] for c in members]
-        blocks = self._tensor(table).flatten()
+        blocks: Tensor | tuple[int, slice] = self._tensor(table).flatten()
+        context = width * self.block_size
+        if self._in_place(members[0]):
+            blocks, context = (table[0][0], slice(members[0].limit)), members[0].limit
         long = members[0].size > LONG_CHUNK
         if long and members[0].start == 0 and not members[0].draft.tokens:
             return Group(tokens, 1, blocks, None)
-        visible = self.visible(members, width * self.block_size)
+        visible = self.visible(members, context)
         if not long:  # the heads that share a key are laid out as more queries
             visible = visible.repeat_interleave(self.heads_per_kv, dim=1)
         mask = torch.zeros_like(visible, dtype=self.dtype).masked_fill_(~visible, -torch.inf)
         return Group(tokens, len(members), blocks, mask[:, None])
+
+    def _in_place(self, chunk: Chunk) -> bool:
+        return self.device.type == "cpu" and self.block_size >= max(_LARGE_BLOCK, chunk.limit)
 
     def _tensor(self, values: list[int] | list[list[int]]) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)

@@ -104,7 +104,10 @@ def _doubts(sides: dict[str, Figures]) -> Iterator[str]:
         )
     for name, file in sides.items():
         if file.failed:
-            yield f"{file.failed:,} of {file.requests:,} requests of {name} failed, which its latencies leave out."
+            yield (
+                f"{file.failed:,} of {file.requests:,} requests of {name} failed, which its "
+                "latencies leave out."
+            )
         for key, value in file.setting.items():
             if first.setting.get(key, value) != value:
                 yield f"The files differ in {key} ({first.setting[key]} and {value})."

@@ -1,6 +1,7 @@
 """Finding a model's files once, so that every target loads the very same ones."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,9 @@ def _context(config: dict[str, Any]) -> int | None:
 
 def _download(name: str, weights: bool) -> Path:
     import huggingface_hub
+
+    if not sys.stderr.isatty():
+        huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
 
     def fetch(*patterns: str) -> Path:
         return Path(

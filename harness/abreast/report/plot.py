@@ -71,4 +71,4 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
     title, unit, higher_is_better = METRICS[metrics[0].name]
     better = "higher" if higher_is_better else "lower"
     axes.set_title(f"{title} ({unit}; {better} is better)", loc="left", fontsize=10)
-    axes.set(xlim=(0, longest * 1.35), ylim=(len(cases) - 0.5, -0.5), yticks=[])
+    axes.set(xlim=(0, longest * 1.35 or 1), ylim=(len(cases) - 0.5, -0.5), yticks=[])

@@ -13,7 +13,7 @@ from abreast.engine.models.checkpoint import read_shape
 from abreast.engine.proposers.config import SpeculativeConfig
 from abreast.engine.sequence import SamplingParams, Sequence
 
-from ..device import cache_share, choose_device, choose_dtype
+from ..device import cache_share, choose_device, choose_dtype, model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..variations import like_vllm
 
@@ -45,6 +45,9 @@ class BuiltinEngine:
             "enable_prefix_caching": setup.prefix_caching,
             "seed": setup.seed,
         }
+        if self.device == "cpu" and model_config(setup.model).get("model_type") == "llamagen":
+            # Its keys are so wide that gathering them would take half of a step.
+            defaults["block_size"] = setup.longest_request
         settings = defaults | self._options
         with _as_bad_option():
             settings.setdefault(

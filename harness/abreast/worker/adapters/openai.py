@@ -9,6 +9,7 @@ from ..arrivals import Arrivals
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, check_names
 from ..http import dialects, server
 from ..http.completions import Tokens
+from ..http.connection import Endpoint
 from ..http.trial import ServerTrial
 
 _CHOICES = {
@@ -85,7 +86,9 @@ class OpenAiEngine:
         bodies = {request.id: self._body(request) for request in sent}
         path = "/chat/completions" if self._settings["endpoint"] == "chat" else "/completions"
         trial = ServerTrial(requests, arrivals, self._tokens)
-        answer = trial.run(self._address.base + path, bodies, timeout_s, progress)
+        # llama.cpp closes some connections unannounced, and gives each idle one a thread.
+        endpoint = Endpoint(self._address.base + path, self._settings["dialect"] != "llamacpp")
+        answer = trial.run(endpoint, bodies, timeout_s, progress)
         if answer["failure_details"] and not answer["fatal"]:
             try:
                 server.served_models(self._address)

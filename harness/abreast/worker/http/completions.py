@@ -53,7 +53,9 @@ def completion(sample: Sample, total: int, request: Request, tokens: Tokens) -> 
     named = [token for token, _, _ in places] or [tokens.id_of(text) for text in sample.pieces]
     ids = sample.token_ids or [token for token in named if token is not None]
     if len(ids) != total:
-        raise Unsupported("the server does not say which tokens it generated")
+        raise Unsupported(
+            f"the server does not say which tokens it gave ({len(ids)} of {total} named)"
+        )
     found = Completion(
         token_ids=ids, text="".join(sample.pieces), finish_reason=sample.finish_reason
     )

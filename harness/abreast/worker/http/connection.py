@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httptools
@@ -17,6 +17,11 @@ from .server import headers
 _DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
 _LINGER_S = 0.05  # for the body's end to follow [DONE]
 _STALE_NS = 1_000_000_000
+
+
+class Endpoint(NamedTuple):
+    url: str
+    keep_alive: bool = True
 
 
 @dataclass(eq=False, slots=True)
@@ -72,7 +77,7 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if (exchange := self._exchange) and exchange.status >= 200:
             self._exchange = None
-            if self._parser.should_keep_alive():
+            if self._pool.reuses and exchange.status == 200 and self._parser.should_keep_alive():
                 self._pool.idle.append(self)
             else:
                 self.transport.close()
@@ -99,8 +104,8 @@ class _Connection(asyncio.Protocol):
 class Pool:
     """It has no limit: a request never waits here for another."""
 
-    def __init__(self, url: str, loop: asyncio.AbstractEventLoop) -> None:
-        self._url, self.loop = urlsplit(url), loop
+    def __init__(self, endpoint: Endpoint, loop: asyncio.AbstractEventLoop) -> None:
+        self._url, self.reuses, self.loop = urlsplit(endpoint.url), endpoint.keep_alive, loop
         self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
         self.idle: deque[_Connection] = deque()
         self.all: set[_Connection] = set()

@@ -8,7 +8,7 @@ from functools import partial
 
 from ..arrivals import Arrivals
 from ..engine import Request
-from .connection import Exchange, Pool
+from .connection import Endpoint, Exchange, Pool
 
 _TICK_S = 0.25
 _TIMER_NS = 1_500_000  # a loop's timers are no finer than this
@@ -19,13 +19,13 @@ _MOST_READS = 400_000
 class Load:
     def __init__(
         self,
-        url: str,
+        endpoint: Endpoint,
         bodies: Mapping[int, bytes],
         arrivals: Arrivals,
         settle: Callable[[Request, Exchange], None],
         timeout_s: float,
     ) -> None:
-        self._url, self._bodies, self._arrivals = url, bodies, arrivals
+        self._endpoint, self._bodies, self._arrivals = endpoint, bodies, arrivals
         self._settle, self._timeout_ns = settle, timeout_s * 1e9
         self._open: set[Exchange] = set()
         self._ended: list[tuple[Request, Exchange]] = []
@@ -37,7 +37,7 @@ class Load:
 
     async def run(self, progress: Callable[[int], None]) -> None:
         self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
-        self._pool = pool = Pool(self._url, self._loop)
+        self._pool = pool = Pool(self._endpoint, self._loop)
         # Off the clock, and only for those due at once: some servers give each one a thread.
         with contextlib.suppress(OSError, asyncio.TimeoutError):
             for _ in self._arrivals.due:

@@ -24,7 +24,7 @@ class Sample:
     last_stamp: int = 0
 
     def times(self, total: int) -> list[int]:
-        """One for each token. Unless chunks count theirs, they share them by their text's length."""
+        """One for each token. Unless chunks count theirs, they share them by length."""
         stamps = self.stamps or [self.last_stamp]
         if total <= len(stamps):
             return stamps[: total - 1] + stamps[-1:] if total > 1 else stamps[:total]

@@ -13,7 +13,7 @@ from .. import device
 from ..arrivals import Arrivals
 from ..engine import BadOption, Completion, Request, Unsupported
 from .completions import Tokens, completion
-from .connection import Exchange
+from .connection import Endpoint, Exchange
 from .load import Load
 from .reply import Reply, read_reply
 from .server import KEY_VARIABLE
@@ -38,7 +38,7 @@ class ServerTrial:
 
     def run(
         self,
-        url: str,
+        endpoint: Endpoint,
         bodies: Mapping[int, bytes],
         timeout_s: float,
         progress: Callable[[int], None],
@@ -46,7 +46,7 @@ class ServerTrial:
         with contextlib.suppress(OSError, ValueError):  # a socket for each open request
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._load = load = Load(url, bodies, self._arrivals, self._settle, timeout_s)
+        self._load = load = Load(endpoint, bodies, self._arrivals, self._settle, timeout_s)
         gc.disable()  # a collection would pass for a stall of the server
         try:
             uvloop.run(load.run(progress))
