@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.micro import files
+from abreast.exchange.read import read
 from support import ROOT, invoke, stored
 
 # Its clock is a counter, so that no verdict in a test depends on the machine.
@@ -63,7 +63,7 @@ JSON = st.recursive(
 def test_any_other_json_is_refused_with_a_sentence(value):
     Path("f.json").write_text(json.dumps(value))
     with pytest.raises(BadInput, match=r"f\.json"):
-        files.read(Path("f.json"))
+        read(Path("f.json"))
 
 
 @pytest.mark.engine

@@ -215,7 +215,7 @@ def draw_pictures(
     cuda = [launch.device for launch in result.launches if launch.device.startswith("cuda")]
     for case in plan.cases:
         firsts = [own[0] for t in result.targets if (own := result.trials_of(case.name, t.name))]
-        if case.checkpoint.decoder:
+        if case.checkpoint.decoder and all(own.case != case.name for own in result.pictures):
             announce(f"decoding the images of {case.name}")
             with closing(Reference(case, processes)) as reference:
                 result.pictures += pictures(firsts, reference, [*cuda, "cpu"][0])

@@ -16,8 +16,8 @@ from abreast.report import terminal
 from abreast.report.tables import Table
 from abreast.report.text import counted, size
 from abreast.suite.settings import MeasureSettings
-from abreast.target.environment import find_interpreter
 from abreast.target.handle import Limits, Worker
+from abreast.target.locate import Locator
 from abreast.target.syntax import Target, parse_targets
 from abreast.worker.registry import engine_names
 
@@ -57,7 +57,7 @@ def _try(target: Target) -> list[str]:
     with tempfile.NamedTemporaryFile(prefix="abreast-", suffix=".log", delete=False) as file:
         log = Path(file.name)
     try:
-        python = find_interpreter(target, Path())
+        target, python = Locator().locate(target)
         with closing(Worker(target, python, target.options, limits, log)) as worker:
             worker.load()()
             facts = worker.describe()()

@@ -16,6 +16,7 @@ from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_ta
 from abreast.report import terminal
 from abreast.report.text import MARK, counted, printable
 from abreast.results import store
+from abreast.results.differences import differences
 from abreast.results.paths import RunPaths, claim, make_writable_folder
 from abreast.results.recorder import Recorder
 from abreast.results.schema import Result
@@ -39,6 +40,8 @@ def plan(
     timed: bool = True,
 ) -> Plan:
     targets, warnings = plan_targets(suite)
+    if profiles and not timed:
+        raise BadInput("A node's profiles would be lost; leave out --profile or --ray.")
     if profiles:
         make_writable_folder(profiles, "--profile")
     paths = claim(output, suite.name)
@@ -72,7 +75,10 @@ def carry_out(
         error = failure
     except KeyboardInterrupt:
         done = (result.summary.checks, "check") if result.checks_only else (result.trials, "trial")
-        error = Interrupted(f"Interrupted after {counted(len(done[0]), done[1])}.")
+        resumes = len(plan.cases) > 1 and (result.finished or result.blocks)
+        way = f"; to go on, run it again with --output {plan.paths.result}" if resumes else ""
+        error = Interrupted(f"Interrupted after {counted(len(done[0]), done[1])}{way}.")
+    result.differences = differences(result, plan.cases)
     recorder.finish(error)
 
     shown = [*plan.warnings, str(error)]

@@ -57,7 +57,7 @@ def differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) 
     """Is there a request that the baseline always answers one way, and the candidate never?"""
     for request, output in enumerate(baseline[0].outputs):
         ours, theirs = (
-            [_difference(trial.outputs[request], output) is None for trial in trials]
+            [difference(trial.outputs[request], output) is None for trial in trials]
             for trials in (baseline, candidate)
         )
         if all(ours) and not any(theirs):
@@ -81,7 +81,7 @@ def _comparable(ours: Output, theirs: Output) -> bool:
     )
 
 
-def _difference(ours: Output, theirs: Output) -> tuple[int, str] | None:
+def difference(ours: Output, theirs: Output) -> tuple[int, str] | None:
     """By ids where both have them, and else by text."""
     if not _comparable(ours, theirs):
         return None
@@ -98,7 +98,7 @@ def _compare(reference: Trial, others: Sequence[Trial], claim: str) -> Finding:
     for other in others:
         for request, pair in enumerate(zip(reference.outputs, other.outputs, strict=True)):
             compared.update([request] if _comparable(*pair) else [])
-            if found := _difference(*pair):
+            if found := difference(*pair):
                 differences[request] = min(found, differences.get(request, found))
     if not compared:
         return Finding("skipped", "no request has two outputs that can be compared")

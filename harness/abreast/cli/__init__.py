@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from abreast import __version__
-from abreast.cli import calibrate, check, compare, dataset, doctor, import_, list_, report, run
+from abreast.cli import (
+    bisect,
+    cache,
+    calibrate,
+    check,
+    comment,
+    compare,
+    dataset,
+    doctor,
+    history,
+    import_,
+    list_,
+    report,
+    run,
+)
 from abreast.cli.options import WithGoodput
 
 app = typer.Typer(
@@ -20,11 +34,15 @@ app = typer.Typer(
 app.command("compare", cls=WithGoodput)(compare.command)
 app.command("run", cls=WithGoodput)(run.command)
 app.command("check")(check.command)
+app.command("bisect")(bisect.command)
+app.command("history")(history.command)
 app.command("calibrate")(calibrate.command)
 app.command("report")(report.command)
+app.command("comment")(comment.command)
 app.command("import")(import_.command)
 app.command("list")(list_.command)
 app.command("dataset")(dataset.command)
+app.command("cache")(cache.command)
 app.command("doctor")(doctor.command)
 
 

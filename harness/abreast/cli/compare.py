@@ -26,6 +26,7 @@ def command(
         Path | None,
         option("DIR", "List the operators and functions that changed most, and save traces."),
     ] = None,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Is the candidate slower than the baseline, or are its outputs wrong? Exit 1 if so."""
@@ -55,7 +56,10 @@ def command(
             result, error = compare_micro(suite, sides, settings, **terms)
         else:
             result, error = compare(
-                options.suite_from(context.params, sides, compare=True), profiles=profile, **terms
+                options.suite_from(context.params, sides, compare=True),
+                profiles=profile,
+                ray=ray,
+                **terms,
             )
     inconclusive = 0 if allow_inconclusive else 4
     exits.conclude(result.summary, error, as_json=as_json, inconclusive=inconclusive)

@@ -1,15 +1,17 @@
 """abreast report"""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from abreast.cli import exits
 from abreast.errors import BadInput, suggest
+from abreast.report.formats import BY_EXTENSION, FORMATS
 
-_FORMATS = ("markdown", "csv", "json", "junit", "vllm-bench")
-_EXTENSIONS = {".csv": "csv", ".json": "json", ".xml": "junit"}
+if TYPE_CHECKING:
+    from abreast.report.export import Subject
 
 
 def command(
@@ -17,7 +19,7 @@ def command(
     format: Annotated[
         str | None,
         typer.Option(
-            metavar="|".join(_FORMATS), help="Default: by --output's extension, else markdown."
+            metavar="|".join(FORMATS), help="Default: by --output's extension, else markdown."
         ),
     ] = None,
     output: Annotated[
@@ -27,18 +29,27 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Render stored results as Markdown, CSV, JSON or JUnit XML."""
+    """Render stored results as Markdown, HTML, CSV, JSON, JUnit XML or `vllm bench` JSON."""
     with exits.sentences():
-        format = format or _EXTENSIONS.get(output.suffix.lower() if output else "", "markdown")
-        if format not in _FORMATS:
-            raise BadInput(f"Unknown --format {format!r}; {suggest(format, _FORMATS)}")
+        format = chosen(format, output, FORMATS)
 
-        from abreast.report import export
         from abreast.results import store
 
-        results = [store.load(path) for path in paths]
-        if output is None:
-            print(export.render(results, format), end="")
-        else:
-            for file in export.write(results, format, output):
-                typer.echo(f"Wrote {file}", err=True)
+        deliver([store.load(path) for path in paths], format, output)
+
+
+def chosen(format: str | None, output: Path | None, valid: Sequence[str]) -> str:
+    format = format or BY_EXTENSION.get(output.suffix.lower() if output else "", "markdown")
+    if format not in valid:
+        raise BadInput(f"Unknown --format {format!r}; {suggest(format, valid)}")
+    return format
+
+
+def deliver(subjects: Sequence["Subject"], format: str, output: Path | None) -> None:
+    from abreast.report import export
+
+    if output is None:
+        print(export.render(subjects, format), end="")
+    else:
+        for file in export.write(subjects, format, output):
+            typer.echo(f"Wrote {file}", err=True)

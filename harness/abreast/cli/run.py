@@ -25,6 +25,7 @@ def command(
     profile: Annotated[
         Path | None, option("DIR", "Save torch profiler traces, from a separate, untimed pass.")
     ] = None,
+    ray: options.Ray = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure targets in alternation, and write the speed-up table."""
@@ -37,6 +38,7 @@ def command(
             command=options.command_line(),
             output=output,
             profiles=profile,
+            ray=ray,
             out=console(stderr=as_json),
         )
     exits.conclude(result.summary, error, as_json=as_json)

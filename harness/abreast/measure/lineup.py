@@ -39,9 +39,9 @@ def trace_path(stem: Path, side: Side) -> Path:
 
 
 class Lineup:
-    def __init__(self, targets: Sequence[PlannedTarget], logs: Path) -> None:
+    def __init__(self, targets: Sequence[PlannedTarget], logs: Path, launched: int = 0) -> None:
         self._targets, self._logs = targets, logs
-        self._launch_ids = itertools.count()
+        self._launch_ids = itertools.count(launched)
 
     def groups(self, cases: Sequence[PlannedCase]) -> Iterator[list[PlannedCase]]:
         """Runs of cases that one launch of each target can serve."""
@@ -134,6 +134,12 @@ class Lineup:
 def launch_record(
     number: int, worker: Worker, settings: dict[str, Any], facts: dict[str, Any]
 ) -> Launch:
+    if home := worker.target.home:
+        if not Path(facts["source"]).resolve().is_relative_to(home.resolve()):
+            raise worker.failures.gave_out(
+                f"imported {facts['source']}, and not the code of its ref; unset env.PYTHONPATH"
+            )
+        facts["commit"] = worker.target.commit
     facts["source"] = facts["source"] and portable(facts["source"])
     return Launch(
         id=number,

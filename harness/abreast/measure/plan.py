@@ -11,11 +11,13 @@ from abreast.errors import BadInput
 from abreast.measure.plan_images import check_engines, plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.model.served import served_checkpoint
+from abreast.paths import user_path
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings
-from abreast.target.environment import check_engine_name, find_interpreter
+from abreast.target.environment import check_engine_name
 from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
+from abreast.target.locate import Locator
 from abreast.target.syntax import Target, parse_targets, refuse_secrets
 from abreast.worker.registry import ADAPTERS, is_installed
 from abreast.workload.build import build_workload
@@ -70,10 +72,8 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
     """The targets to run, the baseline first, and a warning for each one skipped."""
     try:
         targets, warnings = _present_targets(suite)
-        planned = [
-            PlannedTarget(target, find_interpreter(target, suite.folder_of("targets")))
-            for target in targets
-        ]
+        locator = locator_for(suite)
+        planned = [PlannedTarget(*locator.locate(target)) for target in targets]
     except BadInput as error:
         if "targets" in suite.overridden:
             raise
@@ -91,7 +91,13 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
                 _check_server(entry.target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
-    return planned, warnings
+    return planned, warnings + list(dict.fromkeys(locator.warnings))
+
+
+def locator_for(suite: Suite) -> Locator:
+    git = suite.settings.git
+    repo = suite.folder_of("git.repo") / user_path(git.repo) if git.repo else Path()
+    return Locator(suite.folder_of("targets"), repo, git.base_env, suite.folder_of("git.base_env"))
 
 
 def _check_server(target: Target, settings: Settings) -> None:

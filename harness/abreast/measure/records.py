@@ -18,6 +18,7 @@ class Launch(BaseModel):
     version: str | None
     commit: str | None
     source: str
+    source_digest: str | None = None  # of the Python files there, as the worker read them
     python: str
     packages: dict[str, str]
     device: str
@@ -120,6 +121,12 @@ class Capacity(BaseModel):
         return max((own.rate for own in self.tried if own.met), default=None)
 
 
+class Finished(BaseModel):
+    """A case that a resumed run need not measure again."""
+
+    case: str
+
+
 class Notice(BaseModel):
     text: str
 
@@ -132,4 +139,4 @@ class Skip(BaseModel):
     reason: str
 
 
-Record = Launch | Warmup | Trial | Profile | Block | Capacity | Notice | Skip
+Record = Launch | Warmup | Trial | Profile | Block | Capacity | Finished | Notice | Skip

@@ -20,7 +20,7 @@ from abreast.measure.jobs import (
 )
 from abreast.measure.lineup import Lineup, Side, file_stem, trace_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Notice, Profile, Record, Trial, Warmup
+from abreast.measure.records import Finished, Notice, Profile, Record, Trial, Warmup
 from abreast.paths import portable
 
 
@@ -34,13 +34,13 @@ class Progress(Protocol):
 def measure(
     targets: Sequence[PlannedTarget],
     cases: Sequence[PlannedCase],
-    *,
     logs: Path,
     profiles: Path | None,
     progress: Progress,
+    launched: int = 0,
 ) -> Generator[Record, None, None]:
     """Yields each record as it is made, while every engine is stopped."""
-    lineup = Lineup(targets, logs)
+    lineup = Lineup(targets, logs, launched)
     rounds = _Rounds(cases, len(targets), profiles, progress)
     everyone = range(len(targets))
     for group in lineup.groups(cases):
@@ -59,6 +59,7 @@ def measure(
                     yield side.launch
                 for case in group:
                     yield from rounds.of(case, sides)
+                    yield from [Finished(case=case.name)] if positions is shifts[-1] else []
 
 
 class _Rounds:

@@ -34,8 +34,10 @@ class Sweeps:
         announce: Callable[[str], None],
         profiles: Path | None = None,
         visit: Visit | None = None,
+        launched: int = 0,
+        closed: Sequence[Block] = (),
     ) -> None:
-        self._lineup = Lineup(targets, logs)
+        self._lineup = Lineup(targets, logs, launched)
         self._groups = list(self._lineup.groups(cases))
         self._stems = {case.name: file_stem(index, case.name) for index, case in enumerate(cases)}
         self._announce, self._profiles, self._visit = announce, profiles, visit
@@ -44,7 +46,7 @@ class Sweeps:
             False if group[0].settings.gate.interleave == "launches" else None
             for group in self._groups
         ]
-        self._blocks: Counter[str] = Counter()
+        self._blocks = Counter(block.case for block in closed)
 
     def sweep(self, longest_s: Mapping[str, float]) -> Generator[Record, None, None]:
         """A block of each case named, of at most so many seconds."""

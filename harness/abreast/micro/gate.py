@@ -29,7 +29,8 @@ from abreast.results.recorder import target_record, this_host
 from abreast.results.schema import GateRecord, Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.settings import Settings
-from abreast.target.environment import find_interpreter, worker_variables
+from abreast.target.environment import worker_variables
+from abreast.target.locate import Locator
 from abreast.target.syntax import Target, parse_targets
 
 _OPTIONS = ("env", "k")
@@ -41,13 +42,15 @@ class _MicroGate(Gate):
 
 
 class _Side:
-    def __init__(self, target: Target, position: int, tests: str, logs: Path) -> None:
+    def __init__(
+        self, target: Target, position: int, tests: str, logs: Path, locator: Locator
+    ) -> None:
         self.target, options = target, nest(target.options)
         for name in options.keys() - set(_OPTIONS):
             raise BadInput(
                 f"Target {target.text}: unknown option {name!r}; {suggest(name, _OPTIONS)}"
             )
-        python = find_interpreter(target, Path())
+        _, python = locator.locate(target)
         self._variables = worker_variables(target, python, options.get("env", {}))
         path = micro_folder() if tests == "micro" else user_path(tests)
         self._command = [str(python), "-m", "pytest", "-q", "-p", "no:cacheprovider", str(path)]
@@ -96,7 +99,10 @@ def compare_micro(
     if len(texts) != 2:
         raise BadInput("A comparison takes two targets; pass both --baseline and --candidate.")
     paths, orders = claim(output, "micro"), balanced_orders()
-    sides = [_Side(t, place, tests, paths.logs) for place, t in enumerate(parse_targets(texts))]
+    locator = Locator(repo=user_path(settings.git.repo or "."), base_env=settings.git.base_env)
+    sides = [
+        _Side(t, place, tests, paths.logs, locator) for place, t in enumerate(parse_targets(texts))
+    ]
     warnings = hazards()
 
     def launch() -> tuple[list[Figures], float]:

@@ -81,9 +81,10 @@ def _context(config: dict[str, Any]) -> int | None:
 
 def _download(name: str, weights: bool) -> Path:
     import huggingface_hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not sys.stderr.isatty():
-        huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
+        disable_progress_bars()
 
     def fetch(*patterns: str) -> Path:
         return Path(

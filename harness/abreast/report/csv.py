@@ -1,6 +1,7 @@
 """Results as CSV: a row for each case, metric and candidate."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -14,6 +15,10 @@ COLUMNS = [
 
 
 def render(results: Sequence[Result]) -> str:
+    return frame(results).map(_as_text).to_csv(index=False)
+
+
+def frame(results: Sequence[Result]) -> pd.DataFrame:
     rows = []
     for result in results:
         matches = {
@@ -30,11 +35,11 @@ def render(results: Sequence[Result]) -> str:
                 "interval_high": high,
                 "matches_baseline": matches.get((metric.case, metric.candidate_target or "")),
             }
-            rows.append([_as_text(row[column]) for column in COLUMNS])
-    return pd.DataFrame(rows, columns=COLUMNS).to_csv(index=False)
+            rows.append([row[column] for column in COLUMNS])
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _as_text(cell: object) -> object:
+def _as_text(cell: Any) -> Any:
     """Spreadsheets run a cell that starts like a formula."""
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{cell}"

@@ -45,6 +45,13 @@ class Folded(NamedTuple):
 
 
 Block = Heading | Paragraph | Bullets | Command | Plot | Folded | Table
+_PLOTS = {
+    "pictures": "Each target's images, side by side",
+    "pairs": "Both sides round by round, and the change in each pair",
+    "loads": "Latency against throughput, with a point for each load",
+    "crossover": "The speed-up against concurrency",
+    "bars": "The figures above as bars, with a dot for each trial",
+}
 
 
 def blocks(result: Result) -> list[Block]:
@@ -82,10 +89,11 @@ def _comparison(result: Result) -> Iterator[Block]:
     if (hotspots := verdict_tables.hotspots_table(result)).rows:
         yield hotspots
     yield from _failures(result)
+    yield from _differences(result)
     if advice := verdict.advice(result):
         yield Paragraph(advice, lead="Next:")
     yield from _warnings(result, Paragraph(lead="Warnings"))
-    yield _plot(result, "Both sides round by round, and the change in each pair")
+    yield Plot(_PLOTS[plot_kind(result)])
     yield Folded(
         "How this was measured, and how to repeat it",
         [verdict_tables.breakdown_table(result), *_method(result)],
@@ -99,20 +107,47 @@ def _run(result: Result) -> Iterator[Block]:
     if result.summary.checks:
         yield tables.outputs_table(result)
     yield from _failures(result)
-    yield _plot(result, "The figures above as bars, with a dot for each trial")
+    yield from _differences(result)
+    yield Plot(_PLOTS[plot_kind(result)])
     yield from _warnings(result, Heading("Warnings"))
     yield Heading("How it was measured")
     yield tables.launches_table(result)
     yield from _method(result)
 
 
-def _plot(result: Result, usual: str) -> Plot:
+def plot_kind(result: Result) -> str:
     if result.pictures:
-        return Plot("Each target's images, side by side")
-    if len({point.case for point in result.summary.loads}) > 1 and not result.gate:
-        return Plot("Latency against throughput, with a point for each load")
-    curves = result.summary.crossovers and not result.gate
-    return Plot("The speed-up against concurrency" if curves else usual)
+        return "pictures"
+    if result.gate:
+        return "pairs"
+    if len({point.case for point in result.summary.loads}) > 1:
+        return "loads"
+    return "crossover" if result.summary.crossovers else "bars"
+
+
+def _differences(result: Result) -> Iterator[Block]:
+    rows = [
+        [
+            own.case,
+            own.target,
+            f"{own.request}, {own.where}",
+            own.shared,
+            own.baseline,
+            own.candidate,
+        ]
+        for own in result.differences
+    ]
+    headings = [
+        "Case",
+        "Target",
+        "Request",
+        "Both wrote",
+        "Then the baseline",
+        "Then the candidate",
+    ]
+    if rows:
+        table = tables.without_lone_case(result, Table(headings, rows, 6))
+        yield Folded("Where the outputs first differ", [table])
 
 
 def _failures(result: Result) -> Iterator[Block]:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from abreast.report import document, tables
 from abreast.report.text import MARK, printable
-from abreast.results.schema import Result
 
 HEADER = f"<!-- {MARK} -->\n"
 # An underscore between letters or digits is not emphasis, and option names are full of them.
@@ -24,12 +23,8 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join("- " + _LIST_MARKER.sub(r"\1\\\2", escape(item)) for item in items)
 
 
-def render(result: Result, plot: str | None) -> str:
+def render(blocks: Iterable[document.Block], plot: str | None = None) -> str:
     """`plot` is the name of an image beside the Markdown file."""
-    return spell(document.blocks(result), plot)
-
-
-def spell(blocks: Iterable[document.Block], plot: str | None = None) -> str:
     return "\n\n".join(filter(None, (_block(block, plot) for block in blocks))) + "\n"
 
 
@@ -46,7 +41,7 @@ def _block(block: document.Block, plot: str | None) -> str:
         case document.Plot(description):
             return f"![{description}]({quote(plot)})" if plot else ""
         case document.Folded(title, inner):
-            return f"<details><summary>{title}</summary>\n\n{spell(inner)}\n</details>"
+            return f"<details><summary>{title}</summary>\n\n{render(inner)}\n</details>"
     return _table(block)
 
 

@@ -139,12 +139,18 @@ def environment(result: Result) -> Iterator[str]:
         f"{host.processor}, {text.counted(host.cores, 'core')}, {known}{host.system}. "
         f"abreast {result.abreast_version}, {result.started}."
     )
+    for case in result.cases:
+        if node := case.host:
+            gpus = "; ".join(node.gpus) or "no GPU"
+            cores = text.counted(node.cores, "core")
+            yield f"{case.name} ran on a node: {node.processor}, {cores}, {gpus}."
     texts = {target.name: target.text for target in result.targets}
     baseline = result.targets[0].name
     descriptions = (
         f"{texts.get(launch.target, launch.target)}: Python {launch.python}, "
         + "".join(f"{name} {version}, " for name, version in launch.packages.items())
         + (f"commit {launch.commit}, " if launch.commit else "")
+        + (f"sources {launch.source_digest}, " if launch.source_digest else "")
         + (f"{text.counted(launch.threads, 'thread')}, " if launch.threads else "")
         + f"with {text.pairs(launch.settings) or 'no settings'}."
         for launch in sorted(result.launches, key=lambda launch: launch.target != baseline)

@@ -44,6 +44,16 @@ def print_table(out: Console, table: tables.Table) -> None:
     out.print()
 
 
+def print_blocks(out: Console, blocks: Iterable[document.Block]) -> None:
+    for block in blocks:
+        if isinstance(block, tables.Table):
+            print_table(out, block)
+        elif isinstance(block, document.Heading):
+            out.print(printable(block.text) + "\n", style="bold")
+        elif isinstance(block, document.Bullets):
+            print_warnings(out, block.items)
+
+
 def print_result(out: Console, result: Result) -> None:
     if result.checks_only:
         _print_checks(out, result)

@@ -131,7 +131,7 @@ class Gate(Recorder):
     def _budget_needed(self, unclear: list[MetricSummary]) -> int:
         """Enough wherever the truth lies, if the noise stays as it was."""
         result = self.result
-        family = len(result.cases) * len(self._terms.metrics)
+        family = result.family
         needed = 0.0
         for case in result.summary.cases:
             launches = [case.launches]

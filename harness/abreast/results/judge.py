@@ -28,7 +28,7 @@ def judged_metrics(
         ours, theirs = ([_mean(block, name) for block in side] for side in sides)
         ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
         # With no interval there is no verdict, so a candidate cannot win by doing less.
-        bounds = sequential.interval(ratios, len(result.cases) * len(gated)) if same_work else None
+        bounds = sequential.interval(ratios, result.family) if same_work else None
         yield MetricSummary(
             case=case.name,
             name=name,

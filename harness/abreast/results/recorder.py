@@ -1,5 +1,6 @@
 """A result that grows as a run goes on, and is on disk after every trial."""
 
+import hashlib
 import platform
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -9,11 +10,12 @@ import psutil
 
 from abreast import __version__, machine
 from abreast.checks.findings import CheckSummary
-from abreast.errors import AbreastError, BadInput, Interrupted
+from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import (
     Block,
     Capacity,
+    Finished,
     Launch,
     Notice,
     Profile,
@@ -61,11 +63,26 @@ def new_result(
         for case in cases
     ]
     sides = [target_record(entry.target) for entry in targets]
-    return unfinished(suite, command, shown, settings.margin, sides, records, warnings)
+    result = unfinished(suite, command, shown, settings.margin, sides, records, warnings)
+    work = [
+        (
+            case.name,
+            case.settings.model_dump(exclude={"budget"}),
+            case.checkpoint,
+            case.workload.digest,
+        )
+        for case in cases
+    ]
+    homes = [entry.target.home for entry in targets]
+    plan = repr([sides, homes, work, result.host.processor, result.host.gpus])
+    result.digest = hashlib.sha256(plan.encode()).hexdigest()
+    return result
 
 
 def target_record(target: Target) -> TargetRecord:
-    return TargetRecord(name=target.name, text=target.text, engine=target.engine)
+    return TargetRecord(
+        name=target.name, text=target.text, engine=target.engine, commit=target.commit
+    )
 
 
 def unfinished(
@@ -101,10 +118,10 @@ class Recorder:
         result = self.result
         match record:
             case Launch():
-                result.launches.append(record)
-                if len(result.launches) % len(result.targets) == 0:
-                    latest = {launch.target: launch for launch in result.launches}
-                    self.warn(*unlike_settings([latest[t.name] for t in result.targets]))
+                self._launched(record)
+            case Finished():
+                result.finished.append(record.case)
+                self._save()
             case Warmup():
                 result.warmups.append(record)
             case Profile():
@@ -151,6 +168,19 @@ class Recorder:
             self._conclude()
         if result.has_findings:
             self._save()
+
+    def _launched(self, launch: Launch) -> None:
+        result = self.result
+        known = {own.source_digest for own in result.launches if own.target == launch.target}
+        if known - {launch.source_digest}:
+            raise MeasurementFailed(
+                f"The code of {launch.target} has changed since its first launch in this result; "
+                "delete the result, and measure afresh."
+            )
+        result.launches.append(launch)
+        latest = {own.target: own for own in result.launches}
+        if len(latest) == len(result.targets) and len(result.launches) % len(latest) == 0:
+            self.warn(*unlike_settings([latest[target.name] for target in result.targets]))
 
     def _skip(self, skip: Skip) -> None:
         result = self.result

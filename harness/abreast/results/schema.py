@@ -135,6 +135,7 @@ class GateRecord(BaseModel):
     budget_s: float
     error_rate: float
     allow_inconclusive: bool
+    cases_in_all: int | None = None  # that share the error rate, if others run elsewhere
 
 
 class Host(BaseModel):
@@ -149,6 +150,7 @@ class TargetRecord(BaseModel):
     name: str
     text: str
     engine: str
+    commit: str | None = None  # of a git ref
 
 
 class _Stored(BaseModel, extra="allow"):
@@ -202,6 +204,17 @@ class CaseRecord(BaseModel):
     settings: StoredSettings
     workload: Workload
     image: ImageModel | None = None
+    host: Host | None = None  # if it ran on a node of a cluster
+
+
+class Difference(BaseModel):
+    case: str
+    target: str
+    request: int
+    where: str
+    shared: str  # the end of what came before
+    baseline: str
+    candidate: str
 
 
 class Result(BaseModel):
@@ -230,10 +243,19 @@ class Result(BaseModel):
     judges: list[JudgeRecord] = []
     golden: list[Golden] = []
     pictures: list[Picture] = []
+    differences: list[Difference] = []
+    digest: str | None = None  # of the plan, which a resumed run must share
+    finished: list[str] = []  # cases
 
     @property
     def has_findings(self) -> bool:
         return bool(self.trials or (self.checks_only and self.summary.checks))
+
+    @property
+    def family(self) -> int:
+        """The figures that are gated together."""
+        assert self.gate
+        return (self.gate.cases_in_all or len(self.cases)) * len(self.gate.metrics)
 
     def trials_of(self, case: str, target: str) -> list[Trial]:
         return [trial for trial in self.trials if (trial.case, trial.target) == (case, target)]

@@ -149,7 +149,7 @@ class ImageSettings(_Table):
 
 
 class GitSettings(_Table):
-    repo: Text = "."
+    repo: Text | None = None
     base_env: Text | None = None
 
 

@@ -38,7 +38,7 @@ def find_interpreter(target: Target, relative_to: Path) -> Path:
             return python
     raise BadInput(
         f"Target {target.text}: there is no Python at {target.where}; "
-        "after @, give the path of a virtual environment or an interpreter."
+        "after @, give the path of an environment or an interpreter, a version, or git:REF."
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from abreast.dotted import flatten, parse_assignment
@@ -22,6 +23,8 @@ class Target:
     engine: str
     where: str | None
     options: dict[str, Any]  # under dotted keys
+    commit: str | None = None  # of a git ref, once it is located
+    home: Path | None = None  # the environment that such a target must import its engine from
 
     @property
     def is_server(self) -> bool:

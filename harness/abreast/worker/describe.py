@@ -1,5 +1,7 @@
 """Which code a worker imported, and what it runs on."""
 
+import contextlib
+import hashlib
 import json
 import os
 import platform
@@ -50,9 +52,18 @@ def _imported(package: str) -> dict[str, Any]:
         "version": getattr(module, "__version__", None),
         "commit": _checkout_commit(source) or _installed_commit(providers),
         "source": str(source.parent),
+        "source_digest": None if package == "torch" else _digest(source),
         "python": platform.python_version(),
         "packages": {name: version for name, version in packages.items() if version},
     }
+
+
+def _digest(source: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(source.parent.rglob("*.py")) if source.stem == "__init__" else [source]:
+        with contextlib.suppress(OSError):
+            digest.update(os.fsencode(file.relative_to(source.parent)) + b"\0" + file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _version(distribution: str) -> str | None:

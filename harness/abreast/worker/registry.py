@@ -31,7 +31,9 @@ def is_installed(name: str) -> bool:
 
 def load_adapter(name: str) -> type[Engine]:
     if name in ADAPTERS:
-        module = importlib.import_module(f".adapters.{name}", __package__)
+        # The built-in engine's adapter changes with it, so each version brings its own.
+        package = "abreast.worker" if name == "builtin" else __package__
+        module = importlib.import_module(f".adapters.{name}", package)
         return cast(type[Engine], getattr(module, ADAPTERS[name]))
     if name not in engine_names():
         raise UnknownName("engine", name, engine_names())

@@ -25,6 +25,13 @@ from .slowdown import Slowdown
 from .trial import run_trial
 
 _NEVER = 2**30
+_KINDS = {
+    UnknownName.__name__: "unknown",
+    BadOption.__name__: "option",
+    Unsupported.__name__: "unsupported",
+    Unavailable.__name__: "unavailable",
+    ModuleNotFoundError.__name__: "missing",
+}
 
 
 class _Worker:
@@ -165,12 +172,8 @@ def _send(channel: socket.socket, **message: Any) -> None:
 
 def _explain(error: Exception) -> dict[str, Any]:
     facts: dict[str, Any] = {"type": type(error).__name__, "message": str(error)}
-    if isinstance(error, UnknownName):
-        facts |= {"kind": "unknown", "name": error.name, "valid": error.valid}
-    elif isinstance(error, BadOption):
-        facts |= {"kind": "option"}
-    elif isinstance(error, Unsupported | Unavailable):
-        facts |= {"kind": type(error).__name__.lower()}
-    elif isinstance(error, ModuleNotFoundError):
-        facts |= {"kind": "missing", "name": error.name}
+    # By name: an adapter that imports abreast has its own copies of these classes.
+    is_ours = type(error).__module__.endswith(("worker.engine", "builtins"))
+    if is_ours and (kind := _KINDS.get(facts["type"])):
+        facts |= {name: getattr(error, name, None) for name in ("name", "valid")} | {"kind": kind}
     return facts

@@ -31,8 +31,11 @@ def weights_folder(tensors: Tensors, saved: Saved | None) -> Path:
     source: object = RANDOM
     if saved:
         source = [str(saved.path.resolve()), (stat := saved.path.stat()).st_size, stat.st_mtime_ns]
+    label = (
+        f"{saved.name if saved else 'random'}: {sum(map(math.prod, tensors.values())):,} weights"
+    )
     name = f"weights-{_digest([source, tensors])}"
-    return made_once("llamagen", name, lambda folder: _write(folder, tensors, read))
+    return made_once("llamagen", name, lambda folder: _write(folder, tensors, read), label)
 
 
 def with_config(weights: Path, config: dict[str, object]) -> Path:
@@ -46,7 +49,9 @@ def with_config(weights: Path, config: dict[str, object]) -> Path:
             except OSError:
                 shutil.copyfile(file, folder / file.name)
 
-    return made_once("llamagen", f"model-{_digest([weights.name, config])}", fill)
+    return made_once(
+        "llamagen", f"model-{_digest([weights.name, config])}", fill, f"links to {weights.name}"
+    )
 
 
 def _write(folder: Path, tensors: Tensors, read: Callable[[str], torch.Tensor]) -> None:

@@ -35,12 +35,8 @@ class OpenAiEngine:
         if not isinstance(options.get("body", {}), dict):
             raise BadOption("body is a table; write it like body.priority=1")
         self._options = options
-        self.identity: dict[str, Any] = {
-            "version": None,
-            "commit": None,
-            "source": "",
-            "packages": {},
-        }
+        self.identity: dict[str, Any] = {"source": "", "packages": {}}
+        self.identity |= dict.fromkeys(("version", "commit", "source_digest"))
 
     def start(self, setup: Setup) -> dict[str, Any]:
         options = self._options

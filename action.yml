@@ -1,0 +1,97 @@
+name: abreast
+description: Is the pull request faster, and is it still right?
+inputs:
+  baseline:
+    description: The target as it was. Default, with no candidate, the merge base.
+    default: ""
+  candidate:
+    description: The target with the change. Default, with no baseline, the working tree.
+    default: ""
+  suite:
+    description: A shipped suite's name, or a TOML file.
+    default: gate
+  args:
+    description: More arguments for `abreast compare`, quoted as in a shell.
+    default: ""
+  name:
+    description: Names the artifact and the comment, where a workflow has several.
+    default: abreast
+  comment-for-run:
+    description: Measure nothing, and post the result of this workflow run. For workflow_run.
+    default: ""
+  token:
+    description: Only the steps that fetch the artifact and post the comment get it.
+    default: ${{ github.token }}
+outputs:
+  verdict:
+    description: pass, regression, inconclusive or error.
+    value: ${{ steps.compare.outputs.verdict }}
+runs:
+  using: composite
+  steps:
+    - id: install
+      shell: bash
+      run: |
+        python3 -m venv "$RUNNER_TEMP/abreast-env"
+        "$RUNNER_TEMP/abreast-env/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+
+    - id: compare
+      if: inputs.comment-for-run == ''
+      shell: bash
+      # Inputs go through variables, so that a branch's name cannot become a command.
+      env:
+        BASELINE: ${{ inputs.baseline }}
+        CANDIDATE: ${{ inputs.candidate }}
+        SUITE: ${{ inputs.suite }}
+        ARGS: ${{ inputs.args }}
+      run: |
+        bin="$RUNNER_TEMP/abreast-env/bin" out="$RUNNER_TEMP/abreast" code=0
+        rm -rf "$out"
+        mapfile -d '' more < <("$bin/python" -I -c 'import os, shlex
+        print(*(word + "\0" for word in shlex.split(os.environ["ARGS"])), sep="", end="")')
+        "$bin/abreast" compare ${BASELINE:+"--baseline=$BASELINE"} ${CANDIDATE:+"--candidate=$CANDIDATE"} \
+          "${more[@]}" --output "$out/result.json" -- "$SUITE" || code=$?
+        verdict=error
+        if [ -f "$out/result.json" ]; then
+          "$bin/abreast" report "$out/result.json" >> "$GITHUB_STEP_SUMMARY"
+          "$bin/abreast" report "$out/result.json" --output "$out/result.html"
+          verdict=$("$bin/abreast" report "$out/result.json" --format json |
+            "$bin/python" -I -c 'import json, sys; print(json.load(sys.stdin)["verdict"])')
+        fi
+        printf 'code=%s\nverdict=%s\n' "$code" "$verdict" >> "$GITHUB_OUTPUT"
+
+    - if: inputs.comment-for-run == ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.name }}
+        path: ${{ runner.temp }}/abreast
+        overwrite: true
+
+    - if: inputs.comment-for-run != ''
+      uses: actions/download-artifact@v4
+      with:
+        name: ${{ inputs.name }}
+        path: ${{ runner.temp }}/abreast
+        run-id: ${{ inputs.comment-for-run }}
+        github-token: ${{ inputs.token }}
+
+    # The pull request is named by GitHub's event, never by the artifact, which a fork wrote.
+    - id: comment
+      if: github.event_name == 'pull_request' || inputs.comment-for-run != ''
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.token }}
+        HEAD_SHA: ${{ github.event.workflow_run.head_sha || github.event.pull_request.head.sha }}
+        NAME: ${{ inputs.name }}
+      run: |
+        if [ -f "$RUNNER_TEMP/abreast/result.json" ]; then
+          "$RUNNER_TEMP/abreast-env/bin/abreast" comment "$RUNNER_TEMP/abreast/result.json" \
+            --commit="$HEAD_SHA" --key="$NAME" || echo "::warning::The comment was not posted."
+        fi
+
+    - id: conclude
+      if: inputs.comment-for-run == ''
+      shell: bash
+      env:
+        CODE: ${{ steps.compare.outputs.code }}
+      run: exit "$CODE"

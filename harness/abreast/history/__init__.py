@@ -1,0 +1,1 @@
+"""`abreast history`: a folder of results as trends."""

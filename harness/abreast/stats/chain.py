@@ -1,0 +1,67 @@
+"""Paired ratios multiplied along a line of changes, so that small slowdowns add up."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from scipy.special import ndtri
+
+from abreast.stats.sequential import ERROR_RATE
+
+
+class Link(NamedTuple):
+    baseline: Hashable | None  # None where the code is not known
+    candidate: Hashable | None
+    log_ratio: float
+    variance: float
+
+
+class Level(NamedTuple):
+    """Of a piece of code, against the first baseline."""
+
+    log: float = 0.0
+    variance: float = 0.0
+    parent: "Level | None" = None
+
+
+class Drift(NamedTuple):
+    speedup: float
+    interval: tuple[float, float]
+    links: int
+
+
+def chain(links: Iterable[Link]) -> list[Level]:
+    """The level after each link.
+
+    A link starts from its baseline's level if that is known, so that ten branches off one commit do
+    not add up. Otherwise its baseline is taken to be the last candidate, since merged.
+    """
+    known: dict[Hashable, Level] = {}
+    levels, last = [], Level()
+    for link in links:
+        start = last if link.baseline is None else known.setdefault(link.baseline, last)
+        if link.baseline is None or link.candidate != link.baseline:
+            last = Level(start.log + link.log_ratio, start.variance + link.variance, start)
+            known[link.candidate] = last
+        levels.append(last)
+    return levels
+
+
+def worst_drift(level: Level) -> Drift | None:
+    """From the ancestor that it has most surely fallen below. They share the error rate."""
+    ancestors, ancestor = [], level.parent
+    while ancestor:
+        ancestors.append(ancestor)
+        ancestor = ancestor.parent
+    scores = -float(ndtri(ERROR_RATE / max(1, len(ancestors))))
+
+    def drift(links: int, start: Level) -> Drift:
+        middle = level.log - start.log
+        reach = scores * math.sqrt(max(0, level.variance - start.variance))
+        bounded = (math.exp(max(-20, min(20, x))) for x in (middle, middle - reach, middle + reach))
+        speedup, low, high = bounded
+        return Drift(speedup, (low, high), links)
+
+    drifts = [drift(links, start) for links, start in enumerate(ancestors, 1)]
+    fallen = [own for own in drifts if own.interval[1] < 1]
+    return min(fallen, key=lambda own: own.speedup) if fallen else drifts[-1] if drifts else None

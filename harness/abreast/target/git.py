@@ -1,0 +1,82 @@
+"""Reading a git repository, and never writing to it."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from abreast.errors import BadInput, one_line
+
+WORKING_TREE = "."
+_MAINS = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+# Each of these could write into the repository, or leave files out.
+_SETTINGS = ("core.splitIndex", "core.fsmonitor", "core.sparseCheckout", "core.untrackedCache")
+
+
+class Repository:
+    def __init__(self, path: Path) -> None:
+        self.root, self._variables = path, dict[str, str]()
+        try:
+            self.root = Path(self.run("rev-parse", "--show-toplevel"))
+        except BadInput as error:
+            raise BadInput(
+                f"Cannot read {path} ({one_line(error)}); name a clone with --repo."
+            ) from None
+
+    def run(self, *arguments: str) -> str:
+        settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
+        command = ["git", "--no-optional-locks", "-C", str(self.root), *settings, *arguments]
+        try:
+            done = subprocess.run(command, capture_output=True, env=os.environ | self._variables)
+        except OSError:
+            raise BadInput("git is not installed; install it.") from None
+        if done.returncode:
+            raise BadInput(f"git {arguments[0]} says: {one_line(os.fsdecode(done.stderr))}.")
+        return os.fsdecode(done.stdout).strip()
+
+    def find(self, name: str) -> str | None:
+        with contextlib.suppress(BadInput):
+            return self.run("rev-parse", "--verify", "--end-of-options", name)
+        return None
+
+    def commit(self, ref: str) -> str:
+        """`REF...` is the merge base of REF and HEAD, and `...` that of the main branch."""
+        if ref.endswith("..."):
+            other = ref[:-3] or next((name for name in _MAINS if self.find(name)), "main")
+            ends = self.commit(other), self.commit("HEAD")
+            try:
+                return self.run("merge-base", *ends)
+            except BadInput:
+                raise BadInput(
+                    f"HEAD shares no commit with {other}; fetch the whole history."
+                ) from None
+        if not (commit := self.find(f"{'HEAD' if ref == WORKING_TREE else ref}^{{commit}}")):
+            raise BadInput(f"{self.root} has no commit {ref!r}; fetch it, or check --repo.")
+        return commit
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Meanwhile, git writes to an index and an object store of our own."""
+        objects = self.root / self.run("rev-parse", "--git-path", "objects")
+        with tempfile.TemporaryDirectory(prefix="abreast-") as folder:
+            Path(folder, "info").mkdir()
+            Path(folder, "info", "alternates").write_bytes(os.fsencode(objects))
+            self._variables = {"GIT_INDEX_FILE": f"{folder}/index", "GIT_OBJECT_DIRECTORY": folder}
+            try:
+                yield
+            finally:
+                self._variables = {}
+
+    def working_tree(self, paths: Sequence[str]) -> str:
+        """HEAD's tree with what is in these paths now, new files included. Within `scratch`."""
+        self.run("read-tree", "HEAD")
+        if present := [path for path in paths if (self.root / path).exists()]:
+            self.run("add", "--all", "--", *present)
+        return self.run("write-tree")
+
+    def write_out(self, tree: str, folder: Path) -> None:
+        """Within `scratch`."""
+        self.run("read-tree", tree)
+        self.run("checkout-index", "--all", f"--prefix={folder}/")

@@ -1,0 +1,146 @@
+"""From what follows a target's @ to an interpreter: a path, a released version or a git ref."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from abreast.errors import BadInput
+from abreast.paths import portable
+from abreast.target.environment import find_interpreter
+from abreast.target.git import WORKING_TREE, Repository
+from abreast.target.overlay import Base, overlay
+from abreast.target.releases import VERSION, release_python
+from abreast.target.syntax import Target
+
+# Where each engine's package lies in its own repository.
+SOURCES = {"builtin": "harness/abreast", "vllm": "vllm", "transformers": "src/transformers"}
+_COMPILED = {"vllm": ("csrc", "cmake", "rust", "CMakeLists.txt")}
+_BUILD_IT = "build each side in an environment of its own, and write ENGINE@PATH"
+
+
+@dataclass
+class Locator:
+    """For the targets of one run."""
+
+    relative_to: Path = field(default_factory=Path)
+    repo: Path = field(default_factory=Path)
+    base_env: str | None = None
+    base_relative_to: Path = field(default_factory=Path)
+    warnings: list[str] = field(default_factory=list)
+    _unproven: dict[str, str] = field(default_factory=dict)  # compiled sources, by target
+
+    def locate(self, target: Target) -> tuple[Target, Path]:
+        if (target.where or "").startswith("git:"):
+            return self._from_git(target, str(target.where).removeprefix("git:"))
+        return target, self._python(target, self.relative_to)
+
+    def _python(self, target: Target, relative_to: Path) -> Path:
+        version = VERSION.fullmatch(target.where or "")
+        if not version or (relative_to / version[0]).exists():
+            return find_interpreter(target, relative_to)
+        python, warnings = release_python(target.engine, version[1])
+        self.warnings += warnings
+        return python
+
+    def _from_git(self, target: Target, ref: str) -> tuple[Target, Path]:
+        if target.engine not in SOURCES:
+            raise BadInput(f"Only {', '.join(SOURCES)} come from git; write {target.engine}@PATH.")
+        repository, package = Repository(self.repo), Path(SOURCES[target.engine]).name
+        places = list(dict.fromkeys([SOURCES[target.engine], package]))
+        compiled, commit = _COMPILED.get(target.engine, ()), repository.commit(ref)
+        with repository.scratch():
+            tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
+            if ref == WORKING_TREE:
+                tree = repository.working_tree([*places, *compiled])
+            place = next((p for p in places if repository.find(f"{tree}:{p}/__init__.py")), None)
+            if place is None:
+                raise BadInput(
+                    f"Target {target.text}: {portable(repository.root)} has no {places[0]}/ at "
+                    f"{ref}; name a clone of {package} with --repo."
+                )
+            base = self._base(target, repository, package, place, commit)
+            self._check_binaries(target, repository, tree, compiled, base)
+            own = repository.run("rev-parse", f"{tree}:{place}")
+            commit += "" if tree == committed else "-dirty"
+            folder = overlay(repository, own, package, base, f"{target.engine}@git:{commit}")
+        return replace(target, commit=commit, home=folder), folder / "bin" / "python"
+
+    def _base(
+        self, target: Target, repository: Repository, package: str, place: str, commit: str
+    ) -> Base:
+        near = [Path(sys.executable), repository.root / ".venv" / "bin" / "python"]
+        found = (
+            None if self.base_env else next(filter(None, (Base.of(p, package) for p in near)), None)
+        )
+        where = self.base_env or (not found and _version_at(repository, place, commit))
+        if where and not found:
+            found = Base.of(
+                self._python(replace(target, where=where), self.base_relative_to), package
+            )
+        if not found:
+            raise BadInput(
+                f"Target {target.text}: no installed {package} lends it libraries and binaries; "
+                "pass --base-env with an environment that has one, or with a version."
+            )
+        return found
+
+    def _check_binaries(
+        self, target: Target, repository: Repository, tree: str, paths: Sequence[str], base: Base
+    ) -> None:
+        if not paths:
+            return
+        known = (name for name in base.built_from() if repository.find(f"{name}^{{commit}}"))
+        if built := next(known, None):
+            if changed := repository.run(
+                "diff-tree", "-r", "--name-only", built, tree, "--", *paths
+            ):
+                raise BadInput(
+                    f"Target {target.text}: its compiled sources, such as {changed.split()[0]}, "
+                    f"are not those of {built}, whose binaries it would run; pass a --base-env "
+                    f"with its own, or {_BUILD_IT}."
+                )
+            return
+        self._unproven[target.text] = repository.run("ls-tree", tree, "--", *paths)
+        if len(set(self._unproven.values())) > 1:
+            raise BadInput(
+                f"The compiled sources of {' and '.join(self._unproven)} differ, and both would run "
+                f"the same binaries; {_BUILD_IT}."
+            )
+        if self._unproven[target.text]:
+            self.warnings.append(
+                "The repository does not have the commit that the binaries were built from, so "
+                "they may not match its compiled sources; fetch its tags."
+            )
+
+
+def _version_at(repository: Repository, place: str, commit: str) -> str | None:
+    """The release that a commit is nearest to."""
+    for arguments in (
+        ("describe", "--tags", "--abbrev=0", "--match=v[0-9]*", "--exclude=*rc*", commit),
+        (
+            "grep",
+            "-h",
+            "^__version__ = ",
+            commit,
+            "--",
+            f"{place}/_version.py",
+            f"{place}/__init__.py",
+        ),
+    ):
+        with contextlib.suppress(BadInput):
+            if version := re.search(r"\d+\.\d+\.\d+", repository.run(*arguments)):
+                return version[0]
+    return None
+
+
+def engine_of(repo: Path) -> str | None:
+    """The engine whose clone this is."""
+    with contextlib.suppress(BadInput):
+        root = Repository(repo).root
+        for engine, place in SOURCES.items():
+            if any((root / own / "__init__.py").is_file() for own in (place, Path(place).name)):
+                return engine
+    return None
