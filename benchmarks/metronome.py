@@ -64,7 +64,9 @@ class Metronome:
         received += data
         if not data:
             self._peers.pop(descriptor)[0].close()
-        elif received.startswith(b"GET"):
+        elif received.startswith(b"GET") or (
+            received[-1:] == b"}" and b"/completions" not in received
+        ):
             received.clear()
             peer.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
         elif received.endswith(b"}"):

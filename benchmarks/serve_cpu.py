@@ -8,6 +8,7 @@ import os
 import sys
 
 _VARIABLES = {
+    "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) - 1)),  # the front end needs a core
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -21,7 +22,7 @@ _OPTIONS = [
 
 
 def main() -> None:
-    os.environ.update(_VARIABLES | dict(os.environ))
+    os.environ.update(_VARIABLES)
     # The command looks up the version of a distribution named vllm.
     version = importlib.metadata.version
     ours = version("vllm-cpu") + "+cpu"

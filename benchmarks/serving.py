@@ -24,6 +24,7 @@ from abreast.results.store import load
 from abreast.suite.settings import Settings
 from abreast.worker.adapters.openai import OpenAiEngine
 from abreast.worker.arrivals import Arrivals
+from abreast.worker.clock import Clock
 from abreast.worker.engine import Request, Setup
 from vllm_bench import VLLM_BENCH
 
@@ -87,7 +88,7 @@ def chunks_a_second(url: str) -> float:
     engine.start(Setup("", 0, 0, 0, 0, False, 1))
     requests = [Request(n, [n] * 32, 256, 0, 0, 1, 0) for n in range(4 * STREAMS)]
     began = time.perf_counter()
-    trial = engine.run_trial(requests, Arrivals(requests, (), STREAMS), 30, lambda _: None)
+    trial = engine.run_trial(requests, Arrivals(requests, (), STREAMS), 30, Clock, lambda _: None)
     return float(trial["counters"]["steps"] / (time.perf_counter() - began))
 
 

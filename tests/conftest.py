@@ -67,6 +67,13 @@ def abreast():
     return invoke
 
 
+@pytest.fixture(autouse=True)
+def _plots_only_where_asked(request, monkeypatch):
+    if not any(map(request.node.get_closest_marker, ("plots", "engine"))):
+        monkeypatch.setattr("abreast.report.canvas.png", lambda *_: b"abreast-report: not drawn")
+
+
 @pytest.fixture
-def _no_plots(monkeypatch):
-    monkeypatch.setattr("abreast.report.canvas.png", lambda *_: b"abreast-report, and slow to draw")
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "abreast"

@@ -1,8 +1,10 @@
 import json
+import shutil
 import time
 from pathlib import Path
 
 import psutil
+import pytest
 from typer.testing import CliRunner
 
 from abreast.cli import app
@@ -61,3 +63,7 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")

@@ -30,6 +30,7 @@ def junit(tag):
     return [test.get("name").split()[0] for test in tests if test.find(tag) is not None]
 
 
+@pytest.mark.plots
 def test_an_unchanged_engine_passes_at_the_first_look(abreast):
     done = compare(FAKE, FAKE)
     assert done.exit_code == 0

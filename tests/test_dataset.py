@@ -123,7 +123,7 @@ def test_the_command_counts_skipped_rows_by_reason(abreast):
     ("content", "words"),
     [
         (b"", "it is empty"),
-        (b"prompt,length\nhi,3\n", "not valid JSON: 2, first on line 1"),
+        (b"question,length\nhi,3\n", "not valid JSON: 2, first on line 1"),
         (b'{"question": "hi"}', "no prompt, messages, turns or conversations key"),
         (b'[\n{"prompt": "a"},\n{"prompt": oops}\n]', "line 3"),
         (b'[{"prompt": "a"},', "ends too soon"),

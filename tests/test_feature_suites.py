@@ -73,6 +73,7 @@ def test_each_category_makes_a_case_and_a_history_holds_other_prompts():
         plan_cases(load_suite("latency", settings | {"workload.category": "c"}))
 
 
+@pytest.mark.plots
 def test_the_crossover_names_the_first_load_below_1():
     Path("s.toml").write_text(
         "[measure]\nturns = true\n[matrix]\nconcurrency = [\n"

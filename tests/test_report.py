@@ -37,8 +37,7 @@ def test_the_markdown_of_a_stored_result(abreast):
 @pytest.mark.parametrize(
     "result", sorted(ROOT.glob("results/reference/*.json")), ids=lambda p: p.stem
 )
-def test_the_reference_reports_are_those_of_the_reference_results(abreast, result, monkeypatch):
-    monkeypatch.setattr("abreast.report.canvas.png", lambda *_: b"not compared, and slow to draw")
+def test_the_reference_reports_are_those_of_the_reference_results(abreast, result):
     name = f"{result.stem}.md"
     abreast("report", result, "--output", name)
     assert Path(name).read_bytes() == (ROOT / "reports" / name).read_bytes()
@@ -87,6 +86,7 @@ def test_sampled_outputs_need_match_only_within_one_engine(temperature, engine, 
     assert list(case_checks(result, case))[-1].status == status
 
 
+@pytest.mark.plots
 def test_markdown_gets_a_plot_beside_it_for_each_result(abreast):
     assert abreast("report", V1, V1, "--output", "out/my report.md").exit_code == 0
     for number in (1, 2):

@@ -14,8 +14,6 @@ from timed_server import TimedServer
 
 QUICK = (*SMALL, "--max-concurrency=2", "--set=measure.warmup_tokens=0")
 
-pytestmark = pytest.mark.usefixtures("_no_plots")
-
 
 def serve(target, *flags):
     return invoke("run", "serving", f"--target={target}", *QUICK, *flags)
@@ -123,6 +121,16 @@ def test_a_server_is_started_from_a_command_and_stopped():
     assert (done.exit_code, "exited with code 1 before it served" in done.stderr) == (3, True)
 
 
+def test_servers_that_abreast_starts_can_take_turns_on_clocks_of_their_own():
+    command = json.dumps([sys.executable, f"{ROOT}/tests/timed_server.py", "{port}"])
+    sides = [f"--{side}=openai,turns=true,command={command}" for side in ("baseline", "candidate")]
+    invoke("compare", "serving", *sides, *SMALL, "--budget=1ms", "--set=gate.slice=1ms")
+    result = stored()
+    assert result.blocks[0].interleave == "steps"
+    assert [[output.count for output in trial.outputs] for trial in result.trials] == [[4] * 3] * 2
+    assert sum(trial.duration_s for trial in result.trials) < result.blocks[0].duration_s
+
+
 @pytest.mark.parametrize("owner", ["tests", "vllm"])
 def test_no_trial_meets_a_warm_prefix_cache(owner):
     with TimedServer(prefix_cache=True, ttft=0.03, owner=owner) as server:
@@ -188,6 +196,7 @@ def test_the_search_brackets_the_capacity_to_a_tenth(limit):
     assert limit / 1.1 <= max(own.rate for own in tried if own.met) <= limit
 
 
+@pytest.mark.plots
 def test_the_sweep_ends_with_a_search_of_open_loop_rates():
     flags = ("--set=matrix.workload.concurrency=[1,2]", "--set=capacity.search=true")
     flags += ("--set=capacity.duration=0.1s", "--goodput=ttft:10")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from abreast import worker
 from abreast.worker import clock, describe, device, trial
+from abreast.worker.arrivals import Arrivals
 from abreast.worker.batching import static_batches
 from abreast.worker.engine import Request
 from abreast.worker.slowdown import Slowdown
@@ -21,16 +22,21 @@ def request(index, prompt, output):
 
 def test_a_worker_imports_only_the_standard_library_and_engines():
     allowed = sys.stdlib_module_names | {"torch", "vllm", "transformers"}
-    imported = set()
+    more = {
+        "builtin": {"abreast"},  # its engine is the abreast of the target's environment
+        "vllm_plugins": {"abreast"},  # which it makes importable
+        "llamagen": {"safetensors"},
+        "http": {"httptools", "tokenizers", "uvloop"},  # the client runs beside abreast
+    }
     for path in Path(worker.__file__).parent.rglob("*.py"):
-        if path.name == "builtin.py":  # its engine is the abreast of the target's environment
-            continue
+        imported = set()
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
-    assert {name.partition(".")[0] for name in imported} - allowed == set()
+        own = more.get(path.parent.name) or more.get(path.stem, set())
+        assert {name.partition(".")[0] for name in imported} <= allowed | own, path
 
 
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(1, 50))), st.integers(1, 6))
@@ -90,7 +96,10 @@ class Gpu:
 def time_trial(engine, start_clock):
     slowdown = Slowdown()
     slowdown.begin_trial()
-    return trial.run_trial(engine, [request(0, 1, 3)], start_clock, slowdown, print)
+    requests = [request(0, 1, 3)]
+    return trial.run_trial(
+        engine, requests, Arrivals(requests, (), None), start_clock, slowdown, print
+    )
 
 
 def test_a_trial_times_all_of_its_own_work_and_no_other(monkeypatch):

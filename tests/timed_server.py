@@ -103,7 +103,7 @@ class TimedServer:
         for start in range(0, count, habits["chunk"]):
             size = min(habits["chunk"], count - start)
             await self.until(first + (start + size - 1) * habits["itl"])
-            text = "".join(words.choice(["é", "世", "a", "🙂"]) for _ in range(size))
+            text = "".join(words.choice(habits.get("words", "é世a🙂")) for _ in range(size))
             thinking = start < habits.get("reasoning", 0)
             delta = {"reasoning_content" if thinking else "content": text}
             await self.send(writer, {"choices": [{"delta": delta} if chat else {"text": text}]})

@@ -1,3 +1,3 @@
-"""Benchmarks for LLM inference engines. The modules are internal: see docs/results.md."""
+"""Benchmarks for LLM inference engines. All but `abreast.api` is internal."""
 
 __version__ = "0.1.0"

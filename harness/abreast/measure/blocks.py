@@ -46,7 +46,9 @@ def one_round(
     case: PlannedCase, sides: Sequence[Side], jobs: Sequence[Job], order: tuple[int, int]
 ) -> list[Job]:
     if interleave(case, sides) == "steps":
-        device = "cpu" if all(side.launch.device == "cpu" for side in sides) else "other"
+        device = (
+            "cpu" if all(side.launch.device in ("cpu", "server") for side in sides) else "other"
+        )
         slice_s = case.settings.gate.slice or _SLICE_S[device]
         return take_turns([side.worker for side in sides], jobs, order, slice_s)
     replies = {position: sides[position].worker.trial(jobs[position]) for position in order}

@@ -99,8 +99,8 @@ class Locator:
             ):
                 raise BadInput(
                     f"Target {target.text}: its compiled sources, such as {changed.split()[0]}, "
-                    f"are not those of {built}, whose binaries it would run; pass a --base-env "
-                    f"with its own, or {_BUILD_IT}."
+                    f"are not those of {built}, whose binaries it would run; pass a "
+                    f"--base-env with its own, or {_BUILD_IT}."
                 )
             return
         self._unproven[target.text] = repository.run("ls-tree", tree, "--", *paths)

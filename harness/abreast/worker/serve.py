@@ -112,10 +112,10 @@ class _Worker:
             _send(self._channel, progress=tokens)
 
         def run() -> dict[str, Any]:
-            if own := getattr(engine, "run_trial", None):
-                return dict(own(asked, arrivals, timeout_s, progress))
             turns = partial(TurnClock, engine.device, partial(self._hand_over, core))
             clock = turns if in_turns else Clock
+            if own := getattr(engine, "run_trial", None):
+                return dict(own(asked, arrivals, timeout_s, clock, progress))
             return run_trial(engine, asked, arrivals, clock, self._slowdown, progress)
 
         if trace:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..arrivals import Arrivals
+from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, check_names
 from ..http import dialects, server
 from ..http.completions import Tokens
@@ -25,15 +26,18 @@ class OpenAiEngine:
 
     package = "httptools"
     device = "server"
-    can_step = False
 
     def __init__(self, options: dict[str, Any]) -> None:
-        check_names(options, ("url", "command", "model", "body", *_CHOICES))
+        check_names(options, ("url", "command", "model", "body", "turns", *_CHOICES))
         for name, valid in _CHOICES.items():
             if options.get(name, valid[0]) not in valid:
                 raise UnknownName(name, str(options[name]), valid)
         if not isinstance(options.get("body", {}), dict):
             raise BadOption("body is a table; write it like body.priority=1")
+        # Only the user knows that pausing the command's process group pauses all of its work.
+        self.can_step = options.get("turns") is True
+        if self.can_step and "command" not in options:
+            raise BadOption("only a server that abreast starts can take turns; give it a command")
         self._options = options
         self.identity: dict[str, Any] = {"source": "", "packages": {}}
         self.identity |= dict.fromkeys(("version", "commit", "source_digest"))
@@ -75,6 +79,7 @@ class OpenAiEngine:
         requests: Sequence[Request],
         arrivals: Arrivals,
         timeout_s: float,
+        start_clock: Callable[[], Clock],
         progress: Callable[[int], None],
     ) -> dict[str, Any]:
         altered = self._alters_prompts and not requests[0].detailed
@@ -84,7 +89,7 @@ class OpenAiEngine:
         trial = ServerTrial(requests, arrivals, self._tokens)
         # llama.cpp closes some connections unannounced, and gives each idle one a thread.
         endpoint = Endpoint(self._address.base + path, self._settings["dialect"] != "llamacpp")
-        answer = trial.run(endpoint, bodies, timeout_s, progress)
+        answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
         if answer["failure_details"] and not answer["fatal"]:
             try:
                 server.served_models(self._address)

@@ -6,12 +6,12 @@ import ssl
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import perf_counter_ns
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httptools
 
+from ..clock import Clock
 from .server import headers
 
 _DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
@@ -30,13 +30,12 @@ class Exchange:
     on_end: Callable[["Exchange"], None]
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
-    sent_ns: int = 0
-    ended_ns: int = 0
+    ended: bool = False
     broken: str | None = None  # a cause, if the connection failed
 
     def end(self, broken: str | None = None) -> None:
-        if not self.ended_ns:
-            self.ended_ns, self.broken = perf_counter_ns(), broken
+        if not self.ended:
+            self.ended, self.broken = True, broken
             self.on_end(self)
 
 
@@ -44,23 +43,24 @@ class _Connection(asyncio.Protocol):
     def __init__(self, pool: "Pool") -> None:
         self._pool, self._parser = pool, httptools.HttpResponseParser(self)
         self._exchange: Exchange | None = None
-        self._now, self._was_stale = perf_counter_ns(), False
+        self._now, self._was_stale = pool.clock.now(), False
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
         self._pool.all.add(self)
 
     def send(self, exchange: Exchange) -> None:
-        self._exchange, exchange.sent_ns = exchange, perf_counter_ns()
-        self._was_stale = exchange.sent_ns - self._now > _STALE_NS
+        self._exchange = exchange
+        self._was_stale = self._pool.clock.now() - self._now > _STALE_NS
         self.transport.write(exchange.message)
 
     def data_received(self, data: bytes) -> None:
-        self._now = perf_counter_ns()
+        self._now = self._pool.clock.now()
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end("not HTTP")
+        self._pool.clock.between_steps((self._pool.events, 0))
 
     def on_headers_complete(self) -> None:
         if self._exchange:
@@ -69,8 +69,9 @@ class _Connection(asyncio.Protocol):
     def on_body(self, body: bytes) -> None:
         if exchange := self._exchange:
             exchange.reads.append((self._now, body))
-            if b"data" in body:  # a keep-alive comment is no sign of life
+            if events := body.count(b"data:"):  # a keep-alive comment is no sign of life
                 self._pool.heard_ns = self._now
+                self._pool.events += events
             if b"[DONE]" in body and _DONE.search(body):
                 self._pool.loop.call_later(_LINGER_S, self._leave, exchange)
 
@@ -109,7 +110,8 @@ class Pool:
         self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
         self.idle: deque[_Connection] = deque()
         self.all: set[_Connection] = set()
-        self.heard_ns = 0
+        self.clock = Clock()
+        self.heard_ns = self.events = 0
         self._connecting: set[asyncio.Task[None]] = set()
         self._closed = False
         fields = headers() | {"Host": self._url.netloc, "Content-Type": "application/json"}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from ..arrivals import Arrivals
+from ..clock import Clock
 from ..engine import Request
 from .connection import Endpoint, Exchange, Pool
 
@@ -32,10 +33,10 @@ class Load:
         self._timer: asyncio.Handle | None = None
         self._unparsed = self._tokens = 0
         self.lags_ns: list[int] = []  # how late each request was sent, by our own fault
-        self.zero_ns = self.ended_ns = self.cpu_ns = 0
+        self.ended_ns = self.cpu_ns = 0
         self.trouble: str | None = None  # "hung" or "gone"
 
-    async def run(self, progress: Callable[[int], None]) -> None:
+    async def run(self, start_clock: Callable[[], Clock], progress: Callable[[int], None]) -> None:
         self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
         self._pool = pool = Pool(self._endpoint, self._loop)
         # Off the clock, and only for those due at once: some servers give each one a thread.
@@ -43,13 +44,14 @@ class Load:
             for _ in self._arrivals.due:
                 pool.idle.append(await asyncio.wait_for(pool.connect(), 5))
                 progress(0)
-        cpu_ns, self.zero_ns = time.process_time_ns(), time.perf_counter_ns()
-        self._pump(self.zero_ns)
+        pool.clock = start_clock()
+        self._now, cpu_ns = pool.clock.now, time.process_time_ns()
+        self._pump(0)
         while not self._over.is_set():
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._over.wait(), _TICK_S)
             progress(self._tokens)
-            if self._open and time.perf_counter_ns() - pool.heard_ns > self._timeout_ns:
+            if self._open and self._now() - pool.heard_ns > self._timeout_ns:
                 self._give_up("hung", "timeout")
         self.cpu_ns = time.process_time_ns() - cpu_ns
         pool.close()
@@ -58,8 +60,8 @@ class Load:
 
     def _pump(self, ready_ns: int) -> None:
         """`ready_ns` is when the time came, or the room, for whatever is due now."""
-        now, arrivals = time.perf_counter_ns(), self._arrivals
-        arrivals.release(0, (now - self.zero_ns) // 1000)
+        now, arrivals = self._now(), self._arrivals
+        arrivals.release(0, now // 1000)
         if not self._open:
             self._pool.heard_ns = now
         while arrivals.due:
@@ -67,17 +69,17 @@ class Load:
             message = self._pool.message(self._bodies[request.id])
             self._open.add(exchange := Exchange(message, partial(self._end, request)))
             self._pool.send(exchange)
-            due_ns = max(ready_ns, self.zero_ns + arrivals.arrived_us[request.id] * 1000)
-            self.lags_ns.append(time.perf_counter_ns() - due_ns)
+            due_ns = max(ready_ns, arrivals.arrived_us[request.id] * 1000)
+            self.lags_ns.append(self._now() - due_ns)
         if self._timer:
             self._timer.cancel()
         if (next_us := arrivals.next_us()) is not None:
-            self._wake_at(self.zero_ns + next_us * 1000)
+            self._wake_at(next_us * 1000)
         if arrivals.over:
             self._over.set()
 
     def _wake_at(self, due_ns: int) -> None:
-        early_ns = due_ns - time.perf_counter_ns()
+        early_ns = due_ns - self._now()
         if early_ns <= 0:
             self._timer = self._loop.call_soon(self._pump, due_ns)
         elif early_ns > _TIMER_NS:
@@ -89,7 +91,7 @@ class Load:
     def _end(self, request: Request, exchange: Exchange) -> None:
         self._open.discard(exchange)
         self._ended.append((request, exchange))
-        self.ended_ns = self._pool.heard_ns = exchange.ended_ns
+        self.ended_ns = self._pool.heard_ns = now = self._now()
         self._tokens += request.max_tokens * request.width
         self._unparsed += len(exchange.reads)
         if self.trouble:
@@ -97,8 +99,8 @@ class Load:
         if "refused" in (exchange.broken or ""):
             self._give_up("gone", "connection lost")
             return
-        self._arrivals.close(request, (exchange.ended_ns - self.zero_ns) // 1000)
-        self._pump(exchange.ended_ns)
+        self._arrivals.close(request, now // 1000)
+        self._pump(now)
         if self._unparsed > _MOST_READS:
             self._settle_one()
 

@@ -11,6 +11,7 @@ import uvloop
 
 from .. import device
 from ..arrivals import Arrivals
+from ..clock import Clock
 from ..engine import BadOption, Completion, Request, Unsupported
 from .completions import Tokens, completion
 from .connection import Endpoint, Exchange
@@ -41,6 +42,7 @@ class ServerTrial:
         endpoint: Endpoint,
         bodies: Mapping[int, bytes],
         timeout_s: float,
+        start_clock: Callable[[], Clock],
         progress: Callable[[int], None],
     ) -> dict[str, Any]:
         with contextlib.suppress(OSError, ValueError):  # a socket for each open request
@@ -49,14 +51,14 @@ class ServerTrial:
         self._load = load = Load(endpoint, bodies, self._arrivals, self._settle, timeout_s)
         gc.disable()  # a collection would pass for a stall of the server
         try:
-            uvloop.run(load.run(progress))
+            uvloop.run(load.run(start_clock, progress))
         finally:
             gc.enable()
         lags = sorted(load.lags_ns)
         self._counters["client_lag_us"] = lags[len(lags) * 9 // 10] // 1000
         self._counters["client_cpu_us"] = load.cpu_ns // 1000
         answer: dict[str, Any] = {
-            "duration_s": (load.ended_ns - load.zero_ns) / 1e9,
+            "duration_s": load.ended_ns / 1e9,
             "peak_memory_bytes": device.peak_host_memory(),
             "peak_device_memory_bytes": None,
             "counters": self._counters,
@@ -79,7 +81,7 @@ class ServerTrial:
             self._outputs[request.id : request.id + request.width] = [failed] * request.width
             return
         for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True)):
-            times = [(stamp - self._load.zero_ns) // 1000 for stamp in sample.times(total)]
+            times = [stamp // 1000 for stamp in sample.times(total)]
             text = "".join(sample.pieces).encode(errors="replace").decode()
             output = {"token_ids": sample.token_ids, "times_us": times, "text": text}
             self._outputs[request.id + index] = output | arrival

@@ -1,0 +1,186 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abreast import cache
+from abreast.bisection import Bisection, first_bad
+from abreast.errors import BadInput
+from abreast.target.locate import Locator
+from abreast.target.overlay import Base
+from abreast.target.syntax import parse_targets
+from repositories import Scratch
+from support import ROOT, SMALL, checks, invoke, stored
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+
+@pytest.fixture
+def clone():
+    """Of a stand-in for vLLM, beside an environment that was built from its tag."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "base"], check=True)
+    installed = next(Path("base").glob("lib/*/site-packages")) / "vllm"
+    installed.mkdir()
+    files = {"__init__.py": "", "_C.so": "", "old.py": "", "_version.py": "version = '1.2.3'"}
+    for name, text in files.items():
+        (installed / name).write_text(text)
+    repository = Scratch("vllm")
+    repository.edit("../csrc/kernel.cpp", "", "// fast")
+    repository.edit("__init__.py", "", "state = 'merged'")
+    repository.commit()
+    repository.git("tag", "v1.2.3")
+    return repository
+
+
+def locate(repository, *refs):
+    locator = Locator(repo=repository.root, base_env="base")
+    return [locator.locate(target) for target in parse_targets([f"vllm@git:{r}" for r in refs])]
+
+
+def imported(python):
+    script = "import vllm, os; print(vllm.state, *sorted(os.listdir(vllm.__path__[0])))"
+    return subprocess.check_output([python, "-c", script], text=True).split()
+
+
+def test_the_working_tree_and_the_merge_base_get_their_own_code_and_nothing_is_touched(clone):
+    base = clone.git("rev-parse", "HEAD")
+    clone.git("switch", "-c", "topic")
+    clone.edit("__init__.py", "merged", "committed")
+    head = clone.commit()
+    clone.edit("__init__.py", "committed", "staged")
+    clone.git("add", "--all")
+    clone.edit("__init__.py", "staged", "unsaved")
+    clone.edit("new.py", "", "")
+    before = clone.fingerprint()
+    (old, old_python), (new, new_python) = locate(clone, "...", ".")
+    assert (old.commit, new.commit) == (base, f"{head}-dirty")
+    borrowed = ["_C.so", "__init__.py", "__pycache__", "_version.py"]  # but not what was deleted
+    assert set(imported(old_python)) | {"__pycache__"} == {"merged", *borrowed}
+    assert set(imported(new_python)) | {"__pycache__"} == {"unsaved", "new.py", *borrowed}
+    assert clone.fingerprint() == before
+
+
+@pytest.mark.parametrize("tagged", [True, False])
+def test_other_compiled_sources_are_refused(clone, tagged):
+    clone.edit("../csrc/kernel.cpp", "fast", "faster")
+    if not tagged:
+        clone.git("tag", "--delete", "v1.2.3")
+    with pytest.raises(
+        BadInput, match="such as csrc/kernel.cpp" if tagged else "compiled sources of"
+    ):
+        locate(clone, "HEAD", ".")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--target=vllm@git:nowhere", "--repo=repo"], "has no commit 'nowhere'"),
+        (["--target=vllm@git:--all", "--repo=repo"], "has no commit '--all'"),
+        (["--target=vllm@git:HEAD", "--repo=base"], "name a clone with --repo"),
+        (["--target=builtin@git:HEAD", "--repo=repo"], "has no harness/abreast/"),
+        (["--target=builtin@1.0"], "Only vllm and transformers come by version"),
+    ],
+)
+@pytest.mark.usefixtures("clone")
+def test_a_target_that_cannot_be_had_gets_a_sentence(arguments, words):
+    done = invoke("run", *SMALL, *arguments)
+    assert (done.exit_code, words in done.stderr) == (2, True)
+
+
+def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own_cache):
+    script = (
+        "import time; from abreast.cache import made_once\n"
+        "made_once('things', 'one', lambda _: (print('made'), time.sleep(0.2)), 'a thing')"
+    )
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", script]] * 3)
+    assert sorted(outputs) == [b"", b"", b"made\n"]
+    cache.made_once("things", "held", lambda _: None)
+    assert "a thing" in invoke("cache").stdout
+    assert "0 folders" in invoke("cache", "--prune", "--unused-for=1").stdout
+    assert "in use" in invoke("cache", "--prune").stdout
+    assert [path.name for path in (own_cache / "things").glob("[!.]*")] == ["held"]
+
+
+@given(st.integers(1, 40), st.data())
+def test_the_search_never_loses_the_first_bad_commit(count, data):
+    culprit = data.draw(st.integers(0, count - 1))
+    broken, tried = data.draw(st.sets(st.integers(0, count))), []
+
+    def mark(commit):
+        tried.append(commit)
+        return "skipped" if commit in broken else "bad" if commit >= culprit else "good"
+
+    found = first_bad(range(count), mark)
+    assert culprit in found
+    assert set(found[:-1]) <= broken
+    assert len(tried) == len(set(tried))
+    assert broken or len(tried) <= count.bit_length()
+
+
+@pytest.mark.engine
+def test_bisect_finds_a_slowdown_and_a_fault_skips_a_broken_commit_and_resumes(monkeypatch):
+    repository = Scratch("harness/abreast", ROOT / "harness/abreast")
+    step, commits = "        chunks = self.scheduler.schedule()\n", []
+    for name, old, new in [
+        ("engine/core.py", step, f"        time.sleep(0.02)\n{step}"),
+        ("engine/core.py", "import random\n", "import no_such_module\n"),
+        ("engine/core.py", "import no_such_module\n", "import random\n"),
+        ("engine/samplers/vectorized.py", "1 - seq.params.top_p", "0.0"),
+    ]:
+        repository.edit(name, old, new)
+        commits.append(repository.commit())
+    flags = (
+        "--model=tiny",
+        "--repo=repo",
+        "--margin=50%",
+        '--set=checks.only=["sampling"]',
+        "--json",
+    )
+    command = ("bisect", repository.first, "HEAD", *flags, "--set=checks.shrink=1ms")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Bisection, "_outputs", interrupt)
+        assert invoke(*command).exit_code == 130
+    monkeypatch.setattr(Bisection, "_compare", interrupt)  # all that is known by now
+    done = invoke(*command)
+    found = {own["symptom"]: own["commits"] for own in json.loads(done.stdout)["culprits"]}
+    assert found == {"slower": commits[:1], "wrong outputs": commits[3:]}
+    assert f"{commits[1][:10]} is skipped" in done.stderr
+
+
+@pytest.mark.engine
+def test_broken_top_p_in_vllms_working_tree_is_caught_and_its_code_is_on_record(vllm_target):
+    environment = vllm_target.partition("@")[2]
+    installed = Base.of(Path(environment, "bin/python"), "vllm").package
+    repository = Scratch("vllm", installed)
+    repository.edit(
+        "v1/sample/ops/topk_topp_sampler.py", "probs_sum <= 1 - p.", "probs_sum <= 0 * p."
+    )
+    flags = (
+        "--repo=repo",
+        f"--base-env={environment}",
+        "--only=sampling",
+        "--set=checks.shrink=1ms",
+    )
+    assert invoke("check", "--target=vllm@git:.", *SMALL, *flags).exit_code == 1
+    result = stored()
+    assert "which the filters leave out" in checks(result)["sampling", "vllm"].detail
+    assert result.launches[0].commit == result.targets[0].commit == f"{repository.first}-dirty"
+    assert "environments/vllm-git-" in result.launches[0].source
+
+
+@pytest.mark.engine
+def test_a_released_version_is_installed_and_run():
+    assert invoke("run", "--target=transformers@5.1.0", *SMALL, "--repeats=1").exit_code == 0
+    assert stored().launches[0].version == "5.1.0"
+    done = invoke("run", "--target=transformers@5.999.0", *SMALL)
+    assert (done.exit_code, "Cannot install transformers==5.999.0" in done.stderr) == (2, True)

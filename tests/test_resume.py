@@ -1,0 +1,144 @@
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from abreast.errors import BadInput
+from support import SMALL, UNJUDGED, invoke, journal, stored, wait_until
+
+MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
+SLOW = "fake,step_ms=40,journal=journal"
+
+
+def start(*arguments, **how):
+    return subprocess.Popen([sys.executable, "-m", "abreast", *arguments], **how)
+
+
+def so_far(key):
+    with contextlib.suppress(BadInput):
+        return getattr(stored(), key)
+    return []
+
+
+def test_a_killed_matrix_keeps_its_finished_cases_and_goes_on():
+    command = ("run", f"--target={SLOW}", *MATRIX, "--repeats=2")
+    with start(*command) as process:
+        wait_until(lambda: len(so_far("trials")) >= 3)
+        process.kill()
+    before = stored()
+    kept = [trial for trial in before.trials if trial.case in before.finished]
+    assert (before.status, len(kept) >= 2) == ("running", True)
+    Path("journal").unlink()
+    done = invoke(*command)
+    after = stored()
+    assert (after.status, len(after.trials), after.trials[: len(kept)]) == ("complete", 6, kept)
+    assert len(journal("reset")) == 6 - len(kept)
+    assert [launch.id for launch in after.launches] == [0, 1]
+    assert f"Resumed with {len(before.finished)} of 3 cases" in done.stderr
+
+
+@pytest.mark.usefixtures("_few_steps_suffice")
+def test_a_comparison_goes_on_from_its_blocks_but_not_with_other_settings_or_code():
+    sides = ("--baseline=fake,virtual=true", "--candidate=fake,virtual=true,tag=1")
+    command = ("compare", *sides, *MATRIX, *UNJUDGED, "--set=gate.block=1ms")
+    assert invoke(*command, "--budget=1ms").exit_code == 4
+    cut = json.loads(Path("r.json").read_text()) | {"status": "running"}
+
+    Path("r.json").write_text(json.dumps(cut))
+    assert invoke(*command).exit_code == 0
+    assert stored().trials[0].model_dump() == cut["trials"][0]
+    assert [block.index for block in stored().blocks] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+    Path("r.json").write_text(json.dumps(cut))
+    assert "Resumed" not in invoke(*command, "--budget=1ms", "--output-len=2").stderr
+
+    cut["launches"][0]["source_digest"] = "as it once was"
+    Path("r.json").write_text(json.dumps(cut))
+    assert "has changed since its first launch" in invoke(*command).stderr
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def kill_with_children(process):
+    with contextlib.suppress(psutil.Error):
+        leader = psutil.Process(process.pid)
+        for member in [leader, *leader.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                member.send_signal(signal.SIGKILL)
+    process.wait()
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """Two nodes on loopback. Ray asks cloud metadata addresses at start: a dead proxy stops that."""
+    with contextlib.ExitStack() as stack:
+        unheard = stack.enter_context(socket.socket())
+        unheard.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+        variables |= {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+        variables["RAY_TMPDIR"] = stack.enter_context(tempfile.TemporaryDirectory())
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        address, nodes = f"127.0.0.1:{(port := free_port())}", []
+        for own in (
+            ["--head", f"--port={port}", "--include-dashboard=false"],
+            [f"--address={address}"],
+        ):
+            command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
+            command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *own]
+            log = Path(f"node-{len(nodes)}.log")
+            output = stack.enter_context(log.open("w"))
+            unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+            nodes.append(
+                subprocess.Popen(command, stdout=output, env=unbuffered, start_new_session=True)
+            )
+            stack.callback(kill_with_children, nodes[-1])
+            wait_until(lambda: "runtime started" in log.read_text())  # noqa: B023
+        yield address, nodes
+
+
+@pytest.mark.engine
+def test_a_lost_nodes_case_runs_again_and_no_finished_case_is_lost(cluster):
+    address, (_, second) = cluster
+    targets = [f"--target={SLOW},tag={tag}" for tag in "ab"]
+    seeds = "--set=matrix.workload.seed=[0,1,2,3,4]"
+
+    def working_on_the_second():
+        own = {child.pid for child in psutil.Process(second.pid).children(recursive=True)}
+        return own & {entry["pid"] for entry in journal("request")}
+
+    with start("run", *targets, *MATRIX, seeds, "--repeats=6", f"--ray={address}") as process:
+        wait_until(lambda: len(so_far("finished")) >= 2 and working_on_the_second(), 120)
+        before = stored()
+        kill_with_children(second)
+        assert process.wait(180) == 0
+    after = stored()
+    assert after.trials[: len(before.trials)] == before.trials
+    assert (len(after.trials), sorted(after.finished)) == (60, [f"seed={n}" for n in range(5)])
+    assert any("A node was lost" in warning for warning in after.summary.warnings)
+    assert all(after.launches[trial.launch].target == trial.target for trial in after.trials)
+
+    sides = ("--baseline=fake,virtual=true", "--candidate=fake,virtual=true,fault=slow:20%")
+    flags = (*MATRIX, *UNJUDGED, "--set=gate.block=1ms", "--set=matrix.workload.seed=[0,1]")
+    assert start("compare", *sides, *flags, f"--ray={address}").wait(180) == 1
+    assert {m.verdict for m in stored().summary.metrics if m.gated} == {"slower"}
+
+
+def test_a_cluster_that_is_not_there_gets_a_sentence():
+    pytest.importorskip("ray")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        done = invoke("run", "--target=fake", *SMALL, f"--ray=127.0.0.1:{unheard.getsockname()[1]}")
+    assert (done.exit_code, "No Ray cluster answers" in done.stderr) == (3, True)

@@ -1,0 +1,152 @@
+import gzip
+import json
+import statistics
+from datetime import datetime, timedelta
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abreast.choose import choose_suite
+from abreast.errors import BadInput
+from abreast.measure.plan import plan_cases
+from abreast.suite.settings import WorkloadSettings
+from abreast.worker.http.events import DONE, events
+from abreast.worker.http.reply import Sample
+from abreast.workload import cells
+from abreast.workload.arrivals import arrival_times
+from abreast.workload.dataset import describe
+from abreast.workload.traces import Trace
+from support import write_rows
+
+AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
+2023-02-01 23:59:59.5000000,1200,10
+2023-02-02 00:00:01.2500000,30,4
+"""
+SPELLINGS = {
+    "german": "Export\n\ntimestamp;context tokens;generated_tokens\n"
+    "01.02.2023 23:59:59,5;1.200;10\n;;\n02.02.2023 00:00:01,25;30;4,0\n",
+    "american": 'GeneratedTokens,"Timestamp",ContextTokens\n'
+    '10,2/1/2023 11:59:59.5 PM,"1,200"\n4,2/2/2023 12:00:01.25 AM,30\n',
+    "zones": "sep=\t\nTIMESTAMP\tContextTokens\tGeneratedTokens\n"
+    "2023-02-02T01:59:59.5+02:00\t1 200\t10\n2023-02-02T00:00:01.25Z\t30\t4\n",
+    "unix": "TIMESTAMP,ContextTokens,GeneratedTokens\n1675295999.5,1200,10\n1675296001.25,30,4\n",
+    "json": '[{"Timestamp": "1 Feb 2023 23:59:59.5", "ContextTokens": 1200, "GeneratedTokens": 10},'
+    '{"Timestamp": "2 Feb 2023 00:00:01.25", "ContextTokens": "30", "GeneratedTokens": 4}]',
+}
+
+
+def calls(content):
+    Path("trace").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [call[:3] for _, call in Trace(Path("trace")).calls()]
+
+
+def workload(**keys):
+    own = {f"workload.{key}": value for key, value in keys.items()}
+    suite = choose_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | own)
+    [case], warnings = plan_cases(suite)
+    return case.workload, warnings
+
+
+@pytest.mark.parametrize("text", [AZURE, *SPELLINGS.values()], ids=["plain", *SPELLINGS])
+@pytest.mark.parametrize(
+    "save", [str.encode, lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-16"))]
+)
+def test_a_trace_reads_the_same_however_it_was_saved(text, save):
+    assert calls(save(text)) == [(0, 1200, 10), (1_750_000, 30, 4)]
+
+
+def test_burstgpt_is_read_by_its_header_and_its_failed_requests_are_counted():
+    header = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Log Type\n"
+    rows = "5,a,1,GPT-4,472,18,API log\n9,,0,GPT-4,7,0,API log\n45,b,2,ChatGPT,1087,230,API log\n"
+    assert calls(header + rows) == [(0, 472, 18), (40_000_000, 1087, 230)]
+    facts = describe(Path("trace"))
+    assert (facts["format"], facts["requests"], facts["skipped"]) == ("burstgpt", 2, 1)
+
+
+def test_times_that_a_spreadsheet_has_cut_to_minutes_and_seconds_are_refused():
+    with pytest.raises(BadInput, match="neither a number nor a date"):
+        calls("TIMESTAMP,ContextTokens,GeneratedTokens\n17:04.0,5,5\n")
+
+
+def test_a_replay_keeps_times_lengths_and_shared_blocks():
+    rows = [(40, 1000, [7, 9]), (0, 1100, [7, 8, 3]), (50, 999_999, [1])]
+    write_rows(
+        "trace",
+        [
+            {"timestamp": t, "input_length": n, "output_length": 3, "hash_ids": h}
+            for t, n, h in rows
+        ],
+    )
+    replayed, warnings = workload(time_scale=0.5, input_scale=0.25)
+    first, second = replayed.requests
+    assert [(r.at_us, len(r.prompt), r.max_tokens) for r in (first, second)] == [
+        (0, 275, 3),
+        (20_000, 250, 3),
+    ]
+    assert first.prompt[:128] == second.prompt[:128]
+    assert first.prompt[128:140] != second.prompt[128:140]
+    assert any("over the model's 8,192-token context: 1" in warning for warning in warnings)
+
+
+def test_prompts_may_come_as_csv():
+    Path("a").write_text('My prompts\nID;Prompt;Output tokens\n1;"Hi; there\nyou";5\n')
+    write_rows("b", [{"prompt": "Hi; there\nyou", "output_tokens": 5}])
+    assert describe(Path("a"))["digest"] == describe(Path("b"))["digest"]
+
+
+@given(
+    st.datetimes(datetime(2000, 1, 1), datetime(2060, 1, 1)),
+    st.timedeltas(timedelta(0), timedelta(hours=20)),
+    st.sampled_from(
+        [
+            "%Y-%m-%dT%H:%M:%S.%fZ",
+            "%d/%m/%Y %H:%M:%S,%f",
+            "%m/%d/%Y %I:%M:%S.%f %p",
+            "%d-%b-%Y %X.%f",
+        ]
+    ),
+)
+def test_the_gap_between_two_dates_is_read_in_any_spelling(start, gap, spelling):
+    clock = cells.Clock(None, False)
+    first, second = (clock.read(moment.strftime(spelling)) for moment in (start, start + gap))
+    assert second - first == gap // timedelta(microseconds=1)
+
+
+@given(st.integers(0, 10**9), st.sampled_from(["", ",", ".", " ", "\xa0", "'"]))
+def test_a_count_is_read_with_any_mark_for_thousands(count, mark):
+    assert cells.count(f"{count:,}".replace(",", mark), "") == count
+
+
+@pytest.mark.parametrize(("burstiness", "variation"), [(1.0, 1), (0.25, 2), ("inf", 0)])
+def test_arrivals_have_the_rate_and_the_burstiness_asked(burstiness, variation):
+    times = arrival_times(20_000, WorkloadSettings(request_rate=50, burstiness=burstiness))
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    assert times[-1] == pytest.approx(400)
+    assert statistics.pstdev(gaps) * 50 == pytest.approx(variation, abs=0.06)
+
+
+def test_a_ramp_goes_from_one_rate_to_the_other():
+    times = arrival_times(3, WorkloadSettings(request_rate=1, ramp_to=4, burstiness="inf"))
+    assert times == pytest.approx([1, 1.4, 1.65])
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8")), max_size=4),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sets(st.integers(0, 300)),
+)
+def test_events_survive_any_cuts_line_ends_and_comments(texts, end, cuts):
+    frames = (f'data: {{"text":{end}data:{json.dumps(t, ensure_ascii=False)}}}' for t in texts)
+    stream = f"{end}{end}: ping{end}".join(["\ufeff: hi", *frames, "data:[DONE]"]).encode()
+    reads = [(0, stream[a:b]) for a, b in pairwise([0, *sorted(cuts), None])]
+    assert [data for _, data in events(reads)] == [*({"text": text} for text in texts), DONE]
+
+
+@given(st.lists(st.text(min_size=1, max_size=9), min_size=1, max_size=6), st.integers(2, 40))
+def test_every_token_gets_a_time_between_the_first_chunks_and_the_lasts(pieces, total):
+    stamps = list(range(len(pieces)))
+    times = Sample(stamps, pieces, [0] * len(pieces)).times(total)
+    assert (len(times), times[0], times[-1], sorted(times)) == (total, 0, stamps[-1], times)
