@@ -64,12 +64,16 @@ def through_abreast(url: str, own: list[str]) -> dict[str, Any]:
     return trial.metrics | {"failed": sum(bool(output.error) for output in trial.outputs)}
 
 
-def through_vllm_bench(url: str, own: list[str], environment: str) -> dict[str, Any]:
+def through_vllm_bench(
+    url: str, own: list[str], environment: str, close: bool = False
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "result.json")
         command = [f"{environment}/bin/python", "-c", VLLM_BENCH.format(suite="serve"), *own]
         command += [f"--base-url={url}", "--temperature=0", "--disable-tqdm", "--save-result"]
         command += [f"--result-filename={output}", "--percentile-metrics=ttft,tpot,itl,e2el"]
+        # llama-server closes connections unannounced, which fails the next request sent on them.
+        command += ["--header", "Connection=close"] if close else []
         subprocess.run([*command, "--num-warmups=4"], check=True, capture_output=True, timeout=600)
         return dict(json.loads(output.read_text()))
 
@@ -111,7 +115,7 @@ def scaling() -> None:
 def agreement(url: str, environment: str, path: Path, name: str) -> None:
     tools = {
         "ours": lambda: through_abreast(url, flags(16, 32, 4)),
-        "theirs": lambda: through_vllm_bench(url, flags(16, 32, 4), environment),
+        "theirs": lambda: through_vllm_bench(url, flags(16, 32, 4), environment, close=True),
     }
     found = {side: tools[side]() for side in random.sample(list(tools), 2)}
     if failed := {side: own["failed"] for side, own in found.items() if own["failed"]}:

@@ -93,6 +93,7 @@ def test_a_comment_notifies_nobody_fits_and_keeps_its_commands():
     assert len(body) < 65_536
 
 
+@pytest.mark.engine
 def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github):
     Path("abreast-env").symlink_to(sys.prefix)
     variables = os.environ | {

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -81,13 +82,14 @@ def kill_with_children(process):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """Two nodes on loopback. Ray asks cloud metadata addresses at start: a dead proxy stops that."""
+    """Two nodes on loopback. A dead proxy keeps Ray from asking cloud metadata addresses."""
     with contextlib.ExitStack() as stack:
         unheard = stack.enter_context(socket.socket())
         unheard.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{unheard.getsockname()[1]}"
         variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
         variables |= {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+        variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
         variables["RAY_TMPDIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         for name, value in variables.items():
             monkeypatch.setenv(name, value)

@@ -86,9 +86,10 @@ def _connected(address: str) -> Iterator[Any]:
         ray.init(address, log_to_driver=False, logging_level="ERROR")
     except (ValueError, OverflowError):
         raise BadInput(f"--ray {address!r} is no address; write HOST:PORT, or auto.") from None
-    except (OSError, RuntimeError) as error:
+    except Exception as error:  # Ray has its own classes for a refused token and a wrong version
         raise MeasurementFailed(
-            f"No Ray cluster answers at {address} ({one_line(error, 120)}); start it."
+            f"No Ray cluster answers at {address} ({one_line(error, 120)}); start it, or "
+            "export its RAY_AUTH_MODE and RAY_AUTH_TOKEN."
         ) from None
     try:
         yield ray

@@ -98,9 +98,9 @@ class Locator:
                 "diff-tree", "-r", "--name-only", built, tree, "--", *paths
             ):
                 raise BadInput(
-                    f"Target {target.text}: its compiled sources, such as {changed.split()[0]}, "
-                    f"are not those of {built}, whose binaries it would run; pass a "
-                    f"--base-env with its own, or {_BUILD_IT}."
+                    f"Target {target.text}: its compiled sources, such as "
+                    f"{changed.split()[0]}, are not those of {built}, whose binaries it would "
+                    f"run; pass a --base-env with its own, or {_BUILD_IT}."
                 )
             return
         self._unproven[target.text] = repository.run("ls-tree", tree, "--", *paths)
