@@ -23,7 +23,7 @@ def _token(finish_reason: str | None) -> bytes:
 
 
 class Metronome:
-    """It never sleeps while a token is owed, and writes each one apart."""
+    """It never sleeps while a token is owed."""
 
     def __init__(self, port: int, ttft_s: float, itl_s: float) -> None:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=4096)
@@ -42,12 +42,15 @@ class Metronome:
                 if not self._owed or self._owed[0][0] > time.perf_counter():
                     break
                 due, descriptor, left, total = heapq.heappop(self._owed)
-                data = token
-                if left > 1:
-                    heapq.heappush(self._owed, (due + self._itl_s, descriptor, left - 1, total))
+                # Behind time it writes a few at once, so that it can outrun any client.
+                count = min(left, 8, 1 + int((time.perf_counter() - due) / self._itl_s))
+                data = token * count
+                if left > count:
+                    later = due + count * self._itl_s
+                    heapq.heappush(self._owed, (later, descriptor, left - count, total))
                 else:
                     usage = _frame({"choices": [], "usage": {"completion_tokens": total}})
-                    data = last + usage + _frame(b"[DONE]") + b"0\r\n\r\n"
+                    data = token * (count - 1) + last + usage + _frame(b"[DONE]") + b"0\r\n\r\n"
                 with contextlib.suppress(KeyError, OSError):
                     self._peers[descriptor][0].sendall(data)
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from abreast.errors import BadInput
 from support import SMALL, UNJUDGED, invoke, journal, stored, wait_until
 
 MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
+HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address
 SLOW = "fake,step_ms=40,journal=journal"
 
 
@@ -80,6 +82,11 @@ def kill_with_children(process):
     process.wait()
 
 
+def has_started(node, log):
+    assert node.poll() is None
+    return "runtime started" in log.read_text()
+
+
 @pytest.fixture
 def cluster(monkeypatch):
     """Two nodes on loopback. A dead proxy keeps Ray from asking cloud metadata addresses."""
@@ -87,19 +94,19 @@ def cluster(monkeypatch):
         unheard = stack.enter_context(socket.socket())
         unheard.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-        variables |= {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+        variables = {"RAY_USAGE_STATS_ENABLED": "0"}
+        variables |= {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": f"{HOST},127.0.0.1"}
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
         variables["RAY_TMPDIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        address, nodes = f"127.0.0.1:{(port := free_port())}", []
+        address, nodes = f"{HOST}:{(port := free_port())}", []
         for own in (
             ["--head", f"--port={port}", "--include-dashboard=false"],
             [f"--address={address}"],
         ):
             command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-            command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *own]
+            command += [f"--node-ip-address={HOST}", "--object-store-memory=100000000", *own]
             log = Path(f"node-{len(nodes)}.log")
             output = stack.enter_context(log.open("w"))
             unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
@@ -107,7 +114,7 @@ def cluster(monkeypatch):
                 subprocess.Popen(command, stdout=output, env=unbuffered, start_new_session=True)
             )
             stack.callback(kill_with_children, nodes[-1])
-            wait_until(lambda: "runtime started" in log.read_text())  # noqa: B023
+            wait_until(partial(has_started, nodes[-1], log))
         yield address, nodes
 
 

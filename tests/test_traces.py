@@ -148,5 +148,5 @@ def test_events_survive_any_cuts_line_ends_and_comments(texts, end, cuts):
 @given(st.lists(st.text(min_size=1, max_size=9), min_size=1, max_size=6), st.integers(2, 40))
 def test_every_token_gets_a_time_between_the_first_chunks_and_the_lasts(pieces, total):
     stamps = list(range(len(pieces)))
-    times = Sample(stamps, pieces, [0] * len(pieces)).times(total)
+    times = Sample(stamps, pieces).times(total)
     assert (len(times), times[0], times[-1], sorted(times)) == (total, 0, stamps[-1], times)

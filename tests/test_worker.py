@@ -26,7 +26,7 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
         "builtin": {"abreast"},  # its engine is the abreast of the target's environment
         "vllm_plugins": {"abreast"},  # which it makes importable
         "llamagen": {"safetensors"},
-        "http": {"httptools", "tokenizers", "uvloop"},  # the client runs beside abreast
+        "http": {"httptools", "orjson", "tokenizers", "uvloop"},  # the client runs beside abreast
     }
     for path in Path(worker.__file__).parent.rglob("*.py"):
         imported = set()

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+import orjson
 
 from abreast.errors import BadInput
 from abreast.files import open_text
@@ -62,7 +62,7 @@ def _head(path: Path) -> dict[str, Any] | None:
         while data.startswith(_START):
             if (end := data.find(_TRIALS)) >= 0:
                 with contextlib.suppress(ValueError):
-                    return dict(from_json(data[:end] + b"}"))
+                    return dict(orjson.loads(data[:end] + b"}"))
             if end >= 0 or not (more := file.read(len(data))):
                 break
             data += more

@@ -106,8 +106,8 @@ class Locator:
         self._unproven[target.text] = repository.run("ls-tree", tree, "--", *paths)
         if len(set(self._unproven.values())) > 1:
             raise BadInput(
-                f"The compiled sources of {' and '.join(self._unproven)} differ, and both would run "
-                f"the same binaries; {_BUILD_IT}."
+                f"The compiled sources of {' and '.join(self._unproven)} differ, and both would "
+                f"run the same binaries; {_BUILD_IT}."
             )
         if self._unproven[target.text]:
             self.warnings.append(

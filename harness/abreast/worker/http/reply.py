@@ -17,7 +17,7 @@ Count = Callable[[str], int] | None  # a tokenizer's count of a text
 class Sample:
     stamps: list[int] = field(default_factory=list)  # of the chunks that held tokens
     pieces: list[str] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)  # 0 where a chunk does not say
+    counts: list[int] = field(default_factory=list)  # of those that gave ids
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[Any] = field(default_factory=list)  # as they came
     finish_reason: str | None = None
@@ -29,7 +29,7 @@ class Sample:
         if total <= len(stamps):
             return stamps[: total - 1] + stamps[-1:] if total > 1 else stamps[:total]
         counts = self.counts
-        if sum(counts) != total or not all(counts):
+        if sum(counts) != total or len(counts) != len(stamps):
             ends = [0, *itertools.accumulate(max(1, len(piece)) for piece in self.pieces or [""])]
             marks = [(total - len(stamps)) * end // ends[-1] for end in ends]
             counts = [1 + end - start for start, end in itertools.pairwise(marks)]
@@ -99,10 +99,11 @@ def _add(sample: Sample, choice: dict[str, Any], stamp: int) -> None:
         text = thought + (delta.get("content") or "")
         for call in delta.get("tool_calls") or ():
             text += "".join(filter(None, map((call.get("function") or {}).get, _CALL)))
-    ids = choice.get("token_ids") or ()
+    ids = choice.get("token_ids")
     if text or ids:  # a chunk with only a role is not the first token
         sample.stamps.append(stamp)
         sample.pieces.append(str(text))
+    if ids:
         sample.counts.append(len(ids))
         sample.token_ids += map(int, ids)
     if logprobs := choice.get("logprobs"):
