@@ -71,6 +71,16 @@ def test_times_that_a_spreadsheet_has_cut_to_minutes_and_seconds_are_refused():
         calls("TIMESTAMP,ContextTokens,GeneratedTokens\n17:04.0,5,5\n")
 
 
+def test_a_missing_column_is_named():
+    with pytest.raises(BadInput, match="has no column generatedtokens"):
+        calls("TIMESTAMP,ContextTokens\n5,5\n")
+
+
+def test_a_title_above_json_lines_is_no_header():
+    Path("a").write_text('# Prompt\n\n{"prompt": "Hi"}\n')
+    assert describe(Path("a"))["format"] == "jsonl"
+
+
 def test_a_replay_keeps_times_lengths_and_shared_blocks():
     rows = [(40, 1000, [7, 9]), (0, 1100, [7, 8, 3]), (50, 999_999, [1])]
     write_rows(

@@ -29,7 +29,6 @@ th, td { border-bottom: 1px solid var(--line); padding: .3rem .7rem; text-align:
   vertical-align: top }
 th { background: var(--tint); vertical-align: bottom }
 .figure { text-align: right }
-td.figure { white-space: nowrap }
 pre { background: var(--tint); padding: .7rem; white-space: pre-wrap }
 img { max-width: 100%; border-radius: 6px }
 summary { cursor: pointer; font-weight: 600 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from abreast.report import images, serving, speculation, text, verdict
 from abreast.report.tables import by_candidate
+from abreast.results.excuses import counts
 from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
 from abreast.worker.engine import features_of
 
@@ -18,6 +19,8 @@ def headlines(result: Result) -> Iterator[str]:
     if result.status != "complete":
         state = "unfinished" if result.status == "running" else result.status
         yield f"Partial result ({state}), from {text.counted(len(result.trials), 'trial')}."
+    for target in dict.fromkeys(check.target for check in result.summary.checks if counts(check)):
+        yield f"WRONG OUTPUTS from {target}."
     yield from serving.capacities(result)
     yield from speculation.crossover_sentence(result)
     for metrics in by_candidate(result).values():

@@ -133,7 +133,8 @@ def launches_table(result: Result) -> Table:
     for launch in result.launches:
         warmups = [warmup.duration_s for warmup in result.warmups if warmup.launch == launch.id]
         trials = [trial for trial in result.trials if trial.launch == launch.id]
-        memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if trials else "-"
+        seen = trials and launch.device != "server"  # the client's memory says nothing
+        memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if seen else "-"
         if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
             memory += f" + {text.size(on_device)} on the GPU"
         device = [launch.device_name or launch.device, launch.settings.get("dtype")]

@@ -34,6 +34,7 @@ def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]])
         steps=means(lambda trial: _count(trial, "steps") - _count(trial, "prefill_steps")),
         ms=means(lambda trial: trial.duration_s * 1000 - _count(trial, "prefill_us") / 1000),
     )
+    in_process = all("prefill_steps" in trial.counters for trial in blocks[0][0])
     return CaseSummary(
         case=case.name,
         interleave=closed[-1].interleave if closed else None,
@@ -42,8 +43,8 @@ def explain(result: Result, case: CaseRecord, blocks: Sequence[Sequence[Round]])
         measured_s=sum(block.duration_s for block in closed),
         round_noise=scatter.rounds,
         launch_noise=scatter.launches,
-        phases=[prefill, decode] if "prefill_steps" in blocks[0][0][0].counters else [],
-        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes),
+        phases=[prefill, decode] if in_process else [],
+        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes * in_process),
         peak_device_memory_bytes=means(lambda trial: trial.peak_device_memory_bytes or 0),
         hotspots=list(_hotspots(result, case)),
     )

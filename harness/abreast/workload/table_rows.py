@@ -13,6 +13,7 @@ from abreast.workload.json_rows import MAX_ROW
 
 _MOST_TITLE_LINES, _LONGEST_HEADER = 50, 10_000
 _SEPARATORS = (",", ";", "\t", "|")
+_JSON = re.compile(r'\s*(\[\s*$|\[?\s*\{\s*("|$))')
 
 
 class Header(NamedTuple):
@@ -27,16 +28,19 @@ def plain(name: str) -> str:
 
 
 def find_header(path: Path, is_known: Callable[[Collection[str]], object]) -> Header | None:
+    header = None
     with open_text(path) as file:
-        for line in range(1, _MOST_TITLE_LINES + 1):
+        for line in range(1, _MOST_TITLE_LINES + 2):
             text = file.readline(_LONGEST_HEADER).replace("\0", "")
-            if re.match(r'\s*(\[\s*)?(\{\s*("|$)|(?<=\[)$|(?<=\[\n)$)', text):
-                return None  # JSON
+            if _JSON.match(text):  # what looked like a header was its title
+                return None
+            if header and text.strip():
+                break
             for separator in sorted(_SEPARATORS, key=text.count, reverse=True):
                 cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-                if is_known(names := list(map(plain, cells))):
-                    return Header(line, separator, names)
-    return None
+                if not header and is_known(names := list(map(plain, cells))):
+                    header = Header(line, separator, names)
+    return header
 
 
 def table_rows(path: Path, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
@@ -46,7 +50,7 @@ def table_rows(path: Path, header: Header) -> Iterator[tuple[int, dict[str, str]
         reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
         try:
             for cells in reader:
-                filled = any(cell.strip(" \x1a\xa0") for cell in cells)
+                filled = any(cell.strip(" `\x1a\xa0") for cell in cells)
                 again = filled and plain(cells[0]) == header.names[0] and list(map(plain, cells))
                 if filled and again != header.names:  # joined files repeat their header
                     yield (

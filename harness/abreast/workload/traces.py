@@ -1,6 +1,5 @@
 """Traces of real traffic, from Azure, BurstGPT and Mooncake: times and token counts, no text."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Collection, Iterator
@@ -40,16 +39,24 @@ def layout_of(names: Collection[str]) -> str | None:
     return next(fitting, None)
 
 
+def _lacking(names: Collection[str]) -> str | None:
+    """The one column that keeps a header from being a trace's."""
+    for layout in LAYOUTS.values() if "prompt" not in names else ():
+        if len(missing := {"timestamp", layout.prompt, layout.output} - set(names)) == 1:
+            return missing.pop()
+    return None
+
+
 class Trace:
     """One pass over a file. The counts are complete once `calls` is exhausted."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._header = path, find_header(path, layout_of)
-        with contextlib.closing(self._rows()) as rows:  # type: ignore[type-var]
-            firsts = (layout_of(row) for _, row in itertools.islice(rows, 20))
-            self.format = (
-                layout_of(self._header.names) if self._header else next(filter(None, firsts), None)
-            )
+        if not self._header and (part := find_header(path, _lacking)):
+            raise BadInput(f"The trace {path} has no column {_lacking(part.names)}; add it.")
+        firsts = (layout_of(row) for _, row in itertools.islice(self._rows(), 20))
+        named = self._header and layout_of(self._header.names)
+        self.format = named or next(filter(None, firsts), None)
         self.rows = self.usable = 0
         self.filtered = Filtered()
 
