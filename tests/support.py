@@ -1,5 +1,6 @@
 import json
 import shutil
+import socket
 import time
 from pathlib import Path
 
@@ -67,3 +68,8 @@ def wait_until(condition, seconds=60):
 
 def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from abreast.errors import BadInput
-from support import SMALL, UNJUDGED, invoke, journal, stored, wait_until
+from support import SMALL, UNJUDGED, free_port, invoke, journal, stored, wait_until
 
 MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
 HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address
@@ -66,11 +66,6 @@ def test_a_comparison_goes_on_from_its_blocks_but_not_with_other_settings_or_cod
     cut["launches"][0]["source_digest"] = "as it once was"
     Path("r.json").write_text(json.dumps(cut))
     assert "has changed since its first launch" in invoke(*command).stderr
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
 
 
 def kill_with_children(process):

@@ -18,7 +18,6 @@ from abreast.measure.lineup import setup_for
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Probe
 from abreast.measure.subject import Processes, Subject
-from abreast.model.served import UNKNOWN
 from abreast.worker.engine import Setup
 
 _MOST_SHRUNK = 3  # failures: one fault often fails many checks
@@ -46,11 +45,6 @@ class Inspection:
         self.announce(f"starting {self.entry.target.name}")
         self._subject.start({})
         self.launch = self._subject.launch
-        if "retokenizes" in self.launch.features or self.cases[0].checkpoint.revision == UNKNOWN:
-            raise BadInput(
-                f"Target {self.entry.target.text}: checks send the token ids of a known model; "
-                "pass --model, and leave out endpoint=chat and prompts=text."
-            )
         self.announce("measuring how much is rounding")
         judge = self.judges.of(self.cases[0], self.launch)
         self.benches = [Bench(self._subject, judge, case) for case in self.cases]

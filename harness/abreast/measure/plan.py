@@ -147,10 +147,10 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
     }
     targets = parse_targets(suite.settings.targets)
     urls = [target.options.get("url") for target in targets if "command" not in target.options]
+    weights = len(list(filter(None, urls))) < max(1, len(targets))
     served, warnings = None, list[str]()
     if any(urls) and "model" not in suite.settings.model_fields_set:
-        served, warnings = served_checkpoint(next(filter(None, urls)))
-    weights = len(list(filter(None, urls))) < max(1, len(targets))
+        served, warnings = served_checkpoint(next(filter(None, urls)), weights)
     cases = []
     for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
         wanted, rebuild = case.settings.workload, None

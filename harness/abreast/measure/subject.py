@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from abreast.dotted import flatten
-from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed
+from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed, Unsupported
 from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.records import Launch
+from abreast.model.served import UNKNOWN
 from abreast.target.handle import Job, Worker
 from abreast.worker.engine import Setup
 
@@ -110,6 +111,10 @@ class Subject:
         if self._worker is None:
             self.start(self._changes)
         assert self._worker
+        if "retokenizes" in self.launch.features:
+            raise Unsupported("checks send token ids; leave out endpoint=chat and prompts=text")
+        if self._case.checkpoint.revision == UNKNOWN:
+            raise Unsupported("the server's model is not known; pass --model")
         detailed = "detailed" in self.launch.features
         requests = [probe.model_dump() | {"detailed": detailed} for probe in probes]
         job: Job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}

@@ -14,7 +14,7 @@ UNKNOWN = "unknown"  # as a revision
 _SAFE_IDS = 256  # every vocabulary has these
 
 
-def served_checkpoint(url: str) -> tuple[Checkpoint, list[str]]:
+def served_checkpoint(url: str, weights: bool = False) -> tuple[Checkpoint, list[str]]:
     try:
         model = [*served_models(Address.of(url)), {"id": "default"}][0]
     except Unavailable as error:
@@ -24,7 +24,7 @@ def served_checkpoint(url: str) -> tuple[Checkpoint, list[str]]:
     name = str(model.get("root") or model["id"])
     if "/" in name:
         with contextlib.suppress(ModelUnfit, OSError):
-            return find_checkpoint(name, Path(), weights=False), []
+            return find_checkpoint(name, Path(), weights), []
 
     def fill(folder: Path) -> None:
         (folder / "config.json").write_text(json.dumps({"vocab_size": _SAFE_IDS}))

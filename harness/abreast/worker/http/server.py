@@ -88,7 +88,7 @@ def start(command: str | list[str], url: str | None, model: str) -> Address:
     if url is None and "{port}" not in str(command):
         raise BadOption("its command has no {port}; add that, or give the URL after @")
     address = Address.of(url or f"http://127.0.0.1:{port}/v1")
-    if _is_ready(address):
+    if is_ready(address):
         raise BadOption(f"a server is already at {address.base}; stop it, or leave out command")
     try:
         words = shlex.split(command) if isinstance(command, str) else map(str, command)
@@ -97,7 +97,7 @@ def start(command: str | list[str], url: str | None, model: str) -> Address:
         process = subprocess.Popen(words, env=variables)
     except (OSError, ValueError, IndexError, TypeError) as error:
         raise BadOption(f"its command cannot be run ({error}); correct it") from None
-    while not _is_ready(address):  # the harness bounds the wait
+    while not is_ready(address):  # the harness bounds the wait
         if process.poll() is not None:
             raise Unavailable(
                 f"exited with code {process.returncode} before it served; its log has the details"
@@ -106,7 +106,7 @@ def start(command: str | list[str], url: str | None, model: str) -> Address:
     return address
 
 
-def _is_ready(address: Address) -> bool:
+def is_ready(address: Address) -> bool:
     try:
         return _models(address)[0] != 503  # llama.cpp's answer while it loads
     except OSError:
