@@ -199,12 +199,13 @@ def test_the_search_brackets_the_capacity_to_a_tenth(limit):
 @pytest.mark.plots
 def test_the_sweep_ends_with_a_search_of_open_loop_rates():
     flags = ("--set=matrix.workload.concurrency=[1,2]", "--set=capacity.search=true")
-    flags += ("--set=capacity.duration=0.1s", "--goodput=ttft:10")
+    flags += ("--set=capacity.duration=1ms", "--goodput=ttft:10")
     with TimedServer(ttft=0.02) as server:
         done = invoke("run", "serving", f"--target={server.target}", *SMALL[1:], *flags)
     summary = stored().summary
     assert [point.case for point in summary.loads] == ["concurrency=1", "concurrency=2"]
-    assert (summary.capacities[0].rate, len(summary.capacities[0].tried)) == (None, 3)
+    assert (summary.capacities[0].rate, len(summary.capacities[0].tried)) == (None, 4)
+    assert summary.capacities[0].tried[0].requests >= 5  # over several latencies, not one batch
     assert "not met even at" in done.stdout
     assert stored().cases[0].model == "timed"
 

@@ -8,10 +8,12 @@ from dataclasses import replace
 from abreast.measure.jobs import as_trial, client_is_behind, job
 from abreast.measure.lineup import Side
 from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Capacity, RateTried
+from abreast.measure.records import Capacity, RateTried, Trial
 
 _RESOLUTION = 1.1
 _MOST_REQUESTS = 5000
+# Arrivals that end before the first request does are only one batch, and overstate the capacity.
+_LATENCIES_IN_A_TRY = 5
 
 
 def next_rate(tried: list[RateTried]) -> float | None:
@@ -20,23 +22,25 @@ def next_rate(tried: list[RateTried]) -> float | None:
     bad = min((own.rate for own in tried if not own.met), default=None)
     if good and bad:
         return math.sqrt(good * bad) if bad / good > _RESOLUTION else None
-    return good * 2 if good else bad / 2 if bad and len(tried) < 3 else None
+    return good * 2 if good else bad / 2 if bad and len(tried) < 4 else None
 
 
 def search(
     case: PlannedCase,
     side: Side,
-    first_rate: float,
+    busiest: Trial,
     allowed_s: float,
     announce: Callable[[str], None],
 ) -> Iterator[Capacity]:
-    """The state of the search after each rate."""
+    """The state of the search after each rate. It starts from the sweep's `busiest` trial."""
     settings, began = case.settings, time.perf_counter()
     tried: list[RateTried] = []
-    rate: float | None = first_rate
+    rate: float | None = busiest.metrics["request_throughput"]
+    latency_s = busiest.metrics["median_e2el_ms"] / 1000
+    seconds = max(settings.capacity.duration, _LATENCIES_IN_A_TRY * latency_s)
     while rate and len(tried) < settings.capacity.tries and time.perf_counter() - began < allowed_s:
         announce(f"capacity of {side.launch.target}: trying {rate:.3g} requests/s")
-        probe = _at_rate(case, rate)
+        probe = _at_rate(case, rate, seconds)
         trial = as_trial(probe, side, side.worker.trial(job(probe, side)), round=0)
         if client_is_behind(trial) and tried:
             yield Capacity(target=side.launch.target, tried=tried, client_limited=True)
@@ -50,13 +54,11 @@ def search(
         rate = next_rate(tried)
 
 
-def _at_rate(case: PlannedCase, rate: float) -> PlannedCase:
+def _at_rate(case: PlannedCase, rate: float, seconds: float) -> PlannedCase:
     """With enough requests to keep that rate up for a while, so that a queue can build."""
     assert case.rebuild
     wanted = case.settings.workload
-    count = max(
-        wanted.num_prompts, min(_MOST_REQUESTS, round(rate * case.settings.capacity.duration))
-    )
+    count = max(wanted.num_prompts, min(_MOST_REQUESTS, round(rate * seconds)))
     change = {"request_rate": rate, "ramp_to": None, "concurrency": None, "num_prompts": count}
     wanted = wanted.model_copy(update=change)
     settings = case.settings.model_copy(update={"workload": wanted})

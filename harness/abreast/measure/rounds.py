@@ -74,7 +74,7 @@ class _Rounds:
         self._left_s = cases[0].settings.budget or float("inf")
         self._shares = (len(cases) + bool(self._searched)) * targets
         self._skipped: set[str] = set()
-        self._rates: dict[str, float] = {}  # the most that each target has served
+        self._trials: list[Trial] = []
 
     def of(self, case: PlannedCase, sides: list[Side]) -> Iterator[Record]:
         allowed_s = self._share(len(sides))
@@ -86,8 +86,7 @@ class _Rounds:
         yield from _warm_up(case, sides, self._progress)
         began = time.perf_counter()
         for trial in _rounds(case, sides, allowed_s, self._progress):
-            rate = trial.metrics["request_throughput"]
-            self._rates[trial.target] = max(rate, self._rates.get(trial.target, 0))
+            self._trials.append(trial)
             yield trial
         self._left_s -= time.perf_counter() - began
         if self._profiles:
@@ -95,8 +94,10 @@ class _Rounds:
                 case, sides, self._profiles / self._stems[case.name], self._progress
             )
         for side in sides if case is self._searched else ():
-            first_rate, began = self._rates[side.launch.target] / 2, time.perf_counter()
-            yield from search(case, side, first_rate, self._share(1), self._progress.announce)
+            own = (trial for trial in self._trials if trial.target == side.launch.target)
+            busiest = max(own, key=lambda trial: trial.metrics["request_throughput"])
+            began = time.perf_counter()
+            yield from search(case, side, busiest, self._share(1), self._progress.announce)
             self._left_s -= time.perf_counter() - began
 
     def _share(self, count: int) -> float:
