@@ -54,6 +54,11 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"the nearest valid names are {', '.join(nearest)}."
 
 
+def first_sentence(error: BaseException) -> str:
+    """Of a library's error, which often goes on with advice that does not apply."""
+    return one_line(str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__, 120)
+
+
 def one_line(text: object, limit: int = 300) -> str:
     """Another program's message, cut to fit inside one of our sentences."""
     line = " ".join(str(text).split()).rstrip(".")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import ModelUnfit, one_line
+from abreast.errors import ModelUnfit, first_sentence
 from abreast.model import tiny
 from abreast.paths import user_path
 
@@ -99,7 +99,7 @@ def _download(name: str, weights: bool) -> Path:
         folder = fetch("*.safetensors")
         return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin")
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        reason = one_line(str(error).partition("\n")[0].partition(". ")[0], 120)
+        reason = first_sentence(error)
         raise ModelUnfit(
             f"the model {name} is not a folder and could not be fetched from Hugging Face "
             f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."

@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from abreast.errors import BadInput, one_line
+from abreast.errors import BadInput, first_sentence
 from abreast.model.llamagen.shapes import Tensors
 from abreast.paths import user_path
 
@@ -61,7 +61,7 @@ def read(name: str, relative_to: Path) -> Saved:
                 f"{name} holds a {code[1]}, and loading that could run code; "
                 "save its weights alone."
             ) from None
-        reason = one_line(str(error).partition(". ")[0] or type(error).__name__, 80)
+        reason = first_sentence(error)
         raise BadInput(
             f"{name} is no checkpoint, or is damaged ({reason}); fetch it again."
         ) from None
@@ -95,7 +95,7 @@ def _download(name: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, parts[-1]))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        reason = one_line(str(error).partition("\n")[0].partition(". ")[0], 120)
+        reason = first_sentence(error)
         raise BadInput(
             f"The checkpoint {name} is not a file and could not be fetched from {repository} on "
             f"Hugging Face ({reason}); check the path or the name."
