@@ -146,7 +146,8 @@ def stopping(bench: Bench) -> list[Probe]:
         [prompts.probe(12, 16), prompts.probe(prompts.text(3) * 4, 24, **_REPEATING)]
     )
     probes = []
-    for probe, answers in zip(free, bench.generate(free), strict=True):
+    for fitted, answers in zip(free, bench.generate(free), strict=True):
+        probe = fitted.but(min_tokens=0, ignore_eos=True)  # each new one is fitted for itself
         ids = [token for answer in answers[:1] for token in answer.token_ids]
         probes += [probe.but(max_tokens=count) for count in (1, 13, 14, 15)]
         for token in list(dict.fromkeys(ids))[1:3]:
