@@ -140,6 +140,8 @@ def launch_record(
                 f"imported {facts['source']}, and not the code of its ref; unset env.PYTHONPATH"
             )
         facts["commit"] = worker.target.commit
+    if str(settings.get("model")).startswith("/"):  # a server names a folder's model by its path
+        settings["model"] = portable(settings["model"])
     facts["source"] = facts["source"] and portable(facts["source"])
     return Launch(
         id=number,
