@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,6 +16,7 @@ from abreast.files import open_text
 from abreast.results import store
 from abreast.results.schema import FORMAT, VERSION
 from abreast.stats.chain import Link
+from abreast.stats.sequential import deviation
 
 _START, _TRIALS = f'{{"format":"{FORMAT}","version":{VERSION},'.encode(), b',"trials":['
 _BLOCK = 2**16
@@ -117,7 +119,6 @@ def _work(case: dict[str, Any]) -> str:
 
 def _link(metric: dict[str, Any], targets: dict[str, Any], launches: dict[str, Any]) -> Link | None:
     old, new = metric["baseline_target"], metric["candidate_target"]
-    logs = [math.log(ratio) for ratio in metric["launch_speedups"]]
     if targets[old]["engine"] != targets[new]["engine"] or not metric["interval"]:
         return None
 
@@ -127,8 +128,8 @@ def _link(metric: dict[str, Any], targets: dict[str, Any], launches: dict[str, A
         packages = str(launch.get("packages"))
         return (code, packages, targets[name]["text"].partition(",")[2]) if code else None
 
-    middle = math.fsum(logs) / len(logs)
+    ratios = metric["launch_speedups"]
     # The variance of Student's distribution, since so few launches understate the noise.
-    inflation = (len(logs) - 1) / max(0.5, len(logs) - 3)
-    variance = math.fsum((x - middle) ** 2 for x in logs) / (len(logs) - 1) / len(logs) * inflation
-    return Link(identity(old), identity(new), middle, variance)
+    inflation = (len(ratios) - 1) / max(0.5, len(ratios) - 3)
+    variance = deviation(ratios) ** 2 / len(ratios) * inflation
+    return Link(identity(old), identity(new), fmean(map(math.log, ratios)), variance)

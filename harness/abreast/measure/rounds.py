@@ -59,7 +59,8 @@ def measure(
                     yield side.launch
                 for case in group:
                     yield from rounds.of(case, sides)
-                    yield from [Finished(case=case.name)] if positions is shifts[-1] else []
+                    if positions is shifts[-1]:
+                        yield Finished(case=case.name)
 
 
 class _Rounds:

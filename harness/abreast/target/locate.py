@@ -49,7 +49,7 @@ class Locator:
         if target.engine not in SOURCES:
             raise BadInput(f"Only {', '.join(SOURCES)} come from git; write {target.engine}@PATH.")
         repository, package = Repository(self.repo), Path(SOURCES[target.engine]).name
-        places = list(dict.fromkeys([SOURCES[target.engine], package]))
+        places = _places(target.engine)
         compiled, commit = _COMPILED.get(target.engine, ()), repository.commit(ref)
         with repository.scratch():
             tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
@@ -72,14 +72,13 @@ class Locator:
         self, target: Target, repository: Repository, package: str, place: str, commit: str
     ) -> Base:
         near = [Path(sys.executable), repository.root / ".venv" / "bin" / "python"]
-        found = (
-            None if self.base_env else next(filter(None, (Base.of(p, package) for p in near)), None)
-        )
-        where = self.base_env or (not found and _version_at(repository, place, commit))
-        if where and not found:
-            found = Base.of(
-                self._python(replace(target, where=where), self.base_relative_to), package
-            )
+        for python in () if self.base_env else near:
+            if found := Base.of(python, package):
+                return found
+        found = None
+        if where := self.base_env or _version_at(repository, place, commit):
+            python = self._python(replace(target, where=where), self.base_relative_to)
+            found = Base.of(python, package)
         if not found:
             raise BadInput(
                 f"Target {target.text}: no installed {package} lends it libraries and binaries; "
@@ -116,6 +115,11 @@ class Locator:
             )
 
 
+def _places(engine: str) -> list[str]:
+    """Its package may also lie at the top of a repository."""
+    return list(dict.fromkeys([SOURCES[engine], Path(SOURCES[engine]).name]))
+
+
 def _version_at(repository: Repository, place: str, commit: str) -> str | None:
     """The release that a commit is nearest to."""
     for arguments in (
@@ -140,7 +144,7 @@ def engine_of(repo: Path) -> str | None:
     """The engine whose clone this is."""
     with contextlib.suppress(BadInput):
         root = Repository(repo).root
-        for engine, place in SOURCES.items():
-            if any((root / own / "__init__.py").is_file() for own in (place, Path(place).name)):
+        for engine in SOURCES:
+            if any((root / own / "__init__.py").is_file() for own in _places(engine)):
                 return engine
     return None
