@@ -59,6 +59,8 @@ class FakeEngine:
         )
         if self.fault == "needs-all-memory" and setup.engines_loaded > 1:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        if self.fault == "crash-at-start":
+            os._exit(7)
         if self.fault == "hang-at-start":
             time.sleep(600)
         return {"dtype": "float32", **self.options}
@@ -143,7 +145,7 @@ class FakeEngine:
         return False
 
     def counters(self):
-        return {}
+        return self.options.get("counters", {})
 
 
 def on_processor_ns(thread):
