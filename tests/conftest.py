@@ -33,9 +33,9 @@ def _fake_engine_installed(tmp_path_factory):
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         # The same cases and no warnings on every machine.
-        patch.setattr("abreast.machine.gpus", list)
-        patch.setattr("abreast.pipeline.hazards", list)
-        patch.setattr("abreast.calibrate.repeat.hazards", list)
+        patch.setattr("abreast.system.machine.gpus", list)
+        patch.setattr("abreast.pipeline.interference", list)
+        patch.setattr("abreast.calibrate.repeat.interference", list)
         yield
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.workload import json_rows as reader
+from abreast.system import json_rows as reader
 from abreast.workload.dataset import describe
 from abreast.workload.prompts import Prompt, Unusable, parse_row
 from support import write_rows

@@ -3,8 +3,8 @@ import types
 import psutil
 import pytest
 
-from abreast import machine
-from abreast.measure.hazards import hazards
+from abreast.system import machine
+from abreast.system.interference import interference
 
 
 @pytest.fixture
@@ -41,15 +41,15 @@ def system(monkeypatch):
     ],
 )
 def test_each_planted_hazard_is_found(system, fact, value, words):
-    assert hazards() == []
+    assert interference() == []
     system[fact] = value
-    [warning] = hazards()
+    [warning] = interference()
     assert words in warning
 
 
 def test_too_many_threads_are_found(system, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "64")
-    assert hazards() == ["OMP_NUM_THREADS=64 is more than the 8 usable cores; unset it."]
+    assert interference() == ["OMP_NUM_THREADS=64 is more than the 8 usable cores; unset it."]
 
 
 def test_a_containers_quota_limits_the_threads(system):

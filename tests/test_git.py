@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast import cache
 from abreast.bisection import Bisection, first_bad
 from abreast.errors import BadInput
+from abreast.system import cache
 from abreast.target.locate import Locator
 from abreast.target.overlay import Base
 from abreast.target.syntax import parse_targets
@@ -94,7 +94,7 @@ def test_a_target_that_cannot_be_had_gets_a_sentence(arguments, words):
 
 def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own_cache):
     script = (
-        "import time; from abreast.cache import made_once\n"
+        "import time; from abreast.system.cache import made_once\n"
         "made_once('things', 'one', lambda _: (print('made'), time.sleep(0.2)), 'a thing')"
     )
     with ThreadPoolExecutor() as pool:

@@ -9,7 +9,7 @@ import pytest
 
 from abreast.model.checkpoint import find_checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.paths import shipped_datasets
+from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 from support import SMOLLM, checks, compare, invoke, run, stored, write_rows
 

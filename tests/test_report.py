@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
-from abreast.files import write_atomically
 from abreast.report.markdown import bullets, escape
-from abreast.report.text import printable
 from abreast.results import store
 from abreast.results.schema import Summary
 from abreast.results.summarize import case_checks, case_metrics
+from abreast.system.files import write_atomically
+from abreast.system.text import printable
 from support import ROOT, run, stored
 
 DATA = Path(__file__).with_name("data")

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast.dotted import flatten, nest, parse_value
 from abreast.errors import BadInput
-from abreast.paths import shipped_suites
 from abreast.suite.load import load_suite
+from abreast.system.dotted import flatten, nest, parse_value
+from abreast.system.paths import shipped_suites
 from abreast.target.syntax import parse_targets
 from abreast.worker.registry import ADAPTERS
 

@@ -82,7 +82,7 @@ def test_engines_that_do_not_fit_together_are_launched_in_alternation_and_say_so
 
 
 def test_a_second_copy_is_not_started_if_the_first_leaves_no_room(monkeypatch):
-    monkeypatch.setattr("abreast.machine.available_memory", lambda: 1000)
+    monkeypatch.setattr("abreast.system.machine.available_memory", lambda: 1000)
     done = compare(A + STEADY, B + STEADY, ["--set=measure.memory_limit=1GiB"])
     assert done.exit_code == 0
     assert [entry["engines_loaded"] for entry in journal("start")] == [2] + [1] * 6

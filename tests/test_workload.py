@@ -8,8 +8,8 @@ import pytest
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import find_checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.paths import shipped_datasets
 from abreast.suite.settings import WorkloadSettings
+from abreast.system.paths import shipped_datasets
 from abreast.workload import sample
 from abreast.workload.build import build_workload
 from support import write_rows

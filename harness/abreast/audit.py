@@ -20,13 +20,13 @@ from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Launch, Trial
 from abreast.measure.reference import Reference
 from abreast.measure.subject import Processes
-from abreast.paths import portable
 from abreast.pipeline import Plan
 from abreast.results import excuses
 from abreast.results.golden import of_trial
 from abreast.results.recorder import Recorder
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
+from abreast.system.paths import portable
 
 
 def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:

@@ -17,14 +17,14 @@ from abreast.checks.catalog import CHECKS
 from abreast.choose import choose_suite
 from abreast.compare import compare
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.files import write_atomically
 from abreast.measure.plan import locator_for
-from abreast.report.text import counted, printable
 from abreast.results.excuses import counts
 from abreast.results.paths import make_writable_folder
 from abreast.results.recorder import this_host
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
+from abreast.system.files import write_atomically
+from abreast.system.text import counted, printable
 from abreast.target.git import Repository
 from abreast.target.locate import engine_of
 

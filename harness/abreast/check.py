@@ -12,7 +12,6 @@ from abreast.checks.catalog import CHECKS
 from abreast.checks.findings import Evidence
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.subject import Processes
-from abreast.paths import names_a_file, user_path
 from abreast.report.progress import Bar
 from abreast.results import store
 from abreast.results.checking import CheckRecorder
@@ -20,6 +19,7 @@ from abreast.results.golden import golden_outputs, other_environment
 from abreast.results.recorder import new_result
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
+from abreast.system.paths import names_a_file, user_path
 
 
 def check(

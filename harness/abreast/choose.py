@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from abreast import machine
 from abreast.errors import BadInput
-from abreast.paths import user_path
 from abreast.suite.load import Suite, load_suite
+from abreast.system import machine
+from abreast.system.paths import user_path
 from abreast.workload.traces import Trace
 
 # A trace brings its own load and lengths.

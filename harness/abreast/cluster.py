@@ -18,12 +18,12 @@ from abreast.measure.lineup import file_stem
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Finished
 from abreast.pipeline import Plan
-from abreast.report.text import printable
 from abreast.results.recorder import Recorder
 from abreast.results.resume import absorb
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
+from abreast.system.text import printable
 
 Command = Callable[..., tuple[Result, AbreastError | None]]  # of a suite, `output` and `out`
 _MOST_TRIES, _LOG_BYTES = 3, 2**20

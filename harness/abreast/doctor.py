@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from abreast import __version__, machine
+from abreast import __version__
 from abreast.errors import AbreastError
-from abreast.measure.hazards import hazards
 from abreast.model.served import served_checkpoint
 from abreast.report import terminal
 from abreast.report.tables import Table
-from abreast.report.text import counted, size
+from abreast.report.text import size
 from abreast.suite.settings import MeasureSettings
+from abreast.system import machine
+from abreast.system.interference import interference
+from abreast.system.text import counted
 from abreast.target.handle import Limits, Worker
 from abreast.target.locate import Locator
 from abreast.target.syntax import Target, parse_targets
@@ -28,7 +30,7 @@ def doctor(target_texts: Sequence[str]) -> bool:
     """Whether every target asked about can run. With none, every known engine is tried."""
     targets = parse_targets(target_texts or [name for name in engine_names() if name != "openai"])
     out = terminal.console()
-    warnings = hazards(watch_s=1)
+    warnings = interference(watch_s=1)
     if (noise := _timing_noise()) > _NOISY:
         warnings.append(
             f"The time of a fixed loop varies by {noise:.0%} here, so a few rounds will not "

@@ -9,18 +9,19 @@ from pathlib import Path
 from rich.console import Console
 
 from abreast.errors import AbreastError, BadInput, Interrupted, ModelUnfit
-from abreast.files import protect_foreign_file
-from abreast.measure.hazards import hazards
 from abreast.measure.lineup import log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report import terminal
-from abreast.report.text import MARK, counted, printable
+from abreast.report.text import MARK
 from abreast.results import store
 from abreast.results.differences import differences
 from abreast.results.paths import RunPaths, claim, make_writable_folder
 from abreast.results.recorder import Recorder
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
+from abreast.system.files import protect_foreign_file
+from abreast.system.interference import interference
+from abreast.system.text import counted, printable
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def plan(
         with contextlib.suppress(OSError):
             paths.logs.rmdir()
         raise
-    return Plan(targets, cases, paths, warnings + notes + (hazards() if timed else []))
+    return Plan(targets, cases, paths, warnings + notes + (interference() if timed else []))
 
 
 def carry_out(

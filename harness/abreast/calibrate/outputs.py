@@ -14,10 +14,10 @@ from abreast.calibrate.repeat import seconds_allowed
 from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.measure.plan import plan_cases
 from abreast.report import terminal
-from abreast.report.text import printable
 from abreast.results.paths import make_writable_folder
 from abreast.results.recorder import this_host
 from abreast.suite.load import Suite
+from abreast.system.text import printable
 from abreast.target.syntax import parse_targets
 
 

@@ -9,9 +9,9 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
-from abreast.files import open_text, write_atomically
 from abreast.measure.plan import PlannedCase
 from abreast.results.schema import Host
+from abreast.system.files import open_text, write_atomically
 
 FORMAT: Final = "abreast-calibration"
 UNCHANGED = "none"

@@ -14,15 +14,15 @@ from abreast.calibrate.neighbour import busy_neighbour
 from abreast.calibrate.records import UNCHANGED, Calibration
 from abreast.compare import gate_terms
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.measure.hazards import hazards
 from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report import terminal
 from abreast.report.progress import Bar
-from abreast.report.text import printable
 from abreast.results.paths import RunPaths, make_writable_folder
 from abreast.results.recorder import this_host
 from abreast.suite import quantities
 from abreast.suite.load import Suite
+from abreast.system.interference import interference
+from abreast.system.text import printable
 from abreast.target.faults import Slowdown, parse_slowdown
 
 
@@ -61,7 +61,7 @@ def calibrate(
         return [fault for fault in kinds if done()[fault] < comparisons]
 
     log = terminal.console(stderr=True)
-    terminal.print_warnings(log, warnings + hazards() if missing() else [])
+    terminal.print_warnings(log, warnings + interference() if missing() else [])
     error: AbreastError | None = None
     try:
         with ExitStack() as stack:

@@ -9,6 +9,7 @@ from abreast.calibrate.records import UNCHANGED, Calibration
 from abreast.report import text
 from abreast.report.tables import Table
 from abreast.report.terminal import print_table
+from abreast.system.text import counted, printable
 from abreast.target.faults import parse_slowdown
 
 
@@ -27,9 +28,9 @@ def print_calibration(out: Console, calibration: Calibration) -> None:
     if not counts:
         out.print("No comparison has ended yet under these settings.")
         return
-    out.print(text.printable(_headline(calibration, counts)), style="bold")
+    out.print(printable(_headline(calibration, counts)), style="bold")
     out.print(
-        text.printable(
+        printable(
             f"{calibration.target} on {calibration.model}, suite {calibration.suite}, margin "
             f"{text.percent(calibration.margin)}, budget {text.duration(calibration.budget_s)}."
         )
@@ -71,7 +72,7 @@ def _headline(calibration: Calibration, counts: list[Count]) -> str:
     ]
     parts = []
     if same:
-        alarms = text.counted(sum(count.regression for count in same), "false alarm")
+        alarms = counted(sum(count.regression for count in same), "false alarm")
         parts.append(f"{alarms} in {sum(count.comparisons for count in same)} self-comparisons")
     if slow:
         passed, total = sum(c.passed for c in slow), sum(c.comparisons for c in slow)

@@ -5,7 +5,7 @@ from functools import cache
 
 from abreast.measure.probes import Probe
 from abreast.model.vocabulary import Vocabulary
-from abreast.paths import shipped_datasets
+from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 
 

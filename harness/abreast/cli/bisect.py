@@ -28,7 +28,7 @@ def command(
     with exits.sentences(summary=as_json):
         from abreast.bisection import Bisection
         from abreast.report.terminal import console
-        from abreast.report.text import printable
+        from abreast.system.text import printable
 
         overrides = options.overrides_from(context.params)
         bisection = Bisection((good, bad), suite, overrides, target, output, console(stderr=True))

@@ -7,6 +7,7 @@ import typer
 
 from abreast.cli import exits
 from abreast.cli.options import option
+from abreast.system.text import counted, printable
 
 
 def command(
@@ -15,10 +16,10 @@ def command(
 ) -> None:
     """List or prune the cached environments and LlamaGen weights."""
     with exits.sentences():
-        from abreast import cache
-        from abreast.paths import cache_dir, portable
         from abreast.report import terminal, text
         from abreast.report.tables import Table
+        from abreast.system import cache
+        from abreast.system.paths import cache_dir, portable
 
         rows, out = [], terminal.console()
         for entry in cache.entries():
@@ -26,7 +27,7 @@ def command(
                 name = f"{entry.folder.parent.name}/{entry.folder.name}"
                 rows.append([name, entry.label, text.size(entry.size()), f"{days:.1f} days ago"])
                 rows[-1] += ["removed" if cache.remove(entry) else "in use"] if prune else []
-        out.print(text.printable(f"{portable(cache_dir())}: {text.counted(len(rows), 'folder')}"))
+        out.print(printable(f"{portable(cache_dir())}: {counted(len(rows), 'folder')}"))
         if rows:
             headings = ["Folder", "Holds", "Size", "Last used", *([""] if prune else [])]
             terminal.print_table(out, Table(headings, rows, 2))

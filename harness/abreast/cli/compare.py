@@ -8,7 +8,7 @@ import typer
 from abreast.cli import exits, options
 from abreast.cli.options import option
 from abreast.errors import BadInput
-from abreast.paths import names_a_file, user_path
+from abreast.system.paths import names_a_file, user_path
 
 
 @options.taking(options.WORKLOAD | options.EXACT | options.LOAD | options.IMAGE | options.GIT)

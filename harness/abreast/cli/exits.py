@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 import typer
 
 from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
-from abreast.report.text import printable
+from abreast.system.text import printable
 
 if TYPE_CHECKING:
     from abreast.results.schema import Summary

@@ -7,10 +7,10 @@ def command() -> None:
     """Show the shipped suites, datasets and checks."""
     with exits.sentences():
         from abreast.checks.catalog import CHECKS
-        from abreast.paths import shipped_datasets, shipped_suites
         from abreast.report.tables import Table
         from abreast.report.terminal import console, print_table
         from abreast.suite.load import load_suite
+        from abreast.system.paths import shipped_datasets, shipped_suites
         from abreast.workload.dataset import describe
 
         settings = {name: load_suite(name, {}).settings for name in shipped_suites()}

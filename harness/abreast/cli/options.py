@@ -120,7 +120,7 @@ class WithGoodput(TyperCommand):
 def overrides_from(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` holds a command's parameters by name."""
     from abreast.choose import goodput_keys
-    from abreast.dotted import parse_assignment
+    from abreast.system.dotted import parse_assignment
 
     overrides = dict(map(parse_assignment, given["assignments"] or []))
     for name, each in _ALL.items():

@@ -6,10 +6,10 @@ from pathlib import Path
 from abreast.errors import BadInput
 from abreast.exchange import pytest_benchmark, vllm_bench
 from abreast.exchange.figures import Figures
-from abreast.files import open_text
 from abreast.results import store
 from abreast.results.schema import FORMAT, Result
-from abreast.workload.json_rows import BROKEN, json_rows
+from abreast.system.files import open_text
+from abreast.system.json_rows import BROKEN, json_rows
 
 MAX_CHARACTERS = 200_000_000
 

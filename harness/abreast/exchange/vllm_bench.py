@@ -8,7 +8,7 @@ from typing import Any
 from abreast.errors import BadInput
 from abreast.exchange.figures import Figures
 from abreast.metric_names import METRICS
-from abreast.workload import cells
+from abreast.system.text import read_number
 
 _SHOWN = {
     "serve": [
@@ -73,6 +73,6 @@ def _number(row: dict[str, Any], key: str, path: Path) -> float | None:
     if row.get(key) is None or row[key] != row[key]:  # NaN, of a run with no second token
         return None
     with contextlib.suppress(ValueError):
-        if (value := cells.number(row[key])) >= 0:
+        if (value := read_number(row[key])) >= 0:
             return value
     raise BadInput(f"{path}: {key} is not a number of 0 or more; write the file again.")

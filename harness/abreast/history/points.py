@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from abreast.errors import BadInput
-from abreast.files import open_text
 from abreast.results import store
 from abreast.results.schema import FORMAT, VERSION
 from abreast.stats.chain import Link
 from abreast.stats.sequential import deviation
+from abreast.system.files import open_text
 
 _START, _TRIALS = f'{{"format":"{FORMAT}","version":{VERSION},'.encode(), b',"trials":['
 _BLOCK = 2**16

@@ -9,7 +9,7 @@ from abreast.measure.jobs import PROFILE_TOKENS, identity, job
 from abreast.measure.lineup import Side, trace_path
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Profile
-from abreast.paths import portable
+from abreast.system.paths import portable
 
 _LEAST_S = 1e-5  # thousands of functions take less, and would fill the result
 

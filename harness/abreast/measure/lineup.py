@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from abreast import machine
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Launch
-from abreast.paths import portable
+from abreast.system import machine
+from abreast.system.paths import portable
 from abreast.target.handle import Limits, Pending, Worker
 from abreast.target.syntax import Target
 from abreast.worker.engine import Setup

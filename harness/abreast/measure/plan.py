@@ -6,15 +6,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from abreast.dotted import flatten
 from abreast.errors import BadInput
 from abreast.measure.plan_images import check_engines, plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.model.served import served_checkpoint
-from abreast.paths import user_path
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings
+from abreast.system.dotted import flatten
+from abreast.system.paths import user_path
 from abreast.target.environment import check_engine_name
 from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
 from abreast.target.locate import Locator

@@ -21,7 +21,7 @@ from abreast.measure.jobs import (
 from abreast.measure.lineup import Lineup, Side, file_stem, trace_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Finished, Notice, Profile, Record, Trial, Warmup
-from abreast.paths import portable
+from abreast.system.paths import portable
 
 
 class Progress(Protocol):

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from abreast.dotted import flatten
 from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed, Unsupported
 from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.lineup import launch_record, limits_for, log_path
@@ -16,6 +15,7 @@ from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.records import Launch
 from abreast.model.served import UNKNOWN
+from abreast.system.dotted import flatten
 from abreast.target.handle import Job, Worker
 from abreast.worker.engine import Setup
 

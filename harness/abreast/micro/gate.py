@@ -13,22 +13,22 @@ from rich.console import Console
 
 from abreast import pipeline
 from abreast.compare import DEFAULT_BUDGET_S
-from abreast.dotted import nest
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, suggest
 from abreast.exchange import results
 from abreast.exchange.figures import Figures
 from abreast.exchange.read import read
-from abreast.measure.hazards import hazards
 from abreast.measure.lineup import log_path
 from abreast.measure.records import Block
 from abreast.measure.turns import balanced_orders
-from abreast.paths import micro_folder, user_path
 from abreast.results.gate import Gate
 from abreast.results.paths import claim
 from abreast.results.recorder import target_record, this_host
 from abreast.results.schema import GateRecord, Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.settings import Settings
+from abreast.system.dotted import nest
+from abreast.system.interference import interference
+from abreast.system.paths import micro_folder, user_path
 from abreast.target.environment import worker_variables
 from abreast.target.locate import Locator
 from abreast.target.syntax import Target, parse_targets
@@ -103,7 +103,7 @@ def compare_micro(
     sides = [
         _Side(t, place, tests, paths.logs, locator) for place, t in enumerate(parse_targets(texts))
     ]
-    warnings = hazards()
+    warnings = interference()
 
     def launch() -> tuple[list[Figures], float]:
         began = time.perf_counter()

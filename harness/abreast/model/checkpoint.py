@@ -8,7 +8,7 @@ from typing import Any
 
 from abreast.errors import ModelUnfit, first_sentence
 from abreast.model import tiny
-from abreast.paths import user_path
+from abreast.system.paths import user_path
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]

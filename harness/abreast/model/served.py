@@ -4,9 +4,9 @@ import contextlib
 import json
 from pathlib import Path
 
-from abreast.cache import made_once
 from abreast.errors import BadInput, MeasurementFailed, ModelUnfit
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
+from abreast.system.cache import made_once
 from abreast.worker.engine import BadOption, Unavailable
 from abreast.worker.http.server import Address, served_models
 

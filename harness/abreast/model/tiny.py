@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from abreast.paths import cache_dir
+from abreast.system.paths import cache_dir
 
 # Part of the cache folder's name: raise it with any change to the model.
 REVISION = "1"

@@ -9,6 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from abreast.report import text
+from abreast.system.text import printable
 
 _COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
 _STYLE = {
@@ -36,4 +37,4 @@ def colour(position: int) -> str:
 
 
 def label(words: str, width: int) -> str:
-    return textwrap.fill(text.printable(words), width, max_lines=3, placeholder="...")
+    return textwrap.fill(printable(words), width, max_lines=3, placeholder="...")

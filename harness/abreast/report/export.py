@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.files import has_mark, protect_foreign_file, write_atomically
 from abreast.history.trends import History
 from abreast.report import (
     crossover_plot,
@@ -23,6 +22,7 @@ from abreast.report import (
 )
 from abreast.report.text import MARK
 from abreast.results.schema import FORMAT, Result
+from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 
 _PLAIN = {"csv": csv.render, "junit": junit.render, "vllm-bench": vllm_bench.render}
 Subject = Result | History

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast.checks.findings import CheckSummary, Evidence
-from abreast.dotted import flatten
 from abreast.report import text
 from abreast.report.tables import Table, without_lone_case
 from abreast.results.excuses import counts
 from abreast.results.schema import Result
+from abreast.system.dotted import flatten
+from abreast.system.text import counted
 
 _MOST_FAILURES, _MOST_REQUESTS = 3, 4  # shown in full; the result has the rest
 
@@ -27,7 +28,7 @@ def headline(result: Result) -> str:
     names = f" ({', '.join(wrong)})" if wrong else ""
     return (
         f"{opening.get(verdict, f'NO VERDICT ({result.status})')}: of "
-        f"{text.counted(len(checks), 'check')} on {result.targets[0].text}, {tally(checks)}{names}."
+        f"{counted(len(checks), 'check')} on {result.targets[0].text}, {tally(checks)}{names}."
     )
 
 
@@ -74,7 +75,7 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
         probe = evidence.probes[place]
         yield (
             f"Request {place} of {len(places)}: a prompt of "
-            f"{text.counted(len(probe.prompt), 'token')}, {text.pairs(probe.settings())}"
+            f"{counted(len(probe.prompt), 'token')}, {text.pairs(probe.settings())}"
         )
 
 

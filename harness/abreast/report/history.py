@@ -11,6 +11,7 @@ from abreast.history.trends import History, Trend
 from abreast.report import canvas, text
 from abreast.report.document import Block, Bullets, Heading, Paragraph, Plot
 from abreast.report.tables import Table
+from abreast.system.text import counted
 
 _MOST_PLOTTED, _MOST_CHANGES = 6, 3
 _HEADINGS = ["Suite", "Case", "Engine", "Metric", "Change points", "Results", "Latest"]
@@ -20,13 +21,13 @@ def headline(history: History) -> str:
     if crept := sorted((t for t in history.trends if t.crept), key=lambda t: t.drift or 1):
         worst = crept[0]
         return (
-            f"SLOWER: over {text.counted(worst.drift_comparisons, 'comparison')}, {worst.engine} "
+            f"SLOWER: over {counted(worst.drift_comparisons, 'comparison')}, {worst.engine} "
             f"has come to be {_drift(worst)} as fast in {text.metric_title(worst.metric)}."
         )
     changes = sum(len(trend.changes) for trend in history.trends)
     return (
-        f"{text.counted(len(history.trends), 'trend')}, with "
-        f"{text.counted(changes, 'change point')}, and no chain of comparisons slower by more "
+        f"{counted(len(history.trends), 'trend')}, with "
+        f"{counted(changes, 'change point')}, and no chain of comparisons slower by more "
         "than its margin."
     )
 
@@ -76,7 +77,7 @@ def plot(history: History) -> bytes:
                 axes.axhline(1, color="black", linewidth=0.5)
                 axes.set_title("chained speed-up, by comparison", loc="left", fontsize=9)
 
-    title = f"{len(shown)} of {text.counted(len(history.trends), 'trend')}; dashed: a change point"
+    title = f"{len(shown)} of {counted(len(history.trends), 'trend')}; dashed: a change point"
     return canvas.png(title, 2.4 * len(shown) + 0.5, draw)
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from abreast.report import document
 from abreast.report.tables import Table
-from abreast.report.text import MARK, printable
+from abreast.report.text import MARK
+from abreast.system.text import printable
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from abreast.report import text
 from abreast.report.tables import Table, by_candidate
 from abreast.results.schema import CaseRecord, MetricSummary, Result
+from abreast.system.text import counted
 
 
 def tables(result: Result) -> Iterator[Table]:
@@ -65,7 +66,7 @@ def workload(case: CaseRecord) -> str:
     image, requests = case.image, case.workload.requests
     cut = requests[0].max_tokens < image.grid**2
     return (
-        f"{case.model}, {text.counted(len(requests), 'image')} of "
+        f"{case.model}, {counted(len(requests), 'image')} of "
         f"{image.grid} by {image.grid} codes"
         + (f" (only the first {requests[0].max_tokens} are generated)" if cut else "")
         + (f", guidance {image.cfg_scale:g}" if image.cfg_scale > 1 else ", no guidance")

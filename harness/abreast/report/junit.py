@@ -8,6 +8,7 @@ from abreast.report import text, verdict
 from abreast.report.tables import shown_metrics
 from abreast.results.schema import MetricSummary, Result
 from abreast.stats.sequential import clears
+from abreast.system.text import printable
 
 _HEADER = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {text.MARK} -->\n'
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -79,4 +80,4 @@ def _figures(metric: MetricSummary) -> str:
 
 def _clean(words: str) -> str:
     """XML has no way to hold these two, nor control characters."""
-    return text.printable(words).replace("\ufffe", "?").replace("\uffff", "?")
+    return printable(words).replace("\ufffe", "?").replace("\uffff", "?")

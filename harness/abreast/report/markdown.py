@@ -7,7 +7,8 @@ from urllib.parse import quote
 import pandas as pd
 
 from abreast.report import document, tables
-from abreast.report.text import MARK, printable
+from abreast.report.text import MARK
+from abreast.system.text import printable
 
 HEADER = f"<!-- {MARK} -->\n"
 # An underscore between letters or digits is not emphasis, and option names are full of them.

@@ -10,8 +10,9 @@ from rich.table import Column
 
 from abreast.measure.records import Block, Record, Trial
 from abreast.report import verdict
-from abreast.report.text import metric_title, number, printable, signed
+from abreast.report.text import metric_title, number, signed
 from abreast.results.schema import Result
+from abreast.system.text import printable
 
 _REDRAW_EVERY_S = 0.5
 _Self = TypeVar("_Self", bound="Bar")

@@ -6,6 +6,7 @@ from abreast.report import images, serving, speculation, text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.excuses import counts
 from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
+from abreast.system.text import counted
 from abreast.worker.engine import features_of
 
 _HISTORIES = {
@@ -18,7 +19,7 @@ def headlines(result: Result) -> Iterator[str]:
     """One sentence for each candidate, on the suite's first metric."""
     if result.status != "complete":
         state = "unfinished" if result.status == "running" else result.status
-        yield f"Partial result ({state}), from {text.counted(len(result.trials), 'trial')}."
+        yield f"Partial result ({state}), from {counted(len(result.trials), 'trial')}."
     for target in dict.fromkeys(check.target for check in result.summary.checks if counts(check)):
         yield f"WRONG OUTPUTS from {target}."
     yield from serving.capacities(result)
@@ -68,7 +69,7 @@ def _workload(case: CaseRecord) -> str:
     cut = wanted.input_scale != 1 and workload.rows
     late = [f"{len(request.prompt):,}" for request in workload.requests if request.after_tokens]
     return (
-        f"{case.model}, {text.counted(len(workload.requests), 'request')} from {workload.dataset} "
+        f"{case.model}, {counted(len(workload.requests), 'request')} from {workload.dataset} "
         f"(seed {wanted.seed}): {workload.prompt_tokens:,} prompt and "
         f"{workload.output_tokens * sampling.width:,} output tokens"
         + (f" (prompts cut to their last {text.percent(wanted.input_scale)})" if cut else "")
@@ -139,13 +140,13 @@ def environment(result: Result) -> Iterator[str]:
     rest = f"{text.size(host.memory_bytes)}, {'; '.join(host.gpus) or 'no GPU'}, "
     known = rest if host.memory_bytes else ""  # an imported file does not say
     yield (
-        f"{host.processor}, {text.counted(host.cores, 'core')}, {known}{host.system}. "
+        f"{host.processor}, {counted(host.cores, 'core')}, {known}{host.system}. "
         f"abreast {result.abreast_version}, {result.started}."
     )
     for case in result.cases:
         if node := case.host:
             gpus = "; ".join(node.gpus) or "no GPU"
-            cores = text.counted(node.cores, "core")
+            cores = counted(node.cores, "core")
             yield f"{case.name} ran on a node: {node.processor}, {cores}, {gpus}."
     texts = {target.name: target.text for target in result.targets}
     baseline = result.targets[0].name
@@ -154,7 +155,7 @@ def environment(result: Result) -> Iterator[str]:
         + "".join(f"{name} {version}, " for name, version in launch.packages.items())
         + (f"commit {launch.commit}, " if launch.commit else "")
         + (f"sources {launch.source_digest}, " if launch.source_digest else "")
-        + (f"{text.counted(launch.threads, 'thread')}, " if launch.threads else "")
+        + (f"{counted(launch.threads, 'thread')}, " if launch.threads else "")
         + f"with {text.pairs(launch.settings) or 'no settings'}."
         for launch in sorted(result.launches, key=lambda launch: launch.target != baseline)
     )

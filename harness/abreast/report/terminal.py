@@ -17,8 +17,8 @@ from abreast.report import (
     verdict,
     verdict_tables,
 )
-from abreast.report.text import printable
 from abreast.results.schema import Result
+from abreast.system.text import printable
 
 
 def console(*, stderr: bool = False) -> Console:

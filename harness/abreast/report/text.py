@@ -1,18 +1,11 @@
 """Figures and users' words, as reports print them."""
 
 import math
-import re
 from collections.abc import Mapping
 
 from abreast.metric_names import METRICS
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def number(value: float) -> str:
@@ -37,10 +30,6 @@ def with_spread(value: float | None, spread: float | None) -> str:
 
 def size(count: int) -> str:
     return f"{count / 2**30:.2f} GiB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def metric_title(name: str) -> str:

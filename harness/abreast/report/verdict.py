@@ -10,6 +10,7 @@ from abreast.report.tables import MANY_CASES
 from abreast.results.schema import CaseSummary, MetricSummary, Phase, Result
 from abreast.stats.sequential import FIRST_LOOK, clears
 from abreast.suite.quantities import spelled
+from abreast.system.text import counted
 
 
 def change(metric: MetricSummary, speedup: float) -> float:
@@ -101,7 +102,7 @@ def outputs(result: Result) -> Iterator[str]:
     if not any(check.name in _OF_TRIALS for check in unlike):
         measured = {metric.case for metric in result.summary.metrics}
         count = sum(len(case.workload.requests) for case in result.cases if case.name in measured)
-        yield f"Outputs identical: {count:,} of {text.counted(count, 'request')}, token for token."
+        yield f"Outputs identical: {count:,} of {counted(count, 'request')}, token for token."
 
 
 def _is_identical(check: CheckSummary) -> bool:
@@ -179,7 +180,7 @@ def measured(result: Result) -> Iterator[str]:
     }
     for case in result.summary.cases:
         sentence = (
-            f"{text.counted(case.rounds, 'round')} on {case.launches:,} fresh "
+            f"{counted(case.rounds, 'round')} on {case.launches:,} fresh "
             f"{'launch' if case.launches == 1 else 'launches'} of each side, "
             f"{ways[case.interleave]}; {text.duration(case.measured_s)} of measuring."
         )

@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.files import protect_foreign_file
 from abreast.results.schema import FORMAT
+from abreast.system.files import protect_foreign_file
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from abreast import __version__, machine
+from abreast import __version__
 from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
 from abreast.measure.plan import PlannedCase, PlannedTarget
@@ -37,6 +37,7 @@ from abreast.results.schema import (
     TargetRecord,
 )
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
+from abreast.system import machine
 from abreast.target.syntax import Target
 
 UNFINISHED = "The run had not finished when this result was written."

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from abreast.errors import BadInput
-from abreast.files import open_text, write_atomically
 from abreast.results.schema import FORMAT, VERSION, Result
+from abreast.system.files import open_text, write_atomically
 
 
 def save(result: Result, path: Path) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import tomli
 
-from abreast.dotted import flatten
 from abreast.errors import BadInput, suggest
-from abreast.files import open_text
-from abreast.paths import portable, shipped_suites, user_path
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of
 from abreast.suite.settings import Settings
 from abreast.suite.validate import validate
+from abreast.system.dotted import flatten
+from abreast.system.files import open_text
+from abreast.system.paths import portable, shipped_suites, user_path
 
 MAX_CHARACTERS = 1_000_000
 COMMAND_LINE = "command line"

@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from abreast.dotted import flatten
 from abreast.errors import BadInput, suggest
 from abreast.suite.settings import RUN_WIDE_KEYS, Settings
 from abreast.suite.validate import validate
+from abreast.system.dotted import flatten
 
 MAX_CASES = 1000
 

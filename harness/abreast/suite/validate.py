@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from abreast.dotted import flatten, is_json, nest
 from abreast.errors import BadInput, one_line, suggest
 from abreast.suite.settings import Settings
+from abreast.system.dotted import flatten, is_json, nest
 
 
 def validate(values: Mapping[str, Any], source: str) -> Settings:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from abreast import machine
 from abreast.errors import BadInput, suggest
-from abreast.paths import user_path
+from abreast.system import machine
+from abreast.system.paths import user_path
 from abreast.target.syntax import Target
 from abreast.worker import registry
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from abreast.dotted import nest
 from abreast.errors import AbreastError
+from abreast.system.dotted import nest
 from abreast.target.environment import worker_variables
 from abreast.target.failures import Failures
 from abreast.target.process import WorkerProcess

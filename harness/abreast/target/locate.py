@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.paths import portable
+from abreast.system.paths import portable
 from abreast.target.environment import find_interpreter
 from abreast.target.git import WORKING_TREE, Repository
 from abreast.target.overlay import Base, overlay

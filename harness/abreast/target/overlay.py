@@ -11,8 +11,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from abreast.cache import made_once
 from abreast.errors import BadInput
+from abreast.system.cache import made_once
 from abreast.target.git import Repository
 
 # Python files that vLLM's build writes or fetches. Any other that a ref lacks, it has deleted.

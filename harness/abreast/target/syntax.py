@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from abreast.dotted import flatten, parse_assignment
 from abreast.errors import BadInput
+from abreast.system.dotted import flatten, parse_assignment
 from abreast.worker.describe import SECRET
 
 # A quoted string or one character: commas inside quotes do not end an option.

@@ -6,11 +6,10 @@ from functools import lru_cache
 
 from dateutil import parser
 
+from abreast.system.text import read_number
 from abreast.workload.prompts import Unusable
 
 _DAY_US = 86_400_000_000
-_SPACES = re.compile(r"[\s'\u2019_]")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _CLOCK = re.compile(
     r"(?<![\d:+])(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?(?![\d.,:])\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:z\b|utc|gmt)?\s*(?:([+-])(\d\d):?(\d\d)?$)?",
@@ -18,24 +17,9 @@ _CLOCK = re.compile(
 )
 
 
-def number(value: object, whole: bool = False) -> float:
-    """In a count, a lone mark before three digits can only be for thousands."""
-    if type(value) not in (str, int, float):
-        raise ValueError(value)
-    text = _SPACES.sub("", str(value))
-    marks = re.findall("[.,]", text)
-    if _GROUPED.fullmatch(text) and (len(marks) > 1 or (whole and isinstance(value, str))):
-        text = text.replace(marks[0], "")
-    elif marks:
-        text = text.replace("," if marks[-1] == "." else ".", "").replace(",", ".")
-    if not abs(found := float(text)) < 1e19:
-        raise ValueError(value)
-    return found
-
-
 def count(value: object, what: str) -> int:
     try:
-        found = number(value, whole=True)
+        found = read_number(value, whole=True)
     except ValueError:
         found = -1.0
     if found < 0 or not found.is_integer():
@@ -59,7 +43,7 @@ class Clock:
 
     def _bare(self, value: object) -> int:
         thousands = "." if self._decimal_comma else ","
-        amount = number(value, whole=isinstance(value, str) and thousands in value)
+        amount = read_number(value, whole=isinstance(value, str) and thousands in value)
         if self._unit_us:
             return round(amount * self._unit_us)
         # Where dates belong: a spreadsheet's days, or Unix time in seconds or milliseconds.

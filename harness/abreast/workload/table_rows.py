@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from abreast.errors import BadInput
-from abreast.files import open_text
-from abreast.workload.json_rows import MAX_ROW
+from abreast.system.files import open_text
+from abreast.system.json_rows import MAX_ROW
 
 _MOST_TITLE_LINES, _LONGEST_HEADER = 50, 10_000
 _SEPARATORS = (",", ";", "\t", "|")

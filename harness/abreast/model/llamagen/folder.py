@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from abreast.cache import made_once
 from abreast.model.llamagen.saved import Saved
 from abreast.model.llamagen.shapes import Tensors
+from abreast.system.cache import made_once
 
 RANDOM = "random-1"  # part of a folder's name: raise it with any change to the random weights
 _SHARD = 2**26  # numbers: a shard is all that is in memory at a time

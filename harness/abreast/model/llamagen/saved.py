@@ -13,7 +13,7 @@ import torch
 
 from abreast.errors import BadInput, first_sentence
 from abreast.model.llamagen.shapes import Tensors
-from abreast.paths import user_path
+from abreast.system.paths import user_path
 
 REPOSITORY = "FoundationVision/LlamaGen"
 _WRAPPERS = re.compile(r"^module\.|_orig_mod\.|_fsdp_wrapped_module\.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from abreast.paths import cache_dir
+from abreast.system.paths import cache_dir
 
 _READY = ".ready"  # holds the label, and is touched at each use
 _in_use: dict[Path, TextIO] = {}  # locked until this process ends

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import psutil
 
-from abreast import machine
+from abreast.system import machine
 
 _GIB = 2**30
 
 
-def hazards(watch_s: float = 0.5) -> list[str]:
+def interference(watch_s: float = 0.5) -> list[str]:
+    """Watches the machine for `watch_s` seconds, and returns a warning for each problem."""
     return [*_neighbours(watch_s), *_processor(), *_memory()]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from abreast.errors import BadInput
-from abreast.files import open_text
+from abreast.system.files import open_text
 
 MAX_ROW = 16_000_000
 _CHUNK = 1 << 18
