@@ -15,9 +15,9 @@ from abreast.checks.catalog import CHECKS
 from abreast.checks.findings import Golden
 from abreast.checks.inspection import Inspection
 from abreast.checks.judges import Judges
+from abreast.engine.faults import FAULTS
+from abreast.engine.faults.planting import GUIDANCE, HARMLESS
 from abreast.errors import BadInput, suggest
-from abreast.faults import FAULTS
-from abreast.faults.planting import GUIDANCE, HARMLESS
 from abreast.measure.plan import PlannedCase, plan_cases, plan_targets
 from abreast.measure.subject import Processes
 from abreast.report.progress import Bar

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from abreast.calibrate.records import CheckCalibration, CheckRun
-from abreast.faults.planting import HARMLESS
+from abreast.engine.faults.planting import HARMLESS
 from abreast.report.tables import Table
 
 _MOST_NAMED = 3

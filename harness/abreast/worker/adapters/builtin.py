@@ -120,7 +120,7 @@ class BuiltinEngine:
 
 
 def _planted(fault: str) -> ExitStack:
-    from abreast.faults import FAULTS, plant
+    from abreast.engine.faults import FAULTS, plant
 
     if fault not in FAULTS:
         raise UnknownName("fault", fault, FAULTS)

@@ -1,14 +1,15 @@
-"""Faults in what the model sees: chunks, positions and the KV cache."""
+"""Faults in what the model sees: chunks, positions, the KV cache and guidance."""
 
 from typing import Any
 
 from abreast.engine import blocks
 from abreast.engine.batch import BatchBuilder
 from abreast.engine.blocks import BlockPool
+from abreast.engine.faults.planting import GUIDANCE, Patches, fault
+from abreast.engine.models import guidance
 from abreast.engine.scheduler import Chunk, Scheduler
 from abreast.engine.sequence import Sequence
 from abreast.engine.speculation import Speculator, Walk
-from abreast.faults.planting import Patches, fault
 
 
 def _is_later_chunk(chunk: Chunk) -> bool:
@@ -94,3 +95,8 @@ def rejected_token_left_in_cache() -> Patches:
         return moves
 
     yield Speculator, "settle", settle
+
+
+@fault(GUIDANCE)
+def guidance_swapped() -> Patches:
+    yield guidance, "mix", lambda real, streams, scales: real(streams.flip(1), scales)

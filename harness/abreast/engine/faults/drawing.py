@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from abreast.engine.core import Engine
+from abreast.engine.faults.planting import HARMLESS, Patches, fault
 from abreast.engine.samplers import race, vectorized
 from abreast.engine.scheduler import Chunk, Scheduler
 from abreast.engine.sequence import Draw, Sequence
 from abreast.engine.speculation import Walk
-from abreast.faults.planting import HARMLESS, Patches, fault
 
 Rows = list[Sequence]
 

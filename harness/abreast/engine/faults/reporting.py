@@ -7,11 +7,11 @@ from typing import Any
 
 from abreast.engine.beam import BeamSearch
 from abreast.engine.core import Engine, Step
+from abreast.engine.faults.planting import Patches, fault
 from abreast.engine.scheduler import Chunk, Scheduler
 from abreast.engine.sequence import Draw, Sequence
 from abreast.engine.speculation import Speculator, Walk
 from abreast.engine.stopping import Stopper
-from abreast.faults.planting import Patches, fault
 
 
 def _when_finished(change: Callable[[Sequence, Step], object]) -> Patches:
