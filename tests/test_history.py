@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast import api
-from abreast.stats.chain import Link, chain, worst_drift
-from abreast.stats.changepoints import change_points
+from abreast.stats.drift import Link, chain, change_points, worst_drift
 from support import ROOT, invoke
 
 GATE = json.loads((ROOT / "results/reference/gate.json").read_text())

@@ -8,8 +8,8 @@ import torch
 
 from abreast.engine.sequence import SamplingParams
 from abreast.errors import BadInput
-from abreast.model.llamagen.find import find_llamagen
-from abreast.model.llamagen.shapes import SIZES, TINY_DECODER, Gpt
+from abreast.images.checkpoint import find_llamagen
+from abreast.images.shapes import SIZES, TINY_DECODER, Gpt
 from abreast.suite.settings import ImageSettings
 from abreast.worker.llamagen.decoder import Decoder
 from abreast.worker.llamagen.model import LlamaGen

@@ -17,7 +17,7 @@ from abreast.checks.rules import violations
 from abreast.checks.shrink import shrink
 from abreast.engine.samplers import loop
 from abreast.measure.probes import Answer, Probe
-from abreast.model.vocabulary import Vocabulary
+from abreast.model.tokenizer import Vocabulary
 from abreast.stats import fit
 
 TESTS = [fit.shift, fit.shape, fit.tail]

@@ -8,7 +8,7 @@ from scipy import stats
 
 from abreast.measure.turns import balanced_orders
 from abreast.stats import sequential, usual
-from abreast.stats.noise import noise
+from abreast.stats.ratio import noise
 
 ratios = st.lists(st.floats(0.5, 2), min_size=3, max_size=30)
 families = st.integers(1, 1000)

@@ -16,7 +16,7 @@ from abreast.suite.settings import WorkloadSettings
 from abreast.worker.http.events import DONE, events
 from abreast.worker.http.reply import Sample
 from abreast.workload import cells
-from abreast.workload.arrivals import arrival_times
+from abreast.workload.build import arrival_times
 from abreast.workload.dataset import describe
 from abreast.workload.traces import Trace
 from support import write_rows

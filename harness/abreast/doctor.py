@@ -10,7 +10,7 @@ from pathlib import Path
 
 from abreast import __version__
 from abreast.errors import AbreastError
-from abreast.model.served import served_checkpoint
+from abreast.model.checkpoint import served_checkpoint
 from abreast.report import terminal
 from abreast.report.tables import Table
 from abreast.report.text import size

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from abreast.checks.distribution import stop_ids
 from abreast.checks.outcome import Violation
 from abreast.measure.probes import Answer, Probe
-from abreast.model.vocabulary import UNFINISHED, Vocabulary
+from abreast.model.tokenizer import UNFINISHED, Vocabulary
 
 
 def ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:

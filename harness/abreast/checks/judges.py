@@ -12,7 +12,7 @@ from abreast.measure.records import Launch
 from abreast.measure.reference import Reference, Scored
 from abreast.measure.subject import Processes
 from abreast.model.checkpoint import Checkpoint
-from abreast.model.vocabulary import Vocabulary
+from abreast.model.tokenizer import Vocabulary
 
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 _vocabulary = cache(Vocabulary)

@@ -7,7 +7,7 @@ from typing import Any
 from abreast.checks.bench import Bench
 from abreast.measure.plan import PlannedCase
 from abreast.measure.probes import Probe, as_probes
-from abreast.model.vocabulary import UNFINISHED
+from abreast.model.tokenizer import UNFINISHED
 
 LONGEST, MOST_AT_ONCE = 112, 128  # tokens in a probe, and outputs in a batch
 # Makes any model repeat itself, and so gives a proposer drafts that are accepted.

@@ -4,7 +4,7 @@ import random
 from functools import cache
 
 from abreast.measure.probes import Probe
-from abreast.model.vocabulary import Vocabulary
+from abreast.model.tokenizer import Vocabulary
 from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 

@@ -14,7 +14,7 @@ import orjson
 from abreast.errors import BadInput
 from abreast.results import store
 from abreast.results.schema import FORMAT, VERSION
-from abreast.stats.chain import Link
+from abreast.stats.drift import Link
 from abreast.stats.sequential import deviation
 from abreast.system.files import open_text
 

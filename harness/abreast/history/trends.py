@@ -10,8 +10,7 @@ from pydantic import BaseModel
 
 from abreast.errors import BadInput
 from abreast.history.points import Key, Point, read_points
-from abreast.stats.chain import chain, worst_drift
-from abreast.stats.changepoints import change_points
+from abreast.stats.drift import chain, change_points, worst_drift
 
 
 class Change(BaseModel):

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
-from abreast.measure.plan_images import check_engines, plan_images
-from abreast.model.checkpoint import Checkpoint, find_checkpoint
-from abreast.model.served import served_checkpoint
+from abreast.images.plan import check_engines, plan_images
+from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings

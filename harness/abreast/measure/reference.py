@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from abreast.measure.lineup import limits_for
 from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
-from abreast.model.checkpoint import find_checkpoint
-from abreast.model.served import UNKNOWN
+from abreast.model.checkpoint import UNKNOWN, find_checkpoint
 from abreast.target.handle import Worker
 from abreast.target.syntax import parse_targets
 

@@ -14,7 +14,7 @@ from abreast.measure.lineup import launch_record, limits_for, log_path
 from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.records import Launch
-from abreast.model.served import UNKNOWN
+from abreast.model.checkpoint import UNKNOWN
 from abreast.system.dotted import flatten
 from abreast.target.handle import Job, Worker
 from abreast.worker.engine import Setup

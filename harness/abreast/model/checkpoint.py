@@ -1,14 +1,18 @@
 """Finding a model's files once, so that every target loads the very same ones."""
 
+import contextlib
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import ModelUnfit, first_sentence
+from abreast.errors import BadInput, MeasurementFailed, ModelUnfit, first_sentence
 from abreast.model import tiny
+from abreast.system.cache import made_once
 from abreast.system.paths import user_path
+from abreast.worker.engine import BadOption, Unavailable
+from abreast.worker.http.server import Address, served_models
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
@@ -104,3 +108,31 @@ def _download(name: str, weights: bool) -> Path:
             f"the model {name} is not a folder and could not be fetched from Hugging Face "
             f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."
         ) from error
+
+
+UNKNOWN = "unknown"  # as a revision
+_SAFE_IDS = 256  # every vocabulary has these
+
+
+def served_checkpoint(url: str, weights: bool = False) -> tuple[Checkpoint, list[str]]:
+    try:
+        model = [*served_models(Address.of(url)), {"id": "default"}][0]
+    except Unavailable as error:
+        raise MeasurementFailed(f"Target openai@{url} {error}.") from None
+    except BadOption as error:
+        raise BadInput(f"Target openai@{url}: {error}.") from None
+    name = str(model.get("root") or model["id"])
+    if "/" in name:
+        with contextlib.suppress(ModelUnfit, OSError):
+            return find_checkpoint(name, Path(), weights), []
+
+    def fill(folder: Path) -> None:
+        (folder / "config.json").write_text(json.dumps({"vocab_size": _SAFE_IDS}))
+
+    folder, context = made_once("models", UNKNOWN, fill), model.get("max_model_len")
+    note = (
+        f"The tokenizer of the server's model, {model['id']}, is not known, so prompts are random "
+        f"ids below {_SAFE_IDS}; for text and for output checks, pass --model."
+    )
+    context = context if isinstance(context, int) else None
+    return Checkpoint(model["id"], folder, UNKNOWN, _SAFE_IDS, context), [note]

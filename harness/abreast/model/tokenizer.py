@@ -1,4 +1,4 @@
-"""Text to token ids, as transformers would make them but without importing torch."""
+"""Text to token ids and back, as transformers would do it but without importing torch."""
 
 import json
 import re
@@ -111,3 +111,25 @@ def _without_generation_tags(source: str) -> str:
     # They only mark the assistant's words for training, so a block that always renders will do.
     source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", source)
     return re.sub(r"(\{%-?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)
+
+
+UNFINISHED = "\ufffd"  # what the first bytes of a character decode to
+
+
+class Vocabulary:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.size = checkpoint.vocab_size
+        self.tokenizer = Tokenizer(checkpoint)
+        self.has_text = (checkpoint.folder / "tokenizer.json").is_file()
+        self.eos_ids: set[int] = set()
+        for name in ("config.json", "generation_config.json"):
+            ids = read_json(checkpoint.folder / name).get("eos_token_id")
+            self.eos_ids.update([ids] if isinstance(ids, int) else ids or ())
+
+    def continuation(self, prompt: Sequence[int], output: Sequence[int]) -> str:
+        """The output's text as it follows the prompt, without special tokens."""
+        before = self.tokenizer.decode(prompt[-8:]).rstrip(UNFINISHED)
+        return self.tokenizer.decode([*prompt[-8:], *output])[len(before) :]
+
+    def show(self, ids: Sequence[int]) -> str:
+        return repr(self.tokenizer.decode(ids, special_tokens=True)) if self.has_text else str(ids)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from abreast.checks.outputs import difference
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Output
-from abreast.model.vocabulary import Vocabulary
+from abreast.model.tokenizer import Vocabulary
 from abreast.results.schema import Difference, Result
 
 _MOST, _MOST_IN_A_CASE = 20, 4

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from abreast.measure.records import Profile, Trial
 from abreast.results.schema import CaseRecord, CaseSummary, Hotspot, Phase, Result, Round
-from abreast.stats.noise import noise
+from abreast.stats.ratio import noise
 
 _HOTSPOTS = 5  # of each kind
 

@@ -9,9 +9,8 @@ from typing import Any
 import tomli
 
 from abreast.errors import BadInput, suggest
-from abreast.suite.matrix import Case, check_axes, expand, named, settings_of
+from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
 from abreast.suite.settings import Settings
-from abreast.suite.validate import validate
 from abreast.system.dotted import flatten
 from abreast.system.files import open_text
 from abreast.system.paths import portable, shipped_suites, user_path

@@ -1,16 +1,16 @@
-"""From a case's settings to its workload."""
+"""From a case's settings to its workload: the prompts, and when each request is due."""
 
+import itertools
+import random
 from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
 from abreast.suite.settings import WorkloadSettings
-from abreast.workload.arrivals import with_arrivals
 from abreast.workload.replay import replay
 from abreast.workload.requests import Request, Workload
 from abreast.workload.sample import sample
-from abreast.workload.sharing import with_sharing
-from abreast.workload.synthetic import synthesize, with_late_prompts
+from abreast.workload.synthetic import synthesize, with_late_prompts, with_sharing
 from abreast.workload.traces import Trace
 
 _OTHER_PROMPTS = 16
@@ -67,3 +67,24 @@ def _history(
     if others := [request for request in larger.requests if request.prompt.tobytes() not in own]:
         return others
     raise BadInput(f"{settings.dataset} has no other prompts for a history; lower --num-prompts.")
+
+
+def with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
+    """Of a conversation, only the first turn has a time."""
+    requests = [request.model_copy() for request in workload.requests]
+    firsts = [request for request in requests if request.follows is None]
+    for request, seconds in zip(firsts, arrival_times(len(firsts), settings), strict=True):
+        request.at_us = round(seconds * 1e6)
+    return workload.having(requests)
+
+
+def arrival_times(count: int, settings: WorkloadSettings) -> list[float]:
+    """Gaps are gamma-distributed, and scaled to give the very rate asked, as in `vllm bench`."""
+    assert settings.request_rate
+    first, shape = settings.request_rate, settings.burstiness
+    rise = ((settings.ramp_to or first) - first) / max(1, count - 1)
+    means = [1 / (first + rise * index) for index in range(count)]
+    generator = random.Random(f"arrivals {settings.seed}")
+    gaps = means if shape == "inf" else [generator.gammavariate(shape, m / shape) for m in means]
+    scale = sum(means) / (sum(gaps) or 1)
+    return [time * scale for time in itertools.accumulate(gaps)]

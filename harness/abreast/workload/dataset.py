@@ -10,8 +10,7 @@ from typing import Any
 from abreast.errors import BadInput, suggest
 from abreast.system.json_rows import BROKEN, json_rows
 from abreast.system.paths import shipped_datasets, user_path
-from abreast.workload.filtered import Filtered
-from abreast.workload.prompts import Prompt, Unusable, category_of, parse_row
+from abreast.workload.prompts import Filtered, Prompt, Unusable, category_of, parse_row
 from abreast.workload.table_rows import find_header, table_rows
 from abreast.workload.traces import Trace
 

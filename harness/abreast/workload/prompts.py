@@ -1,5 +1,6 @@
-"""What one row of a dataset asks for: ShareGPT's `conversations`, `messages`, `turns`, `prompt`."""
+"""What one row of a dataset asks for, or why it is left out."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -127,3 +128,21 @@ def _list(value: Any) -> list[Any]:
     if not isinstance(value, list):
         raise Unusable("the turns are not a list")
     return value
+
+
+class Filtered:
+    """Rows left out, by reason, each with the first line where it applied."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._first_line: dict[str, int] = {}
+
+    def add(self, reason: str, line: int) -> None:
+        self.counts[reason] += 1
+        self._first_line[reason] = min(line, self._first_line.get(reason, line))
+
+    def __str__(self) -> str:
+        return "; ".join(
+            f"{reason}: {count:,}, first on line {self._first_line[reason]}"
+            for reason, count in self.counts.most_common()
+        )

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from abreast.errors import BadInput
 from abreast.system.json_rows import json_rows
 from abreast.workload import cells
-from abreast.workload.filtered import Filtered
-from abreast.workload.prompts import Unusable
+from abreast.workload.prompts import Filtered, Unusable
 from abreast.workload.table_rows import find_header, plain, table_rows
 
 

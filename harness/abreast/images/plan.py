@@ -1,13 +1,14 @@
-"""The model and the requests of a case that generates images."""
+"""The model and the requests of a case that generates images. A prompt is a class label."""
 
+import itertools
+import random
 from collections.abc import Collection
 
 from abreast.errors import BadInput
-from abreast.model.checkpoint import Checkpoint
+from abreast.model.checkpoint import Checkpoint, ImageModel
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings
-from abreast.workload.labels import image_workload
-from abreast.workload.requests import Workload
+from abreast.workload.requests import Request, Workload
 
 
 def check_engines(engines: Collection[str], settings: Settings) -> None:
@@ -18,7 +19,7 @@ def check_engines(engines: Collection[str], settings: Settings) -> None:
 
 
 def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload, list[str]]:
-    from abreast.model.llamagen.find import find_llamagen  # it imports torch
+    from abreast.images.checkpoint import find_llamagen  # it imports torch
 
     image = settings.image
     if settings.model == "tiny":
@@ -44,3 +45,25 @@ def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload,
     elif not checkpoint.decoder:
         notes.append("The codes are not turned into pictures; for those, pass --vq-ckpt.")
     return checkpoint, image_workload(settings, checkpoint.image), notes
+
+
+PUBLISHED = (207, 360, 387, 974, 88, 979, 417, 279)
+
+
+def image_workload(settings: Settings, model: ImageModel) -> Workload:
+    wanted, labels = settings.workload, settings.image.class_labels
+    if labels is None:
+        usual = itertools.cycle(label % model.classes for label in PUBLISHED)
+        labels = tuple(itertools.islice(usual, wanted.num_prompts))
+    if max(labels) >= model.classes:
+        raise BadInput(
+            f"The model has no class {max(labels)}; keep image.class_labels below {model.classes}."
+        )
+    if (length := wanted.output_len or model.grid**2) > model.grid**2:
+        raise BadInput(f"An image has only {model.grid**2} codes; lower --output-len.")
+    generator = random.Random(wanted.seed)
+    requests = [
+        Request(prompt=[label], max_tokens=length, seed=generator.getrandbits(31))
+        for label in labels
+    ]
+    return Workload.of(requests, dataset="class labels")

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from abreast.errors import BadInput, first_sentence
-from abreast.model.llamagen.shapes import Tensors
+from abreast.images.shapes import Tensors
 from abreast.system.paths import user_path
 
 REPOSITORY = "FoundationVision/LlamaGen"
@@ -48,7 +48,7 @@ class Saved:
                 )
 
 
-def read(name: str, relative_to: Path) -> Saved:
+def read_saved(name: str, relative_to: Path) -> Saved:
     path = relative_to / user_path(name)
     if not path.exists():
         path = _download(name)

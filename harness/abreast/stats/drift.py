@@ -1,9 +1,11 @@
-"""Paired ratios multiplied along a line of changes, so that small slowdowns add up."""
+"""Change over time: paired ratios multiplied along a line of changes, and steps in a series."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import ndtri
 
 from abreast.stats.sequential import ERROR_RATE
@@ -65,3 +67,27 @@ def worst_drift(level: Level) -> Drift | None:
     drifts = [drift(links, start) for links, start in enumerate(ancestors, 1)]
     fallen = [own for own in drifts if own.interval[1] < 1]
     return min(fallen, key=lambda own: own.speedup) if fallen else drifts[-1] if drifts else None
+
+
+_SHORTEST = 3  # points at a level, so that one odd run is no change
+_LEAST_NOISE = 0.002
+_PENALTY = 4  # times the variance and the log of the count
+
+
+def change_points(values: Sequence[float]) -> list[tuple[int, float]]:
+    """Returns the first index of each new level (by PELT), and its ratio to the last level."""
+    if len(values) < 2 * _SHORTEST:
+        return []
+    import ruptures
+    from scipy.ndimage import median_filter
+
+    logs = np.log(values)
+    # From neighbours' differences, which a change of level hardly moves.
+    noise = max(_LEAST_NOISE, float(np.median(np.abs(np.diff(logs)))) / 0.954)
+    local = median_filter(logs, 2 * _SHORTEST - 1, mode="reflect")
+    tamed = np.clip(logs, local - 2 * noise, local + 2 * noise)
+    search = ruptures.KernelCPD("linear", min_size=_SHORTEST).fit((tamed - tamed.mean()) / noise)
+    ends = [0, *map(int, search.predict(pen=_PENALTY * math.log(len(logs)) + 8))]
+    levels = [float(np.median(logs[start:end])) for start, end in itertools.pairwise(ends)]
+    steps = (math.exp(new - old) for old, new in itertools.pairwise(levels))
+    return list(zip(ends[1:-1], steps, strict=True))

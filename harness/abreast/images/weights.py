@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from abreast.model.llamagen.saved import Saved
-from abreast.model.llamagen.shapes import Tensors
+from abreast.images.saved import Saved
+from abreast.images.shapes import Tensors
 from abreast.system.cache import made_once
 
 RANDOM = "random-1"  # part of a folder's name: raise it with any change to the random weights

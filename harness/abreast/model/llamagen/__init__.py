@@ -1,1 +1,0 @@
-"""LlamaGen's checkpoints, turned into a model folder that every engine loads."""
