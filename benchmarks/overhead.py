@@ -26,7 +26,7 @@ from abreast.measure.rounds import measure
 from abreast.report.progress import ProgressBar
 from abreast.stats.ratio import typical
 from abreast.suite.load import load_suite
-from abreast.target.environment import worker_variables
+from abreast.targets.environment import worker_variables
 
 OUTPUT_LEN = 24  # short passes, so that the two of a pair meet the same noise
 

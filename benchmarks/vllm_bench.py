@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import pairs
 from abreast.results.store import load
 from abreast.suite.settings import Settings
-from abreast.target.environment import find_interpreter, worker_variables
-from abreast.target.syntax import parse_targets
+from abreast.targets.environment import find_interpreter, worker_variables
+from abreast.targets.syntax import parse_targets
 
 ENGINE_SETTINGS = {
     "dtype": "float32",

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from abreast.bisection import Bisection, first_bad
 from abreast.errors import BadInput
 from abreast.system import cache
-from abreast.target.locate import Locator
-from abreast.target.overlay import Base
-from abreast.target.syntax import parse_targets
+from abreast.targets.git import Base
+from abreast.targets.locate import Locator
+from abreast.targets.syntax import parse_targets
 from repositories import Scratch
 from support import ROOT, SMALL, checks, invoke, stored
 

@@ -12,8 +12,7 @@ from abreast.images.checkpoint import find_llamagen
 from abreast.images.shapes import SIZES, TINY_DECODER, Gpt
 from abreast.suite.settings import ImageSettings
 from abreast.worker.llamagen.decoder import Decoder
-from abreast.worker.llamagen.model import LlamaGen
-from abreast.worker.llamagen.weights import read_weights
+from abreast.worker.llamagen.model import LlamaGen, read_weights
 from engines import DEVICES, generate, logits_of, make_engine
 from support import checks, invoke, stored
 

@@ -8,7 +8,7 @@ from abreast.errors import BadInput
 from abreast.suite.load import load_suite
 from abreast.system.dotted import flatten, nest, parse_value
 from abreast.system.paths import shipped_suites
-from abreast.target.syntax import parse_targets
+from abreast.targets.syntax import parse_targets
 from abreast.worker.registry import ADAPTERS
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.target.syntax import parse_targets
+from abreast.targets.syntax import parse_targets
 
 
 def parse(text):

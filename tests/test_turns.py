@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from abreast.worker.affinity import on_core
+from abreast.worker.clock import on_core
 from support import SMALL, compare, is_alive, journal, stored, wait_until
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")

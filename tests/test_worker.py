@@ -13,7 +13,7 @@ from abreast.worker import clock, describe, device, trial
 from abreast.worker.arrivals import Arrivals
 from abreast.worker.batching import static_batches
 from abreast.worker.engine import Request
-from abreast.worker.slowdown import Slowdown
+from abreast.worker.trial import Slowdown
 
 
 def request(index, prompt, output):

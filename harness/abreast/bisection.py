@@ -25,8 +25,8 @@ from abreast.results.schema import Result
 from abreast.suite.load import Suite
 from abreast.system.files import write_atomically
 from abreast.system.text import counted, printable
-from abreast.target.git import Repository
-from abreast.target.locate import engine_of
+from abreast.targets.git import Repository
+from abreast.targets.locate import engine_of
 
 Mark = Literal["good", "bad", "skipped"]
 SLOWER, WRONG = "slower", "wrong outputs"

@@ -23,7 +23,7 @@ from abreast.results.resume import resume
 from abreast.results.schema import GateRecord, Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.load import Suite
-from abreast.target.locate import engine_of
+from abreast.targets.locate import engine_of
 
 DEFAULT_BUDGET_S = 300.0
 

@@ -18,9 +18,9 @@ from abreast.suite.settings import MeasureSettings
 from abreast.system import machine
 from abreast.system.interference import interference
 from abreast.system.text import counted
-from abreast.target.handle import Limits, Worker
-from abreast.target.locate import Locator
-from abreast.target.syntax import Target, parse_targets
+from abreast.targets.handle import Limits, Worker
+from abreast.targets.locate import Locator
+from abreast.targets.syntax import Target, parse_targets
 from abreast.worker.registry import engine_names
 
 _NOISY = 0.03

@@ -21,7 +21,7 @@ from abreast.results.gate import Gate
 from abreast.results.recorder import new_result
 from abreast.results.schema import Result
 from abreast.stats.usual import RUNS
-from abreast.target.faults import parse_slowdown
+from abreast.targets.syntax import parse_slowdown
 
 
 def one_of_each(

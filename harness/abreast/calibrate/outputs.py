@@ -18,7 +18,7 @@ from abreast.results.paths import make_writable_folder
 from abreast.results.recorder import this_host
 from abreast.suite.load import Suite
 from abreast.system.text import printable
-from abreast.target.syntax import parse_targets
+from abreast.targets.syntax import parse_targets
 
 
 def calibrate_outputs(

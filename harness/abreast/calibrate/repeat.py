@@ -23,7 +23,7 @@ from abreast.suite import quantities
 from abreast.suite.load import Suite
 from abreast.system.interference import interference
 from abreast.system.text import printable
-from abreast.target.faults import Slowdown, parse_slowdown
+from abreast.targets.syntax import Slowdown, parse_slowdown
 
 
 def calibrate(

@@ -10,7 +10,7 @@ from abreast.report import text
 from abreast.report.tables import Table
 from abreast.report.terminal import print_table
 from abreast.system.text import counted, printable
-from abreast.target.faults import parse_slowdown
+from abreast.targets.syntax import parse_slowdown
 
 
 def line(calibration: Calibration, wanted: int) -> str:

@@ -10,7 +10,7 @@ from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Trial
 from abreast.measure.turns import balanced_orders, take_turns
 from abreast.suite.settings import Interleave
-from abreast.target.handle import Job
+from abreast.targets.handle import Job
 
 # Waiting for the GPU at a turn's end gives up one step's overlap, so turns there are longer.
 _SLICE_S = {"cpu": 0.01, "other": 0.1}

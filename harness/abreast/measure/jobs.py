@@ -7,7 +7,7 @@ from abreast.measure.lineup import Side
 from abreast.measure.metrics import counter_metrics, goodput_metrics, trial_metrics
 from abreast.measure.plan import PlannedCase
 from abreast.measure.records import Output, Skip, Trial, Warmup
-from abreast.target.handle import Job
+from abreast.targets.handle import Job
 from abreast.worker.engine import features_of
 from abreast.workload.requests import Request
 

@@ -13,8 +13,8 @@ from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.records import Launch
 from abreast.system import machine
 from abreast.system.paths import portable
-from abreast.target.handle import Limits, Pending, Worker
-from abreast.target.syntax import Target
+from abreast.targets.handle import Limits, Pending, Worker
+from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
 

@@ -14,10 +14,16 @@ from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings
 from abreast.system.dotted import flatten
 from abreast.system.paths import user_path
-from abreast.target.environment import check_engine_name
-from abreast.target.faults import Slowdown, is_slowdown, parse_slowdown
-from abreast.target.locate import Locator
-from abreast.target.syntax import Target, parse_targets, refuse_secrets
+from abreast.targets.environment import check_engine_name
+from abreast.targets.locate import Locator
+from abreast.targets.syntax import (
+    Slowdown,
+    Target,
+    is_slowdown,
+    parse_slowdown,
+    parse_targets,
+    refuse_secrets,
+)
 from abreast.worker.registry import ADAPTERS, is_installed
 from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset

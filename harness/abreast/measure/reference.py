@@ -14,8 +14,8 @@ from abreast.measure.lineup import limits_for
 from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
 from abreast.model.checkpoint import UNKNOWN, find_checkpoint
-from abreast.target.handle import Worker
-from abreast.target.syntax import parse_targets
+from abreast.targets.handle import Worker
+from abreast.targets.syntax import parse_targets
 
 _NUMBERS_AT_ONCE = 2**25
 

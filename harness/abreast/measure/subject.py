@@ -16,7 +16,7 @@ from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.records import Launch
 from abreast.model.checkpoint import UNKNOWN
 from abreast.system.dotted import flatten
-from abreast.target.handle import Job, Worker
+from abreast.targets.handle import Job, Worker
 from abreast.worker.engine import Setup
 
 

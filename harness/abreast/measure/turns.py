@@ -7,8 +7,8 @@ from typing import Any
 
 import psutil
 
-from abreast.target.handle import Job, TrialInTurns, Worker
-from abreast.worker.affinity import on_core
+from abreast.targets.handle import Job, TrialInTurns, Worker
+from abreast.worker.clock import on_core
 
 
 def balanced_orders() -> Iterator[tuple[int, int]]:

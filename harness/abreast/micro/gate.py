@@ -29,9 +29,9 @@ from abreast.suite.settings import Settings
 from abreast.system.dotted import nest
 from abreast.system.interference import interference
 from abreast.system.paths import micro_folder, user_path
-from abreast.target.environment import worker_variables
-from abreast.target.locate import Locator
-from abreast.target.syntax import Target, parse_targets
+from abreast.targets.environment import worker_variables
+from abreast.targets.locate import Locator
+from abreast.targets.syntax import Target, parse_targets
 
 _OPTIONS = ("env", "k")
 

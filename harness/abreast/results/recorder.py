@@ -38,7 +38,7 @@ from abreast.results.schema import (
 )
 from abreast.results.summarize import case_checks, case_metrics, unlike_settings
 from abreast.system import machine
-from abreast.target.syntax import Target
+from abreast.targets.syntax import Target
 
 UNFINISHED = "The run had not finished when this result was written."
 

@@ -1,7 +1,9 @@
 """A trial's clock: the wall's, or one that runs only during this engine's turns."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from . import device
@@ -41,3 +43,17 @@ class TurnClock(Clock):
         self._zero = turn["woken_ns"] - elapsed
         self._until_ns = elapsed + turn["slice_ns"]
         self._until_position = tuple(turn["position"])
+
+
+@contextmanager
+def on_core(core: int | None) -> Iterator[None]:
+    """An engine that has bound itself elsewhere stays where it is."""
+    allowed = set() if core is None else os.sched_getaffinity(0)
+    if core not in allowed:
+        yield
+        return
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)

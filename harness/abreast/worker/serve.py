@@ -15,14 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from . import device, profiling
-from .affinity import on_core
 from .arrivals import Arrivals, Timing
-from .clock import Clock, Position, TurnClock
+from .clock import Clock, Position, TurnClock, on_core
 from .describe import describe
 from .engine import BadOption, Engine, Setup, Unavailable, UnknownName, Unsupported, numbered
 from .registry import load_adapter
-from .slowdown import Slowdown
-from .trial import run_trial
+from .trial import Slowdown, run_trial
 
 _NEVER = 2**30
 _KINDS = {

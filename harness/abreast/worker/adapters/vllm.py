@@ -17,8 +17,7 @@ from ..device import model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
 from ..variations import like_vllm
 from .vllm_options import check_options, defaults
-from .vllm_plugins import register_llamagen
-from .vllm_speculation import in_vllms_terms, watch_drafts
+from .vllm_plugins import in_vllms_terms, register_llamagen, watch_drafts
 
 # The resolved values worth a line in the result, by section of vLLM's configuration.
 _RECORDED = {

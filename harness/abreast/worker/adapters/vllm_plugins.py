@@ -1,9 +1,49 @@
-"""Our plug-ins, in a vLLM whose environment need not have abreast."""
+"""Our plug-ins, in a vLLM whose environment need not have abreast, and counting its drafts."""
 
 import importlib
 import importlib.util
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import Any
+
+from ..drafts import count_draft, timed
+from ..engine import BadOption
+
+_PLUGIN = "abreast.vllm_plugin.lookahead.LookaheadProposer"
+_LOOKAHEAD_OPTIONS = ("branch_length", "stop_words", "max_trie_nodes")
+
+
+def in_vllms_terms(options: dict[str, Any]) -> dict[str, Any]:
+    """`speculative_config=false` switches it off, and `method=lookahead` is our plug-in."""
+    options = dict(options)
+    config = options.pop("speculative_config", None)
+    if not (isinstance(config, dict) and config.get("method") == "lookahead"):
+        return options | ({"speculative_config": config} if config else {})
+    config = dict(config)
+    if config.pop("decoding_mode", "one") != "one":
+        raise BadOption("vLLM verifies one branch only; leave out speculative_config.decoding_mode")
+    own = {name: config.pop(name) for name in _LOOKAHEAD_OPTIONS if name in config}
+    longest = min(config.pop("decoding_length", 63), own.get("branch_length", 12))
+    make_abreast_importable()
+    return options | {
+        "speculative_config": {"num_speculative_tokens": longest, **config}
+        | {"method": "custom_class", "model": _PLUGIN},
+        "additional_config": options.get("additional_config", {}) | {"lookahead": own},
+    }
+
+
+def watch_drafts(scheduler: Any, drafter: Any, counters: Counter[str]) -> None:
+    """vLLM counts drafts only with its statistics on, which costs time in every step."""
+    if count := getattr(scheduler, "make_spec_decoding_stats", None):
+
+        def counting(*arguments: Any, **named: Any) -> Any:
+            count_draft(counters, named["num_draft_tokens"], named["num_accepted_tokens"])
+            return count(*arguments, **named)
+
+        scheduler.make_spec_decoding_stats = counting
+    if drafter:
+        drafter.propose = timed(drafter.propose, counters)
 
 
 def make_abreast_importable() -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..device import synchronize
-from .weights import read_weights
+from .model import read_weights
 
 
 class Decoder:

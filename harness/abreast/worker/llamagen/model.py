@@ -1,11 +1,13 @@
 """The transformer, with guidance as a doubled batch. It shares no code with the engines."""
 
+from pathlib import Path
+
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
 from ..device import model_config
-from .weights import read_weights
 
 
 class LlamaGen:
@@ -92,3 +94,9 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 def _widened(x: Tensor) -> Tensor:
     return x if x.element_size() > 2 else x.float()
+
+
+def read_weights(folder: str) -> dict[str, Tensor]:
+    """As mapped files, which take no memory of their own."""
+    files = sorted(Path(folder).glob("*.safetensors"))
+    return {name: tensor for file in files for name, tensor in load_file(file).items()}

@@ -11,10 +11,10 @@ from typing import Any
 
 from abreast.errors import AbreastError
 from abreast.system.dotted import nest
-from abreast.target.environment import worker_variables
-from abreast.target.failures import Failures
-from abreast.target.process import WorkerProcess
-from abreast.target.syntax import Target
+from abreast.targets.environment import worker_variables
+from abreast.targets.failures import Failures
+from abreast.targets.process import WorkerProcess
+from abreast.targets.syntax import Target
 from abreast.worker.clock import Position
 from abreast.worker.engine import Setup
 

@@ -9,7 +9,7 @@ from typing import Any
 from abreast.errors import BadInput, suggest
 from abreast.system import machine
 from abreast.system.paths import user_path
-from abreast.target.syntax import Target
+from abreast.targets.syntax import Target
 from abreast.worker import registry
 
 _VLLM_DEFAULTS = {

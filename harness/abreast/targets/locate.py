@@ -9,11 +9,10 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.system.paths import portable
-from abreast.target.environment import find_interpreter
-from abreast.target.git import WORKING_TREE, Repository
-from abreast.target.overlay import Base, overlay
-from abreast.target.releases import VERSION, release_python
-from abreast.target.syntax import Target
+from abreast.targets.environment import find_interpreter
+from abreast.targets.git import WORKING_TREE, Base, Repository, overlay
+from abreast.targets.releases import VERSION, release_python
+from abreast.targets.syntax import Target
 
 # Where each engine's package lies in its own repository.
 SOURCES = {"builtin": "harness/abreast", "vllm": "vllm", "transformers": "src/transformers"}
