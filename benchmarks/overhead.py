@@ -20,10 +20,10 @@ from pathlib import Path
 from rich.console import Console
 
 import pairs
-from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
-from abreast.measure.records import Launch, Trial
 from abreast.measure.rounds import measure
+from abreast.plan.cases import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report.progress import ProgressBar
+from abreast.results.records import Launch, Trial
 from abreast.stats.ratio import typical
 from abreast.suite.load import load_suite
 from abreast.targets.environment import worker_variables

@@ -9,7 +9,7 @@ import pytest
 from abreast.calibrate import records
 from abreast.calibrate.counting import tally
 from abreast.calibrate.neighbour import busy_neighbour
-from abreast.measure.plan import plan_cases
+from abreast.plan.cases import plan_cases
 from abreast.results.schema import Host
 from abreast.suite.load import load_suite
 from support import ROOT, SMALL, invoke, is_alive, journal, wait_until

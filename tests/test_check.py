@@ -13,8 +13,8 @@ from abreast.checks.baseline import matches_baseline
 from abreast.checks.catalog import CHECKS
 from abreast.checks.inspection import Inspection
 from abreast.checks.judges import Judges
-from abreast.measure.plan import plan_cases, plan_targets
 from abreast.measure.subject import Processes
+from abreast.plan.cases import plan_cases, plan_targets
 from abreast.results import store
 from abreast.suite.load import load_suite
 from support import ROOT, SMALL, invoke, stored

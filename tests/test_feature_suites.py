@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from abreast.errors import BadInput
-from abreast.measure.plan import plan_cases
+from abreast.plan.cases import plan_cases
 from abreast.suite.load import load_suite
 from support import SMALL, SMOLLM, compare, invoke, run, stored, write_rows
 

@@ -16,8 +16,8 @@ from abreast.checks.rounding import Rounding
 from abreast.checks.rules import violations
 from abreast.checks.shrink import shrink
 from abreast.engine.samplers import loop
-from abreast.measure.probes import Answer, Probe
 from abreast.model.tokenizer import Vocabulary
+from abreast.results.findings import Answer, Probe
 from abreast.stats import fit
 
 TESTS = [fit.shift, fit.shape, fit.tail]

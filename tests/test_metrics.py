@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.checks.outputs import first_difference
-from abreast.measure.metrics import trial_metrics
-from abreast.measure.records import Output
-from abreast.metric_names import METRICS
+from abreast.results.metrics import METRICS, trial_metrics
+from abreast.results.records import Output
 from abreast.stats.ratio import ratio_interval, spread, typical, verdict
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from abreast.measure.capacity import next_rate
-from abreast.measure.records import RateTried
+from abreast.results.records import RateTried
 from support import ROOT, SMALL, checks, invoke, is_alive, stored
 from timed_server import TimedServer
 

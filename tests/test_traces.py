@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast.choose import choose_suite
 from abreast.errors import BadInput
-from abreast.measure.plan import plan_cases
+from abreast.plan.cases import plan_cases
+from abreast.plan.suite import read_suite
 from abreast.suite.settings import WorkloadSettings
 from abreast.worker.http.events import DONE, events
 from abreast.worker.http.reply import Sample
@@ -45,7 +45,7 @@ def calls(content):
 
 def workload(**keys):
     own = {f"workload.{key}": value for key, value in keys.items()}
-    suite = choose_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | own)
+    suite = read_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | own)
     [case], warnings = plan_cases(suite)
     return case.workload, warnings
 

@@ -17,10 +17,10 @@ from abreast import check as checking
 from abreast import compare as comparing
 from abreast import run as running
 from abreast.bisection import Bisection
-from abreast.choose import choose_suite
 from abreast.errors import AbreastError, BadInput, suggest
 from abreast.exchange.results import imported
 from abreast.history import trends
+from abreast.plan.suite import read_suite
 from abreast.report import csv, export, terminal
 from abreast.report.formats import FORMATS
 from abreast.results import schema, store
@@ -70,7 +70,7 @@ def run(
     output: PathLike | None = None,
     ray: str | None = None,
 ) -> Result:
-    chosen = choose_suite(os.fspath(suite), _with_targets(settings, targets))
+    chosen = read_suite(os.fspath(suite), _with_targets(settings, targets))
     return _ended(*running.run(chosen, ray=ray, **_terms("run", output)))
 
 
@@ -84,7 +84,7 @@ def compare(
     ray: str | None = None,
 ) -> Result:
     sides = [side for side in (baseline, candidate) if side]
-    chosen = choose_suite(os.fspath(suite), _with_targets(settings, sides), compare=True)
+    chosen = read_suite(os.fspath(suite), _with_targets(settings, sides), compare=True)
     return _ended(*comparing.compare(chosen, ray=ray, **_terms("compare", output)))
 
 
@@ -96,7 +96,7 @@ def check(
     settings: Settings = None,
     output: PathLike | None = None,
 ) -> Result:
-    chosen = choose_suite(os.fspath(suite), _with_targets(settings, [target] if target else []))
+    chosen = read_suite(os.fspath(suite), _with_targets(settings, [target] if target else []))
     against = os.fspath(baseline) if baseline else None
     return _ended(*checking.check(chosen, baseline=against, replay=None, **_terms("check", output)))
 

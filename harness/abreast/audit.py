@@ -7,7 +7,6 @@ from contextlib import closing
 
 from abreast.checks.baseline import MATCHES, matches_baseline
 from abreast.checks.catalog import CHECKS, Check
-from abreast.checks.findings import CheckSummary, Evidence, Golden, JudgeRecord
 from abreast.checks.inspection import Inspection, evidence_of
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
@@ -16,14 +15,15 @@ from abreast.checks.trials import judge_trials
 from abreast.errors import BadInput, suggest
 from abreast.measure.lineup import Lineup
 from abreast.measure.pictures import pictures
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Launch, Trial
 from abreast.measure.reference import Reference
 from abreast.measure.subject import Processes
 from abreast.pipeline import Plan
+from abreast.plan.cases import PlannedCase, PlannedTarget
 from abreast.results import excuses
+from abreast.results.findings import CheckSummary, Evidence, Golden, JudgeRecord
 from abreast.results.golden import of_trial
 from abreast.results.recorder import Recorder
+from abreast.results.records import Launch, Trial
 from abreast.results.schema import Result
 from abreast.suite.load import Suite
 from abreast.system.paths import portable

@@ -14,10 +14,10 @@ from rich.console import Console
 
 from abreast.check import check
 from abreast.checks.catalog import CHECKS
-from abreast.choose import choose_suite
 from abreast.compare import compare
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.measure.plan import locator_for
+from abreast.plan.cases import locator_for
+from abreast.plan.suite import read_suite
 from abreast.results.excuses import counts
 from abreast.results.paths import make_writable_folder
 from abreast.results.recorder import this_host
@@ -73,7 +73,7 @@ class Bisection:
         log: Console,
     ) -> None:
         self._suite, self._overrides, self._log = suite, overrides, log
-        chosen = choose_suite(suite, overrides, compare=True)
+        chosen = read_suite(suite, overrides, compare=True)
         self._margin, self._repository = (
             chosen.settings.margin,
             Repository(locator_for(chosen).repo),
@@ -164,7 +164,7 @@ class Bisection:
     def _chosen(self, commits: list[str], more: Mapping[str, Any]) -> Suite:
         engine, comma, options = self._target.partition(",")
         targets = [f"{engine}@git:{commit[:12]}{comma}{options}" for commit in commits]
-        return choose_suite(
+        return read_suite(
             self._suite, {**self._overrides, **more, "targets": targets}, compare=True
         )
 

@@ -9,12 +9,12 @@ from abreast import pipeline
 from abreast.audit import Audit, chosen_checks
 from abreast.checks.baseline import MATCHES
 from abreast.checks.catalog import CHECKS
-from abreast.checks.findings import Evidence
 from abreast.errors import AbreastError, BadInput
 from abreast.measure.subject import Processes
 from abreast.report.progress import Bar
 from abreast.results import store
 from abreast.results.checking import CheckRecorder
+from abreast.results.findings import Evidence
 from abreast.results.golden import golden_outputs, other_environment
 from abreast.results.recorder import new_result
 from abreast.results.schema import Result

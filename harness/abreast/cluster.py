@@ -15,10 +15,10 @@ from rich.console import Console
 
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line
 from abreast.measure.lineup import file_stem
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Finished
 from abreast.pipeline import Plan
+from abreast.plan.cases import PlannedCase
 from abreast.results.recorder import Recorder
+from abreast.results.records import Finished
 from abreast.results.resume import absorb
 from abreast.results.schema import Result
 from abreast.suite.load import Suite

@@ -13,9 +13,9 @@ from abreast.audit import Audit, chosen_checks, draw_pictures
 from abreast.checks.catalog import Check
 from abreast.cluster import spread
 from abreast.errors import AbreastError, BadInput
-from abreast.measure.plan import PlannedCase, locator_for
 from abreast.measure.subject import Processes
 from abreast.measure.sweeps import Sweeps
+from abreast.plan.cases import PlannedCase, locator_for
 from abreast.report.progress import BudgetBar
 from abreast.results.gate import Gate
 from abreast.results.recorder import new_result

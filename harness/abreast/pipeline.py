@@ -10,7 +10,7 @@ from rich.console import Console
 
 from abreast.errors import AbreastError, BadInput, Interrupted, ModelUnfit
 from abreast.measure.lineup import log_path
-from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
+from abreast.plan.cases import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report import terminal
 from abreast.report.text import MARK
 from abreast.results import store

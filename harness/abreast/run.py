@@ -11,11 +11,11 @@ from abreast import pipeline
 from abreast.audit import Audit, draw_pictures
 from abreast.cluster import spread
 from abreast.errors import AbreastError
-from abreast.measure.records import Trial
 from abreast.measure.rounds import measure
 from abreast.measure.subject import Processes
 from abreast.report.progress import ProgressBar
 from abreast.results.recorder import Recorder, new_result
+from abreast.results.records import Trial
 from abreast.results.resume import resume
 from abreast.results.schema import Result
 from abreast.suite.load import Suite

@@ -15,8 +15,8 @@ from abreast.compare import gate_terms
 from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.jobs import job
 from abreast.measure.lineup import Side
-from abreast.measure.plan import PlannedCase, PlannedTarget
 from abreast.measure.sweeps import Sweeps
+from abreast.plan.cases import PlannedCase, PlannedTarget
 from abreast.results.gate import Gate
 from abreast.results.recorder import new_result
 from abreast.results.schema import Result

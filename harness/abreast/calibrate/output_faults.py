@@ -12,15 +12,15 @@ from abreast.calibrate import records, usual_checks
 from abreast.calibrate.records import CheckCalibration, CheckRun
 from abreast.checks.baseline import matches_baseline
 from abreast.checks.catalog import CHECKS
-from abreast.checks.findings import Golden
 from abreast.checks.inspection import Inspection
 from abreast.checks.judges import Judges
 from abreast.engine.faults import FAULTS
 from abreast.engine.faults.planting import GUIDANCE, HARMLESS
 from abreast.errors import BadInput, suggest
-from abreast.measure.plan import PlannedCase, plan_cases, plan_targets
 from abreast.measure.subject import Processes
+from abreast.plan.cases import PlannedCase, plan_cases, plan_targets
 from abreast.report.progress import Bar
+from abreast.results.findings import Golden
 from abreast.results.paths import RunPaths
 from abreast.suite.load import Suite
 

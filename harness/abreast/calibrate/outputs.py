@@ -12,7 +12,7 @@ from abreast.calibrate.output_faults import calibrate_checks, planted
 from abreast.calibrate.records import CheckCalibration
 from abreast.calibrate.repeat import seconds_allowed
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.measure.plan import plan_cases
+from abreast.plan.cases import plan_cases
 from abreast.report import terminal
 from abreast.results.paths import make_writable_folder
 from abreast.results.recorder import this_host

@@ -9,7 +9,7 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
-from abreast.measure.plan import PlannedCase
+from abreast.plan.cases import PlannedCase
 from abreast.results.schema import Host
 from abreast.system.files import open_text, write_atomically
 

@@ -14,7 +14,7 @@ from abreast.calibrate.neighbour import busy_neighbour
 from abreast.calibrate.records import UNCHANGED, Calibration
 from abreast.compare import gate_terms
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.measure.plan import PlannedCase, PlannedTarget, plan_cases, plan_targets
+from abreast.plan.cases import PlannedCase, PlannedTarget, plan_cases, plan_targets
 from abreast.report import terminal
 from abreast.report.progress import Bar
 from abreast.results.paths import RunPaths, make_writable_folder

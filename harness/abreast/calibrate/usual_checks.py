@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from abreast.checks import probes as ask
 from abreast.checks.bench import Bench
 from abreast.checks.outputs import first_difference
-from abreast.measure.probes import Answer, Answers, Probe
+from abreast.results.findings import Answer, Answers, Probe
 
 _TOP = 5
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from abreast.checks.bench import Bench
 from abreast.checks.catalog import Check
 from abreast.checks.differences import compare
-from abreast.checks.findings import Golden
 from abreast.checks.outcome import Outcome
-from abreast.measure.probes import Answer, Probe
+from abreast.results.findings import Answer, Golden, Probe
 
 MATCHES = "matches-baseline"
 

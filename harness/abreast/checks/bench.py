@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from abreast.checks.judge import OWN_TOP, Judge
 from abreast.checks.prompts import Prompts
-from abreast.measure.plan import PlannedCase
-from abreast.measure.probes import Answer, Answers, Probe
 from abreast.measure.subject import Subject
+from abreast.plan.cases import PlannedCase
+from abreast.results.findings import Answer, Answers, Probe
 
 
 @dataclass

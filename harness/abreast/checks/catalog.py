@@ -18,7 +18,7 @@ from abreast.checks.experiments import (
     repeats,
 )
 from abreast.checks.outcome import Outcome
-from abreast.measure.probes import Answers, Probe
+from abreast.results.findings import Answers, Probe
 
 NEW_LAUNCH = "launch"
 # The counter that shows that a variation took effect.

@@ -9,7 +9,7 @@ from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.outputs import first_difference
 from abreast.checks.rules import located, violations
 from abreast.checks.sampling import goodness_of_fit
-from abreast.measure.probes import Answer, Answers, Probe
+from abreast.results.findings import Answer, Answers, Probe
 from abreast.stats.fit import ALPHA, at_least
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.measure.probes import Probe
+from abreast.results.findings import Probe
 
 Floats = NDArray[np.float64]
 _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary

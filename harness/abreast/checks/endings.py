@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from abreast.checks.distribution import stop_ids
 from abreast.checks.outcome import Violation
-from abreast.measure.probes import Answer, Probe
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
+from abreast.results.findings import Answer, Probe
 
 
 def ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:

@@ -10,7 +10,7 @@ from abreast.checks.differences import compare
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.rules import violations
 from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
-from abreast.measure.probes import Answer, Answers, Probe
+from abreast.results.findings import Answer, Answers, Probe
 from abreast.stats.fit import ALPHA, least_of
 
 _SUSPICIOUS = 0.3  # a first p-value that is worth more tokens

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from abreast.checks.outputs import Finding
-from abreast.measure.records import Trial
+from abreast.results.records import Trial
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
 

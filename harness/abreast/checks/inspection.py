@@ -9,15 +9,14 @@ from typing import Any
 from abreast.checks import probes as ask
 from abreast.checks.bench import Bench
 from abreast.checks.catalog import NEW_LAUNCH, Check, with_evidence
-from abreast.checks.findings import CheckSummary, Evidence, Golden
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.shrink import shrink
 from abreast.errors import BadInput, Crashed, Unsupported, one_line
 from abreast.measure.lineup import setup_for
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.probes import Probe
 from abreast.measure.subject import Processes, Subject
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results.findings import CheckSummary, Evidence, Golden, Probe
 from abreast.worker.engine import Setup
 
 _MOST_SHRUNK = 3  # failures: one fault often fails many checks

@@ -10,9 +10,9 @@ import numpy as np
 from abreast.checks.distribution import Floats, cutoffs, scores
 from abreast.checks.rounding import Rounding, higher, tolerances, usual_rounding
 from abreast.engine.proposers.ngram import NgramIndex
-from abreast.measure.probes import Answer, Probe
 from abreast.measure.reference import Reference, Scored
 from abreast.model.tokenizer import Vocabulary
+from abreast.results.findings import Answer, Probe
 from abreast.stats.fit import Stretch
 
 OWN_TOP = 20  # log-probabilities to ask of an engine that is its own reference

@@ -7,12 +7,12 @@ from abreast.checks.judge import Judge
 from abreast.checks.prompts import Prompts
 from abreast.checks.rounding import measure_rounding
 from abreast.errors import BadInput, MeasurementFailed
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Launch
 from abreast.measure.reference import Reference, Scored
 from abreast.measure.subject import Processes
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Vocabulary
+from abreast.plan.cases import PlannedCase
+from abreast.results.records import Launch
 
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 _vocabulary = cache(Vocabulary)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from abreast.checks.outputs import Status
+from abreast.results.records import Status
 
 
 @dataclass(frozen=True)

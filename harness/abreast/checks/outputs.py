@@ -1,12 +1,11 @@
 """Whether two trials generated the same tokens."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from abreast.measure.records import Output, Trial
-from abreast.workload.requests import Workload
+from abreast.results.records import Output, Status, Trial
+from abreast.results.workload import Workload
 
-Status = Literal["passed", "failed", "skipped"]
 _ALTERED = "each trial's prompts begin otherwise, to keep the server's prefix cache cold"
 
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from abreast.checks.bench import Bench
-from abreast.measure.plan import PlannedCase
-from abreast.measure.probes import Probe, as_probes
 from abreast.model.tokenizer import UNFINISHED
+from abreast.plan.cases import PlannedCase
+from abreast.results.findings import Probe, as_probes
 
 LONGEST, MOST_AT_ONCE = 112, 128  # tokens in a probe, and outputs in a batch
 # Makes any model repeat itself, and so gives a proposer drafts that are accepted.

@@ -3,8 +3,8 @@
 import random
 from functools import cache
 
-from abreast.measure.probes import Probe
 from abreast.model.tokenizer import Vocabulary
+from abreast.results.findings import Probe
 from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from abreast.checks.endings import ending, text_agrees
 from abreast.checks.judge import Judge, Reading
 from abreast.checks.outcome import Violation
-from abreast.measure.probes import Answer, Answers, Probe
 from abreast.model.tokenizer import Vocabulary
+from abreast.results.findings import Answer, Answers, Probe
 
 _NEED_THE_JUDGE = {"token", "logprob", "sum"}
 RULES = frozenset({"once", "beams", "vocabulary", "ending", "text", *_NEED_THE_JUDGE})

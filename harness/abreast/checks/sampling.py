@@ -11,7 +11,7 @@ import numpy as np
 from abreast.checks.judge import Judge, Place
 from abreast.checks.outcome import Violation
 from abreast.checks.outputs import first_difference
-from abreast.measure.probes import Answers, Probe
+from abreast.results.findings import Answers, Probe
 from abreast.stats import fit
 
 

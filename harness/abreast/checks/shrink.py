@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from abreast.checks.outcome import Outcome
-from abreast.measure.probes import Probe
+from abreast.results.findings import Probe
 
 _STATISTICAL = ("distribution",)  # fewer tokens would only weaken the evidence
 

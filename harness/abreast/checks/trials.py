@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from abreast.checks.differences import compare
-from abreast.checks.findings import Golden
 from abreast.checks.judge import Judge
 from abreast.checks.outcome import Outcome
+from abreast.results.findings import Golden
 
 
 def judge_trials(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:

@@ -119,7 +119,7 @@ class WithGoodput(TyperCommand):
 
 def overrides_from(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` holds a command's parameters by name."""
-    from abreast.choose import goodput_keys
+    from abreast.plan.suite import goodput_keys
     from abreast.system.dotted import parse_assignment
 
     overrides = dict(map(parse_assignment, given["assignments"] or []))
@@ -134,10 +134,10 @@ def overrides_from(given: Mapping[str, Any]) -> dict[str, Any]:
 def suite_from(
     given: Mapping[str, Any], targets: Sequence[str] | None, *, compare: bool = False
 ) -> "Suite":
-    from abreast.choose import choose_suite
+    from abreast.plan.suite import read_suite
 
     own = {"targets": list(targets)} if targets else {}
-    return choose_suite(given["suite"], overrides_from(given) | own, compare=compare)
+    return read_suite(given["suite"], overrides_from(given) | own, compare=compare)
 
 
 def command_line() -> str:

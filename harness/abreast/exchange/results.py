@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from abreast.checks.failures import FAILURES, more_failures
-from abreast.checks.findings import CheckSummary
 from abreast.errors import BadInput
 from abreast.exchange.figures import Figures
 from abreast.exchange.read import read
-from abreast.measure.records import Trial
+from abreast.results.findings import CheckSummary
 from abreast.results.recorder import Recorder, unfinished
+from abreast.results.records import Trial
 from abreast.results.schema import CaseRecord, Result, StoredSettings, TargetRecord
+from abreast.results.workload import Workload
 from abreast.suite.settings import Settings
-from abreast.workload.requests import Workload
 
 
 def new_result(

@@ -7,7 +7,7 @@ from typing import Any
 
 from abreast.errors import BadInput
 from abreast.exchange.figures import Figures
-from abreast.metric_names import METRICS
+from abreast.results.metrics import METRICS
 from abreast.system.text import read_number
 
 _SHOWN = {

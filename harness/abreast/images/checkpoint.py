@@ -9,7 +9,8 @@ from abreast.errors import BadInput
 from abreast.images.saved import Saved, read_saved
 from abreast.images.shapes import SIZES, TINY_DECODER, Decoder, Gpt
 from abreast.images.weights import RANDOM, weights_folder, with_config
-from abreast.model.checkpoint import Checkpoint, ImageModel
+from abreast.model.checkpoint import Checkpoint
+from abreast.results.records import ImageModel
 from abreast.suite.settings import ImageSettings
 
 _LEAST_CONTEXT = 128  # the checks' longest request: on a small grid, rows simply go on

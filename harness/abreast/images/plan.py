@@ -5,10 +5,11 @@ import random
 from collections.abc import Collection
 
 from abreast.errors import BadInput
-from abreast.model.checkpoint import Checkpoint, ImageModel
+from abreast.model.checkpoint import Checkpoint
+from abreast.results.records import ImageModel
+from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings
-from abreast.workload.requests import Request, Workload
 
 
 def check_engines(engines: Collection[str], settings: Settings) -> None:

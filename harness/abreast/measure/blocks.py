@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from abreast.measure.jobs import as_trial, checked, job
 from abreast.measure.lineup import Side
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Trial
 from abreast.measure.turns import balanced_orders, take_turns
-from abreast.suite.settings import Interleave
+from abreast.plan.cases import PlannedCase
+from abreast.results.records import Interleave, Trial
 from abreast.targets.handle import Job
 
 # Waiting for the GPU at a turn's end gives up one step's overlap, so turns there are longer.

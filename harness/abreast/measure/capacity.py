@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from abreast.measure.jobs import as_trial, client_is_behind, job
 from abreast.measure.lineup import Side
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Capacity, RateTried, Trial
+from abreast.plan.cases import PlannedCase
+from abreast.results.records import Capacity, RateTried, Trial
 
 _RESOLUTION = 1.1
 _MOST_REQUESTS = 5000

@@ -7,8 +7,8 @@ from pathlib import Path
 from abreast.measure.blocks import one_round
 from abreast.measure.jobs import PROFILE_TOKENS, identity, job
 from abreast.measure.lineup import Side, trace_path
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Profile
+from abreast.plan.cases import PlannedCase
+from abreast.results.records import Profile
 from abreast.system.paths import portable
 
 _LEAST_S = 1e-5  # thousands of functions take less, and would fill the result

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from abreast.measure.lineup import Side
-from abreast.measure.metrics import counter_metrics, goodput_metrics, trial_metrics
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Output, Skip, Trial, Warmup
+from abreast.plan.cases import PlannedCase
+from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
+from abreast.results.records import Output, Skip, Trial, Warmup
+from abreast.results.workload import Request
 from abreast.targets.handle import Job
 from abreast.worker.engine import features_of
-from abreast.workload.requests import Request
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 PROFILE_TOKENS = 16

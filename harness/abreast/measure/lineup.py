@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Launch
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results.records import Launch
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.targets.handle import Limits, Pending, Worker

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from abreast.measure.records import Picture, Trial
 from abreast.measure.reference import Reference
+from abreast.results.records import Picture, Trial
 
 _MOST_IMAGES, _COLUMNS = 16, 4
 

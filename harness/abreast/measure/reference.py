@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abreast.measure.lineup import limits_for
-from abreast.measure.plan import PlannedCase
 from abreast.measure.subject import Processes
 from abreast.model.checkpoint import UNKNOWN, find_checkpoint
+from abreast.plan.cases import PlannedCase
 from abreast.targets.handle import Worker
 from abreast.targets.syntax import parse_targets
 

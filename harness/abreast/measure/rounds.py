@@ -19,8 +19,8 @@ from abreast.measure.jobs import (
     warm_up,
 )
 from abreast.measure.lineup import Lineup, Side, file_stem, trace_path
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Finished, Notice, Profile, Record, Trial, Warmup
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results.records import Finished, Notice, Profile, Record, Trial, Warmup
 from abreast.system.paths import portable
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed, Unsupported
 from abreast.measure.blocks import NO_TIDYING
 from abreast.measure.lineup import launch_record, limits_for, log_path
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.probes import Answer, Answers, Probe
-from abreast.measure.records import Launch
 from abreast.model.checkpoint import UNKNOWN
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.records import Launch
 from abreast.system.dotted import flatten
 from abreast.targets.handle import Job, Worker
 from abreast.worker.engine import Setup

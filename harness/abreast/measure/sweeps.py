@@ -12,9 +12,9 @@ from abreast.measure import blocks
 from abreast.measure.hotspots import profile
 from abreast.measure.jobs import skip_of, warm_up
 from abreast.measure.lineup import Lineup, Side, file_stem
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import Block, Notice, Record, Skip
 from abreast.measure.turns import balanced_orders
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results.records import Block, Notice, Record, Skip
 
 # A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.
 _SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 1.0, 15.0

@@ -18,11 +18,11 @@ from abreast.exchange import results
 from abreast.exchange.figures import Figures
 from abreast.exchange.read import read
 from abreast.measure.lineup import log_path
-from abreast.measure.records import Block
 from abreast.measure.turns import balanced_orders
 from abreast.results.gate import Gate
 from abreast.results.paths import claim
 from abreast.results.recorder import target_record, this_host
+from abreast.results.records import Block
 from abreast.results.schema import GateRecord, Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.settings import Settings

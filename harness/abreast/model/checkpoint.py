@@ -9,6 +9,7 @@ from typing import Any
 
 from abreast.errors import BadInput, MeasurementFailed, ModelUnfit, first_sentence
 from abreast.model import tiny
+from abreast.results.records import ImageModel
 from abreast.system.cache import made_once
 from abreast.system.paths import user_path
 from abreast.worker.engine import BadOption, Unavailable
@@ -18,17 +19,6 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
 # Repositories often hold the same weights again in other formats.
 _OTHER_COPIES = ["*/*", "consolidated*"]
-
-
-@dataclass(frozen=True)
-class ImageModel:
-    """Stored in results."""
-
-    parameters: int
-    classes: int
-    grid: int  # codes along a side
-    cfg_scale: float
-    random_weights: bool
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from abreast.checks.findings import CheckSummary, Evidence
 from abreast.report import text
 from abreast.report.tables import Table, without_lone_case
 from abreast.results.excuses import counts
+from abreast.results.findings import CheckSummary, Evidence
 from abreast.results.schema import Result
 from abreast.system.dotted import flatten
 from abreast.system.text import counted

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from abreast.metric_names import METRICS
 from abreast.report import canvas, text, verdict
+from abreast.results.metrics import METRICS
 from abreast.results.schema import MetricSummary, Result, Round
 from abreast.stats.sequential import clears
 

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from abreast.metric_names import METRICS
 from abreast.report import canvas, text
 from abreast.report.tables import shown_metrics
+from abreast.results.metrics import METRICS
 from abreast.results.schema import MetricSummary, Result
 
 MAX_BARS = 48  # in a panel; more cannot be read, and cost memory

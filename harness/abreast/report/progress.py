@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column
 
-from abreast.measure.records import Block, Record, Trial
 from abreast.report import verdict
 from abreast.report.text import metric_title, number, signed
+from abreast.results.records import Block, Record, Trial
 from abreast.results.schema import Result
 from abreast.system.text import printable
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from abreast.measure.records import Capacity
 from abreast.report import text
 from abreast.report.tables import Table, metric_heading
+from abreast.results.records import Capacity
 from abreast.results.schema import Result
 
 

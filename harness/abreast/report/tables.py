@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from abreast.metric_names import METRICS
 from abreast.report import text
+from abreast.results.metrics import METRICS
 from abreast.results.schema import MetricSummary, Result
 
 MANY_CASES = 4  # with more, a table has a row for each case instead of each metric

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from abreast.metric_names import METRICS
+from abreast.results.metrics import METRICS
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
 

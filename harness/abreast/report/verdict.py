@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from abreast.checks.failures import FAILURES
-from abreast.checks.findings import CheckSummary
-from abreast.metric_names import METRICS
 from abreast.report import findings, text
 from abreast.report.tables import MANY_CASES
+from abreast.results.findings import CheckSummary
+from abreast.results.metrics import METRICS
 from abreast.results.schema import CaseSummary, MetricSummary, Phase, Result
 from abreast.stats.sequential import FIRST_LOOK, clears
 from abreast.suite.quantities import spelled

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.measure.records import Trial
+from abreast.results.records import Trial
 from abreast.results.schema import CaseRecord, Result
 
 _PERCENTILES = (10, 25, 50, 75, 90, 99)

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from abreast.checks.outputs import difference
-from abreast.measure.plan import PlannedCase
-from abreast.measure.records import Output
 from abreast.model.tokenizer import Vocabulary
+from abreast.plan.cases import PlannedCase
+from abreast.results.records import Output
 from abreast.results.schema import Difference, Result
 
 _MOST, _MOST_IN_A_CASE = 20, 4

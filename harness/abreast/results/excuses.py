@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from abreast.checks.findings import CheckSummary
+from abreast.results.findings import CheckSummary
 
 
 def counts(check: CheckSummary) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from abreast.measure.records import Profile, Trial
+from abreast.results.records import Profile, Trial
 from abreast.results.schema import CaseRecord, CaseSummary, Hotspot, Phase, Result, Round
 from abreast.stats.ratio import noise
 

@@ -7,10 +7,10 @@ from statistics import fmean
 
 from abreast.checks.failures import FAILURES
 from abreast.errors import AbreastError
-from abreast.measure.records import Block, Profile, Record
 from abreast.results.explain import explain
 from abreast.results.judge import judged_checks, judged_metrics
 from abreast.results.recorder import Recorder
+from abreast.results.records import Block, Profile, Record
 from abreast.results.schema import CaseRecord, GateRecord, MetricSummary, Result
 from abreast.stats import sequential
 from abreast.suite.quantities import spelled

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from abreast.checks.findings import Golden
 from abreast.errors import BadInput
-from abreast.measure.probes import as_probes
-from abreast.measure.records import Launch, Trial
+from abreast.results.findings import Golden, as_probes
+from abreast.results.records import Launch, Trial
 from abreast.results.schema import CaseRecord, Result
 
 

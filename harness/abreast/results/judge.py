@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from abreast.checks.failures import FAILURES, more_failures, tally
-from abreast.checks.findings import CheckSummary
 from abreast.checks.outputs import Finding, differs_where_steady, token_counts
-from abreast.measure.records import Trial
-from abreast.metric_names import METRICS
+from abreast.results.findings import CheckSummary
+from abreast.results.metrics import METRICS
+from abreast.results.records import Trial
 from abreast.results.schema import CaseRecord, MetricSummary, Result, Round
 from abreast.results.summarize import case_checks, too_few_samples
 from abreast.stats import sequential

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from abreast.measure.jobs import client_is_behind
-from abreast.measure.records import Trial
-from abreast.metric_names import METRICS, least_samples
+from abreast.results.metrics import METRICS, least_samples
+from abreast.results.records import Trial
 from abreast.results.schema import CaseRecord, LoadPoint, Result
 
 

@@ -9,10 +9,14 @@ from pathlib import Path
 import psutil
 
 from abreast import __version__
-from abreast.checks.findings import CheckSummary
 from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
-from abreast.measure.plan import PlannedCase, PlannedTarget
-from abreast.measure.records import (
+from abreast.plan.cases import PlannedCase, PlannedTarget
+from abreast.results import store
+from abreast.results.crossover import crossovers
+from abreast.results.drafting import drafting
+from abreast.results.findings import CheckSummary
+from abreast.results.loads import doubts, load_points
+from abreast.results.records import (
     Block,
     Capacity,
     Finished,
@@ -24,10 +28,6 @@ from abreast.measure.records import (
     Trial,
     Warmup,
 )
-from abreast.results import store
-from abreast.results.crossover import crossovers
-from abreast.results.drafting import drafting
-from abreast.results.loads import doubts, load_points
 from abreast.results.schema import (
     CaseRecord,
     Host,

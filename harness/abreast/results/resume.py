@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from abreast.errors import BadInput
-from abreast.measure.records import Pass
 from abreast.results import store
 from abreast.results.recorder import UNFINISHED, Recorder
+from abreast.results.records import Pass
 from abreast.results.schema import Result
 
 _Pass = TypeVar("_Pass", bound=Pass)

@@ -5,12 +5,21 @@ from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from abreast.checks.findings import CheckSummary, Golden, JudgeRecord
-from abreast.measure.records import Block, Capacity, Launch, Picture, Profile, Skip, Trial, Warmup
-from abreast.model.checkpoint import ImageModel
+from abreast.results.findings import CheckSummary, Golden, JudgeRecord
+from abreast.results.records import (
+    Block,
+    Capacity,
+    ImageModel,
+    Interleave,
+    Launch,
+    Picture,
+    Profile,
+    Skip,
+    Trial,
+    Warmup,
+)
+from abreast.results.workload import Workload
 from abreast.stats.ratio import Verdict
-from abreast.suite.settings import Interleave
-from abreast.workload.requests import Workload
 
 FORMAT: Final = "abreast-result"
 VERSION: Final = 1

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from abreast.checks.failures import tally
-from abreast.checks.findings import CheckSummary
 from abreast.checks.outputs import matches_baseline, repeatability
-from abreast.measure.metrics import latencies_ms
-from abreast.measure.records import Launch, Trial
-from abreast.metric_names import METRICS, least_samples
+from abreast.results.findings import CheckSummary
+from abreast.results.metrics import METRICS, latencies_ms, least_samples
+from abreast.results.records import Launch, Trial
 from abreast.results.schema import CaseRecord, MetricSummary, Result
 from abreast.stats.ratio import ratio_interval, spread, typical, verdict
 

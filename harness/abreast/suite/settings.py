@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from abreast.errors import suggest
-from abreast.metric_names import METRICS
+from abreast.results.metrics import METRICS
+from abreast.results.records import Interleave
 from abreast.suite import quantities
 
 
@@ -28,7 +29,6 @@ Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
 Grid = Annotated[Count, Field(le=64)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-Interleave = Literal["steps", "trials", "launches"]
 
 
 class _Table(BaseModel):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.replay import replay
-from abreast.workload.requests import Request, Workload
 from abreast.workload.sample import sample
 from abreast.workload.synthetic import synthesize, with_late_prompts, with_sharing
 from abreast.workload.traces import Trace

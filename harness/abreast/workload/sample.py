@@ -7,10 +7,11 @@ from pathlib import Path
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import ChatRejected, Tokenizer
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.dataset import Dataset
 from abreast.workload.prompts import Prompt, Unusable
-from abreast.workload.requests import DEFAULT_LENGTH, Request, Workload
+from abreast.workload.synthetic import DEFAULT_LENGTH
 
 # Only this many rows are tokenised at first: all of a small file, a sample of a large one.
 FIRST_DRAW = 2000

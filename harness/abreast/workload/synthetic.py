@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
-from abreast.workload.requests import DEFAULT_LENGTH, Request, Workload
 
+DEFAULT_LENGTH = 128
 MAX_TOKENS = 20_000_000
 
 

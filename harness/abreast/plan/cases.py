@@ -9,6 +9,7 @@ from typing import Any
 from abreast.errors import BadInput
 from abreast.images.plan import check_engines, plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
+from abreast.results.workload import Workload
 from abreast.suite.load import Suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, EVERY_ENGINE, Settings, WorkloadSettings
@@ -27,7 +28,6 @@ from abreast.targets.syntax import (
 from abreast.worker.registry import ADAPTERS, is_installed
 from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
-from abreast.workload.requests import Workload
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-DEFAULT_LENGTH = 128
-
 
 def _to_array(values: Any) -> "array[int]":
     try:

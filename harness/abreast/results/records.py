@@ -1,11 +1,27 @@
-"""What measuring yields. These are stored in results: see docs/results.md before changing one."""
+"""The records that a result is made of. A change that old files would not satisfy needs a new
+version of the format: see docs/results.md.
+"""
 
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from abreast.suite.settings import Interleave
-from abreast.workload.requests import Integers, Workload
+from abreast.results.workload import Integers, Workload
+
+Interleave = Literal["steps", "trials", "launches"]
+Status = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """The facts of an image model that reports show."""
+
+    parameters: int
+    classes: int
+    grid: int  # codes along a side
+    cfg_scale: float
+    random_weights: bool
 
 
 class Launch(BaseModel):

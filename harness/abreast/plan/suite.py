@@ -15,7 +15,7 @@ from abreast.workload.traces import Trace
 _OF_A_TRACE = ("workload.concurrency", "workload.output_len", "workload.request_rate")
 
 
-def choose_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False) -> Suite:
+def read_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False) -> Suite:
     dataset, dropped = overrides.get("workload.dataset"), {}
     if isinstance(dataset, str) and _is_trace(user_path(dataset)):
         dropped = dict.fromkeys(key for key in _OF_A_TRACE if f"matrix.{key}" not in overrides)

@@ -1,0 +1,1 @@
+"""All that is settled, and can be refused, before an engine starts."""
