@@ -73,3 +73,15 @@ def program(name):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as spare:
         return spare.getsockname()[1]
+
+
+def assert_holds(loaded, written, where=""):
+    """All that was written is still there. A later release may have added keys."""
+    if isinstance(written, dict):
+        for key, value in written.items():
+            assert_holds(loaded[key], value, f"{where}.{key}")
+    elif written and isinstance(written, list) and isinstance(written[0], dict):
+        for place, pair in enumerate(zip(loaded, written, strict=True)):
+            assert_holds(*pair, f"{where}[{place}]")
+    else:
+        assert loaded == written, where

@@ -17,7 +17,8 @@ from abreast.results.schema import Summary
 from abreast.results.summarize import case_checks, case_metrics
 from abreast.system.files import write_atomically
 from abreast.system.text import printable
-from support import ROOT, run, stored
+from abreast.worker.engine import Sampling
+from support import ROOT, assert_holds, run, stored
 
 DATA = Path(__file__).with_name("data")
 V1 = DATA / "result-v1.json"  # as the first release wrote it: never edit or regenerate
@@ -25,9 +26,7 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def test_a_version_1_result_opens_whole():
-    assert json.loads(store.load(V1).model_dump_json(exclude_unset=True)) == json.loads(
-        V1.read_text()
-    )
+    assert_holds(json.loads(store.load(V1).model_dump_json()), json.loads(V1.read_text()))
 
 
 def test_the_markdown_of_a_stored_result(abreast):
@@ -80,7 +79,7 @@ def test_an_unfinished_round_does_not_count():
 def test_sampled_outputs_need_match_only_within_one_engine(temperature, engine, status):
     result = store.load(V1)
     case, (baseline, candidate) = result.cases[0], result.targets
-    case.settings.sampling.temperature = temperature
+    case.settings.sampling = Sampling(temperature=temperature)
     candidate.engine = engine or baseline.engine
     result.trials_of(case.name, candidate.name)[0].outputs[0].token_ids[0] += 1
     assert list(case_checks(result, case))[-1].status == status

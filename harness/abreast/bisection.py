@@ -90,7 +90,7 @@ class Bisection:
         self._target = target or engine_of(self._repository.root) or ""
         if not self._target or "@" in self._target.partition(",")[0]:
             raise BadInput("Name the engine and its options, with no @, as in --target vllm.")
-        settings = [case.settings.model_dump(exclude={"budget"}) for case in chosen.cases]
+        settings = [case.settings.for_digest() for case in chosen.cases]
         plan = json.dumps([span, self._target, settings, this_host().processor], sort_keys=True)
         self.folder = folder / f"bisect-{hashlib.sha256(plan.encode()).hexdigest()[:8]}"
         make_writable_folder(self.folder, "--output")

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from abreast.results.findings import Probe
+from abreast.worker.engine import FEATURES
 
 Floats = NDArray[np.float64]
+KNOWN_SETTINGS = FEATURES  # outputs under any other are left unjudged
 _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
 
 

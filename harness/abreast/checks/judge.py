@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.checks.distribution import Floats, cutoffs, scores
+from abreast.checks.distribution import KNOWN_SETTINGS, Floats, cutoffs, scores
 from abreast.checks.rounding import Rounding, higher, tolerances, usual_rounding
 from abreast.engine.proposers.ngram import NgramIndex
 from abreast.measure.reference import Reference, Scored
@@ -82,6 +82,8 @@ class Judge:
     def _can(self, probe: Probe, answer: Answer) -> bool:
         ids = answer.token_ids
         if not ids or min(ids) < 0 or max(ids) >= self.vocabulary.size:
+            return False
+        if probe.needs() - KNOWN_SETTINGS:
             return False
         if self.reference:
             return True

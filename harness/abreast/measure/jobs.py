@@ -9,7 +9,6 @@ from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metr
 from abreast.results.records import Output, Skip, Trial, Warmup
 from abreast.results.workload import Request
 from abreast.targets.handle import Job
-from abreast.worker.engine import features_of
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 PROFILE_TOKENS = 16
@@ -18,7 +17,7 @@ _WARM_UP_REQUESTS = 64
 
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     """With `most_tokens` it is an untimed pass, which waits for no clock."""
-    sampling, width = case.settings.sampling.model_dump(), case.settings.sampling.width
+    sampling, width = case.settings.sampling.changed(), case.settings.sampling.width
     requests = case.workload.requests
     if most_tokens and (case.workload.is_timed or side.worker.target.is_server):
         requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
@@ -50,7 +49,7 @@ def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
 
 
 def skip_of(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
-    needed = features_of(case.settings.sampling.model_dump())
+    needed = case.settings.sampling.needs()
     for launch in (side.launch for side in sides):
         if lacking := sorted(needed - set(launch.features)):
             reason = f"{launch.target} has no {' or '.join(lacking)}"

@@ -116,7 +116,7 @@ class Subject:
         if self._case.checkpoint.revision == UNKNOWN:
             raise Unsupported("the server's model is not known; pass --model")
         detailed = "detailed" in self.launch.features
-        requests = [probe.model_dump() | {"detailed": detailed} for probe in probes]
+        requests = [probe.changed() | {"detailed": detailed} for probe in probes]
         job: Job = {"requests": requests, "keep_prefix_cache": keep_prefix_cache, "slowdown": {}}
         job["timeout_s"] = self._case.settings.measure.timeout
         try:

@@ -73,9 +73,13 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
     places = sorted(range(len(evidence.probes)), key=lambda place: place != evidence.request)
     for place in places[: _MOST_REQUESTS if len(places) <= _MOST_REQUESTS else 1]:
         probe = evidence.probes[place]
+        seed = {"seed": probe.seed} if probe.temperature and probe.seeded else {}
+        settings = {"max_tokens": probe.max_tokens} | seed | probe.changed()
+        unsaid = {"prompt"} if seed else {"prompt", "seed"}
+        settings = {name: value for name, value in settings.items() if name not in unsaid}
         yield (
             f"Request {place} of {len(places)}: a prompt of "
-            f"{counted(len(probe.prompt), 'token')}, {text.pairs(probe.settings())}"
+            f"{counted(len(probe.prompt), 'token')}, {text.pairs(settings)}"
         )
 
 

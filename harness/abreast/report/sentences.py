@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from abreast.report import images, serving, speculation, text, verdict
 from abreast.report.tables import by_candidate
 from abreast.results.excuses import counts
-from abreast.results.schema import CaseRecord, MetricSummary, Result, StoredSamplingSettings
+from abreast.results.schema import CaseRecord, MetricSummary, Result
 from abreast.system.text import counted
-from abreast.worker.engine import features_of
+from abreast.worker.engine import Sampling
 
 _HISTORIES = {
     "other": ", after {} other requests",
@@ -94,11 +94,11 @@ def _arrivals(case: CaseRecord) -> str:
     return f", arriving at {wanted.request_rate:g}{ramp} a second ({kind})"
 
 
-def _sampling(sampling: StoredSamplingSettings) -> str:
-    settings = sampling.model_dump()
-    shown = features_of(settings)
-    shown |= {"temperature", "top_p", "top_k"} if sampling.temperature else set()
-    pairs = text.pairs({name: value for name, value in settings.items() if name in shown})
+def _sampling(sampling: Sampling) -> str:
+    shown = sampling.needs() | (
+        {"temperature", "top_p", "top_k"} if sampling.temperature else set()
+    )
+    pairs = text.pairs({name: value for name, value in vars(sampling).items() if name in shown})
     return pairs if sampling.temperature or sampling.beam_width else f"greedy, {pairs}".strip(", ")
 
 

@@ -1,57 +1,32 @@
 """The requests that checks make, an engine's answers to them, and what the checks find."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from abreast.results.records import Status
 from abreast.results.workload import Workload
-from abreast.worker.engine import features_of
+from abreast.worker.engine import Generation, Sampling
 
 
-class Probe(BaseModel, frozen=True):
-    """The fields of the worker's Request."""
+@dataclass(frozen=True, kw_only=True)
+class Probe(Generation):
+    """A request that a check makes."""
 
     prompt: tuple[int, ...]
     max_tokens: int
     seed: int = 0
-    seeded: bool = True
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0
-    min_p: float = 0.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    n: int = 1
-    beam_width: int = 0
-    logprobs: int | None = None
-    ignore_eos: bool = True
-    min_tokens: int = 0
-    stop_token_ids: tuple[int, ...] = ()
-    stop: tuple[str, ...] = ()
-
-    @property
-    def width(self) -> int:
-        return self.beam_width or self.n
-
-    def needs(self) -> set[str]:
-        return features_of(self.settings())
-
-    def settings(self) -> dict[str, Any]:
-        """Those that are not at their defaults."""
-        unsaid = {"prompt"} if self.temperature and self.seeded else {"prompt", "seed"}
-        return self.model_dump(exclude=unsaid, exclude_defaults=True)
 
     def but(self, **changes: Any) -> "Probe":
-        return self.model_copy(update=changes)
+        """Returns a copy with these fields changed."""
+        return replace(self, **changes)
 
 
-def as_probes(workload: Workload, sampling: BaseModel) -> list[Probe]:
-    settings = sampling.model_dump()
+def as_probes(workload: Workload, sampling: Sampling) -> list[Probe]:
+    """Returns a workload's requests as probes."""
     return [
-        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **settings)
+        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **sampling.changed())
         for r in workload.requests
     ]
 

@@ -68,7 +68,7 @@ def new_result(
     work = [
         (
             case.name,
-            case.settings.model_dump(exclude={"budget"}),
+            case.settings.for_digest(),
             case.checkpoint,
             case.workload.digest,
         )

@@ -20,6 +20,7 @@ from abreast.results.records import (
 )
 from abreast.results.workload import Workload
 from abreast.stats.ratio import Verdict
+from abreast.worker.engine import Sampling
 
 FORMAT: Final = "abreast-result"
 VERSION: Final = 1
@@ -182,16 +183,6 @@ class StoredWorkloadSettings(_Stored):
     turns: int = 1
 
 
-class StoredSamplingSettings(_Stored):
-    temperature: float
-    n: int = 1
-    beam_width: int = 0
-
-    @property
-    def width(self) -> int:
-        return self.beam_width or self.n
-
-
 class StoredMeasureSettings(_Stored):
     repeats: int
     reset_prefix_cache: bool
@@ -200,7 +191,7 @@ class StoredMeasureSettings(_Stored):
 
 class StoredSettings(_Stored):
     workload: StoredWorkloadSettings
-    sampling: StoredSamplingSettings
+    sampling: Sampling
     measure: StoredMeasureSettings
     goodput: dict[str, float | None] = {}
     capacity: dict[str, float] = {}

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from abreast.errors import BadInput, one_line, suggest
 from abreast.suite.settings import RUN_WIDE_KEYS, Settings
@@ -108,7 +108,7 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
             problem = "should be in an engine's table, such as [options.vllm]"
         elif key.startswith("waivers"):
             problem = 'should be under [waivers], with a reason: beam-search = "why"'
-        elif error["type"] == "model_type":
+        elif error["type"] in ("model_type", "dataclass_exact_type"):
             problem = f"should be a table; put its keys under [{key}]"
         else:
             problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -116,17 +116,12 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
         raise BadInput(sentence if sentence[-1] in ".?" else sentence + ".") from None
 
 
-def _keys(table: type[BaseModel], prefix: str = "") -> set[str]:
-    keys = set()
-    for name, field in table.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            keys |= _keys(type(field.default), f"{prefix}{name}.")
-        else:
-            keys.add(prefix + name)
-    return keys
+def _keys() -> set[str]:
+    tables = Settings().model_dump().items()
+    return set(flatten({key: table or None for key, table in tables}))
 
 
-_KEYS = _keys(Settings)
+_KEYS = _keys()
 _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 

@@ -9,12 +9,17 @@ from abreast.errors import suggest
 from abreast.results.metrics import METRICS
 from abreast.results.records import Interleave
 from abreast.suite import quantities
+from abreast.worker.engine import Sampling
 
 
 def _known_metric(name: str) -> str:
     if name not in METRICS:
         raise ValueError(f"is not a metric; {suggest(name, METRICS)}")
     return name
+
+
+def _as_sampling(table: object) -> object:
+    return Sampling(**table) if isinstance(table, dict) else table
 
 
 def _unless_infinite(rate: object) -> object:
@@ -28,11 +33,12 @@ Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
 Grid = Annotated[Count, Field(le=64)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, revalidate_instances="always"
+    )
 
 
 class WorkloadSettings(_Table):
@@ -59,32 +65,6 @@ class WorkloadSettings(_Table):
     prefixes: Count = 1
     turns: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-
-
-class SamplingSettings(_Table):
-    temperature: Annotated[float, Field(ge=0)] = 0.0
-    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    top_k: Annotated[int, Field(ge=0)] = 0
-    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
-    presence_penalty: Penalty = 0.0
-    frequency_penalty: Penalty = 0.0
-    repetition_penalty: Annotated[float, Field(gt=0, le=100)] = 1.0
-    n: Annotated[Count, Field(le=256)] = 1
-    beam_width: Annotated[int, Field(ge=0, le=256)] = 0
-    logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
-
-    @property
-    def width(self) -> int:
-        """Outputs for each request."""
-        return self.beam_width or self.n
-
-    def conflict(self) -> str | None:
-        changed = self.model_dump(exclude_defaults=True).keys()
-        if self.beam_width and (others := changed - {"beam_width"}):
-            return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
-        if self.n > 1 and not self.temperature:
-            return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
-        return None
 
 
 class MeasureSettings(_Table):
@@ -164,7 +144,7 @@ class Settings(_Table):
     margin: Annotated[float, BeforeValidator(quantities.fraction)] = 0.03
     budget: Seconds | None = None
     workload: WorkloadSettings = WorkloadSettings()
-    sampling: SamplingSettings = SamplingSettings()
+    sampling: Annotated[Sampling, BeforeValidator(_as_sampling)] = Sampling()
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
     checks: CheckSettings = CheckSettings()
@@ -176,11 +156,28 @@ class Settings(_Table):
     options: dict[str, dict[str, Any]] = {}
 
     def conflict(self) -> str | None:
+        """Returns what is wrong with these keys taken together, if anything."""
         if self.capacity.search and not self.goodput.limits:
             return "capacity.search needs a latency target; pass --goodput ttft:500"
         if self.workload.ramp_to and not self.workload.request_rate:
             return "workload.ramp_to needs a rate to start from; pass --request-rate"
-        return self.sampling.conflict()
+        if self.sampling.beam_width and (others := self.sampling.changed().keys() - {"beam_width"}):
+            return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
+        if self.sampling.n > 1 and not self.sampling.temperature:
+            return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
+        return None
+
+    def for_digest(self) -> dict[str, Any]:
+        """Returns what resuming hashes. A later key counts only when it is off its default."""
+
+        def kept(table: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
+            return {
+                key: kept(value, changed.get(key, {})) if isinstance(value, dict) else value
+                for key, value in table.items()
+                if key in changed or key in _FIRST_KEYS
+            }
+
+        return kept(self.model_dump(exclude={"budget"}), self.model_dump(exclude_defaults=True))
 
     @property
     def makes_images(self) -> bool:
@@ -196,3 +193,17 @@ RUN_WIDE_KEYS = (
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env"),
 )
+
+
+# Those of the first digests, which stay as they are so that stored work still resumes.
+_FIRST_KEYS = """
+    description model targets skip_missing_engines stand_in control metrics margin workload
+    dataset num_prompts input_len output_len input_scale output_scale max_input_len
+    chat_template category concurrency history late_prompts request_rate burstiness ramp_to
+    time_scale prefix_len prefixes turns seed sampling temperature top_p top_k min_p
+    presence_penalty frequency_penalty repetition_penalty n beam_width logprobs measure repeats
+    warmup_tokens reset_prefix_cache timeout start_timeout memory_limit gate outputs interleave
+    slice block checks only exact reference shrink goodput ttft tpot e2el capacity search share
+    duration tries git repo base_env image gpt_model gpt_ckpt vq_ckpt n_head image_size
+    grid_size usual_grid class_labels cfg_scale cfg_interval waivers options
+""".split()  # noqa: SIM905

@@ -1,7 +1,7 @@
 """The interface between a worker and an engine."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, TypedDict
 
 
@@ -20,60 +20,91 @@ class Setup:
     nonce: int = 0  # new in each launch, and the same for its sides
 
 
-@dataclass(frozen=True)
-class Request:
-    """By default, exactly `max_tokens` tokens: end-of-sequence is a token like any other.
+def _setting(default: object, **bounds: float) -> Any:
+    return field(default=default, metadata=bounds)
 
-    A field with a default differs from it only for an engine that names it in `features`. The
-    samples or beams of a request answer under `id`, `id + 1` and so on.
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How tokens are chosen, as vLLM names and defines it. This is a suite's [sampling] table.
+
+    A new setting is one line here, with its bounds and a default that switches it off. An engine
+    meets another value only if it names the setting in its `features`.
     """
+
+    temperature: float = _setting(0.0, ge=0)
+    top_p: float = _setting(1.0, gt=0, le=1)
+    top_k: int = _setting(0, ge=0)
+    min_p: float = _setting(0.0, ge=0, le=1)
+    presence_penalty: float = _setting(0.0, ge=-2, le=2)
+    frequency_penalty: float = _setting(0.0, ge=-2, le=2)
+    repetition_penalty: float = _setting(1.0, gt=0, le=100)
+    n: int = _setting(1, ge=1, le=256)
+    beam_width: int = _setting(0, ge=0, le=256)
+    logprobs: int | None = _setting(None, ge=0, le=20)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs of one request."""
+        return self.beam_width or self.n
+
+    def changed(self) -> dict[str, Any]:
+        """Returns the fields that are off their default. Only these are sent to a worker."""
+        values = ((each, getattr(self, each.name)) for each in fields(self))
+        return {each.name: value for each, value in values if value not in (each.default, [])}
+
+    def needs(self) -> set[str]:
+        """Returns the features that an engine must have to honour these settings."""
+        return self.changed().keys() - _ALWAYS_HONOURED
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation(Sampling):
+    """Sampling, and where an output ends: by default, after exactly `max_tokens` tokens."""
+
+    ignore_eos: bool = True
+    min_tokens: int = 0
+    stop_token_ids: tuple[int, ...] = ()
+    stop: tuple[str, ...] = ()
+    seeded: bool = True  # if not, the engine gets no seed
+
+
+@dataclass(frozen=True)
+class Request(Generation):
+    """What an engine is asked. Its samples or beams answer under `id`, `id + 1` and so on."""
 
     id: int
     prompt: list[int]
     max_tokens: int
-    seed: int
-    temperature: float
-    top_p: float
-    top_k: int
-    min_p: float = 0.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    n: int = 1
-    beam_width: int = 0
-    logprobs: int | None = None
-    ignore_eos: bool = True
-    min_tokens: int = 0
-    stop_token_ids: Sequence[int] = ()
-    stop: Sequence[str] = ()
-    seeded: bool = True  # if not, the engine gets no seed
-    detailed: bool = False  # wants a Completion, as a beam search always does
-
-    @property
-    def width(self) -> int:
-        return self.beam_width or self.n
+    seed: int = 0
+    # It wants a Completion, as a beam search always does.
+    detailed: bool = field(default=False, kw_only=True)
 
     def sampling(self) -> dict[str, Any]:
-        """Under the names of vLLM's SamplingParams."""
-        ours = ("id", "prompt", "seed", "seeded", "beam_width", "detailed")
-        settings = {name: value for name, value in vars(self).items() if name not in ours}
+        """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
+        names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
+        names -= {"id", "prompt", "seeded", "beam_width", "detailed"}
+        settings = {name: value for name, value in vars(self).items() if name in names}
         return settings | {"seed": self.seed if self.seeded and self.temperature else None}
 
 
-_DEFAULTS = {field.name: field.default for field in fields(Request) if field.default is not MISSING}
-FEATURES = frozenset(_DEFAULTS)
+_ALWAYS_HONOURED = frozenset(
+    {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
+)
+# It never grows, so that an engine that claims these does not come to claim a later setting.
+FEATURES = frozenset(
+    {"min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "n", "beam_width"}
+    | {"logprobs", "ignore_eos", "min_tokens", "stop_token_ids", "stop", "seeded", "detailed"}
+)
 
 
 def features_of(settings: Mapping[str, Any]) -> set[str]:
-    """Those that a request with these settings needs."""
-    return {
-        name
-        for name, default in _DEFAULTS.items()
-        if settings.get(name, default) not in (default, [])
-    }
+    """Returns the features that a request with these fields needs."""
+    return Request(**{"id": 0, "prompt": [], "max_tokens": 0, **settings}).needs()
 
 
 def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
+    """Makes requests of their fields, with ids that leave room for each one's outputs."""
     made: list[Request] = []
     for settings in requests:
         made.append(Request(id=made[-1].id + made[-1].width if made else 0, **settings))

@@ -13,7 +13,7 @@ import transformers
 from ..batching import static_batches
 from ..device import choose_device, choose_dtype
 from ..drafts import count_draft, timed
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..variations import CHUNK, speculation
 
 _LOADING = ("dtype", "attn_implementation", "trust_remote_code")
@@ -32,6 +32,10 @@ _LOOKUP = {
 }
 # What a forward pass costs beyond its tokens, in tokens: reading the weights, launching kernels.
 _STEP_COST = {"cpu": 16, "cuda": 512}
+_FEATURES = (
+    *("min_p", "repetition_penalty", "n", "beam_width", "logprobs", "detailed"),
+    *("ignore_eos", "min_tokens", "stop_token_ids", "stop"),
+)
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
 
@@ -52,7 +56,7 @@ class TransformersEngine:
         self._options = {name: value for name, value in options.items() if value or name != lookup}
         self.device = choose_device(options)
         self._step_cost = _STEP_COST[self.device.partition(":")[0]]
-        self.features = FEATURES - {"presence_penalty", "frequency_penalty", "seeded"}
+        self.features = set(_FEATURES)
         if options.get("prompt_lookup_num_tokens"):
             self.features -= {"n", "beam_width"}
         self._waiting: list[Request] = []
