@@ -9,7 +9,7 @@ from abreast.suite.load import load_suite
 from abreast.system.dotted import flatten, nest, parse_value
 from abreast.system.paths import shipped_suites
 from abreast.targets.syntax import parse_targets
-from abreast.worker.registry import ADAPTERS
+from abreast.worker.registry import shipped_engines
 
 
 def load(text, overrides=None, **how):
@@ -22,7 +22,7 @@ def load(text, overrides=None, **how):
 def test_shipped_suites_load(name, cuda):
     settings = load_suite(name, {}, cuda=cuda).settings
     assert settings.description
-    assert {target.engine for target in parse_targets(settings.targets)} <= set(ADAPTERS)
+    assert {target.engine for target in parse_targets(settings.targets)} <= set(shipped_engines())
 
 
 def test_latency_has_the_defaults_of_vllm_bench():

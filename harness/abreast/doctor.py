@@ -21,14 +21,16 @@ from abreast.system.text import counted
 from abreast.targets.handle import Limits, Worker
 from abreast.targets.locate import Locator
 from abreast.targets.syntax import Target, parse_targets
-from abreast.worker.registry import engine_names
+from abreast.worker.registry import engine_names, spec_of
 
 _NOISY = 0.03
 
 
 def doctor(target_texts: Sequence[str]) -> bool:
     """Whether every target asked about can run. With none, every known engine is tried."""
-    targets = parse_targets(target_texts or [name for name in engine_names() if name != "openai"])
+    targets = parse_targets(
+        target_texts or [name for name in engine_names() if not spec_of(name).is_server]
+    )
     out = terminal.console()
     warnings = interference(watch_s=1)
     if (noise := _timing_noise()) > _NOISY:

@@ -32,7 +32,7 @@ def calibrate_outputs(
 ) -> tuple[dict[str, Any], AbreastError | None]:
     deadline = time.monotonic() + seconds_allowed(time_limit)
     [target] = parse_targets(suite.settings.targets[:1])
-    if target.engine != "builtin" or "fault" in target.options:
+    if target.spec.package != "abreast" or "fault" in target.options:
         raise BadInput("Faults are planted in an unchanged builtin only; pass --target builtin.")
     names = planted(faults)
     cases, _ = plan_cases(suite)

@@ -64,7 +64,7 @@ class Inspection:
 
     def run(self, checks: Sequence[Check]) -> Iterator[CheckSummary]:
         target = self.entry.target
-        restarts = not target.is_server or "command" in self.cases[0].options_for(target)
+        restarts = not target.spec.is_server or "command" in self.cases[0].options_for(target)
         offered = dict(self._subject.variations)
         offered.update({NEW_LAUNCH: {}} if restarts else {})
         by_variation: dict[str | None, list[Check]] = {None: []}

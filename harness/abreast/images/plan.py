@@ -2,7 +2,6 @@
 
 import itertools
 import random
-from collections.abc import Collection
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
@@ -10,13 +9,6 @@ from abreast.results.records import ImageModel
 from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings
-
-
-def check_engines(engines: Collection[str], settings: Settings) -> None:
-    if LLAMAGEN in engines and not settings.makes_images:
-        raise BadInput("The engine llamagen generates only images; use the suite image.")
-    for engine in {"transformers", "openai"}.intersection(engines) if settings.makes_images else ():
-        raise BadInput(f"The engine {engine} has no LlamaGen; use llamagen, builtin or vllm.")
 
 
 def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload, list[str]]:

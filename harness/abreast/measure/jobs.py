@@ -19,7 +19,7 @@ def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     """With `most_tokens` it is an untimed pass, which waits for no clock."""
     sampling, width = case.settings.sampling.changed(), case.settings.sampling.width
     requests = case.workload.requests
-    if most_tokens and (case.workload.is_timed or side.worker.target.is_server):
+    if most_tokens and (case.workload.is_timed or side.worker.target.spec.is_server):
         requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
 
     def asked(requests: list[Request], most: int | None) -> list[dict[str, Any]]:
@@ -89,7 +89,7 @@ def checked(case: PlannedCase, side: Side, trial: Trial, lengths: bool = True) -
     """What a server answered before it gave out is kept. Not all servers can be held to lengths."""
     if (
         lengths
-        and not side.worker.target.is_server
+        and not side.worker.target.spec.is_server
         and (wrong := trial.wrong_length(case.workload))
     ):
         raise side.worker.failures.wrong_length(*wrong)

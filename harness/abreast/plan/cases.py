@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
-from abreast.images.plan import check_engines, plan_images
+from abreast.images.plan import plan_images
 from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
 from abreast.results.workload import Workload
 from abreast.suite.load import Suite
@@ -25,7 +25,7 @@ from abreast.targets.syntax import (
     parse_targets,
     refuse_secrets,
 )
-from abreast.worker.registry import ADAPTERS, is_installed
+from abreast.worker.registry import is_installed, shipped_engines
 from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
 
@@ -67,8 +67,7 @@ def _options(settings: Settings, target: Target) -> dict[str, Any]:
 
 def _slowdown(settings: Settings, target: Target) -> Slowdown:
     fault = _options(settings, target).get("fault")
-    has_no_others = target.engine in ADAPTERS and target.engine != "builtin"
-    if is_slowdown(fault) or (fault is not None and has_no_others):
+    if is_slowdown(fault) or (fault is not None and not target.spec.has_faults):
         return parse_slowdown(fault)
     return Slowdown()
 
@@ -89,10 +88,10 @@ def plan_targets(suite: Suite) -> tuple[list[PlannedTarget], list[str]]:
     engines = {entry.target.engine for entry in planned}
     for case in suite.cases:
         refuse_secrets(case.settings.options)
-        check_engines(engines, case.settings)
         for entry in planned:
             _slowdown(case.settings, entry.target)
-            if entry.target.is_server:
+            _check_kind(entry.target, case.settings)
+            if entry.target.spec.is_server:
                 _check_server(entry.target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
@@ -105,10 +104,21 @@ def locator_for(suite: Suite) -> Locator:
     return Locator(suite.folder_of("targets"), repo, git.base_env, suite.folder_of("git.base_env"))
 
 
+def _check_kind(target: Target, settings: Settings) -> None:
+    if settings.kind not in target.spec.cases:
+        able = (name for name, spec in shipped_engines().items() if settings.kind in spec.cases)
+        raise BadInput(
+            f"The engine {target.engine} cannot generate this suite's {settings.kind}; use the "
+            f"suite {'image' if settings.kind == 'text' else 'throughput'}, or one of {', '.join(able)}."
+        )
+
+
 def _check_server(target: Target, settings: Settings) -> None:
     options = _options(settings, target)
     if not options.keys() & {"url", "command"}:
-        raise BadInput("The engine openai needs a server; write openai@URL, or give it a command.")
+        raise BadInput(
+            f"The engine {target.engine} needs a server; write {target.engine}@URL, or give it a command."
+        )
     if "fault" in options or settings.workload.late_prompts:
         raise BadInput(
             f"Target {target.text}: faults and workload.late_prompts work between an engine's "
@@ -121,7 +131,7 @@ def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
     may_skip = settings.skip_missing_engines and "targets" not in suite.overridden
     texts, warnings = [], []
     for target in parse_targets(settings.targets):
-        optional = may_skip and target.where is None and target.engine in ADAPTERS
+        optional = may_skip and target.where is None and target.engine in shipped_engines()
         if optional and not is_installed(target.engine):
             warnings.append(
                 f"Skipped {target.text}, which is not installed here; to measure it, name an "
@@ -159,7 +169,7 @@ def plan_cases(suite: Suite) -> tuple[list[PlannedCase], list[str]]:
     cases = []
     for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
         wanted, rebuild = case.settings.workload, None
-        if case.settings.makes_images:
+        if case.settings.kind == "image":
             checkpoint, workload, notes = plan_images(suite, case.settings)
         else:
             name, folder = case.settings.model, suite.folder_of("model")

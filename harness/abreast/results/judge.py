@@ -12,6 +12,7 @@ from abreast.results.schema import CaseRecord, MetricSummary, Result, Round
 from abreast.results.summarize import case_checks, too_few_samples
 from abreast.stats import sequential
 from abreast.stats.ratio import spread, typical
+from abreast.worker.registry import spec_of
 
 
 def judged_metrics(
@@ -87,6 +88,6 @@ def _work_done(
     found = {"token-counts": token_counts(case.workload, candidate)}
     if token_counts(case.workload, baseline).status == "failed":  # a server without ignore_eos
         found["token-counts"] = Finding("skipped", "the baseline chooses its own lengths too")
-    if any(target.engine == "openai" for target in result.targets):
+    if any(spec_of(target.engine).is_server for target in result.targets):
         found[FAILURES] = more_failures(tally(baseline), tally(candidate))
     return found

@@ -8,10 +8,11 @@ from abreast.measure.jobs import client_is_behind
 from abreast.results.metrics import METRICS, least_samples
 from abreast.results.records import Trial
 from abreast.results.schema import CaseRecord, LoadPoint, Result
+from abreast.worker.registry import spec_of
 
 
 def is_under_load(result: Result, case: CaseRecord) -> bool:
-    served = any(target.engine == "openai" for target in result.targets)
+    served = any(spec_of(target.engine).is_server for target in result.targets)
     aimed = any("request_goodput" in trial.metrics for trial in result.trials[:1])
     return bool(case.workload.requests) and (served or case.workload.is_timed or aimed)
 

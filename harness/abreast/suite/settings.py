@@ -180,11 +180,12 @@ class Settings(_Table):
         return kept(self.model_dump(exclude={"budget"}), self.model_dump(exclude_defaults=True))
 
     @property
-    def makes_images(self) -> bool:
-        return self.model == LLAMAGEN or "image" in self.model_fields_set
+    def kind(self) -> Literal["text", "image"]:
+        """What the case generates."""
+        return "image" if self.model == LLAMAGEN or "image" in self.model_fields_set else "text"
 
 
-LLAMAGEN = "llamagen"  # as a model, and as the engine that is its authors' loop
+LLAMAGEN = "llamagen"  # as a model
 EACH_CATEGORY = "each"
 EVERY_ENGINE = "all"  # as in [options.all]
 # These describe the whole run, so a matrix cannot vary them.

@@ -12,15 +12,6 @@ from abreast.system.paths import user_path
 from abreast.targets.syntax import Target
 from abreast.worker import registry
 
-_VLLM_DEFAULTS = {
-    # With the engine core in our process, a step is a call and each token gets its own time.
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    # Binding keeps a core back for a front end that does not run here.
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_NO_USAGE_STATS": "1",
-}
-
 
 def find_interpreter(target: Target, relative_to: Path) -> Path:
     if target.where is None:
@@ -54,8 +45,7 @@ def worker_variables(
     variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
     if hash_seed is not None:
         variables["PYTHONHASHSEED"] = str(hash_seed)
-    if target.engine == "vllm":
-        variables |= _VLLM_DEFAULTS
+    variables |= target.spec.variables
     if not machine.gpus():
         variables["OMP_NUM_THREADS"] = str(machine.usable_cores())
     variables |= os.environ

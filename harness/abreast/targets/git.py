@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from abreast.errors import BadInput, one_line
 from abreast.system.cache import made_once
+from abreast.worker.registry import EngineSpec
 
 WORKING_TREE = "."
 _MAINS = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
@@ -89,8 +90,6 @@ class Repository:
         self.run("checkout-index", "--all", f"--prefix={folder}/")
 
 
-# Python files that vLLM's build writes or fetches. Any other that a ref lacks, it has deleted.
-_BUILT = re.compile(r"_version\.py|vllm_flash_attn/|third_party/")
 _PROBE = """
 import importlib.util, json, sys
 spec = importlib.util.find_spec(sys.argv[1])
@@ -122,7 +121,7 @@ class Base(NamedTuple):
         ]
 
 
-def overlay(repository: Repository, tree: str, package: str, base: Base, label: str) -> Path:
+def overlay(repository: Repository, tree: str, spec: EngineSpec, base: Base, label: str) -> Path:
     """A virtual environment, so that the engine's subprocesses import the same code."""
 
     def fill(folder: Path) -> None:
@@ -131,15 +130,15 @@ def overlay(repository: Repository, tree: str, package: str, base: Base, label: 
         [site] = folder.glob("lib/python*/site-packages")
         lines = (f"import site; site.addsitedir({path!a})\n" for path in base.sites)
         (site / "base.pth").write_text("".join(lines))
-        repository.write_out(tree, site / package)
-        _borrow(base.package, site / package, binaries=package == "vllm")
+        repository.write_out(tree, site / spec.package)
+        _borrow(base.package, site / spec.package, spec.built)
 
     binaries = [(path.name, path.stat().st_mtime_ns) for path in sorted(base.package.glob("*.so"))]
     key = hashlib.sha256(repr([tree, base, binaries]).encode()).hexdigest()[:16]
-    return made_once("environments", f"{package}-git-{key}", fill, label)
+    return made_once("environments", f"{spec.package}-git-{key}", fill, label)
 
 
-def _borrow(installed: Path, ours: Path, binaries: bool) -> None:
+def _borrow(installed: Path, ours: Path, built: str) -> None:
     for theirs in installed.rglob("*"):
         name = theirs.relative_to(installed)
         if "__pycache__" in name.parts or not theirs.is_file():
@@ -147,7 +146,7 @@ def _borrow(installed: Path, ours: Path, binaries: bool) -> None:
         if (own := ours / name).is_file():
             if name.suffix == ".py" and filecmp.cmp(theirs, own, shallow=False):
                 _borrow_bytecode(theirs, own)
-        elif binaries and (re.search(r"\.so(\.|$)", name.name) or _BUILT.match(name.as_posix())):
+        elif built and re.match(built, name.as_posix()):  # any other, the ref has deleted
             own.parent.mkdir(parents=True, exist_ok=True)
             own.symlink_to(theirs)
 

@@ -137,7 +137,9 @@ class Worker:
     ) -> dict[str, Any]:
         """A reply, or the end of a turn. After either, the worker is stopped."""
         # A server's client gives up by itself, and then has what it got to parse.
-        patience = self.limits.start_s if slow or self.target.is_server else self.limits.silence_s
+        patience = (
+            self.limits.start_s if slow or self.target.spec.is_server else self.limits.silence_s
+        )
         while answer := self._listen(patience, doing):
             if "error" in answer:
                 raise self.failures.raised(answer["error"], doing)

@@ -13,10 +13,8 @@ from abreast.targets.environment import find_interpreter
 from abreast.targets.git import WORKING_TREE, Base, Repository, overlay
 from abreast.targets.releases import VERSION, release_python
 from abreast.targets.syntax import Target
+from abreast.worker.registry import EngineSpec, shipped_engines
 
-# Where each engine's package lies in its own repository.
-SOURCES = {"builtin": "harness/abreast", "vllm": "vllm", "transformers": "src/transformers"}
-_COMPILED = {"vllm": ("csrc", "cmake", "rust", "CMakeLists.txt")}
 _BUILD_IT = "build each side in an environment of its own, and write ENGINE@PATH"
 
 
@@ -45,11 +43,11 @@ class Locator:
         return python
 
     def _from_git(self, target: Target, ref: str) -> tuple[Target, Path]:
-        if target.engine not in SOURCES:
-            raise BadInput(f"Only {', '.join(SOURCES)} come from git; write {target.engine}@PATH.")
-        repository, package = Repository(self.repo), Path(SOURCES[target.engine]).name
-        places = _places(target.engine)
-        compiled, commit = _COMPILED.get(target.engine, ()), repository.commit(ref)
+        if not (spec := target.spec).sources:
+            able = ", ".join(name for name, each in shipped_engines().items() if each.sources)
+            raise BadInput(f"Only {able} come from git; write {target.engine}@PATH.")
+        repository, package, places = Repository(self.repo), spec.package, _places(spec)
+        compiled, commit = spec.compiled, repository.commit(ref)
         with repository.scratch():
             tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
             if ref == WORKING_TREE:
@@ -64,7 +62,7 @@ class Locator:
             self._check_binaries(target, repository, tree, compiled, base)
             own = repository.run("rev-parse", f"{tree}:{place}")
             commit += "" if tree == committed else "-dirty"
-            folder = overlay(repository, own, package, base, f"{target.engine}@git:{commit}")
+            folder = overlay(repository, own, spec, base, f"{target.engine}@git:{commit}")
         return replace(target, commit=commit, home=folder), folder / "bin" / "python"
 
     def _base(
@@ -114,9 +112,9 @@ class Locator:
             )
 
 
-def _places(engine: str) -> list[str]:
+def _places(spec: EngineSpec) -> list[str]:
     """Its package may also lie at the top of a repository."""
-    return list(dict.fromkeys([SOURCES[engine], Path(SOURCES[engine]).name]))
+    return list(dict.fromkeys([spec.sources, spec.package])) if spec.sources else []
 
 
 def _version_at(repository: Repository, place: str, commit: str) -> str | None:
@@ -143,7 +141,7 @@ def engine_of(repo: Path) -> str | None:
     """The engine whose clone this is."""
     with contextlib.suppress(BadInput):
         root = Repository(repo).root
-        for engine in SOURCES:
-            if any((root / own / "__init__.py").is_file() for own in _places(engine)):
+        for engine, spec in shipped_engines().items():
+            if any((root / place / "__init__.py").is_file() for place in _places(spec)):
                 return engine
     return None

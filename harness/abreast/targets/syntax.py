@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from abreast.errors import BadInput
 from abreast.system.dotted import flatten, parse_assignment
 from abreast.worker.describe import SECRET
+from abreast.worker.registry import EngineSpec, spec_of
 
 # A quoted string or one character: commas inside quotes do not end an option.
 _PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
@@ -27,8 +28,9 @@ class Target:
     home: Path | None = None  # the environment that such a target must import its engine from
 
     @property
-    def is_server(self) -> bool:
-        return self.engine == "openai"
+    def spec(self) -> EngineSpec:
+        """What is known of its engine."""
+        return spec_of(self.engine)
 
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
@@ -39,7 +41,7 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
     named = []
     for target in targets:
         name = target.engine if engines[target.engine] == 1 else target.text
-        if target.is_server and "command" in target.options and name != target.engine:
+        if target.spec.is_server and "command" in target.options and name != target.engine:
             name = "server"  # a command is too long for a heading
         seen[name] += 1
         named.append(replace(target, name=name if seen[name] == 1 else f"{name} #{seen[name]}"))
@@ -65,7 +67,7 @@ def _parse(text: str) -> Target:
             "write it like vllm@.venv,max_num_seqs=8."
         )
     options: dict[str, Any] = {}
-    if engine == "openai" and where:
+    if spec_of(engine).is_server and where:
         if re.search("[@?#]", where):
             raise BadInput(
                 "A URL with a password or a query would be written to the result; leave that out, "

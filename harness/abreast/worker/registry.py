@@ -1,40 +1,83 @@
-"""Which engines exist, and loading their adapters."""
+"""Which engines exist, what the harness knows of each, and loading their adapters."""
 
+import ast
 import importlib
 import importlib.util
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import cast
 
 from .engine import Engine, UnknownName
 
 ENTRY_POINTS = "abreast.engines"
-ADAPTERS = {
-    "vllm": "VllmEngine",
-    "transformers": "TransformersEngine",
-    "builtin": "BuiltinEngine",
-    "llamagen": "LlamaGenEngine",
-    "openai": "OpenAiEngine",
-}
-_NEEDS = {"builtin": "torch", "llamagen": "torch", "openai": "httptools"}
+_ADAPTERS = Path(__file__).with_name("adapters")
+
+
+@dataclass(frozen=True)
+class EngineSpec:
+    """What is known of an engine before it starts.
+
+    A file in adapters/ is an engine if it assigns one of these to `SPEC`. The arguments must be
+    literals, since the harness reads them without importing the file, and so the engine.
+    """
+
+    adapter: str = ""  # the class in that file
+    package: str = ""  # what the adapter imports
+    is_server: bool = False
+    cases: tuple[str, ...] = ("text", "image")  # the kinds that it can run
+    variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
+    has_faults: bool = False  # it takes fault=NAME itself
+    known_differences: tuple[str, ...] = ()  # rules of the checks that it breaks by design
+    sources: str = ""  # where the package lies in its repository, if it comes by git ref
+    compiled: tuple[str, ...] = ()  # the sources of its binaries there
+    built: str = ""  # a pattern for the files that a git ref borrows from an installed copy
+    release: str = ""  # the distribution, if it comes by version
+    shares_torch: bool = False  # each release gets abreast's torch, so that only it differs
+    cpu_release: str = ""  # the community's distribution for a machine with no GPU
+    not_on_cpu: tuple[str, ...] = ()  # dependencies of that one to remove
+
+
+@cache
+def shipped_engines() -> dict[str, EngineSpec]:
+    """Returns the spec of each engine in adapters/, by name."""
+    specs = {}
+    for path in sorted(_ADAPTERS.glob("*.py")):
+        for node in ast.parse(path.read_bytes()).body:
+            match node:
+                case ast.Assign([ast.Name("SPEC")], ast.Call(keywords=given)):
+                    values = {str(word.arg): ast.literal_eval(word.value) for word in given}
+                    specs[path.stem] = EngineSpec(**values)
+    return specs
+
+
+def spec_of(name: str) -> EngineSpec:
+    """Returns an engine's spec. One from an entry point is taken to run whatever it is given."""
+    return shipped_engines().get(name) or EngineSpec(has_faults=True)
 
 
 def engine_names() -> list[str]:
-    return sorted({*ADAPTERS, *entry_points(group=ENTRY_POINTS).names})
+    """Returns the shipped engines and those of this environment's entry points."""
+    return sorted({*shipped_engines(), *entry_points(group=ENTRY_POINTS).names})
 
 
 def is_installed(name: str) -> bool:
-    if name not in ADAPTERS:
+    """Returns whether this environment has the engine, without importing it."""
+    if name not in shipped_engines():
         return name in engine_names()
-    spec = importlib.util.find_spec(_NEEDS.get(name, name))
-    return spec is not None and spec.origin is not None  # a bare folder of that name has none
+    found = importlib.util.find_spec(spec_of(name).package)
+    return found is not None and found.origin is not None  # a bare folder of that name has none
 
 
 def load_adapter(name: str) -> type[Engine]:
-    if name in ADAPTERS:
+    """Imports the engine, and returns its adapter. Raises UnknownName if there is none."""
+    if spec := shipped_engines().get(name):
         # The built-in engine's adapter changes with it, so each version brings its own.
-        package = "abreast.worker" if name == "builtin" else __package__
+        package = "abreast.worker" if spec.package == "abreast" else __package__
         module = importlib.import_module(f".adapters.{name}", package)
-        return cast(type[Engine], getattr(module, ADAPTERS[name]))
+        return cast(type[Engine], getattr(module, spec.adapter))
     if name not in engine_names():
         raise UnknownName("engine", name, engine_names())
     return cast(type[Engine], entry_points(group=ENTRY_POINTS)[name].load())

@@ -15,7 +15,12 @@ from abreast.engine.sequence import SamplingParams, Sequence
 
 from ..device import cache_share, choose_device, choose_dtype, model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..registry import EngineSpec
 from ..variations import like_vllm
+
+SPEC = EngineSpec(
+    adapter="BuiltinEngine", package="abreast", has_faults=True, sources="harness/abreast"
+)
 
 
 class BuiltinEngine:

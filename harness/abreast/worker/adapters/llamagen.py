@@ -9,7 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..device import choose_device, choose_dtype
 from ..engine import Emit, Request, Setup, UnknownName, check_names
 from ..llamagen.model import LlamaGen
+from ..registry import EngineSpec
 
+SPEC = EngineSpec(adapter="LlamaGenEngine", package="torch", cases=("image",))
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
 
 

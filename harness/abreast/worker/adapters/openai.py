@@ -12,7 +12,9 @@ from ..http import dialects, server
 from ..http.completions import Tokens
 from ..http.connection import Endpoint
 from ..http.trial import ServerTrial
+from ..registry import EngineSpec
 
+SPEC = EngineSpec(adapter="OpenAiEngine", package="httptools", is_server=True, cases=("text",))
 _CHOICES = {
     "endpoint": ("completions", "chat"),
     "prompts": ("ids", "text"),

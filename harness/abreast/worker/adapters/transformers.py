@@ -14,8 +14,17 @@ from ..batching import static_batches
 from ..device import choose_device, choose_dtype
 from ..drafts import count_draft, timed
 from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..registry import EngineSpec
 from ..variations import CHUNK, speculation
 
+SPEC = EngineSpec(
+    adapter="TransformersEngine",
+    package="transformers",
+    cases=("text",),
+    sources="src/transformers",
+    release="transformers",
+    shares_torch=True,
+)
 _LOADING = ("dtype", "attn_implementation", "trust_remote_code")
 # Those that change how tokens are computed. The suite decides which tokens are asked for.
 _GENERATING = (
