@@ -14,29 +14,33 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich.console import Console
 
 import pairs
-from abreast.measure.rounds import measure
-from abreast.plan.cases import PlannedCase, PlannedTarget, plan_cases, plan_targets
-from abreast.report.progress import ProgressBar
+from abreast.measure.pacing import FixedRounds
+from abreast.measure.schedule import Schedule
+from abreast.plan.cases import PlannedCase
+from abreast.plan.plan import make_plan
+from abreast.report.progress import TokenBar
 from abreast.results.records import Launch, Trial
 from abreast.stats.ratio import typical
 from abreast.suite.load import load_suite
 from abreast.targets.environment import worker_variables
+from abreast.targets.launcher import Launcher
+from abreast.targets.syntax import Target
 
 OUTPUT_LEN = 24  # short passes, so that the two of a pair meet the same noise
 
 
 @contextmanager
 def bare_script(
-    entry: PlannedTarget, case: PlannedCase, launch: Launch
+    target: Target, case: PlannedCase, launch: Launch
 ) -> Iterator["subprocess.Popen[str]"]:
     job = {
-        "engine": entry.target.engine,
+        "engine": target.engine,
         "model": str(case.checkpoint.folder),
         "device": launch.device,
         "settings": launch.settings,
@@ -44,11 +48,11 @@ def bare_script(
         "output_len": OUTPUT_LEN,
     }
     with subprocess.Popen(
-        [entry.python, Path(__file__).with_name("bare.py")],
+        [target.python, Path(__file__).with_name("bare.py")],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=worker_variables(entry.target, entry.python, {}),
+        env=worker_variables(target, {}),
         text=True,
         start_new_session=True,
     ) as process:
@@ -82,22 +86,22 @@ def main() -> None:
         "measure.warmup_tokens": OUTPUT_LEN,
         "measure.repeats": arguments.passes,
     }
-    suite = load_suite("latency", overrides)
-    (targets, _), (cases, _) = plan_targets(suite), plan_cases(suite)
+    plan = make_plan(load_suite("latency", overrides))
+    [target], [case] = plan.targets, plan.cases
     ours, theirs = [], []
     with ExitStack() as stack:
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         screen = Console(file=io.StringIO(), force_terminal=True)  # drawing the bar counts too
-        tokens = cases[0].workload.output_tokens * arguments.passes
-        bar = stack.enter_context(ProgressBar(screen, tokens, None))
-        records = measure(targets, cases, logs=logs, profiles=None, progress=bar)
-        for record in stack.enter_context(closing(records)):
+        bar = stack.enter_context(TokenBar(screen, case.output_tokens * arguments.passes, None))
+        launcher = stack.enter_context(Launcher(logs, bar))
+        schedule = Schedule(plan, launcher, FixedRounds([case]), plan.new_result("run", ""))
+        for record in schedule.measure([case.name]):
             if isinstance(record, Launch):
-                bare = stack.enter_context(bare_script(targets[0], cases[0], record))
+                bare = stack.enter_context(bare_script(target, case, record))
             elif isinstance(record, Trial):
                 ours.append(record.metrics["output_throughput"])
                 theirs.append(bare_pass(bare))
-    name = f"{targets[0].target.engine}, tok/s"
+    name = f"{target.engine}, tok/s"
     pairs.append(arguments.pairs, name, typical(ours), typical(theirs))
     pairs.print_ratios(arguments.pairs)
 

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import pairs
 from abreast.results.store import load
 from abreast.suite.settings import Settings
-from abreast.targets.environment import find_interpreter, worker_variables
+from abreast.targets.environment import worker_variables
+from abreast.targets.locate import Locator
 from abreast.targets.syntax import parse_targets
 
 ENGINE_SETTINGS = {
@@ -84,12 +85,11 @@ def through_vllm_bench(suite: str, environment: str, output: Path) -> float:
     else:
         flags |= {"batch_size": work.requests, "num_iters": work.passes, "num_iters_warmup": 1}
         flags |= {"input_len": work.input_len, "output_len": work.output_len}
-    [target] = parse_targets([f"vllm@{environment}"])
-    python = find_interpreter(target, Path())
-    command = [str(python), "-c", VLLM_BENCH.format(suite=suite)]
+    target = Locator().locate(*parse_targets([f"vllm@{environment}"]))
+    command = [str(target.python), "-c", VLLM_BENCH.format(suite=suite)]
     for name, value in flags.items():
         command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
-    variables = worker_variables(target, python, {})
+    variables = worker_variables(target, {})
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=variables, timeout=600)
     figures = json.loads(output.read_text())
     if suite == "latency":

@@ -4,30 +4,36 @@
 verdict never does.
 """
 
-import io
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
-from abreast import check as checking
-from abreast import compare as comparing
-from abreast import run as running
-from abreast.bisection import Bisection
+from abreast.commands import bisect as bisecting
+from abreast.commands import check as checking
+from abreast.commands import compare as comparing
+from abreast.commands import files
+from abreast.commands import run as running
+from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, suggest
-from abreast.exchange.results import imported
-from abreast.history import trends
-from abreast.plan.suite import read_suite
-from abreast.report import csv, export, terminal
-from abreast.report.formats import FORMATS
-from abreast.results import schema, store
+from abreast.report import FORMATS, data, export
+from abreast.results import result as stored_result
+from abreast.results import store
+from abreast.verdict.summariser import exit_code
 
 __all__ = [
-    *("AbreastError", "Result", "bisect", "check", "compare", "history", "import_files"),
-    *("load", "run"),
+    "AbreastError",
+    "Result",
+    "bisect",
+    "check",
+    "compare",
+    "history",
+    "import_files",
+    "load",
+    "run",
 ]
 
 PathLike = str | os.PathLike[str]
@@ -35,28 +41,37 @@ Settings = Mapping[str, Any] | None
 
 
 class Result:
-    def __init__(self, stored: schema.Result) -> None:
+    """A result, as a command wrote it."""
+
+    def __init__(self, stored: stored_result.Result) -> None:
         self._stored = stored
 
     @property
     def verdict(self) -> str:
+        """pass, regression, inconclusive or error."""
         return self._stored.summary.verdict
 
     @property
+    def exit_code(self) -> int:
+        """The code that the command gives for this verdict."""
+        return exit_code(self._stored)
+
+    @property
     def summary(self) -> dict[str, Any]:
-        """As `--json` prints it."""
+        """What `--json` prints."""
         return self._stored.summary.model_dump(mode="json")
 
     def frame(self) -> pd.DataFrame:
-        """A row for each case, metric and candidate, with the columns of the CSV."""
-        return csv.frame([self._stored])
+        """Returns a row for each case, metric and candidate, with the columns of the CSV."""
+        return data.frame([self._stored])
 
     def trials(self) -> pd.DataFrame:
-        """A row for each trial, with a column for each metric."""
+        """Returns a row for each trial, with a column for each metric."""
         place = {"case", "target", "launch", "block", "round", "duration_s"}
         return pd.DataFrame([t.model_dump(include=place) | t.metrics for t in self._stored.trials])
 
     def report(self, format: str = "markdown") -> str:
+        """Returns its report, in a format of `abreast report`."""
         if format not in FORMATS:
             raise BadInput(f"Unknown format {format!r}; {suggest(format, FORMATS)}")
         return export.render([self._stored], format)
@@ -69,23 +84,27 @@ def run(
     settings: Settings = None,
     output: PathLike | None = None,
     ray: str | None = None,
+    profile: PathLike | None = None,
 ) -> Result:
-    chosen = read_suite(os.fspath(suite), _with_targets(settings, targets))
-    return _ended(*running.run(chosen, ray=ray, **_terms("run", output)))
+    """Does what `abreast run` does."""
+    listed = [targets] if isinstance(targets, str) else targets
+    return Result(running.run(_call("run", suite, listed, settings, output, ray, profile)))
 
 
 def compare(
     suite: PathLike = "gate",
-    baseline: str | None = None,
-    candidate: str | None = None,
+    baseline: PathLike | None = None,
+    candidate: PathLike | None = None,
     *,
     settings: Settings = None,
     output: PathLike | None = None,
     ray: str | None = None,
+    profile: PathLike | None = None,
+    allow_inconclusive: bool = False,
 ) -> Result:
-    sides = [side for side in (baseline, candidate) if side]
-    chosen = read_suite(os.fspath(suite), _with_targets(settings, sides), compare=True)
-    return _ended(*comparing.compare(chosen, ray=ray, **_terms("compare", output)))
+    """Does what `abreast compare` does, with engines, microbenchmarks or two files."""
+    call = _call("compare", suite, [baseline, candidate], settings, output, ray, profile)
+    return Result(comparing.compare(replace(call, allow_inconclusive=allow_inconclusive)))
 
 
 def check(
@@ -96,9 +115,9 @@ def check(
     settings: Settings = None,
     output: PathLike | None = None,
 ) -> Result:
-    chosen = read_suite(os.fspath(suite), _with_targets(settings, [target] if target else []))
-    against = os.fspath(baseline) if baseline else None
-    return _ended(*checking.check(chosen, baseline=against, replay=None, **_terms("check", output)))
+    """Does what `abreast check` does."""
+    call = _call("check", suite, [target], settings, output)
+    return Result(checking.check(call, os.fspath(baseline) if baseline else None))
 
 
 def bisect(
@@ -110,38 +129,42 @@ def bisect(
     settings: Settings = None,
     output: PathLike = "results",
 ) -> dict[str, list[str]]:
-    """By symptom, the first bad commit, or all that it may be."""
-    log = terminal.console(stderr=True)
-    search = Bisection((good, bad), os.fspath(suite), settings or {}, target, Path(output), log)
+    """Returns, by symptom, the first bad commit, or all that it may be."""
+    search = bisecting.Bisection(
+        (good, bad), os.fspath(suite), settings or {}, target, Path(output)
+    )
     return {culprit.symptom: culprit.commits for culprit in search.culprits()}
 
 
 def load(path: PathLike) -> Result:
+    """Reads a result of this or any earlier release."""
     return Result(store.load(Path(path)))
 
 
 def import_files(*paths: PathLike) -> Result:
+    """Returns other tools' files as a result, and writes nothing."""
     if not paths:
         raise BadInput("There is nothing to import; give at least one file.")
-    return Result(imported(list(map(Path, paths)), "abreast.api.import_files"))
+    return Result(files.read_files(list(map(Path, paths)), "abreast.api.import_files"))
 
 
 def history(folder: PathLike = "results", since: str | None = None) -> pd.DataFrame:
-    """A row for each trend."""
-    return pd.DataFrame([own.model_dump() for own in trends.history(Path(folder), since).trends])
+    """Returns a row for each trend."""
+    return pd.DataFrame([trend.model_dump() for trend in files.history(Path(folder), since).trends])
 
 
-def _with_targets(settings: Settings, targets: Sequence[str]) -> dict[str, Any]:
-    listed = [targets] if isinstance(targets, str) else list(targets)
-    return {**(settings or {}), **({"targets": listed} if listed else {})}
-
-
-def _terms(name: str, output: PathLike | None) -> dict[str, Any]:
-    path = Path(output) if output else None
-    return {"command": f"abreast.api.{name}", "output": path, "out": Console(file=io.StringIO())}
-
-
-def _ended(stored: schema.Result, error: AbreastError | None) -> Result:
-    if error:
-        raise error
-    return Result(stored)
+def _call(
+    name: str,
+    suite: PathLike,
+    targets: Sequence[PathLike | None],
+    settings: Settings,
+    output: PathLike | None,
+    ray: str | None = None,
+    profile: PathLike | None = None,
+) -> Invocation:
+    listed = [os.fspath(target) for target in targets if target]
+    keys = {**(settings or {}), **({"targets": listed} if listed else {})}
+    result, traces = (Path(path) if path else None for path in (output, profile))
+    return Invocation(
+        f"abreast.api.{name}", os.fspath(suite), keys, result, profile=traces, ray=ray
+    )

@@ -1,19 +1,29 @@
 """Failures that reach the user as a sentence and an exit code."""
 
+import contextlib
 import difflib
+import tempfile
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 class AbreastError(Exception):
+    """The message is one sentence, with the cause and the fix."""
+
     exit_code = 3
+    result: Any = None  # what had been recorded by then, if anything
 
     def __init__(self, message: str, log: Path | None = None) -> None:
         super().__init__(message)
         self.log = log
+        self.figures: dict[str, Any] = {}  # what `--json` prints of that
 
 
 class BadInput(AbreastError):
+    """The user has to change the command, a file or an option."""
+
     exit_code = 2
 
 
@@ -26,25 +36,51 @@ class Unsupported(BadInput):
 
 
 class MeasurementFailed(AbreastError):
-    exit_code = 3
+    """An engine, a server or the machine failed."""
 
 
 class OutOfMemory(MeasurementFailed):
-    pass
+    """An engine found no room, and may find it alone."""
 
 
 class Crashed(MeasurementFailed):
+    """An engine raised an exception or died. `cause` is the short form, for a check's detail."""
+
     def __init__(self, message: str, log: Path, cause: str) -> None:
         super().__init__(message, log)
         self.cause = cause
 
 
 class Interrupted(AbreastError):
+    """Ctrl-C, SIGTERM or SIGHUP."""
+
     exit_code = 130
 
 
+def explained(error: BaseException) -> AbreastError:
+    """Returns any exception as a sentence. None has exit code 1, which means a regression."""
+    if isinstance(error, AbreastError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Interrupted("Interrupted.")
+    if isinstance(error, OSError):
+        return MeasurementFailed(
+            f"Cannot use {error.filename or 'a file'} ({error.strerror or error}); "
+            "check the path, its permissions and the free space."
+        )
+    log = None
+    with contextlib.suppress(OSError):
+        with tempfile.NamedTemporaryFile(prefix="abreast-", suffix=".log", delete=False) as file:
+            file.write("".join(traceback.format_exception(error)).encode(errors="replace"))
+        log = Path(file.name)
+    cause = f"{type(error).__name__}: {first_sentence(error)}"
+    return AbreastError(
+        f"Stopped by a fault of abreast's own ({cause}); report it with the log.", log
+    )
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """The end of a sentence about an unknown name: the nearest valid one, or the choices."""
+    """Returns the end of a sentence about an unknown name: the nearest one, or the choices."""
     choices = sorted(valid)
     if close := difflib.get_close_matches(name.lower(), choices, n=1):
         return f"did you mean {close[0]!r}?"
@@ -55,11 +91,11 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def first_sentence(error: BaseException) -> str:
-    """Of a library's error, which often goes on with advice that does not apply."""
+    """Returns the start of a library's error, whose further advice seldom applies."""
     return one_line(str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__, 120)
 
 
 def one_line(text: object, limit: int = 300) -> str:
-    """Another program's message, cut to fit inside one of our sentences."""
+    """Returns another program's message, cut to fit inside one of our sentences."""
     line = " ".join(str(text).split()).rstrip(".")
     return line if len(line) <= limit else line[:limit] + "..."

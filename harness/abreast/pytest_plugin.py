@@ -69,6 +69,8 @@ class CheckItem(pytest.Item):
                 pytest.xfail(check["excuse"])
         if all(check["status"] == "skipped" for check in found):
             pytest.skip(found[0]["detail"])
+        if summary["verdict"] == "inconclusive":  # it passed, but with no reference model
+            pytest.skip(" ".join(summary["warnings"]))
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, f"abreast check {self.name}"

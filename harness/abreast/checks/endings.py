@@ -23,9 +23,11 @@ def ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Vio
     if due and due < len(ids):
         yield Violation("ending", f"it went on for {len(ids) - due} token(s) after {cause}", due)
     if not due and len(ids) < probe.max_tokens:
-        yield Violation(
-            "ending", f"it ended after {len(ids)} of {probe.max_tokens} tokens, with no cause"
-        )
+        early = f"it ended after {len(ids)} of {probe.max_tokens} tokens"
+        if _completes_prompts_stop(probe, ids, vocabulary):
+            yield Violation("stop-in-prompt", f"{early}, at a stop string that began in the prompt")
+        else:
+            yield Violation("ending", f"{early}, with no cause")
     reason = "stop" if due else "length"
     if answer.finish_reason not in (None, reason) and due != probe.max_tokens:
         yield Violation("ending", f"its finish reason is {answer.finish_reason!r}, not {reason!r}")
@@ -41,6 +43,14 @@ def _stop_string_at(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> int
             return count
         old = text
     return None
+
+
+def _completes_prompts_stop(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> bool:
+    """Does the last token complete a stop string, if the prompt is searched too?"""
+    if not (probe.stop and ids):
+        return False
+    old, new = (vocabulary.tokenizer.decode([*probe.prompt, *part]) for part in (ids[:-1], ids))
+    return any(stop in new[max(0, len(old) - len(stop) + 1) :] for stop in probe.stop)
 
 
 def text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:

@@ -3,17 +3,31 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from abreast.checks.distribution import KNOWN_SETTINGS, Floats, cutoffs, scores
-from abreast.checks.rounding import Rounding, higher, tolerances, usual_rounding
+from abreast.checks.prompts import Prompts
+from abreast.checks.reference import (
+    Reference,
+    Rounding,
+    Scored,
+    higher,
+    measure_rounding,
+    tolerances,
+    usual_rounding,
+)
 from abreast.engine.proposers.ngram import NgramIndex
-from abreast.measure.reference import Reference, Scored
+from abreast.errors import BadInput, MeasurementFailed
+from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Vocabulary
-from abreast.results.findings import Answer, Probe
+from abreast.plan.cases import PlannedCase
+from abreast.results.findings import Answer, JudgeRecord, Probe
+from abreast.results.records import Launch
 from abreast.stats.fit import Stretch
+from abreast.targets.launcher import Launcher
 
 OWN_TOP = 20  # log-probabilities to ask of an engine that is its own reference
 _TOP = 24
@@ -29,6 +43,8 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
+    """What the judge makes of one token."""
+
     tolerance: float
     logprob: float
     top: dict[int, float]
@@ -50,16 +66,29 @@ class Judge:
         device: str,
         dtype: str,
         rounding: Rounding | None = None,
+        failure: str | None = None,
     ) -> None:
+        """`failure` says why there is no reference, though one was wanted."""
         self.vocabulary, self.reference, self.dtype = vocabulary, reference, dtype
         self.rounding = rounding or usual_rounding(dtype)
         self.largest_error = 0.0  # among the log-probabilities that passed
-        self._device = device
+        self._device, self.failure = device, failure
         self._known: dict[object, list[Reading]] = {}
         self._own_tolerance: dict[object, float] = {}
 
+    def record(self) -> JudgeRecord:
+        """Returns how it has judged so far."""
+        return JudgeRecord(
+            dtype=self.dtype,
+            reference_dtype=higher(self.dtype) if self.reference else None,
+            reference=self.reference.name if self.reference else "transformers",
+            tolerance=self.rounding.tolerance,
+            largest_error=self.largest_error,
+            failure=self.failure,
+        )
+
     def read(self, pairs: Iterable[tuple[Probe, Answer]]) -> list[list[Reading]]:
-        """For each answer, a reading of each token, or none if it cannot be judged."""
+        """Returns for each answer a reading of each token, or none if it cannot be judged."""
         keyed = [(_key(p, a), p, a) for p, a in pairs]
         new = {key: (p, a) for key, p, a in keyed if key not in self._known and self._can(p, a)}
         todo = sorted(new.items(), key=lambda item: len(item[1][0].prompt))
@@ -166,3 +195,54 @@ def _drawn(
             by_guess = (0.0, chance) if token == guess[0] else (chance, 1 - chance)
         place = Place((float(ahead), own), (float(weights[:token].sum()), own), by_guess)
     return maybe + slack - float(scaled[token]), allowed, log_chance, place
+
+
+_DTYPES = ("float64", "float32", "float16", "bfloat16")
+_vocabulary = cache(Vocabulary)
+
+
+class Judges:
+    """One judge for each model and precision, with its tolerance measured once."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self._references: dict[Checkpoint, Reference] = {}
+        self.made: dict[object, Judge] = {}
+
+    def of(self, case: PlannedCase, launch: Launch) -> Judge:
+        """Returns the judge of this launch's outputs. It may have no reference."""
+        device = launch.device if launch.device.startswith("cuda") else "cpu"
+        dtype = launch.settings.get("dtype")
+        if dtype not in _DTYPES:
+            dtype = "float32" if launch.device == "cpu" else "bfloat16"
+        key = (case.checkpoint, device, dtype)
+        if key not in self.made:
+            self.made[key] = self._judge(case, device, dtype)
+        return self.made[key]
+
+    def records(self) -> list[JudgeRecord]:
+        """Returns one for each judge that was made."""
+        return [judge.record() for judge in self.made.values()]
+
+    def _judge(self, case: PlannedCase, device: str, dtype: str) -> Judge:
+        vocabulary = _vocabulary(case.checkpoint)
+        if not case.settings.checks.reference:
+            return Judge(vocabulary, None, device, dtype)
+        reference = self._references.setdefault(case.checkpoint, Reference(case, self.launcher))
+        try:
+            rounding = measure_rounding(reference, _sample(case, vocabulary), device, dtype)
+        except (BadInput, MeasurementFailed) as error:
+            reference.close()
+            return Judge(vocabulary, None, device, dtype, failure=str(error))
+        return Judge(vocabulary, reference, device, dtype, rounding)
+
+
+def _sample(case: PlannedCase, vocabulary: Vocabulary) -> list[Scored]:
+    """Text, noise and repetition, as outputs are, and the end of the workload's longest prompt."""
+    prompts = Prompts(vocabulary, case.settings.workload.seed, "rounding")
+    texts = [prompts.text(40) for _ in range(4)]
+    texts += [tuple(prompts.text(1)[0] for _ in range(40)) for _ in range(2)]
+    texts += [prompts.text(4) * 10, prompts.text(1) * 40]
+    longest = max(case.workload.requests, key=lambda request: len(request.prompt))
+    texts.append((*longest.prompt, *prompts.text(min(longest.max_tokens, 1024))))
+    return [(text, min(len(text) - 1, 39)) for text in texts]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from abreast.checks.bench import Bench
+from abreast.checks.under_test import EngineUnderTest
 from abreast.model.tokenizer import UNFINISHED
 from abreast.plan.cases import PlannedCase
 from abreast.results.findings import Probe, as_probes
@@ -27,11 +27,11 @@ def workload(case: PlannedCase) -> list[Probe]:
     return as_probes(case.workload, case.settings.sampling)
 
 
-def company(bench: Bench) -> list[Probe]:
+def company(engine: EngineUnderTest) -> list[Probe]:
     """A batch of unlike requests that end at different steps, for the invariance checks."""
-    prompts = bench.prompts("company")
+    prompts = engine.prompts("company")
     make, shared = prompts.probe, prompts.text(70)
-    longest = max(workload(bench.case), key=lambda probe: len(probe.prompt))
+    longest = max(workload(engine.case), key=lambda probe: len(probe.prompt))
     return [
         make(1, 10),
         make(longest.prompt, min(8, longest.max_tokens), logprobs=0),
@@ -47,20 +47,20 @@ def company(bench: Bench) -> list[Probe]:
         # Two with the same start, and one that is like them but for its first token.
         make(shared + prompts.text(5), 8, logprobs=3),
         make(shared + prompts.text(9), 10, temperature=1.0, logprobs=0),
-        make(((shared[0] + 1) % bench.judge.vocabulary.size, *shared[1:]), 8, logprobs=0),
+        make(((shared[0] + 1) % engine.judge.vocabulary.size, *shared[1:]), 8, logprobs=0),
     ]
 
 
-def greedy_company(bench: Bench) -> list[Probe]:
-    return [probe for probe in company(bench) if not probe.temperature]
+def greedy_company(engine: EngineUnderTest) -> list[Probe]:
+    return [probe for probe in company(engine) if not probe.temperature]
 
 
-def seeded_company(bench: Bench) -> list[Probe]:
-    return [probe for probe in company(bench) if probe.temperature]
+def seeded_company(engine: EngineUnderTest) -> list[Probe]:
+    return [probe for probe in company(engine) if probe.temperature]
 
 
-def neighbours(bench: Bench) -> list[Probe]:
-    make = bench.prompts("neighbours").probe
+def neighbours(engine: EngineUnderTest) -> list[Probe]:
+    make = engine.prompts("neighbours").probe
     return [
         make(7, 5, temperature=2.0, seeded=False),
         make(12, 20, temperature=0.3, top_k=2, seeded=False),
@@ -71,8 +71,8 @@ def neighbours(bench: Bench) -> list[Probe]:
     ]
 
 
-def logprobs(bench: Bench) -> list[Probe]:
-    make = bench.prompts("logprobs").probe
+def logprobs(engine: EngineUnderTest) -> list[Probe]:
+    make = engine.prompts("logprobs").probe
     return [
         make(17, 16, logprobs=0),
         make(50, 12, logprobs=5),
@@ -81,9 +81,9 @@ def logprobs(bench: Bench) -> list[Probe]:
     ]
 
 
-def penalties(bench: Bench) -> list[Probe]:
+def penalties(engine: EngineUnderTest) -> list[Probe]:
     """Negative ones too: a penalty is seen only on tokens that come again."""
-    make = bench.prompts("penalties").probe
+    make = engine.prompts("penalties").probe
     kinds: list[dict[str, float]] = [
         {"repetition_penalty": 1.5},
         {"repetition_penalty": 0.6},
@@ -99,8 +99,8 @@ def penalties(bench: Bench) -> list[Probe]:
     ]
 
 
-def sampling(bench: Bench) -> list[Probe]:
-    make = bench.prompts("sampling").probe
+def sampling(engine: EngineUnderTest) -> list[Probe]:
+    make = engine.prompts("sampling").probe
     # The kinds take turns in the batch, so that a setting read from the wrong row is wrong.
     return [
         make(6, length, seeded=index % 4 > 0, **settings)
@@ -110,9 +110,9 @@ def sampling(bench: Bench) -> list[Probe]:
     ]
 
 
-def repeating(bench: Bench) -> list[Probe]:
+def repeating(engine: EngineUnderTest) -> list[Probe]:
     """Sampled, from so few tokens that a drafted one has a fair chance, and no more than that."""
-    prompts = bench.prompts("repeating")
+    prompts = engine.prompts("repeating")
     return [
         prompts.probe(prompts.text(4) * 3, 32, seeded=index % 4 > 0, **settings)
         for index in range(16)
@@ -123,30 +123,30 @@ def repeating(bench: Bench) -> list[Probe]:
     ]
 
 
-def samples(bench: Bench) -> list[Probe]:
-    make = bench.prompts("samples").probe
+def samples(engine: EngineUnderTest) -> list[Probe]:
+    make = engine.prompts("samples").probe
     settings = {"temperature": 1.5, "top_k": 10, "n": 4, "logprobs": 0}
     return [make(21, 16, **settings), make(9, 16, **settings, seeded=False)]
 
 
-def seeds(bench: Bench) -> list[Probe]:
-    probe = bench.prompts("seeds").probe(9, 16, temperature=1.5, top_k=10)
+def seeds(engine: EngineUnderTest) -> list[Probe]:
+    probe = engine.prompts("seeds").probe(9, 16, temperature=1.5, top_k=10)
     return [probe.but(seed=seed) for seed in (0, 1, 2, 2**16, probe.seed | 4)]
 
 
-def beams(bench: Bench) -> list[Probe]:
-    make = bench.prompts("beams").probe
+def beams(engine: EngineUnderTest) -> list[Probe]:
+    make = engine.prompts("beams").probe
     return [make(9, 8, beam_width=3), make(5, 8, beam_width=3), make(13, 6, beam_width=2)]
 
 
-def stopping(bench: Bench) -> list[Probe]:
+def stopping(engine: EngineUnderTest) -> list[Probe]:
     """Limits and stops are set where a first run shows that they will be met."""
-    prompts, vocabulary = bench.prompts("stopping"), bench.judge.vocabulary
-    free = bench.usable(
+    prompts, vocabulary = engine.prompts("stopping"), engine.judge.vocabulary
+    free = engine.usable(
         [prompts.probe(12, 16), prompts.probe(prompts.text(3) * 4, 24, **_REPEATING)]
     )
     probes = []
-    for fitted, answers in zip(free, bench.generate(free), strict=True):
+    for fitted, answers in zip(free, engine.generate(free), strict=True):
         probe = fitted.but(min_tokens=0, ignore_eos=True)  # each new one is fitted for itself
         ids = [token for answer in answers[:1] for token in answer.token_ids]
         probes += [probe.but(max_tokens=count) for count in (1, 13, 14, 15)]
@@ -154,7 +154,7 @@ def stopping(bench: Bench) -> list[Probe]:
             stops = probe.but(stop_token_ids=(token,), ignore_eos=False)
             probes += [stops, stops.but(min_tokens=min(ids.index(token) + 2, probe.max_tokens))]
         if vocabulary.has_text:
-            probes += [probe.but(stop=stop) for stop in _stop_strings(bench, probe, ids)]
+            probes += [probe.but(stop=stop) for stop in _stop_strings(engine, probe, ids)]
     for eos in sorted(vocabulary.eos_ids)[:1]:
         # A strong reward for repeating the prompt's one token makes the model say it.
         eager = prompts.probe((eos,), 12, repetition_penalty=0.02, ignore_eos=False)
@@ -162,10 +162,12 @@ def stopping(bench: Bench) -> list[Probe]:
     return probes
 
 
-def _stop_strings(bench: Bench, probe: Probe, ids: list[int]) -> Iterator[tuple[str, ...]]:
+def _stop_strings(
+    engine: EngineUnderTest, probe: Probe, ids: list[int]
+) -> Iterator[tuple[str, ...]]:
     """Some that span many tokens, and a pair that one token completes, the later one first."""
     texts = [
-        bench.judge.vocabulary.continuation(probe.prompt, ids[:count]) for count in range(len(ids))
+        engine.judge.vocabulary.continuation(probe.prompt, ids[:count]) for count in range(len(ids))
     ]
     spans = (text[text.rfind(UNFINISHED) + 1 :] for text in texts[::-1])
     yield from ((span,) for span in list(dict.fromkeys(filter(None, spans)))[2:5])

@@ -11,7 +11,9 @@ from abreast.model.tokenizer import Vocabulary
 from abreast.results.findings import Answer, Answers, Probe
 
 _NEED_THE_JUDGE = {"token", "logprob", "sum"}
-RULES = frozenset({"once", "beams", "vocabulary", "ending", "text", *_NEED_THE_JUDGE})
+RULES = frozenset(
+    {"once", "beams", "vocabulary", "ending", "stop-in-prompt", "text", *_NEED_THE_JUDGE}
+)
 
 
 def violations(

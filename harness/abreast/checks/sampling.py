@@ -10,8 +10,8 @@ import numpy as np
 
 from abreast.checks.judge import Judge, Place
 from abreast.checks.outcome import Violation
-from abreast.checks.outputs import first_difference
 from abreast.results.findings import Answers, Probe
+from abreast.results.records import first_difference
 from abreast.stats import fit
 
 

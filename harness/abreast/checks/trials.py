@@ -1,22 +1,120 @@
-"""Judging the outputs of a comparison's timed trials, where they are not identical."""
+"""The outputs of timed trials: judged where they differ, and shown as text or as pictures."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
-from abreast.checks.differences import compare
-from abreast.checks.judge import Judge
+from abreast.checks.judge import Judge, Judges
+from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome
-from abreast.results.findings import Golden
+from abreast.images.pictures import draw_pictures
+from abreast.model.tokenizer import Vocabulary
+from abreast.plan.cases import PlannedCase
+from abreast.plan.plan import Plan
+from abreast.plan.targets import limits_of
+from abreast.results.findings import MATCHES, Finding, Golden
+from abreast.results.records import Difference, Launch, Output, Picture, Trial
+from abreast.results.result import Result
+from abreast.targets.launcher import Launcher
+
+_MOST, _MOST_IN_A_CASE = 20, 4
+_SHOWN = {"token": 12, "character": 60}  # on each side of the parting
 
 
-def judge_trials(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:
-    """The first of the candidate's distinct sets of outputs that is wrong, or else the last."""
-    outcomes = (
-        compare(
-            judge, own.probes, baseline.answers(), own.answers(), exact=False, same_stream=False
+def differences(plan: Plan, result: Result) -> Iterator[Difference]:
+    """Yields the first few places where outputs part, as text."""
+    pairs = itertools.product(plan.cases, result.targets[1:])
+    found = (itertools.islice(_of(result, case, t.name), _MOST_IN_A_CASE) for case, t in pairs)
+    return itertools.islice(itertools.chain.from_iterable(found), _MOST)
+
+
+def _of(result: Result, case: PlannedCase, target: str) -> Iterator[Difference]:
+    old, new = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
+    if not (old and new) or old[0].salt != new[0].salt:
+        return
+    vocabulary = Vocabulary(case.checkpoint)
+
+    def words(output: Output, unit: str, start: int, end: int) -> str:
+        if unit == "character":
+            return (output.text or "")[max(0, start) : end]
+        ids = list(output.token_ids[max(0, start) : end])
+        known = vocabulary.has_text and all(0 <= token < vocabulary.size for token in ids)
+        return vocabulary.tokenizer.decode(ids, special_tokens=True) if known else str(ids)
+
+    for index, (ours, theirs) in enumerate(zip(old[0].outputs, new[0].outputs, strict=True)):
+        if found := ours.difference(theirs):
+            place, unit = found
+            yield Difference(
+                case=case.name,
+                target=target,
+                request=index // case.settings.sampling.width,
+                where=f"{unit} {place}",
+                shared=words(ours, unit, place - _SHOWN[unit], place),
+                baseline=words(ours, unit, place, place + _SHOWN[unit]),
+                candidate=words(theirs, unit, place, place + _SHOWN[unit]),
+            )
+
+
+def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding]:
+    """Yields the judge's word on each case and candidate whose tokens are not the baseline's."""
+    baseline, *candidates = plan.targets
+    launches = {launch.id: launch for launch in result.launches}
+    for target, (case, stored) in itertools.product(
+        candidates, zip(plan.cases, result.cases, strict=True)
+    ):
+        old, new = (
+            [
+                t
+                for t in result.trials_of(case.name, side.name)
+                if _can_be_judged(t, launches[t.launch])
+            ]
+            for side in (baseline, target)
         )
-        for own in {repr(own.token_ids): own for own in candidates}.values()
-    )
-    for outcome in outcomes:
+        checks = case.settings.checks
+        if not (old and new and checks.reference) or checks.exact:
+            continue
+        expected = stored.golden(old[0])
+        distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
+        if not (others := [b for b in distinct.values() if b.token_ids != expected.token_ids]):
+            continue
+        judges.launcher.progress.announce(f"judging the outputs of {case.name}")
+        if not (judge := judges.of(case, launches[new[0].launch])).reference:
+            continue
+        outcome = _worst(judge, expected, others)
+        longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
+        finding = outcome.finding(case.name, MATCHES, target, expected.probes, {}, longest)
+        if case.settings.sampling.temperature and outcome.violation:
+            theirs = _worst(judge, others[0], [expected]).violation
+            if theirs and theirs.rule == outcome.violation.rule:
+                finding.exemption = "already there"
+        yield finding
+
+
+def _can_be_judged(trial: Trial, launch: Launch) -> bool:
+    """A server may give no ids, or have answered other ids than the workload's."""
+    as_asked = trial.salt is None and "retokenizes" not in launch.features
+    return as_asked and all(output.token_ids for output in trial.outputs)
+
+
+def _worst(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:
+    """The first of these sets of outputs that is wrong, or else the last."""
+    for batch in candidates:
+        outcome = match_outputs(
+            judge, batch.probes, baseline.answers(), batch.answers(), exact=False, same_stream=False
+        )
         if outcome.status == "failed":
             break
     return outcome
+
+
+def pictures(plan: Plan, result: Result, launcher: Launcher) -> Iterator[Picture]:
+    """Yields each target's images, in every case that has a decoder and no pictures yet."""
+    cuda = [launch.device for launch in result.launches if launch.device.startswith("cuda")]
+    drawn = {picture.case for picture in result.pictures}
+    for case in (case for case in plan.cases if case.checkpoint.decoder and case.name not in drawn):
+        firsts = [
+            t for target in result.targets for t in result.trials_of(case.name, target.name)[:1]
+        ]
+        launcher.progress.announce(f"decoding the images of {case.name}")
+        decoder = launcher.helper("decoder", limits_of(case.settings.measure))
+        yield from draw_pictures(firsts, case.checkpoint, decoder, [*cuda, "cpu"][0])
+        launcher.stop([decoder])

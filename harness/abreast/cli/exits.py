@@ -1,59 +1,73 @@
-"""Failures as the user meets them: a sentence on standard error, and an exit code."""
+"""How a command ends: a sentence for any failure, and an exit code of 1 only for a regression."""
 
+import errno
+import io
 import json
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
-from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed
+from abreast.errors import AbreastError, BadInput, explained
 from abreast.system.text import printable
 
 if TYPE_CHECKING:
-    from abreast.results.schema import Summary
+    from abreast.results.result import Result
 
 
-def fail(error: AbreastError) -> NoReturn:
-    print(f"error: {printable(str(error))}", file=sys.stderr)
-    if error.log:
-        print(f"log: {printable(str(error.log))}", file=sys.stderr)
-    raise typer.Exit(error.exit_code)
+def conclude(result: "Result", as_json: bool) -> NoReturn:
+    """Exits with the verdict's code."""
+    from abreast.verdict.summariser import exit_code
 
-
-def conclude(
-    summary: "Summary", error: AbreastError | None, *, as_json: bool, inconclusive: int = 4
-) -> NoReturn:
     if as_json:
-        print(json.dumps(summary.model_dump(), indent=2))
-    if error:
-        fail(error)
-    raise typer.Exit({"pass": 0, "regression": 1, "inconclusive": inconclusive}[summary.verdict])
+        print(json.dumps(result.summary.model_dump(), indent=2))
+    raise typer.Exit(exit_code(result))
 
 
-@contextmanager
-def sentences(*, summary: bool = False) -> Iterator[None]:
-    """With `summary`, a failure still puts a summary on standard output, as --json promises."""
-    error: AbreastError
-    try:
-        for argument in sys.argv:
-            if any("\ud800" <= character <= "\udfff" for character in argument):
-                raise BadInput(f"The argument {argument} is not UTF-8; rename or retype it.")
-        yield
-        return
-    except AbreastError as failure:
-        error = failure
-    except KeyboardInterrupt:
-        error = Interrupted("Interrupted.")
-    except BrokenPipeError:
-        raise  # `| head`: typer exits quietly
-    except OSError as failure:
-        error = MeasurementFailed(
-            f"Cannot use {failure.filename or 'a file'} ({failure.strerror}); "
-            "check the path, its permissions and the free space."
+class Sentences(TyperGroup):
+    """Around every command. With --json, a failure still prints a summary."""
+
+    def invoke(self, ctx: Any) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            for argument in ctx.args:
+                if any("\ud800" <= character <= "\udfff" for character in argument):
+                    raise BadInput(f"The argument {argument} is not UTF-8; rename or retype it.")
+            return super().invoke(ctx)
+        except (Exception, KeyboardInterrupt) as failure:
+            if hasattr(failure, "exit_code") and not isinstance(failure, AbreastError):
+                raise  # typer's own: an exit, or a mistake in usage
+            error = explained(failure)
+        if as_json:
+            empty = {"verdict": "error", "metrics": [], "checks": [], "warnings": [str(error)]}
+            print(json.dumps(empty | error.figures, indent=2))
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        if error.log:
+            print(f"log: {printable(str(error.log))}", file=sys.stderr)
+        raise typer.Exit(error.exit_code)
+
+
+class _Unread(io.FileIO):
+    """A stream whose reader may leave, as `head` does. The work and its verdict go on."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data) or 0
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # the latter of a closed terminal
+                raise
+            return len(data)
+
+
+def outlive_readers() -> None:
+    """Replaces standard output and error with streams that no reader or character can break."""
+    for name in ("stdout", "stderr"):
+        old = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115
+        buffer = io.BufferedWriter(_Unread(os.dup(old.fileno()), "w"))
+        setattr(
+            sys,
+            name,
+            io.TextIOWrapper(buffer, old.encoding, "backslashreplace", line_buffering=True),
         )
-    if summary:
-        empty = {"verdict": "error", "metrics": [], "checks": [], "warnings": [str(error)]}
-        print(json.dumps(empty, indent=2))
-    fail(error)

@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand
 
+from abreast.errors import BadInput
+
 if TYPE_CHECKING:
-    from abreast.suite.load import Suite
+    from abreast.commands.recording import Invocation
 
 TARGET = "ENGINE[@WHERE][,option=value...]"
 Command = Callable[..., None]
 
 
 def option(metavar: str, help: str, *names: str) -> Any:
+    """Returns a typer option that shows no default."""
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
@@ -90,7 +93,7 @@ def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def own(**given: Any) -> None:
+        def without_shared(**given: Any) -> None:
             command(**{name: value for name, value in given.items() if name not in shared})
 
         parameters = list(inspect.signature(command).parameters.values())
@@ -99,9 +102,11 @@ def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
             annotation: Any = Annotated[each.kind | None, info]
             kind = inspect.Parameter.KEYWORD_ONLY
             parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
-        own.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        own.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return own
+        without_shared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        without_shared.__annotations__ = {
+            parameter.name: parameter.annotation for parameter in parameters
+        }
+        return without_shared
 
     return decorate
 
@@ -117,28 +122,45 @@ class WithGoodput(TyperCommand):
         return super().parse_args(ctx, words)
 
 
-def overrides_from(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` holds a command's parameters by name."""
-    from abreast.plan.suite import goodput_keys
+def settings_from(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the suite keys that a command's parameters stand for."""
     from abreast.system.dotted import parse_assignment
 
-    overrides = dict(map(parse_assignment, given["assignments"] or []))
+    settings = dict(map(parse_assignment, given.get("assignments") or []))
     for name, each in _ALL.items():
         if each.key and given.get(name) is not None:
-            overrides[each.key] = given[name]
+            settings[each.key] = given[name]
     if given.get("only"):
-        overrides["checks.only"] = list(given["only"])
-    return overrides | goodput_keys(given.get("goodput") or ())
+        settings["checks.only"] = list(given["only"])
+    return settings | _goodput_keys(given.get("goodput") or ())
 
 
-def suite_from(
-    given: Mapping[str, Any], targets: Sequence[str] | None, *, compare: bool = False
-) -> "Suite":
-    from abreast.plan.suite import read_suite
+def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invocation":
+    """Returns what a command's parameters, by name, ask for."""
+    from abreast.commands.recording import Invocation
+    from abreast.system.terminal import console
 
-    own = {"targets": list(targets)} if targets else {}
-    return read_suite(given["suite"], overrides_from(given) | own, compare=compare)
+    output, profile = (
+        Path(given[name]) if given.get(name) else None for name in ("output", "profile")
+    )
+    return Invocation(
+        command=shlex.join(["abreast", *sys.argv[1:]]),
+        suite=given.get("suite", ""),
+        settings=settings_from(given) | ({"targets": list(targets)} if targets else {}),
+        output=output,
+        out=console(stderr=given["as_json"]),
+        profile=profile,
+        ray=given.get("ray"),
+        allow_inconclusive=given.get("allow_inconclusive", False),
+    )
 
 
-def command_line() -> str:
-    return shlex.join(["abreast", *sys.argv[1:]])
+def _goodput_keys(words: Sequence[str]) -> dict[str, float | None]:
+    """From `vllm bench`'s KEY:MILLISECONDS."""
+    keys = {}
+    for pair in (pair for word in words for pair in re.split(r"[\s,]+", word.strip())):
+        if not (match := re.fullmatch(r"(ttft|tpot|e2el):(\d+\.?\d*)(?:ms)?", pair.lower())):
+            raise BadInput(f"--goodput {pair!r} is not ttft, tpot or e2el:MS; write ttft:500.")
+        keys[f"goodput.{match[1]}"] = float(match[2])
+    # Those typed are all that count, as in `vllm bench`.
+    return dict.fromkeys(("goodput.ttft", "goodput.tpot", "goodput.e2el") if keys else ()) | keys

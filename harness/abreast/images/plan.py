@@ -5,13 +5,13 @@ import random
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.records import ImageModel
 from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings
 
 
-def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload, list[str]]:
+def image_checkpoint(suite: Suite, settings: Settings) -> tuple[Checkpoint, list[str]]:
+    """Returns the model that a case's `image` settings name, and any warnings."""
     from abreast.images.checkpoint import find_llamagen  # it imports torch
 
     image = settings.image
@@ -21,10 +21,6 @@ def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload,
         raise BadInput(
             f"The model {settings.model} does not go with image settings; use the suite image, "
             "with --gpt-model or --gpt-ckpt."
-        )
-    if settings.workload.dataset != "random" or settings.workload.input_len:
-        raise BadInput(
-            "An image's prompt is its class; choose with --set image.class_labels=[0,3]."
         )
     bases = (suite.folder_of(f"image.{key}") for key in ("gpt_ckpt", "vq_ckpt"))
     checkpoint = find_llamagen(image, *bases)
@@ -37,13 +33,20 @@ def plan_images(suite: Suite, settings: Settings) -> tuple[Checkpoint, Workload,
         )
     elif not checkpoint.decoder:
         notes.append("The codes are not turned into pictures; for those, pass --vq-ckpt.")
-    return checkpoint, image_workload(settings, checkpoint.image), notes
+    return checkpoint, notes
 
 
 PUBLISHED = (207, 360, 387, 974, 88, 979, 417, 279)
 
 
-def image_workload(settings: Settings, model: ImageModel) -> Workload:
+def image_workload(settings: Settings, checkpoint: Checkpoint) -> Workload:
+    """Returns a request for each class label."""
+    model = checkpoint.image
+    assert model
+    if settings.workload.dataset != "random" or settings.workload.input_len:
+        raise BadInput(
+            "An image's prompt is its class; choose with --set image.class_labels=[0,3]."
+        )
     wanted, labels = settings.workload, settings.image.class_labels
     if labels is None:
         usual = itertools.cycle(label % model.classes for label in PUBLISHED)

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from abreast.measure.jobs import as_trial, client_is_behind, job
-from abreast.measure.lineup import Side
+from abreast.measure.passes import as_trial, job
 from abreast.plan.cases import PlannedCase
 from abreast.results.records import Capacity, RateTried, Trial
+from abreast.system.terminal import Progress
+from abreast.targets.launcher import Side
 
 _RESOLUTION = 1.1
 _MOST_REQUESTS = 5000
@@ -17,7 +18,7 @@ _LATENCIES_IN_A_TRY = 5
 
 
 def next_rate(tried: list[RateTried]) -> float | None:
-    """Doubles or halves until the limit lies between two rates, and then bisects."""
+    """Returns the rate to try, if any. It brackets the limit by doubling, then bisects."""
     good = max((own.rate for own in tried if own.met), default=None)
     bad = min((own.rate for own in tried if not own.met), default=None)
     if good and bad:
@@ -25,31 +26,31 @@ def next_rate(tried: list[RateTried]) -> float | None:
     return good * 2 if good else bad / 2 if bad and len(tried) < 4 else None
 
 
-def search(
+def search_capacity(
     case: PlannedCase,
     side: Side,
     busiest: Trial,
     allowed_s: float,
-    announce: Callable[[str], None],
+    progress: Progress,
 ) -> Iterator[Capacity]:
-    """The state of the search after each rate. It starts from the sweep's `busiest` trial."""
+    """Yields the state of the search after each rate, starting from the `busiest` trial."""
     settings, began = case.settings, time.perf_counter()
     tried: list[RateTried] = []
     rate: float | None = busiest.metrics["request_throughput"]
     latency_s = busiest.metrics["median_e2el_ms"] / 1000
     seconds = max(settings.capacity.duration, _LATENCIES_IN_A_TRY * latency_s)
     while rate and len(tried) < settings.capacity.tries and time.perf_counter() - began < allowed_s:
-        announce(f"capacity of {side.launch.target}: trying {rate:.3g} requests/s")
+        progress.announce(f"capacity of {side.launch.target}: trying {rate:.3g} requests/s")
         probe = _at_rate(case, rate, seconds)
-        trial = as_trial(probe, side, side.worker.trial(job(probe, side)), round=0)
-        if client_is_behind(trial) and tried:
+        trial = as_trial(probe, side, side.worker.trial(job(probe, side)))
+        if trial.client_is_behind and tried:
             yield Capacity(target=side.launch.target, tried=tried, client_limited=True)
             return
         share = trial.metrics["goodput_share"] / 100
         met, count = share >= settings.capacity.share, len(probe.workload.requests)
         tried = [*tried, RateTried(rate=rate, requests=count, good_share=share, met=met)]
         yield Capacity(target=side.launch.target, tried=tried)
-        if trial.fatal and not trial.fatal.startswith("failed every"):  # that is only overload
+        if trial.fatal and not trial.counters.get("overloaded"):
             raise side.worker.failures.gave_out(trial.fatal)
         rate = next_rate(tried)
 

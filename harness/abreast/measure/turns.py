@@ -12,19 +12,20 @@ from abreast.worker.clock import on_core
 
 
 def balanced_orders() -> Iterator[tuple[int, int]]:
-    """Who goes first. Each side does once in every two, and no periodic noise can lock on."""
+    """Yields who goes first: each side once in every two, so that no periodic noise locks on."""
     generator = random.Random()
     while True:
         yield from generator.sample([(0, 1), (1, 0)], 2)
 
 
 def take_turns(
-    workers: Sequence[Worker], jobs: Sequence[Job], opening: tuple[int, int], slice_s: float
+    workers: Sequence[Worker], jobs: Sequence[Job], opening: Sequence[int], slice_s: float
 ) -> list[dict[str, Any]]:
-    """One side leads for a slice of time, and the other then catches up with it.
+    """Runs a job on each side, and returns their replies.
 
-    Two copies of an engine thus run the same steps next to each other, and two unlike engines
-    still spread their trials over the same stretch of time.
+    One side leads for a slice of time, and the other then catches up with it. Two copies of an
+    engine thus run the same steps next to each other, and two unlike engines still spread their
+    trials over the same stretch of time.
     """
     # A virtual machine's cores differ in speed for seconds at a time, and a thread keeps to its
     # own. So both main threads wake on this one, which the harness leaves as they arrive.
@@ -35,11 +36,9 @@ def take_turns(
     return [trials[side].reply or {} for side in (0, 1)]
 
 
-def _alternate(
-    trials: Mapping[int, TrialInTurns], opening: tuple[int, int], slice_s: float
-) -> None:
+def _alternate(trials: Mapping[int, TrialInTurns], opening: Sequence[int], slice_s: float) -> None:
     orders = balanced_orders()
-    order = opening
+    order: Sequence[int] = opening
     while any(trial.reply is None for trial in trials.values()):
         leader, follower = (trials[side] for side in order)
         if leader.reply is None and leader.position <= follower.position:

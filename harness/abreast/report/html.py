@@ -5,8 +5,17 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from abreast.report import document
-from abreast.report.tables import Table
+from abreast.report.blocks import (
+    Bullets,
+    Command,
+    Folded,
+    Heading,
+    Paragraph,
+    Plot,
+    ReportBlock,
+    Table,
+    for_files,
+)
 from abreast.report.text import MARK
 from abreast.system.text import printable
 
@@ -38,9 +47,15 @@ details { margin: 1rem 0 }
 
 
 class Section(NamedTuple):
-    blocks: Iterable[document.Block]
+    """One report of a page."""
+
+    blocks: Sequence[ReportBlock]
     png: bytes | None
-    verdict: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """That of its headline, if it has one."""
+        return next((block.verdict for block in self.blocks if isinstance(block, Heading)), "")
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
@@ -60,27 +75,28 @@ def _text(words: str) -> str:
     return html.escape(printable(words))
 
 
-def _blocks(blocks: Iterable[document.Block], png: bytes | None) -> str:
-    return "".join(_block(block, png) + "\n" for block in blocks)
+def _blocks(blocks: Iterable[ReportBlock], png: bytes | None) -> str:
+    return "".join(_block(block, png) + "\n" for block in for_files(blocks))
 
 
-def _block(block: document.Block, png: bytes | None) -> str:
+def _block(block: ReportBlock, png: bytes | None) -> str:
     match block:
-        case document.Heading(words, level):
+        case Heading(words, level, _):
             return f"<h{level}>{_text(words)}</h{level}>"
-        case document.Paragraph(words, lead):
+        case Paragraph(words, lead):
             return f"<p>{lead and f'<strong>{_text(lead)}</strong> '}{_text(words)}</p>"
-        case document.Bullets(items):
+        case Bullets(items, _):
             return f"<ul>{''.join(f'<li>{_text(item)}</li>' for item in items)}</ul>"
-        case document.Command(command):
+        case Command(command, _):
             return f"<pre><code>{_text(command)}</code></pre>"
-        case document.Plot(description):
+        case Plot(description):
             source = f"data:image/png;base64,{base64.b64encode(png or b'').decode()}"
             return f'<img alt="{_text(description)}" src="{source}">' if png else ""
-        case document.Folded(title, inner):
+        case Folded(title, inner, _):
             return (
                 f"<details open><summary>{_text(title)}</summary>\n{_blocks(inner, png)}</details>"
             )
+    assert isinstance(block, Table)
     return _table(block)
 
 

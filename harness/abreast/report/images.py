@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 from abreast.report import text
-from abreast.report.tables import Table, by_candidate
-from abreast.results.schema import CaseRecord, MetricSummary, Result
-from abreast.system.text import counted
+from abreast.report.blocks import Table
+from abreast.report.tables import by_candidate
+from abreast.results.findings import MATCHES
+from abreast.results.result import CaseRecord, Result
+from abreast.results.summary import MetricSummary
+from abreast.verdict.outputs import output_match
 
 
 def tables(result: Result) -> Iterator[Table]:
@@ -45,13 +48,17 @@ def _row(result: Result, case: CaseRecord, time: MetricSummary, rate: MetricSumm
 
 
 def _outputs(result: Result, case: CaseRecord, target: str) -> str:
-    for check in result.summary.checks:
-        if (check.case, check.target, check.name) == (case.name, target, "matches-baseline"):
-            if check.status == "passed":
-                return "right, as judged" if ";" in check.detail else "same codes"
-            if check.status == "failed":
-                return "WRONG" if check.evidence else "DIFFER"
-    return "not judged"
+    match = output_match(result, case, target)
+    if match.agreement != "unjudged":
+        return {"identical": "same codes", "wrong": "WRONG"}.get(
+            match.agreement, "right, as judged"
+        )
+    rows = (
+        c
+        for c in result.summary.checks
+        if (c.case, c.name, c.target) == (case.name, MATCHES, target)
+    )
+    return "DIFFER" if any(row.status == "failed" for row in rows) else "not judged"
 
 
 def _count(parameters: int) -> str:
@@ -59,15 +66,3 @@ def _count(parameters: int) -> str:
         if parameters >= size:
             return f"{parameters / size:.{decimals}f}{unit}"
     return f"{parameters:,}"
-
-
-def workload(case: CaseRecord) -> str:
-    assert case.image
-    image, requests = case.image, case.workload.requests
-    cut = requests[0].max_tokens < image.grid**2
-    return (
-        f"{case.model}, {counted(len(requests), 'image')} of "
-        f"{image.grid} by {image.grid} codes"
-        + (f" (only the first {requests[0].max_tokens} are generated)" if cut else "")
-        + (f", guidance {image.cfg_scale:g}" if image.cfg_scale > 1 else ", no guidance")
-    )

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from abreast.report import text, verdict
+from abreast.report import text
 from abreast.report.tables import shown_metrics
-from abreast.results.schema import MetricSummary, Result
+from abreast.results.result import Result
+from abreast.results.summary import MetricSummary
 from abreast.stats.sequential import clears
 from abreast.system.text import printable
+from abreast.verdict.summariser import exit_code
 
 _HEADER = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {text.MARK} -->\n'
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -43,10 +45,10 @@ def render(results: Sequence[Result]) -> str:
 
 
 def _tests(result: Result) -> Iterator[_Test]:
-    summary, gate = result.summary, result.gate
+    summary = result.summary
     outcome = "error" if summary.verdict == "error" else None
     if summary.verdict == "inconclusive":
-        outcome = "skipped" if gate and gate.allow_inconclusive else "failure"
+        outcome = "failure" if exit_code(result) else "skipped"
     yield _Test("run", "measurement", outcome, " ".join([f"{result.status}.", *summary.warnings]))
     for metric in shown_metrics(result):
         name = f"{metric.name} [{metric.candidate_target or metric.baseline_target}]"
@@ -70,10 +72,10 @@ def _outcome(result: Result, metric: MetricSummary) -> str | None:
 
 def _figures(metric: MetricSummary) -> str:
     figures = f"{text.number(metric.baseline)} {metric.unit}"
-    if metric.candidate and metric.speedup:
-        moved = text.signed(verdict.change(metric, metric.speedup))
+    if metric.candidate is not None and metric.speedup is not None:
+        moved = text.signed(text.change_in(metric, metric.speedup))
         figures = f"{metric.verdict}: {figures} became {text.number(metric.candidate)}, {moved}" + (
-            f" ({verdict.bounds(metric)})" if metric.interval else ""
+            f" ({text.bounds(metric)})" if metric.interval else ""
         )
     return figures if metric.gated else f"not gated: {figures}"
 

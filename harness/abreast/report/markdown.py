@@ -6,7 +6,17 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from abreast.report import document, tables
+from abreast.report.blocks import (
+    Bullets,
+    Command,
+    Folded,
+    Heading,
+    Paragraph,
+    Plot,
+    ReportBlock,
+    Table,
+    for_files,
+)
 from abreast.report.text import MARK
 from abreast.system.text import printable
 
@@ -24,36 +34,35 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join("- " + _LIST_MARKER.sub(r"\1\\\2", escape(item)) for item in items)
 
 
-def render(blocks: Iterable[document.Block], plot: str | None = None) -> str:
+def render(blocks: Iterable[ReportBlock], plot: str | None = None) -> str:
     """`plot` is the name of an image beside the Markdown file."""
-    return "\n\n".join(filter(None, (_block(block, plot) for block in blocks))) + "\n"
+    return "\n\n".join(filter(None, (_block(block, plot) for block in for_files(blocks)))) + "\n"
 
 
-def _block(block: document.Block, plot: str | None) -> str:
+def _block(block: ReportBlock, plot: str | None) -> str:
     match block:
-        case document.Heading(words, level):
+        case Heading(words, level, _):
             return f"{'#' * level} {escape(words)}"
-        case document.Paragraph(words, lead):
+        case Paragraph(words, lead):
             return f"**{escape(lead)}** {escape(words)}".rstrip() if lead else escape(words)
-        case document.Bullets(items):
+        case Bullets(items, _):
             return bullets(items)
-        case document.Command(command):
+        case Command(command, _):
             return _code(command)
-        case document.Plot(description):
+        case Plot(description):
             return f"![{description}]({quote(plot)})" if plot else ""
-        case document.Folded(title, inner):
+        case Folded(title, inner, _):
             return f"<details><summary>{title}</summary>\n\n{render(inner)}\n</details>"
+    assert isinstance(block, Table)
     return _table(block)
 
 
-def _table(table: tables.Table) -> str:
+def _table(table: Table) -> str:
     cells = [[escape(cell) for cell in row] for row in table.rows]
     frame = pd.DataFrame(cells, columns=[escape(heading) for heading in table.headings])
     figures = len(table.headings) - table.text_columns
     alignment = ["left"] * table.text_columns + ["right"] * figures
-    return frame.to_markdown(
-        index=False, disable_numparse=True, colalign=alignment if cells else None
-    )
+    return frame.to_markdown(index=False, disable_numparse=True, colalign=alignment)
 
 
 def _code(command: str) -> str:

@@ -6,9 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from abreast.report import canvas, text, verdict
+from abreast.report import canvas, comparison, text
 from abreast.results.metrics import METRICS
-from abreast.results.schema import MetricSummary, Result, Round
+from abreast.results.result import Result, Round
+from abreast.results.summary import MetricSummary
+from abreast.stats.ratio import typical
 from abreast.stats.sequential import clears
 
 MAX_ROWS = 6
@@ -21,9 +23,13 @@ def render(result: Result) -> bytes | None:
         return None
     # What stands in the way of a pass comes first, and then what changed most.
     shown = sorted(
-        gated, key=lambda m: (clears(m.interval, result.margin), -abs(math.log(m.speedup or 1)))
+        gated,
+        key=lambda m: (
+            clears(m.interval, result.margin),
+            -abs(math.log(typical(m.launch_speedups))),
+        ),
     )[:MAX_ROWS]
-    title = verdict.headline(result)
+    title = comparison.headline(result)
     if len(shown) < len(gated):
         title += f" The {len(shown)} most telling of {len(gated)} gated rows:"
 
@@ -68,20 +74,21 @@ def _sides(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[
 
 def _pairs(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[Round]]) -> None:
     name, edges = metric.name, _edges(blocks)
-    changes = [new.metrics[name] / old.metrics[name] - 1 for block in blocks for old, new in block]
+    pairs = ((old.metrics[name], new.metrics[name]) for block in blocks for old, new in block)
+    changes = [new / old - 1 if old else math.nan for old, new in pairs]
     rounds = range(1, len(changes) + 1)
     axes.plot(rounds, changes, ".", color="#9aa0a6", markersize=3, label="one round")
-    launches = [verdict.change(metric, speedup) for speedup in metric.launch_speedups]
+    launches = [text.change_in(metric, speedup) for speedup in metric.launch_speedups]
     count = min(len(launches), len(blocks))
     axes.hlines(launches[:count], edges[:count], edges[1 : count + 1], "black", label="one launch")
     axes.axhline(0, color="black", linewidth=0.5)
-    margin = verdict.change(metric, 1 / (1 + result.margin))
+    margin = text.change_in(metric, 1 / (1 + result.margin))
     axes.axhline(margin, color="#d55e00", linestyle="--", linewidth=1, label="margin")
     limits = axes.get_ylim()  # an early interval may be far wider than the data
     if metric.interval:
-        low, high = (verdict.change(metric, speedup) for speedup in metric.interval)
+        low, high = (text.change_in(metric, speedup) for speedup in metric.interval)
         colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
-        axes.axhspan(low, high, color=colour, alpha=0.18, linewidth=0, label=verdict.level(result))
+        axes.axhspan(low, high, color=colour, alpha=0.18, linewidth=0, label=text.level(result))
     axes.set_ylim(limits)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_title(f"change in the candidate: {metric.verdict}", loc="left", fontsize=10)

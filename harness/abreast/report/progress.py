@@ -1,63 +1,38 @@
-"""A progress bar with the time left, or a line at a time where there is no terminal."""
+"""Progress bars that follow a result's records."""
 
 import time
 from datetime import timedelta
-from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Column
 
-from abreast.report import verdict
-from abreast.report.text import metric_title, number, signed
-from abreast.results.records import Block, Record, Trial
-from abreast.results.schema import Result
-from abreast.system.text import printable
+from abreast.report.text import bounds, change_in, metric_title, number, signed
+from abreast.results.records import Block, Trial
+from abreast.results.result import Record, Result
+from abreast.system.terminal import Progress
+from abreast.verdict.stopping import rule_of
 
 _REDRAW_EVERY_S = 0.5
-_Self = TypeVar("_Self", bound="Bar")
 
 
-class Bar:
-    """Redrawn only when told of progress: a ticking thread would take time from the engines."""
+class Bar(Progress):
+    """A bar that is shown each record."""
 
-    def __init__(self, out: Console, total: float) -> None:
-        self._out, self._total = out, total
-        self._began = time.perf_counter()
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False, table_column=Column(max_width=40)),
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.fields[left]}"),
-            console=out,
-            auto_refresh=False,
-            transient=True,
-            disable=not out.is_terminal,
-        )
-        self._task = self._bar.add_task("", total=total, left="")
-
-    def __enter__(self: _Self) -> _Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._out.is_terminal:
-            self._bar.stop()
-
-    def show(self, activity: str) -> None:
-        self._began = time.perf_counter()
-        self._bar.update(self._task, description=printable(activity), refresh=True)
-
-    def announce(self, activity: str) -> None:
-        self.show(activity)
-        if not self._out.is_terminal:
-            self._out.print(printable(activity))
-
-    def count(self, done: float, left: str = "") -> None:
-        self._bar.update(self._task, completed=done, left=left, refresh=True)
+    def added(self, record: Record) -> None:
+        """Is told of a record, once the result has it."""
 
 
-class ProgressBar(Bar):
+class CheckBar(Bar):
+    """Counts checks."""
+
+    def __init__(self, out: Console, result: Result, checks: int) -> None:
+        super().__init__(out, checks)
+        self._result = result
+
+    def added(self, record: Record) -> None:
+        self.count(len(self._result.findings))
+
+
+class TokenBar(Bar):
     """Counts a run's tokens."""
 
     def __init__(self, out: Console, tokens: int, budget_s: float | None) -> None:
@@ -69,7 +44,9 @@ class ProgressBar(Bar):
         done = self._tokens + tokens
         self.count(done, self._left(done, self._seconds + time.perf_counter() - self._began))
 
-    def finished(self, trial: Trial) -> None:
+    def added(self, record: Record) -> None:
+        if not isinstance(trial := record, Trial):
+            return
         self._tokens += sum(output.count for output in trial.outputs)
         self._seconds += trial.duration_s
         left = self._left(self._tokens, self._seconds)
@@ -88,8 +65,8 @@ class ProgressBar(Bar):
 class BudgetBar(Bar):
     """Counts a comparison's budget, and prints the estimate as each block ends."""
 
-    def __init__(self, out: Console, result: Result, budget_s: float) -> None:
-        super().__init__(out, budget_s)
+    def __init__(self, out: Console, result: Result) -> None:
+        super().__init__(out, rule_of(result).budget_s)
         self._result = result
         self._spent = self._drawn_at = 0.0
 
@@ -103,6 +80,6 @@ class BudgetBar(Bar):
             self._spent += record.duration_s
             for metric in self._result.summary.metrics:
                 if metric.gated and metric.case == record.case:
-                    change = signed(verdict.change(metric, metric.speedup or 1))
-                    bounds = f" ({verdict.bounds(metric)})" if metric.interval else ""
-                    self._out.print(f"  {metric_title(metric.name)} {change}{bounds}")
+                    change = signed(change_in(metric))
+                    span = f" ({bounds(metric)})" if metric.interval else ""
+                    self._out.print(f"  {metric_title(metric.name)} {change}{span}")

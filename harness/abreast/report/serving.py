@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from abreast.report import text
-from abreast.report.tables import Table, metric_heading
+from abreast.report.blocks import Table
+from abreast.report.tables import metric_heading
 from abreast.results.records import Capacity
-from abreast.results.schema import Result
+from abreast.results.result import Result
 
 
 def tables(result: Result) -> Iterator[Table]:

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from abreast.report import text
-from abreast.report.tables import Table, without_lone_case
-from abreast.results.schema import Result
+from abreast.report.blocks import Table
+from abreast.report.tables import without_lone_case
+from abreast.results.findings import MATCHES
+from abreast.results.result import Result
 
 _POSITIONS = 8  # shown; the result has them all
 
@@ -22,7 +24,7 @@ def _drafting_table(result: Result) -> Table:
     lossless = {
         (check.case, check.target): words[check.status]
         for check in result.summary.checks
-        if check.name == "matches-baseline"
+        if check.name == MATCHES
     }
     rows = [
         [

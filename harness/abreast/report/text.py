@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 
 from abreast.results.metrics import METRICS
+from abreast.results.result import Result
+from abreast.results.summary import MetricSummary
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
 
@@ -50,6 +52,11 @@ def change(old: float, new: float) -> str:
     return signed(new / old - 1) if old else "-"
 
 
+def status(result: Result) -> str:
+    """Returns how a result ended, for a reader to whom "running" would be news."""
+    return "unfinished" if result.status == "running" else result.status
+
+
 def duration(seconds: float) -> str:
     if seconds >= 120 and seconds % 60 == 0:
         return f"{seconds / 60:.0f} min"
@@ -58,3 +65,24 @@ def duration(seconds: float) -> str:
 
 def pairs(settings: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def change_in(metric: MetricSummary, speedup: float | None = None) -> float:
+    """Returns its speed-up, or another, as a change: a slower engine has more latency."""
+    speedup = next(each for each in (speedup, metric.speedup, 1) if each is not None)
+    higher_is_better = metric.name not in METRICS or METRICS[metric.name].higher_is_better
+    return (speedup if higher_is_better else 1 / speedup) - 1
+
+
+def bounds(metric: MetricSummary) -> str:
+    """Returns its interval as changes."""
+    if not metric.interval:
+        return "-"
+    low, high = sorted(change_in(metric, speedup) for speedup in metric.interval)
+    return f"{signed(low)} to {signed(high)}"
+
+
+def level(result: Result) -> str:
+    """Returns the name of a comparison's interval."""
+    assert result.gate
+    return f"{1 - 2 * result.gate.error_rate:.0%} interval"

@@ -1,13 +1,18 @@
 """The requests that checks make, an engine's answers to them, and what the checks find."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from abreast.results.records import Status
 from abreast.results.workload import Workload
 from abreast.worker.engine import Generation, Sampling
+
+MATCHES, REPEATS = "matches-baseline", "repeatability"
+COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
+OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED)  # the checks that ask nothing more
+Agreement = Literal["identical", "within rounding", "new stream", "wrong", "unjudged"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,23 +65,28 @@ class Evidence(BaseModel):
     command: str = ""
 
 
-class CheckSummary(BaseModel):
+class Finding(BaseModel):
+    """What a check found. Whether it counts is for the verdict to say."""
+
     case: str
     name: str
+    target: str
     status: Status
     detail: str
-    target: str
-    gated: bool = False
-    excuse: str | None = None  # why a failure does not count
     evidence: Evidence | None = None
+    agreement: Agreement | None = None  # if it compared two runs
+    exemption: Literal["already there", "known difference"] | None = None
 
 
 class JudgeRecord(BaseModel):
+    """How the outputs of one model in one precision were judged."""
+
     dtype: str
     reference_dtype: str | None
     reference: str = "transformers"
     tolerance: float
     largest_error: float  # among the log-probabilities within it
+    failure: str | None = None  # why there was no reference, though one was wanted
 
 
 class Golden(BaseModel):
@@ -84,13 +94,16 @@ class Golden(BaseModel):
 
     case: str
     probes: list[Probe]
-    token_ids: list[list[list[int]]]  # by request, then by sample
+    token_ids: list[list[list[int]]]  # by request, then by sample; none where they are not known
+    of_baseline: bool = Field(default=False, exclude=True)  # and not of the target under check
 
     @classmethod
     def of(cls, case: str, probes: list[Probe], answers: Answers) -> "Golden":
+        """Keeps the ids of these answers."""
         return cls(
             case=case, probes=probes, token_ids=[[a.token_ids for a in own] for own in answers]
         )
 
     def answers(self) -> Answers:
+        """Returns the ids in the form that an engine gives them."""
         return [[Answer(ids, index) for index, ids in enumerate(own)] for own in self.token_ids]

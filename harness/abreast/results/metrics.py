@@ -10,11 +10,15 @@ from abreast.results.records import Output
 
 
 class Metric(NamedTuple):
+    """How a metric is shown and compared."""
+
     title: str
     unit: str
     higher_is_better: bool
+    may_be_zero: bool = False  # for any other, 0 means that it was not measured
 
     def speedup(self, baseline: float, candidate: float) -> float:
+        """Returns a ratio that is above 1 when the candidate is better."""
         return candidate / baseline if self.higher_is_better else baseline / candidate
 
 
@@ -25,8 +29,8 @@ METRICS = {
     "request_throughput": Metric("request throughput", "req/s", True),
     "output_throughput": Metric("output throughput", "tok/s", True),
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
-    "request_goodput": Metric("goodput", "req/s", True),
-    "goodput_share": Metric("requests within the targets", "%", True),
+    "request_goodput": Metric("goodput", "req/s", True, may_be_zero=True),
+    "goodput_share": Metric("requests within the targets", "%", True, may_be_zero=True),
     "generation_s": Metric("time to generate the codes", "s", False),
     "median_call_ms": Metric("median time per call", "ms", False),
     "mean_call_ms": Metric("mean time per call", "ms", False),

@@ -2,6 +2,7 @@
 version of the format: see docs/results.md.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from abreast.results.workload import Integers, Workload
 
 Interleave = Literal["steps", "trials", "launches"]
 Status = Literal["passed", "failed", "skipped"]
+Unit = Literal["token", "character"]
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,21 @@ class Pass(BaseModel):
 
 
 class Warmup(Pass):
+    """An untimed pass before the trials of a case."""
+
     duration_s: float
 
 
 class Profile(Pass):
+    """An untimed pass under a profiler."""
+
     path: str | None
     own_times_s: dict[str, dict[str, float]] = {}  # by kind and name, in a comparison
 
 
 class Output(BaseModel):
+    """One sample or beam of a request in a trial."""
+
     token_ids: Integers
     times_us: Integers  # from the start of the trial
     arrival_us: int = 0
@@ -72,10 +80,36 @@ class Output(BaseModel):
 
     @property
     def count(self) -> int:
+        """The number of its tokens."""
         return len(self.token_ids) or len(self.times_us)
+
+    def common_unit(self, other: "Output") -> Unit | None:
+        """Returns what two outputs can be compared by: ids where both have them, else text."""
+        if self.error or other.error:
+            return None
+        if (self.token_ids and other.token_ids) or self.text is other.text is None:
+            return "token"
+        return None if None in (self.text, other.text) else "character"
+
+    def difference(self, other: "Output") -> tuple[int, Unit] | None:
+        """Returns where two outputs part. None if they do not, or cannot be compared."""
+        if not (unit := self.common_unit(other)):
+            return None
+        ours, theirs = (o.token_ids if unit == "token" else o.text or "" for o in (self, other))
+        return None if (place := first_difference(ours, theirs)) is None else (place, unit)
+
+
+def first_difference(ours: Sequence[object], theirs: Sequence[object]) -> int | None:
+    """Returns the first index at which two sequences differ. A shorter one does where it ends."""
+    if ours == theirs:
+        return None
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
 
 
 class Trial(Pass):
+    """A timed pass."""
+
     block: int = 0
     round: int  # within its block
     duration_s: float
@@ -89,7 +123,7 @@ class Trial(Pass):
     fatal: str | None = None  # why the server could be asked no more
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:
-        """The first request with a wrong count of tokens: its index, the count asked, and got."""
+        """Returns the first request with a wrong count of tokens, the count asked, and its own."""
         for index, output in enumerate(self.outputs):
             request = index * len(workload.requests) // len(self.outputs)
             if not output.error and output.count != (
@@ -97,6 +131,22 @@ class Trial(Pass):
             ):
                 return request, asked, output.count
         return None
+
+    @property
+    def failed_of_all(self) -> tuple[int, int]:
+        """The number of outputs whose request failed, and of all. An import has only the counts."""
+        failed = sum(bool(output.error) for output in self.outputs)
+        if self.outputs:
+            return failed, len(self.outputs)
+        return self.counters.get("failed", 0), self.counters.get("requests", 0)
+
+    @property
+    def client_is_behind(self) -> bool:
+        """Whether our client sent so late, or was so busy, that it shows in the latencies."""
+        late_ms = self.counters.get("client_lag_us", 0) / 1000
+        busy_s = self.counters.get("client_cpu_us", 0) / 1e6
+        waited_ms = self.metrics.get("median_ttft_ms", 0)
+        return late_ms > max(5, waited_ms / 20) or 0.2 < self.duration_s < busy_s / 0.9
 
 
 class Block(BaseModel):
@@ -120,6 +170,8 @@ class Picture(BaseModel):
 
 
 class RateTried(BaseModel):
+    """One step of a search for capacity."""
+
     rate: float  # requests a second
     requests: int
     good_share: float
@@ -127,6 +179,8 @@ class RateTried(BaseModel):
 
 
 class Capacity(BaseModel):
+    """A search for the highest rate of arrivals that meets the latency targets."""
+
     target: str
     tried: list[RateTried]
     client_limited: bool = False
@@ -134,6 +188,7 @@ class Capacity(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def rate(self) -> float | None:
+        """The highest that met them."""
         return max((own.rate for own in self.tried if own.met), default=None)
 
 
@@ -144,6 +199,8 @@ class Finished(BaseModel):
 
 
 class Notice(BaseModel):
+    """A warning about something that no other record shows."""
+
     text: str
 
 
@@ -155,4 +212,13 @@ class Skip(BaseModel):
     reason: str
 
 
-Record = Launch | Warmup | Trial | Profile | Block | Capacity | Finished | Notice | Skip
+class Difference(BaseModel):
+    """Where two outputs part, as text: a report has no tokenizer."""
+
+    case: str
+    target: str
+    request: int
+    where: str
+    shared: str  # the end of what came before
+    baseline: str
+    candidate: str

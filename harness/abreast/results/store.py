@@ -1,20 +1,66 @@
-"""Writing and reading result files."""
+"""Where a result and its reports lie, and writing and reading it."""
 
+import contextlib
+import itertools
 import json
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
-from abreast.results.schema import FORMAT, VERSION, Result
-from abreast.system.files import open_text, write_atomically
+from abreast.results.findings import MATCHES, OF_TRIALS, Finding
+from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
+from abreast.system.files import (
+    make_writable_folder,
+    open_text,
+    protect_foreign_file,
+    write_atomically,
+)
 
 
-def save(result: Result, path: Path) -> None:
+@dataclass(frozen=True)
+class ResultFiles:
+    """A result's path, and what lies beside it."""
+
+    result: Path
+
+    @classmethod
+    def claim(cls, output: Path | None, suite: str) -> "ResultFiles":
+        """Makes the log folder, which reserves a new name against a run of the same second."""
+        if output:
+            protect_foreign_file(output, FORMAT)
+            make_writable_folder(output.parent, "--output")
+            cls(output).logs.mkdir(exist_ok=True)
+            return cls(output)
+        make_writable_folder(Path("results"), "--output")
+        stem = f"{suite}-{datetime.now():%Y%m%d-%H%M%S}"
+        for attempt in itertools.count(1):
+            files = cls(Path("results", stem + (f"-{attempt}.json" if attempt > 1 else ".json")))
+            with contextlib.suppress(FileExistsError):
+                files.logs.mkdir()
+                break
+        return files
+
+    @property
+    def logs(self) -> Path:
+        """The folder of the engines' output."""
+        return self.beside(".logs")
+
+    def beside(self, suffix: str) -> Path:
+        """Returns the result's path with this in place of `.json`."""
+        return self.result.with_name(self.result.name.removesuffix(".json") + suffix)
+
+
+def save(result: BaseModel, path: Path) -> None:
+    """Writes a result, a calibration or a bisection, and replaces the old file in one step."""
     write_atomically(path, result.model_dump_json().encode() + b"\n")
 
 
 def load(path: Path) -> Result:
+    """Reads a result of this or any earlier release. Raises BadInput for anything else."""
     stranger = BadInput(
         f"{path} is not an abreast result; give a file that `run` or `compare` wrote."
     )
@@ -34,8 +80,39 @@ def load(path: Path) -> Result:
             f"{VERSION}; upgrade abreast."
         )
     try:
-        return Result.model_validate(data)
+        result = Result.model_validate({"kind": _kind(data)} | data)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         where = ".".join(map(str, error["loc"]))
         raise BadInput(f"{path} is damaged at {where} ({error['msg']}); copy it again.") from None
+
+    if "kind" not in data:
+        _recover_records(result)
+    return result
+
+
+def _kind(data: dict[str, Any]) -> Kind:
+    """The first releases did not store it."""
+    if data.get("checks_only"):
+        return "check"
+    return "compare" if data.get("gate") else "run" if data.get("launches") else "import"
+
+
+def _recover_records(result: Result) -> None:
+    """The first releases kept these records in the summary alone."""
+    summary = result.summary
+    result.capacities = list(summary.capacities)
+    result.notices = [warning for warning in summary.warnings if warning != UNFINISHED_RUN]
+    if result.status in ("failed", "interrupted") and result.notices:
+        result.error = result.notices.pop()
+    sampled = {case.name for case in result.cases if case.settings.sampling.temperature}
+    for check in summary.checks:
+        finding = Finding(**check.model_dump())
+        if (check.excuse or "").startswith("already there"):
+            finding.exemption = "already there"
+        if check.name == MATCHES and check.evidence:
+            finding.agreement = "wrong"
+        elif check.name == MATCHES and check.status == "passed" and ";" in check.detail:
+            finding.agreement = "new stream" if check.case in sampled else "within rounding"
+        if result.kind == "check" or check.name not in OF_TRIALS or finding.agreement:
+            result.findings.append(finding)

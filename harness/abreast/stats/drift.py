@@ -33,15 +33,16 @@ class Drift(NamedTuple):
 
 
 def chain(links: Iterable[Link]) -> list[Level]:
-    """The level after each link.
+    """Returns the level after each link.
 
     A link starts from its baseline's level if that is known, so that ten branches off one commit do
-    not add up. Otherwise its baseline is taken to be the last candidate, since merged.
+    not add up. Otherwise its baseline is taken to be the last candidate, since merged. A link
+    of unknown code stands alone: it may be the same two servers once more.
     """
     known: dict[Hashable, Level] = {}
     levels, last = [], Level()
     for link in links:
-        start = last if link.baseline is None else known.setdefault(link.baseline, last)
+        start = Level() if link.baseline is None else known.setdefault(link.baseline, last)
         if link.baseline is None or link.candidate != link.baseline:
             last = Level(start.log + link.log_ratio, start.variance + link.variance, start)
             known[link.candidate] = last

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
-Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
+SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive"]
 
 
 def typical(values: Sequence[float]) -> float:
@@ -32,7 +32,7 @@ def ratio_interval(ratios: Sequence[float]) -> tuple[float, float] | None:
     return math.exp(middle - reach), math.exp(middle + reach)
 
 
-def verdict(speedup: tuple[float, float] | None, margin: float) -> Verdict:
+def verdict(speedup: tuple[float, float] | None, margin: float) -> SpeedVerdict:
     if speedup is None:
         return "inconclusive"
     low, high = speedup

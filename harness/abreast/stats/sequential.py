@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
-from abreast.stats.ratio import Verdict
+from abreast.stats.ratio import SpeedVerdict
 
 ERROR_RATE = 0.01  # in each direction
 FIRST_LOOK = 3  # launches
@@ -55,7 +55,7 @@ def clears(bounds: tuple[float, float] | None, margin: float) -> bool:
     return bounds is not None and bounds[0] > 1 / (1 + margin)
 
 
-def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -> Verdict:
+def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -> SpeedVerdict:
     if bounds is None:
         return "inconclusive"
     low, high = bounds

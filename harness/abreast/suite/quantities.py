@@ -14,11 +14,6 @@ def seconds(value: object) -> float:
     return _quantity(value, _SECONDS, 'a duration such as "90s" or "5m"')
 
 
-def spelled(whole_seconds: int) -> str:
-    """As it would be typed."""
-    return f"{whole_seconds}s" if whole_seconds % 60 else f"{whole_seconds // 60}m"
-
-
 def size(value: object) -> int:
     return round(_quantity(value, _BYTES, 'a size such as "8GiB" or "500MB"'))
 

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -78,3 +79,14 @@ def protect_foreign_file(path: Path, mark: str) -> None:
     vacant = not path.exists() or (path.is_file() and path.stat().st_size == 0)
     if not (vacant or has_mark(path, mark)):
         raise BadInput(f"{path} exists and abreast did not write it; choose another --output.")
+
+
+def make_writable_folder(folder: Path, flag: str) -> None:
+    """Raises BadInput now if the first trial could not be saved there later."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write in {folder} ({error.strerror}); choose another place with {flag}."
+        ) from None

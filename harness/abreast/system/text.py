@@ -34,3 +34,8 @@ def read_number(value: object, whole: bool = False) -> float:
     if not abs(found := float(text)) < 1e19:
         raise ValueError(value)
     return found
+
+
+def spelled(whole_seconds: int) -> str:
+    """Returns a duration as it would be typed."""
+    return f"{whole_seconds}s" if whole_seconds % 60 else f"{whole_seconds // 60}m"

@@ -39,7 +39,7 @@ def check_engine_name(name: str, source: str) -> None:
 
 
 def worker_variables(
-    target: Target, python: Path, own: Mapping[str, Any], hash_seed: int | None = None
+    target: Target, own: Mapping[str, Any], hash_seed: int | None = None
 ) -> dict[str, str]:
     """Our defaults, under the user's environment, under the target's own `env.` options."""
     variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -54,7 +54,7 @@ def worker_variables(
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
     variables |= {
-        "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([str(target.python.parent), os.environ.get("PATH", os.defpath)]),
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
         "PYTHONUNBUFFERED": "1",
     }

@@ -2,9 +2,12 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from abreast.errors import (
     AbreastError,
@@ -84,6 +87,18 @@ class Failures:
 
     def gave_out(self, problem: str) -> AbreastError:
         return self._failed(f"{problem}.")
+
+    @contextmanager
+    def if_malformed(self) -> Iterator[None]:
+        """Blames the engine for an answer that does not fit our records."""
+        try:
+            yield
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            raise self._failed(
+                f"gave an answer that cannot be recorded ({'.'.join(map(str, error['loc']))} = "
+                f"{one_line(repr(error['input']), 40)}: {error['msg']}); correct its adapter."
+            ) from None
 
     def cannot_run(self, error: Exception) -> AbreastError:
         return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")

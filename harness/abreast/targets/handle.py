@@ -11,6 +11,7 @@ from typing import Any
 
 from abreast.errors import AbreastError
 from abreast.system.dotted import nest
+from abreast.system.terminal import Progress
 from abreast.targets.environment import worker_variables
 from abreast.targets.failures import Failures
 from abreast.targets.process import WorkerProcess
@@ -39,7 +40,6 @@ class Worker:
     def __init__(
         self,
         target: Target,
-        python: Path,
         options: Mapping[str, Any],
         limits: Limits,
         log: Path,
@@ -51,9 +51,9 @@ class Worker:
         self._received = bytearray()
         self._peak_memory = 0
         self._watched_at = 0.0
-        variables = worker_variables(target, python, self._variables, hash_seed)
+        variables = worker_variables(target, self._variables, hash_seed)
         try:
-            self._process = WorkerProcess(python, variables, log)
+            self._process = WorkerProcess(target.python, variables, log)
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
@@ -82,7 +82,7 @@ class Worker:
         self._send({"command": command, **arguments})
         return dict(self._answer(doing, slow=True)["reply"])
 
-    def trial(self, job: Job, progress: Callable[[int], None] | None = None) -> dict[str, Any]:
+    def trial(self, job: Job, progress: Progress | None = None) -> dict[str, Any]:
         self._peak_memory = 0
         self._send({"command": "trial", **job})
         return self._with_memory(self._answer(*_activity(job), progress)["reply"])
@@ -132,9 +132,7 @@ class Worker:
         if not wake_first:
             self._process.resume()
 
-    def _answer(
-        self, doing: str, slow: bool, progress: Callable[[int], None] | None = None
-    ) -> dict[str, Any]:
+    def _answer(self, doing: str, slow: bool, progress: Progress | None = None) -> dict[str, Any]:
         """A reply, or the end of a turn. After either, the worker is stopped."""
         # A server's client gives up by itself, and then has what it got to parse.
         patience = (
@@ -145,7 +143,7 @@ class Worker:
                 raise self.failures.raised(answer["error"], doing)
             if "progress" in answer:
                 if progress:
-                    progress(answer["progress"])
+                    progress.advance(answer["progress"])
                 continue
             if "reply" in answer:
                 self._process.pause()

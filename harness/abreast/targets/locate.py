@@ -20,7 +20,7 @@ _BUILD_IT = "build each side in an environment of its own, and write ENGINE@PATH
 
 @dataclass
 class Locator:
-    """For the targets of one run."""
+    """Finds the targets of one command, and collects warnings about them."""
 
     relative_to: Path = field(default_factory=Path)
     repo: Path = field(default_factory=Path)
@@ -29,10 +29,11 @@ class Locator:
     warnings: list[str] = field(default_factory=list)
     _unproven: dict[str, str] = field(default_factory=dict)  # compiled sources, by target
 
-    def locate(self, target: Target) -> tuple[Target, Path]:
+    def locate(self, target: Target) -> Target:
+        """Returns the target with its interpreter, installing or laying out its code if need be."""
         if (target.where or "").startswith("git:"):
             return self._from_git(target, str(target.where).removeprefix("git:"))
-        return target, self._python(target, self.relative_to)
+        return replace(target, python=self._python(target, self.relative_to))
 
     def _python(self, target: Target, relative_to: Path) -> Path:
         version = VERSION.fullmatch(target.where or "")
@@ -42,7 +43,7 @@ class Locator:
         self.warnings += warnings
         return python
 
-    def _from_git(self, target: Target, ref: str) -> tuple[Target, Path]:
+    def _from_git(self, target: Target, ref: str) -> Target:
         if not (spec := target.spec).sources:
             able = ", ".join(name for name, each in shipped_engines().items() if each.sources)
             raise BadInput(f"Only {able} come from git; write {target.engine}@PATH.")
@@ -63,7 +64,7 @@ class Locator:
             own = repository.run("rev-parse", f"{tree}:{place}")
             commit += "" if tree == committed else "-dirty"
             folder = overlay(repository, own, spec, base, f"{target.engine}@git:{commit}")
-        return replace(target, commit=commit, home=folder), folder / "bin" / "python"
+        return replace(target, commit=commit, home=folder, python=folder / "bin" / "python")
 
     def _base(
         self, target: Target, repository: Repository, package: str, place: str, commit: str

@@ -1,6 +1,7 @@
 """Targets as users write them: ENGINE[@WHERE][,option=value...], planted slowdowns included."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
+from abreast.results.result import TargetRecord
 from abreast.system.dotted import flatten, parse_assignment
 from abreast.worker.describe import SECRET
 from abreast.worker.registry import EngineSpec, spec_of
@@ -19,13 +21,22 @@ _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(?![-\w])")
 
 @dataclass(frozen=True)
 class Target:
+    """An engine, where it lives, and its options."""
+
     text: str
     name: str  # its heading in tables
     engine: str
     where: str | None
     options: dict[str, Any]  # under dotted keys
-    commit: str | None = None  # of a git ref, once it is located
+    position: int = 0  # among the targets of one command
+    # Known once it is located:
+    python: Path = Path(sys.executable)
+    commit: str | None = None  # of a git ref
     home: Path | None = None  # the environment that such a target must import its engine from
+
+    def record(self) -> TargetRecord:
+        """Returns what a result keeps of it."""
+        return TargetRecord(name=self.name, text=self.text, engine=self.engine, commit=self.commit)
 
     @property
     def spec(self) -> EngineSpec:
@@ -34,17 +45,18 @@ class Target:
 
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
-    """Each target gets the shortest name that tells it from the others."""
+    """Parses targets, and gives each the shortest name that tells it from the others."""
     targets = [_parse(text.strip()) for text in texts]
     engines = Counter(target.engine for target in targets)
     seen: Counter[str] = Counter()
-    named = []
+    named: list[Target] = []
     for target in targets:
         name = target.engine if engines[target.engine] == 1 else target.text
         if target.spec.is_server and "command" in target.options and name != target.engine:
             name = "server"  # a command is too long for a heading
         seen[name] += 1
-        named.append(replace(target, name=name if seen[name] == 1 else f"{name} #{seen[name]}"))
+        name += f" #{seen[name]}" if seen[name] > 1 else ""
+        named.append(replace(target, name=name, position=len(named)))
     return named
 
 

@@ -19,6 +19,8 @@ from .engine import Engine
 _COMPANIONS = ("torch", "transformers", "triton", "numpy")
 _SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
 SECRET = re.compile(r"(^|_)(token|api_?key|access_key|secret|password)($|_(key|id)$)", re.I)
+UNKNOWN_CODE: dict[str, Any] = {"source": "", "packages": {}}
+UNKNOWN_CODE |= dict.fromkeys(("version", "commit", "source_digest"))
 # Taken before the engine is imported: vLLM sets an LD_PRELOAD that is not in force, for one.
 _STARTING_VARIABLES = {
     name: value
@@ -28,14 +30,22 @@ _STARTING_VARIABLES = {
 
 
 def describe(engine: Engine) -> dict[str, Any]:
-    torch = sys.modules.get("torch")
-    return _imported(engine.package) | {
+    """Returns the facts of a launch: the engine's code, its device and what it can do."""
+    return describe_package(engine.package) | {
         **getattr(engine, "identity", {}),  # a client's own says nothing of the server
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
         "features": sorted(getattr(engine, "features", ())),
         "variations": getattr(engine, "variations", {}),
+    }
+
+
+def describe_package(package: str | None) -> dict[str, Any]:
+    """Returns where an imported package came from, its digest and its versions."""
+    torch = sys.modules.get("torch")
+    return (_imported(package) if package else UNKNOWN_CODE) | {
+        "python": platform.python_version(),
         "threads": torch.get_num_threads() if torch else None,
         "variables": _STARTING_VARIABLES,
     }
@@ -53,7 +63,6 @@ def _imported(package: str) -> dict[str, Any]:
         "commit": _checkout_commit(source) or _installed_commit(providers),
         "source": str(source.parent),
         "source_digest": None if package == "torch" else _digest(source),
-        "python": platform.python_version(),
         "packages": {name: version for name, version in packages.items() if version},
     }
 

@@ -55,7 +55,9 @@ def _load(folder: str, device: str, dtype: str) -> Callable[[Tensor, int], Tenso
     import transformers
 
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device).eval()
+    # The grouped products that experts use by default do not take float64.
+    plain = {"dtype": dtype, "experts_implementation": "eager"}
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **plain).to(device).eval()
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
         return lambda ids, keep: model(ids, use_cache=False, logits_to_keep=keep).logits
     return lambda ids, _: model(ids, use_cache=False).logits

@@ -41,21 +41,24 @@ class EngineSpec:
 
 
 @cache
+def _shipped(name: str) -> EngineSpec | None:
+    path = _ADAPTERS / f"{name}.py"
+    for node in ast.parse(path.read_bytes()).body if path.is_file() else ():
+        match node:
+            case ast.Assign([ast.Name("SPEC")], ast.Call(keywords=given)):
+                return EngineSpec(**{str(word.arg): ast.literal_eval(word.value) for word in given})
+    return None
+
+
 def shipped_engines() -> dict[str, EngineSpec]:
     """Returns the spec of each engine in adapters/, by name."""
-    specs = {}
-    for path in sorted(_ADAPTERS.glob("*.py")):
-        for node in ast.parse(path.read_bytes()).body:
-            match node:
-                case ast.Assign([ast.Name("SPEC")], ast.Call(keywords=given)):
-                    values = {str(word.arg): ast.literal_eval(word.value) for word in given}
-                    specs[path.stem] = EngineSpec(**values)
-    return specs
+    names = sorted(path.stem for path in _ADAPTERS.glob("*.py"))
+    return {name: spec for name in names if (spec := _shipped(name))}
 
 
 def spec_of(name: str) -> EngineSpec:
     """Returns an engine's spec. One from an entry point is taken to run whatever it is given."""
-    return shipped_engines().get(name) or EngineSpec(has_faults=True)
+    return _shipped(name) or EngineSpec(has_faults=True)
 
 
 def engine_names() -> list[str]:
@@ -65,7 +68,7 @@ def engine_names() -> list[str]:
 
 def is_installed(name: str) -> bool:
     """Returns whether this environment has the engine, without importing it."""
-    if name not in shipped_engines():
+    if not _shipped(name):
         return name in engine_names()
     found = importlib.util.find_spec(spec_of(name).package)
     return found is not None and found.origin is not None  # a bare folder of that name has none
@@ -73,11 +76,11 @@ def is_installed(name: str) -> bool:
 
 def load_adapter(name: str) -> type[Engine]:
     """Imports the engine, and returns its adapter. Raises UnknownName if there is none."""
-    if spec := shipped_engines().get(name):
+    if spec := _shipped(name):
         # The built-in engine's adapter changes with it, so each version brings its own.
         package = "abreast.worker" if spec.package == "abreast" else __package__
         module = importlib.import_module(f".adapters.{name}", package)
         return cast(type[Engine], getattr(module, spec.adapter))
-    if name not in engine_names():
-        raise UnknownName("engine", name, engine_names())
-    return cast(type[Engine], entry_points(group=ENTRY_POINTS)[name].load())
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        return cast(type[Engine], entry.load())
+    raise UnknownName("engine", name, engine_names())

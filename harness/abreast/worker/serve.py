@@ -74,6 +74,11 @@ class _Worker:
 
         return {"vocabulary": write_logits(**arguments)}
 
+    def benchmark(self, **arguments: Any) -> dict[str, Any]:
+        from .microbenchmarks import run_benchmarks
+
+        return run_benchmarks(**arguments)
+
     def decode(self, **arguments: Any) -> dict[str, Any]:
         from .llamagen.decoder import write_pixels
 

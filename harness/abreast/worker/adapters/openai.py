@@ -7,6 +7,7 @@ from typing import Any
 
 from ..arrivals import Arrivals
 from ..clock import Clock
+from ..describe import UNKNOWN_CODE
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, check_names
 from ..http import dialects, server
 from ..http.completions import Tokens
@@ -28,6 +29,7 @@ class OpenAiEngine:
 
     package = "httptools"
     device = "server"
+    identity = UNKNOWN_CODE
 
     def __init__(self, options: dict[str, Any]) -> None:
         check_names(options, ("url", "command", "model", "body", "turns", *_CHOICES))
@@ -41,8 +43,6 @@ class OpenAiEngine:
         if self.can_step and "command" not in options:
             raise BadOption("only a server that abreast starts can take turns; give it a command")
         self._options = options
-        self.identity: dict[str, Any] = {"source": "", "packages": {}}
-        self.identity |= dict.fromkeys(("version", "commit", "source_digest"))
 
     def start(self, setup: Setup) -> dict[str, Any]:
         options = self._options

@@ -21,6 +21,8 @@ SPEC = EngineSpec(
     adapter="TransformersEngine",
     package="transformers",
     cases=("text",),
+    # Its StopStringCriteria reads the prompt and the output as one text.
+    known_differences=("stop-in-prompt",),
     sources="src/transformers",
     release="transformers",
     shares_torch=True,
@@ -41,6 +43,7 @@ _LOOKUP = {
 }
 # What a forward pass costs beyond its tokens, in tokens: reading the weights, launching kernels.
 _STEP_COST = {"cpu": 16, "cuda": 512}
+_NO_TOKEN = 2**31 - 1
 _FEATURES = (
     *("min_p", "repetition_penalty", "n", "beam_width", "logprobs", "detailed"),
     *("ignore_eos", "min_tokens", "stop_token_ids", "stop"),
@@ -169,6 +172,8 @@ class TransformersEngine:
             arguments |= {"num_beams": request.beam_width, "output_scores": True}
         if stop_ids:
             arguments |= {"eos_token_id": stop_ids, "min_new_tokens": request.min_tokens}
+        elif "prompt_lookup_num_tokens" in self._generating:
+            arguments["eos_token_id"] = _NO_TOKEN  # in some releases, prompt lookup needs one
         if request.stop:
             arguments |= {"stop_strings": list(request.stop), "tokenizer": self._tokenizer}
         return arguments

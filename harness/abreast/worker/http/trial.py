@@ -117,6 +117,7 @@ class ServerTrial:
         fix = (
             "lower the load, or raise its limit" if cause == "HTTP 429" else "see the server's log"
         )
+        self._counters["overloaded"] = 1  # it is still there, and may bear a lighter load
         return f"failed every request ({said}); {fix}"
 
     def _completions(self, fatal: object) -> list[Completion]:

@@ -1,0 +1,211 @@
+"""The order of work in checking: a target as it was given, then once under each variation."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from abreast.checks import probes as ask
+from abreast.checks.catalog import CHECKS, NEW_LAUNCH, Check, matches_baseline, with_evidence
+from abreast.checks.judge import Judges
+from abreast.checks.outcome import Outcome, Violation, failed, shrink
+from abreast.checks.under_test import EngineUnderTest
+from abreast.errors import BadInput, Crashed, Unsupported, one_line
+from abreast.plan.cases import PlannedCase
+from abreast.plan.plan import Plan
+from abreast.results.findings import Evidence, Finding, Golden, Probe
+from abreast.results.records import Launch
+from abreast.targets.syntax import Target
+
+_MOST_SHRUNK = 3  # failures: one fault often fails many checks
+
+
+def check_target(
+    plan: Plan,
+    target: Target,
+    checks: Sequence[Check],
+    judges: Judges,
+    *,
+    baseline: Target | None = None,
+    golden: Sequence[Golden] | None = None,
+    replay: Mapping[str, Evidence] | None = None,
+    keep_launches: bool = False,
+) -> Iterator[Finding | Launch | Golden]:
+    """Yields a finding for each check, and yields it again, exempted, if the baseline shares it.
+
+    With `golden` outputs, matches-baseline comes first. `replay` gives checks their batches.
+    """
+    checks = [matches_baseline(golden), *checks] if golden is not None else checks
+    longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
+    for group in plan.groups() if checks else ():
+        checker, failures = Checker(plan, target, group, judges, replay, longest), []
+        if keep_launches:
+            yield checker.engine.launch
+            yield from checker.golden() if plan.suite.settings.checks.only is None else ()
+        for finding in checker.run(checks):
+            yield finding
+            waived = finding.name in plan.suite.settings.waivers
+            failures += [finding] if finding.evidence and not (waived or finding.exemption) else []
+        checker.engine.stop()
+        again = [check for name, check in CHECKS.items() if any(f.name == name for f in failures)]
+        if baseline and again:
+            checker = Checker(plan, baseline, group, judges, shrinks=0)
+            known = {_fault(finding) for finding in checker.run(again)}
+            checker.engine.stop()
+            for finding in (each for each in failures if _fault(each) in known):
+                yield finding.model_copy(update={"exemption": "already there"})
+
+
+def outputs_of(plan: Plan, baseline: Target, judges: Judges) -> Iterator[Golden]:
+    """Yields a live baseline's outputs, for matches-baseline."""
+    for group in plan.groups():
+        checker = Checker(plan, baseline, group, judges)
+        yield from (batch.model_copy(update={"of_baseline": True}) for batch in checker.golden())
+        checker.engine.stop()
+
+
+def _fault(finding: Finding) -> object:
+    return finding.case, finding.name, finding.evidence and finding.evidence.rule
+
+
+class Checker:
+    """Checks one target on a group of cases that share their engine options."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        target: Target,
+        cases: Sequence[PlannedCase],
+        judges: Judges,
+        replay: Mapping[str, Evidence] | None = None,
+        longest: int = 0,
+        shrinks: int = _MOST_SHRUNK,
+    ) -> None:
+        """Starts the engine, with room for the probes and for a request of `longest` tokens."""
+        self._cases, self._replay, self._shrinks_left = cases, replay or {}, shrinks
+        self._announce = judges.launcher.progress.announce
+        # The reference model counts as a second engine.
+        start = plan.start(target, cases, loaded=2, nonce=random.getrandbits(48))
+        stored = [evidence.longest_request for evidence in self._replay.values()]
+        self._longest = max(stored or [start.setup.longest_request, ask.LONGEST, longest])
+        setup = replace(
+            start.setup,
+            num_requests=max(start.setup.num_requests, ask.MOST_AT_ONCE),
+            longest_request=self._longest,
+            total_tokens=max(start.setup.total_tokens, ask.MOST_AT_ONCE * 40, longest, *stored),
+        )
+        self.engine = EngineUnderTest(start._replace(setup=setup), cases[0], judges)
+
+    def golden(self) -> Iterator[Golden]:
+        """Yields outputs for a later check to compare with. Call it before `run`."""
+        engine = self.engine
+        for engine.case in self._cases:
+            batches = [ask.workload(engine.case)]
+            batches += [ask.company(engine)] if engine.case is self._cases[0] else []
+            for probes in filter(None, map(engine.usable, batches)):
+                with self._leaving_crashes_to_checks():
+                    yield Golden.of(engine.case.name, probes, engine.first(probes) or [])
+
+    def run(self, checks: Sequence[Check]) -> Iterator[Finding]:
+        """Yields a finding for each check, with as few restarts as their variations allow."""
+        engine = self.engine
+        engine.case, target = self._cases[0], engine.target
+        restarts = not target.spec.is_server or "command" in engine.case.options_for(target)
+        offered = dict(engine.variations)
+        offered.update({NEW_LAUNCH: {}} if restarts else {})
+        by_variation: dict[str | None, list[Check]] = {None: []}
+        lacking = []
+        for check in checks:
+            variation = next((name for name in check.variations if name in offered), None)
+            if check.variations and not variation:
+                lacking.append(check)
+                continue
+            by_variation.setdefault(variation, []).append(check)
+            if check.prepare and variation:
+                self._announce(f"preparing {check.name}")
+                with self._leaving_crashes_to_checks():
+                    check.prepare(engine, self._probes(check))
+        # Those that need no new start come first.
+        for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
+            yield from self._under(
+                variation, offered.get(variation or "", {}), by_variation[variation]
+            )
+        yield from self._skipped(lacking, f"{target.engine} has no option for that")
+
+    def _under(
+        self, variation: str | None, options: dict[str, Any], checks: list[Check]
+    ) -> Iterator[Finding]:
+        engine = self.engine
+        engine.as_given = variation is None
+        if options or variation == NEW_LAUNCH:
+            self._announce(f"starting {engine.target.name} for {variation}")
+            try:
+                engine.start(options, new_process=variation == NEW_LAUNCH)
+            except BadInput as refusal:  # our options do not go with the target's own
+                yield from self._skipped(
+                    checks, f"it would not start for that ({one_line(refusal)})"
+                )
+                return
+        for check in checks:
+            for engine.case in self._cases if check.each_case else self._cases[:1]:
+                self._announce(f"checking {check.name}")
+                probes, outcome = self._one(check, variation)
+                where = (engine.case.name, check.name, engine.target)
+                yield outcome.finding(*where, probes, options, self._longest)
+
+    def _one(self, check: Check, variation: str | None) -> tuple[list[Probe], Outcome]:
+        engine, settings = self.engine, self.engine.case.settings
+        try:
+            probes = self._probes(check)
+        except Crashed as crash:  # in a first run that the probes are made from
+            return [], self._crashed(crash)._replace(violation=None)
+        except Unsupported as lack:
+            return [], Outcome("skipped", str(lack))
+        if not probes:
+            return [], Outcome(
+                "skipped", f"{engine.target.engine} has no {check.needs or 'setting for that'}"
+            )
+        engine.counters.clear()
+        outcome = with_evidence(self._test(check, probes), variation, engine)
+        is_known = check.name in self._replay or check.name in settings.waivers
+        if not (outcome.violation and self._shrinks_left) or is_known:
+            return probes, outcome
+        self._shrinks_left -= 1
+        self._announce(f"shrinking the failure of {check.name}")
+        return shrink(probes, outcome, partial(self._test, check), settings.checks.shrink)
+
+    def _test(self, check: Check, probes: list[Probe]) -> Outcome:
+        try:
+            return check.test(self.engine, probes)
+        except Crashed as crash:
+            return self._crashed(crash)
+        except Unsupported as lack:
+            return Outcome("skipped", str(lack))
+
+    def _crashed(self, crash: Crashed) -> Outcome:
+        """A fault of the engine, unless it answers nothing at all or the reference crashed."""
+        # A replay may ask nothing but what crashed it, after it had answered other requests.
+        crashed_before = any(evidence.rule == "crash" for evidence in self._replay.values())
+        if not (self.engine.has_answered or crashed_before) or self.engine.is_loaded:
+            raise crash
+        return failed(Violation("crash", f"the engine crashed ({crash.cause})"))
+
+    @contextmanager
+    def _leaving_crashes_to_checks(self) -> Iterator[None]:
+        try:
+            with suppress(Unsupported):
+                yield
+        except Crashed as crash:
+            self._crashed(crash)
+
+    def _probes(self, check: Check) -> list[Probe]:
+        if check.needs and not self.engine.has(check.needs):
+            return []
+        stored = self._replay.get(check.name)
+        return self.engine.usable(stored.probes if stored else check.probes(self.engine))
+
+    def _skipped(self, checks: Sequence[Check], reason: str) -> Iterator[Finding]:
+        skipped, case = Outcome("skipped", reason), self._cases[0].name
+        return (skipped.finding(case, c.name, self.engine.target, [], {}, 0) for c in checks)

@@ -1,0 +1,140 @@
+"""An engine under check: started under one set of options after another, and asked untimed."""
+
+import itertools
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from abreast.checks.judge import OWN_TOP, Judges
+from abreast.checks.prompts import Prompts
+from abreast.errors import Crashed, Unsupported
+from abreast.model.checkpoint import UNKNOWN
+from abreast.plan.cases import PlannedCase
+from abreast.results.findings import Answer, Answers, Probe
+from abreast.system.dotted import flatten
+from abreast.targets.handle import Job
+from abreast.targets.launcher import Side, Start
+
+
+class EngineUnderTest:
+    """What a check works with: the engine, its judge, and its earlier answers."""
+
+    def __init__(self, start: Start, case: PlannedCase, judges: Judges) -> None:
+        """Starts the target as it was given."""
+        self.target, self.case = start.target, case  # the case whose requests are being checked
+        self.as_given = True  # the loaded engine is the target itself, on its first launch
+        self.has_answered = False
+        self.counters: Counter[str] = Counter()
+        self._given, self._launcher = start, judges.launcher
+        self._side: Side | None = None
+        self._first: dict[tuple[Probe, ...], Answers] = {}
+        self._launcher.progress.announce(f"starting {self.target.name}")
+        self.variations: dict[str, Job] = self.start({}).variations
+        self._launcher.progress.announce("measuring how much is rounding")
+        self.judge = judges.of(case, self.launch)
+
+    @property
+    def is_loaded(self) -> bool:
+        """False after a crash, until it is next asked."""
+        return self._side is not None
+
+    def start(self, changes: Mapping[str, Any], new_process: bool = False) -> Side:
+        """Starts it again, with these options over the target's."""
+        last = self._side.worker if self._side and new_process else None
+        self.stop()
+        self._changes = changes
+        start = self._given._replace(options={**self._given.options, **flatten(changes)})
+        self._side = self._launcher.relaunch(start, other_than=last)
+        self.launch = self._side.launch
+        return self._side
+
+    def stop(self) -> None:
+        """Unloads it."""
+        side, self._side = self._side, None
+        if side:
+            self._launcher.unload(side, self._given)
+
+    def has(self, feature: str) -> bool:
+        """Returns whether the engine honours a setting."""
+        return feature in self.launch.features
+
+    def prompts(self, purpose: str) -> Prompts:
+        """Returns a source of prompts that depends only on the seed and the purpose."""
+        return Prompts(self.judge.vocabulary, self.case.settings.workload.seed, purpose)
+
+    def usable(self, probes: Iterable[Probe]) -> list[Probe]:
+        """Returns those that it can answer, without any log-probabilities or unseeding it lacks."""
+        extras: dict[str, object] = {} if self.has("seeded") else {"seeded": True}
+        if not self.has("logprobs"):
+            extras["logprobs"] = None
+        elif self.judge.reference is None:
+            extras["logprobs"] = OWN_TOP
+        fitted = (
+            p.but(**extras).but(logprobs=None) if p.beam_width else p.but(**extras) for p in probes
+        )
+        able = [probe for probe in fitted if all(map(self.has, self._needs(probe)))]
+        return list(map(_banning_eos, able)) if self.has("bans_eos") else able
+
+    def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
+        """Returns its answers to one batch. Raises Crashed or Unsupported."""
+        side = self._side or self.start(self._changes)
+        if self.has("retokenizes"):
+            raise Unsupported("checks send token ids; leave out endpoint=chat and prompts=text")
+        if self.case.checkpoint.revision == UNKNOWN:
+            raise Unsupported("the server's model is not known; pass --model")
+        job = self._arrivals(probes) | {
+            "requests": [probe.changed() | {"detailed": self.has("detailed")} for probe in probes],
+            "keep_prefix_cache": keep_prefix_cache,
+            "timeout_s": self.case.settings.measure.timeout,
+            "collect_garbage": False,
+            "slowdown": {},
+        }
+        try:
+            reply = side.worker.trial(job)
+        except Crashed:
+            self.stop()
+            raise
+        self.has_answered = True
+        self.counters.update(reply["counters"])
+        streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
+        firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]
+        answers: Answers = [[] for _ in probes]
+        for given in sorted(reply.get("completions", streamed), key=lambda given: given["id"]):
+            place = bisect_right(firsts, output_id := given.pop("id")) - 1
+            answers[place].append(Answer(index=output_id - firsts[place], **given))
+        return answers
+
+    def first(self, probes: Sequence[Probe]) -> Answers | None:
+        """Returns the target's own answers to this very batch. None if it was not asked in time."""
+        key = tuple(probes)
+        if key not in self._first and self.as_given:
+            self._first[key] = self.generate(probes)
+        return self._first.get(key)
+
+    def alone(self, probes: Sequence[Probe]) -> list[list[Answer] | None]:
+        """Returns the target's own answers to each probe in a batch of its own."""
+        return [answers[0] if (answers := self.first([probe])) else None for probe in probes]
+
+    def _needs(self, probe: Probe) -> set[str]:
+        banning = self.has("bans_eos") and probe.min_tokens == probe.max_tokens
+        return probe.needs() - ({"min_tokens"} if banning else set())
+
+    def _arrivals(self, probes: Sequence[Probe]) -> Job:
+        """The workload's own batch arrives as in a trial, bar the clock: a fault may need that."""
+        requests, settings = self.case.workload.requests, self.case.settings
+        if [probe.prompt for probe in probes] != [tuple(request.prompt) for request in requests]:
+            return {}
+        marks = [
+            {"after_tokens": r.after_tokens * probes[0].width, "follows": r.follows}
+            for r in requests
+        ]
+        return {"concurrency": settings.workload.concurrency, "timings": marks}
+
+
+def _banning_eos(probe: Probe) -> Probe:
+    """llama.cpp's way to ignore end-of-sequence is never to draw it."""
+    if not probe.ignore_eos:
+        return probe
+    # min_tokens would hold back a stop string too.
+    return probe.but(ignore_eos=False, min_tokens=0 if probe.stop else probe.max_tokens)

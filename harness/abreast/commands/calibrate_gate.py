@@ -1,0 +1,211 @@
+"""Calibrating the gate: comparisons whose right answer is known, saved as they end."""
+
+import math
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import NamedTuple
+
+from abreast.commands.recording import Invocation
+from abreast.errors import BadInput, Interrupted, explained
+from abreast.measure.pacing import FreshLaunches
+from abreast.measure.schedule import Schedule
+from abreast.plan.cases import PlannedCase
+from abreast.plan.plan import Plan, calibration_digest, make_plan
+from abreast.report.blocks import Paragraph
+from abreast.report.calibration import calibration_blocks, comparison_line
+from abreast.report.terminal import print_blocks, print_warnings
+from abreast.results import store
+from abreast.results.experiments import (
+    UNCHANGED,
+    Calibration,
+    CheckCalibration,
+    Comparison,
+    resume_calibration,
+)
+from abreast.results.result import Host, Result
+from abreast.results.store import ResultFiles
+from abreast.stats.usual import RUNS
+from abreast.suite import quantities
+from abreast.system.files import make_writable_folder
+from abreast.system.interference import interference
+from abreast.system.terminal import Progress, console
+from abreast.targets.launcher import Launcher
+from abreast.targets.syntax import Slowdown, Target, parse_slowdown
+from abreast.verdict.calibration import calibration_figures
+from abreast.verdict.stopping import rule_of
+from abreast.verdict.summariser import cases_wanted, summarise
+
+# One core, a fifth of the time, in bursts of 0.1 s on average. It ends when its input does.
+_BURSTS = """
+import random, select, sys, time
+while not select.select([sys.stdin], [], [], random.expovariate(1 / 0.4))[0]:
+    end = time.monotonic() + min(random.expovariate(1 / 0.1), 2)
+    while time.monotonic() < end:
+        pass
+"""
+
+
+OUT_OF_TIME = "The time limit has passed; run the same command to go on."
+
+
+class Effort(NamedTuple):
+    """How much to calibrate."""
+
+    comparisons: int  # of each kind, earlier ones included
+    faults: Sequence[str] | None
+    deadline: float  # on the monotonic clock; nothing starts after it
+
+
+def deadline_after(time_limit: str | None) -> float:
+    """Returns the moment at which a `--time-limit` ends."""
+    try:
+        return time.monotonic() + (
+            math.inf if time_limit is None else quantities.seconds(time_limit)
+        )
+    except ValueError as error:
+        raise BadInput(f"--time-limit {time_limit!r} {error}.") from None
+
+
+@contextmanager
+def reported(
+    call: Invocation, calibration: Calibration | CheckCalibration, path: Path
+) -> Iterator[None]:
+    """Prints the calibration however the work inside ends, and gives its figures to any error."""
+    make_writable_folder(path.parent, "--output")
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as failure:
+        error = explained(failure)
+        if isinstance(error, Interrupted):
+            error = Interrupted("Interrupted; run the same command to go on.")
+        error.figures = calibration_figures(calibration)
+        raise error from None
+    finally:
+        if call.out:
+            saved = [Paragraph(f"Saved in {path}")] if path.is_file() else []
+            print_blocks(call.out, [*calibration_blocks(calibration), *saved])
+
+
+def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
+    """Compares the suite's first target with itself until there are enough of each kind."""
+    suite = call.read_suite(compare=True)
+    kinds, text = (
+        _kinds(effort.faults, suite.settings.margin),
+        (suite.settings.targets or ["transformers"])[0],
+    )
+    plan, host = make_plan(suite.with_targets([text, text])), Host.here()
+    if any(case.slowdown_for(plan.targets[0]).share for case in plan.cases):
+        raise BadInput("The target has a fault of its own; leave it out, and pass --fault instead.")
+    fresh = Calibration(
+        digest=calibration_digest(plan.targets[0].text, plan.cases, host),
+        suite=suite.name,
+        target=plan.targets[0].text,
+        model=plan.cases[0].checkpoint.name,
+        margin=suite.settings.margin,
+        budget_s=plan.gate().budget_s,
+        host=host,
+    )
+    path = call.output or Path("results", f"calibration-{fresh.digest[:8]}.json")
+    calibration, log = resume_calibration(fresh, path), console(stderr=True)
+
+    def done(fault: str) -> int:
+        return sum((c.fault, c.busy) == (fault, busy) for c in calibration.comparisons)
+
+    def missing() -> list[str]:
+        return [fault for fault in kinds if done(fault) < effort.comparisons]
+
+    print_warnings(log, plan.warnings + interference() if missing() else [])
+    with reported(call, calibration, path), ExitStack() as stack:
+        if busy and missing():
+            stack.enter_context(busy_neighbour())
+        bar = stack.enter_context(Progress(log, effort.comparisons * len(kinds)))
+        launcher = stack.enter_context(Launcher(ResultFiles(path).logs))
+        while missing() and time.monotonic() < effort.deadline:
+            bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
+            for comparison in _one_of_each(plan, missing(), busy, launcher):
+                calibration.comparisons.append(comparison)
+                store.save(calibration, path)
+                log.print(comparison_line(comparison, done(comparison.fault), effort.comparisons))
+    if missing() and call.out:
+        call.out.print(OUT_OF_TIME)
+    return calibration
+
+
+def _one_of_each(
+    plan: Plan, faults: Sequence[str], busy: bool, launcher: Launcher
+) -> Iterator[Comparison]:
+    """A slowdown is planted trial by trial, so the comparisons can share their launches."""
+    plans = {
+        f: replace(plan, cases=[_plant(c, f, plan.targets[1]) for c in plan.cases]) for f in faults
+    }
+    results = {fault: each.new_result("compare", "", each.gate()) for fault, each in plans.items()}
+    by_case = {case.name: result for result in results.values() for case in result.cases}
+    # Case by case, so that the copies of one stay on one launch.
+    every = [c for copies in zip(*(p.cases for p in plans.values()), strict=True) for c in copies]
+    first = results[faults[0]]
+    pacing = FreshLaunches(rule_of(first).longest_block_s)
+    schedule = Schedule(replace(plan, cases=every), launcher, pacing, first, reruns=RUNS)
+    while results:
+        for record in schedule.measure([n for r in results.values() for n in cases_wanted(r)]):
+            case = getattr(record, "case", None)
+            for result in [by_case[case]] if case else results.values():
+                result.add(record)
+        for fault, result in list(results.items()):
+            result.summary = summarise(result)
+            if not cases_wanted(result):
+                results.pop(fault).status = "complete"
+                measured = (case.case for case in result.summary.cases)
+                usual = [(schedule.reruns[name, 0], schedule.reruns[name, 1]) for name in measured]
+                yield _comparison(fault, busy, result, usual)
+
+
+def _plant(case: PlannedCase, fault: str, candidate: Target) -> PlannedCase:
+    planted = {} if fault == UNCHANGED else {candidate.name: parse_slowdown(fault)}
+    return replace(case, name=f"{case.name} ({fault})", planted=planted)
+
+
+def _comparison(
+    fault: str, busy: bool, result: Result, usual: list[tuple[list[float], list[float]]]
+) -> Comparison:
+    summary = summarise(result)
+    metric = min(summary.metrics, key=lambda metric: not metric.gated)
+    assert summary.verdict != "error"
+    return Comparison(
+        fault=fault,
+        busy=busy,
+        ended=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        engine_version=result.launches[0].version,
+        verdict=summary.verdict,
+        speedup=metric.speedup or 1,
+        interval=metric.interval,
+        launch_speedups=metric.launch_speedups,
+        measured_s=sum(case.measured_s for case in summary.cases),
+        round_noise=summary.cases[0].round_noise,
+        launch_noise=summary.cases[0].launch_noise,
+        back_to_back_s=usual,
+    )
+
+
+def _kinds(faults: Sequence[str] | None, margin: float) -> list[str]:
+    """Each in one spelling, so that a resumed calibration counts them together."""
+    planted = [Slowdown(margin), Slowdown(margin, rare=True)]
+    if faults is not None:
+        planted = [parse_slowdown(fault) for fault in faults if fault.lower() != UNCHANGED]
+    return list(dict.fromkeys([UNCHANGED, *(str(fault) for fault in planted if fault.share)]))
+
+
+@contextmanager
+def busy_neighbour() -> Iterator[int]:
+    """Runs a bursty process beside the engines, as on a shared runner, and yields its id."""
+    command = [sys.executable, "-I", "-c", _BURSTS]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield process.pid
+        finally:
+            process.kill()

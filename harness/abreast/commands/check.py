@@ -1,0 +1,111 @@
+"""`abreast check`: are a target's outputs right? Nothing is timed."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from abreast.checks.catalog import CHECKS, chosen_checks
+from abreast.checks.checker import check_target, outputs_of
+from abreast.checks.judge import Judges
+from abreast.commands.recording import Invocation, Recording
+from abreast.commands.repeat import first_outputs, read_replay
+from abreast.errors import BadInput
+from abreast.plan.plan import Plan, make_plan
+from abreast.report.progress import CheckBar
+from abreast.results import store
+from abreast.results.findings import MATCHES, Golden
+from abreast.results.records import Launch, Notice
+from abreast.results.result import Result
+from abreast.system.paths import names_a_file, user_path
+
+
+def check(
+    call: Invocation, baseline: str | None = None, replay: Path | None = None, failure: int = 1
+) -> Result:
+    """Checks the suite's last target, and writes the result and its reports.
+
+    `baseline` is a target, or the path of a result. `replay` is a result, and only the
+    `failure`-th failure of each of its checks is run.
+    """
+    with Recording("check", call) as recording:
+        suite = call.read_suite()
+        checks = chosen_checks(suite, otherwise=list(CHECKS))
+        again = read_replay(replay, suite.settings.checks.only, failure) if replay else None
+        if again:
+            checks = [check for name, check in CHECKS.items() if name in again.evidence]
+        stored = store.load(user_path(baseline)) if baseline and names_a_file(baseline) else None
+        if not suite.settings.targets:
+            raise BadInput(f"The suite {suite.name} names no target; pass --target.")
+        texts = [suite.settings.targets[-1], *([baseline] if baseline and not stored else [])]
+        logs = recording.claim(suite.name).logs
+        plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)
+        target, live = plan.targets[0], next(iter(plan.targets[1:]), None)
+        golden = _stored_outputs(stored, str(baseline), plan) if stored else []
+        if again and MATCHES in again.evidence and not baseline:
+            golden = _in_cases(again.golden, plan)
+            if not golden:
+                raise BadInput(f"{replay} does not hold the baseline's outputs; pass --baseline.")
+        if not (checks or golden or live):
+            raise BadInput("There is no check to run; name one with --only, or pass --baseline.")
+        result = recording.begin(plan.new_result("check", call.command), plan)
+        with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
+            judges = Judges(launcher)
+            recording.add(outputs_of(plan, live, judges) if live else golden)
+            expected = result.baseline_golden if golden or live else None
+            evidence = again.evidence if again else None
+            recording.add(
+                check_target(
+                    plan,
+                    target,
+                    checks,
+                    judges,
+                    baseline=live,
+                    golden=expected,
+                    replay=evidence,
+                    keep_launches=True,
+                )
+            )
+            recording.add(judges.records())
+        recording.add(_other_environment(stored, result) if stored else ())
+    return recording.result
+
+
+def _stored_outputs(stored: Result, path: str, plan: Plan) -> list[Golden]:
+    """Those of a check, or of the first target of a measurement."""
+    models = {case.model for case in stored.cases}
+    if models != {case.checkpoint.name for case in plan.cases}:
+        raise BadInput(f"{path} holds outputs of {min(models)}; pass --model {min(models)}.")
+    if not (batches := stored.golden + first_outputs(stored)):
+        raise BadInput(f"{path} holds no token ids; give the result of a check with no --only.")
+    return _in_cases(batches, plan)
+
+
+def _in_cases(batches: Sequence[Golden], plan: Plan) -> list[Golden]:
+    names = [case.name for case in plan.cases]
+    changes = (
+        {"case": b.case if b.case in names else names[0], "of_baseline": True} for b in batches
+    )
+    return [batch.model_copy(update=change) for batch, change in zip(batches, changes, strict=True)]
+
+
+def _other_environment(stored: Result, now: Result) -> Iterator[Notice]:
+    def facts(result: Result, launches: Sequence[Launch]) -> dict[str, object]:
+        launch = launches[0]
+        return {
+            "processor": result.host.processor,
+            "device": launch.device_name or launch.device,
+            "dtype": launch.settings.get("dtype"),
+            "threads": launch.threads,
+            "model revision": result.cases[0].model_revision,
+            "engine": f"{result.targets[0].engine} {launch.version}",
+            "torch": launch.packages.get("torch"),
+        }
+
+    first = [launch for launch in stored.launches if launch.target == stored.targets[0].name]
+    old, new = facts(stored, first), facts(now, now.launches)
+    if changed := [
+        f"{name}: {old[name]}, now {new[name]}" for name in old if old[name] != new[name]
+    ]:
+        yield Notice(
+            text=f"The golden outputs come from another environment ({'; '.join(changed)}), so "
+            "near ties and the random stream may differ."
+        )

@@ -1,0 +1,151 @@
+"""`abreast compare`: two targets abreast, launch after launch, until the verdict is known."""
+
+import itertools
+import time
+from dataclasses import replace
+
+from abreast.checks.catalog import chosen_checks
+from abreast.checks.checker import check_target
+from abreast.checks.judge import Judges
+from abreast.checks.trials import differences, judge_trials, pictures
+from abreast.commands.cluster import on_cluster
+from abreast.commands.recording import Invocation, Recording
+from abreast.errors import BadInput
+from abreast.measure.microbenchmarks import run_pytest, unproven_code
+from abreast.measure.pacing import FreshLaunches
+from abreast.measure.schedule import Schedule
+from abreast.measure.turns import balanced_orders
+from abreast.plan.plan import gate_record, make_plan
+from abreast.plan.targets import limits_of, locator_for
+from abreast.report.progress import BudgetBar
+from abreast.results.figures import as_trials, imported, result_of_figures
+from abreast.results.records import Block
+from abreast.results.result import Host, Result
+from abreast.suite.load import Suite
+from abreast.system.paths import micro_folder, names_a_file, user_path
+from abreast.targets.launcher import Launcher
+from abreast.targets.locate import engine_of
+from abreast.targets.syntax import parse_targets
+from abreast.verdict.outputs import did_other_work
+from abreast.verdict.stopping import rule_of
+from abreast.verdict.summariser import cases_wanted
+
+
+def compare(call: Invocation) -> Result:
+    """Compares two engines, two environments on microbenchmarks, or two files.
+
+    It writes the result and its reports. A regression is a verdict, and raises nothing.
+    """
+    with Recording("compare", call) as recording:
+        sides = call.settings.get("targets")
+        files = list(filter(names_a_file, map(str, sides))) if isinstance(sides, list) else []
+        if files:
+            _files(call, recording, files)
+        elif call.suite.rstrip("/").rpartition("/")[2] == "micro" or call.suite.endswith(".py"):
+            _microbenchmarks(call, recording)
+        else:
+            _engines(call, recording)
+    return recording.result
+
+
+def _engines(call: Invocation, recording: Recording) -> None:
+    suite = _with_two_sides(call.read_suite(compare=True))
+    checks = chosen_checks(suite, otherwise=())
+    plan = make_plan(suite, recording.claim(suite.name).logs)
+    gate = plan.gate(call.allow_inconclusive).model_copy(update={"cases_in_all": call.cases_in_all})
+    result = recording.begin(plan.new_result("compare", call.command, gate), plan)
+    if call.ray:
+        recording.add(on_cluster(compare, call, plan, result, recording.files.logs))
+    else:
+        with recording.launcher(BudgetBar(recording.log, result)) as launcher:
+            pacing = FreshLaunches(rule_of(result).longest_block_s)
+            schedule = Schedule(plan, launcher, pacing, result, call.profile)
+            while wanted := cases_wanted(result):
+                recording.add(schedule.measure(wanted))
+            if gate.outputs and not did_other_work(result.summary.checks):
+                (baseline, candidate), judges = plan.targets, Judges(launcher)
+                recording.add(judge_trials(plan, result, judges))
+                recording.add(check_target(plan, candidate, checks, judges, baseline=baseline))
+                recording.add(judges.records())
+                recording.add(pictures(plan, result, launcher))
+    recording.add(differences(plan, result))
+
+
+def _with_two_sides(suite: Suite) -> Suite:
+    """With none named in an engine's own clone, its merge base and its working tree."""
+    targets = suite.with_control().settings.targets
+    if not targets and (engine := engine_of(locator_for(suite).repo)):
+        targets = [f"{engine}@git:...", f"{engine}@git:."]
+        suite = replace(suite, overridden=suite.overridden | {"targets"})
+    if len(targets) != 2:
+        raise BadInput(
+            f"A comparison takes two targets, and the suite {suite.name} names "
+            f"{len(targets) or 'none'}; pass --baseline TARGET and --candidate TARGET."
+        )
+    return suite.with_targets(targets)
+
+
+def _microbenchmarks(call: Invocation, recording: Recording) -> None:
+    suite = _with_two_sides(replace(call, suite="gate").read_suite())
+    settings, locator, orders = suite.settings, locator_for(suite), balanced_orders()
+    targets = list(map(locator.locate, parse_targets(settings.targets)))
+    tests = user_path(call.suite) if call.suite != "micro" else micro_folder()
+    limits = limits_of(settings.measure)
+    with Launcher(recording.claim("micro").logs) as launcher:
+        for block in itertools.count():
+            began = time.perf_counter()
+            by_place = {p: run_pytest(launcher, targets[p], tests, limits) for p in next(orders)}
+            runs, seconds = [by_place[0], by_place[1]], time.perf_counter() - began
+            if not block:  # which says what the cases are
+                sides = [(t.record(), run.figures) for t, run in zip(targets, runs, strict=True)]
+                result = result_of_figures("compare", sides, call.command, settings.margin)
+                result.gate = gate = gate_record(
+                    settings, result.shown_metrics[:1], call.allow_inconclusive
+                )
+                result.host, gate.outputs = Host.here(), False
+                result.notices += [*locator.warnings, *_unused(call, "budget", "git.", "measure.")]
+                recording.begin(result)
+            recording.add(
+                [*(run.launch for run in by_place.values()), *unproven_code(targets, runs)]
+            )
+            for run in runs:
+                recording.add(
+                    as_trials(result, run.figures, run.launch.target, run.launch.id, block)
+                )
+            share = seconds / len(result.cases)
+            recording.add(
+                Block(case=c.name, index=block, interleave="launches", duration_s=share)
+                for c in result.cases
+            )
+            recording.log.print(f"launch {block + 1}: {seconds:.0f} s")
+            # Every benchmark runs each time, settled or not.
+            if (
+                not cases_wanted(result)
+                or seconds + sum(b.duration_s for b in result.blocks) > gate.budget_s
+            ):
+                return
+
+
+def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
+    if len(files) != 2:
+        raise BadInput(
+            f"{files[0]} is a file, and the other side is not; give two files or two targets."
+        )
+    is_suite = call.suite != "micro" and not call.suite.endswith(".py")
+    settings = (
+        replace(call, suite=call.suite if is_suite else "gate").read_suite(compare=True).settings
+    )
+    result = imported(list(map(user_path, files)), call.command, settings.margin)
+    result.gate = gate_record(settings, [], call.allow_inconclusive)
+    result.notices += _unused(call)
+    recording.claim(result.suite)
+    recording.begin(result)
+
+
+def _unused(call: Invocation, *used: str) -> list[str]:
+    """Another tool did the timing, so most settings have nothing to act on."""
+    keys = [key for key in call.settings if not key.startswith(("targets", "margin", *used))]
+    keys += [f"--{flag}" for flag in ("profile", "ray") if getattr(call, flag)]
+    return [f"These settings do not apply here, and were left unused: {', '.join(keys)}."] * bool(
+        keys
+    )

@@ -1,0 +1,101 @@
+"""The commands that measure nothing: import, report, history, dataset, list and cache."""
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from abreast.checks.catalog import CHECKS
+from abreast.commands.recording import Invocation, Recording
+from abreast.report.blocks import Paragraph, Table, Warnings
+from abreast.report.terminal import print_blocks, print_warnings
+from abreast.report.text import size
+from abreast.results.figures import imported
+from abreast.results.points import read_points
+from abreast.results.result import Result
+from abreast.suite.load import load_suite
+from abreast.suite.settings import Settings
+from abreast.system import cache
+from abreast.system.paths import cache_dir, portable, shipped_datasets, shipped_suites
+from abreast.system.terminal import console
+from abreast.system.text import counted
+from abreast.verdict.summariser import summarise
+from abreast.verdict.trends import History, trends_of
+from abreast.workload.dataset import describe, find_dataset
+
+
+def import_files(paths: Sequence[Path], call: Invocation) -> Result:
+    """Turns other tools' files into a result, and writes it with its report."""
+    with Recording("import", call) as recording:
+        result = read_files(paths, call.command)
+        recording.claim(result.suite)
+        recording.begin(result)
+    return recording.result
+
+
+def read_files(paths: Sequence[Path], command: str) -> Result:
+    """Returns other tools' files as a complete result."""
+    result = imported(paths, command, Settings().margin)
+    result.status = "complete"
+    result.summary = summarise(result)
+    return result
+
+
+def history(folder: Path, since: str | None) -> History:
+    """Returns the trends of the results under a folder."""
+    return trends_of(read_points(folder), since)
+
+
+def deliver(reported: Sequence[Result | History], format: str | None, output: Path | None) -> None:
+    """Writes a report to a file, or else to standard output. With no format, for the terminal."""
+    from abreast.report import export
+
+    if format is None:
+        print_blocks(console(), blocks := export.blocks(reported[0]))
+        print_warnings(console(), (w for b in blocks if isinstance(b, Warnings) for w in b.items))
+        return
+    if output is None:
+        print(export.render(reported, format), end="")
+    for file in export.write(reported, format, output) if output else ():
+        print(f"Wrote {file}", file=sys.stderr)
+
+
+def show_dataset(name: str, as_json: bool) -> None:
+    """Prints how a dataset is read."""
+    facts = describe(find_dataset(name, Path()))
+    lines = [f"{facts['format']}: {facts['requests']:,} requests, {facts['skipped']:,} skipped"]
+    lines += [f"  {reason}: {count:,}" for reason, count in facts["reasons"].items()]
+    print(json.dumps(facts) if as_json else "\n".join([*lines, f"digest {facts['digest']}"]))
+
+
+def list_shipped() -> None:
+    """Prints the shipped suites, datasets and checks."""
+    settings = {name: load_suite(name, {}).settings for name in shipped_suites()}
+    suites = [
+        [name, ", ".join(s.targets) or "yours", s.description] for name, s in settings.items()
+    ]
+    datasets = [
+        [name, f"{describe(path)['requests']} model-written prompts"]
+        for name, path in shipped_datasets().items()
+    ]
+    datasets.append(["random", "seeded random token ids, of --input-len tokens"])
+    tables = (
+        Table(["Suite", "Targets", "Measures"], suites, 3),
+        Table(["Dataset", "Holds"], datasets, 2),
+    )
+    print_blocks(console(), [*tables, Paragraph(f"Checks: {', '.join(CHECKS)}")])
+
+
+def list_cache(prune: bool, unused_days: float) -> None:
+    """Prints the cached folders that have lain unused for so long, and removes them if asked."""
+    rows = []
+    for entry in cache.entries():
+        if (days := (time.time() - entry.used) / 86_400) >= unused_days:
+            name = f"{entry.folder.parent.name}/{entry.folder.name}"
+            rows.append([name, entry.label, size(entry.size()), f"{days:.1f} days ago"])
+            rows[-1] += ["removed" if cache.remove(entry) else "in use"] if prune else []
+    table = Table(["Folder", "Holds", "Size", "Last used", *([""] if prune else [])], rows, 2)
+    print_blocks(
+        console(), [Paragraph(f"{portable(cache_dir())}: {counted(len(rows), 'folder')}"), table]
+    )

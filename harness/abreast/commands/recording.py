@@ -1,0 +1,218 @@
+"""What every command that writes a result shares: its terms, and its files from start to end."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from abreast.commands.repeat import write_repeat_commands
+from abreast.errors import AbreastError, BadInput, Interrupted, explained
+from abreast.plan.cases import read_suite
+from abreast.plan.plan import Plan
+from abreast.report import document
+from abreast.report.progress import Bar
+from abreast.report.terminal import print_blocks, print_warnings
+from abreast.report.text import MARK
+from abreast.results import store
+from abreast.results.findings import Finding
+from abreast.results.merge import absorb, resume
+from abreast.results.points import read_head
+from abreast.results.records import Block, Capacity, Finished, Notice, Skip, Trial
+from abreast.results.result import FORMAT, Kind, Record, Result
+from abreast.results.store import ResultFiles
+from abreast.suite.load import Suite
+from abreast.system.files import has_mark, make_writable_folder, protect_foreign_file
+from abreast.system.interference import interference
+from abreast.system.paths import portable
+from abreast.system.terminal import console
+from abreast.system.text import counted, printable
+from abreast.targets.launcher import Launcher
+from abreast.verdict.summariser import as_error, summarise
+
+_REPORTS = (".md", ".png", ".xml")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What the user asked for, from the command line or from Python."""
+
+    command: str  # as it goes into the result
+    suite: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)  # dotted keys over the suite's
+    output: Path | None = None
+    out: Console | None = None  # for the report; with None it is only written
+    profile: Path | None = None
+    ray: str | None = None
+    allow_inconclusive: bool = False
+    loaded: Suite | None = None  # in place of `suite` and `settings`
+    cases_in_all: int | None = None  # that share the error rate, on a node of a cluster
+
+    def read_suite(self, compare: bool = False) -> Suite:
+        """Returns the suite with the user's settings."""
+        return self.loaded or read_suite(self.suite, self.settings, compare=compare)
+
+
+class Recording:
+    """A context manager that keeps a result on disk as it grows, and reports it at the end.
+
+    Whatever is raised inside comes out as an AbreastError, once the files say so too.
+    """
+
+    result: Result
+    files: ResultFiles
+
+    def __init__(self, kind: Kind, call: Invocation) -> None:
+        self._kind, self._call, self.log = kind, call, console(stderr=True)
+        self._plan: Plan | None = None
+        self._bar: Bar | None = None
+        self._shown: list[str] = []
+        self._previous: Path | None = None
+        self._spares_unfinished = False
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, _: object, exception: BaseException | None, __: object) -> None:
+        error = self._explained(exception) if exception else None
+        try:
+            self._conclude(error)
+        except Exception as failure:  # in summarising, saving or drawing
+            error = error or explained(failure)
+            with contextlib.suppress(Exception):
+                self._conclude(error, summarising=False)
+        if hasattr(self, "files"):
+            with contextlib.suppress(OSError):
+                self.files.logs.rmdir()
+        if error:
+            if hasattr(self, "result"):
+                error.result, error.figures = self.result, self.result.summary.model_dump()
+            raise error from None
+
+    def claim(self, suite: str) -> ResultFiles:
+        """Chooses the files, and refuses any that are not ours or cannot be written."""
+        if self._call.profile and self._call.ray:
+            raise BadInput("A node's profiles would be lost; leave out --profile or --ray.")
+        if self._call.profile:
+            make_writable_folder(self._call.profile, "--profile")
+        self.files = ResultFiles.claim(self._call.output, suite)
+        for suffix in _REPORTS if self._kind in ("compare", "check") else _REPORTS[:2]:
+            protect_foreign_file(self.files.beside(suffix), MARK)
+        return self.files
+
+    def begin(self, result: Result, plan: Plan | None = None) -> Result:
+        """Starts from this result, or from where the file has an unfinished one of its plan."""
+        if self._kind != "check" and result.kind != "import" and not self._call.ray:
+            result.notices += interference()
+        if notice := plan and result.kind != "check" and resume(result, self.files.result):
+            result.add(notice)
+        self.result, self._plan, self._shown = result, plan, list(result.notices)
+        result.summary = summarise(result)
+        if result.is_gate:
+            self._retire_earlier_verdict()
+        print_warnings(self.log, self._shown)
+        return result
+
+    @contextmanager
+    def launcher(self, bar: Bar) -> Iterator[Launcher]:
+        """Yields a launcher that logs beside the result, while the bar follows the records."""
+        with bar, Launcher(self.files.logs, bar, len(self.result.launches)) as launcher:
+            self._bar = bar
+            yield launcher
+        self._bar = None
+
+    def add(self, records: Iterable[Record | Result]) -> None:
+        """Keeps each record as it comes. A whole result, from a node, is taken over."""
+        result = self.result
+        for record in records:
+            if isinstance(record, Result):
+                absorb(result, record, [record.cases[0].name])
+                continue
+            result.add(record)
+            # A comparison is saved by the block: a small model finishes many trials in a second.
+            is_step = isinstance(record, Trial) and result.kind == "run"
+            if is_step or isinstance(record, Block | Finding | Finished | Capacity | Skip):
+                result.summary = summarise(result, [getattr(record, "case", "")])
+                self._save()
+            if self._bar:
+                self._bar.added(record)
+
+    def _explained(self, exception: BaseException) -> AbreastError:
+        if not (isinstance(exception, KeyboardInterrupt) and hasattr(self, "result")):
+            return explained(exception)
+        result = self.result
+        done = counted(len(result.trials), "trial")
+        if result.kind == "check":
+            done = counted(len(result.findings), "check")
+        resumes = len(result.cases) > 1 and (result.finished or result.blocks)
+        way = f"; to go on, run it again with --output {self.files.result}" if resumes else ""
+        return Interrupted(f"Interrupted after {done}{way}.")
+
+    def _retire_earlier_verdict(self) -> None:
+        """From here on, however this command ends, no file gives the last one's verdict."""
+        path, head = self.files.result, None
+        with contextlib.suppress(AbreastError, OSError):
+            head = read_head(path) if path.is_file() else None
+        if head and head["status"] == "complete":
+            protect_foreign_file(previous := self.files.beside(".previous.json"), FORMAT)
+            self._previous = path.resolve().replace(previous)
+        elif head:
+            self._spares_unfinished = bool(head["summary"]["metrics"] or head["summary"]["checks"])
+        if not self._spares_unfinished:
+            self._remove_reports()
+
+    def _remove_reports(self) -> None:
+        for path in map(self.files.beside, _REPORTS):
+            if has_mark(path, MARK):
+                path.unlink()
+
+    def _conclude(self, error: AbreastError | None, summarising: bool = True) -> None:
+        if not hasattr(self, "result") and not self._replace_with_refusal():
+            return
+        result = self.result
+        result.status = (
+            "interrupted" if isinstance(error, Interrupted) else "failed" if error else "complete"
+        )
+        result.error = str(error) if error else None
+        if error and self._previous:
+            result.add(Notice(text=f"The earlier result is now {portable(self._previous)}."))
+        result.summary = summarise(result) if summarising else as_error(result)
+        warnings = [w for w in result.summary.warnings if w not in (*self._shown, result.error)]
+        print_warnings(self.log, warnings)
+        self._shown += warnings
+        if result.is_empty and (self._spares_unfinished or not result.is_gate):
+            return
+        self._save()
+        self._remove_reports()
+        self._report()
+        if self._previous and not error:
+            self._previous.unlink()
+
+    def _replace_with_refusal(self) -> bool:
+        """A gate that was refused writes a result only in place of one that has a verdict."""
+        if self._kind not in ("compare", "check") or not self._call.output:
+            return False
+        self.files = ResultFiles(self._call.output)
+        self._retire_earlier_verdict()
+        if self._previous:  # the command line is left out, since a secret in it may be the cause
+            self.result = Result.refused(self._kind, f"abreast {self._kind}")
+        return bool(self._previous)
+
+    def _save(self) -> None:
+        if self._plan:
+            write_repeat_commands(self.result, self._plan, self.files.result)
+        store.save(self.result, self.files.result)
+
+    def _report(self) -> None:
+        from abreast.report import export  # pandas and matplotlib stay out of memory until now
+
+        result, files = self.result, self.files
+        written = [files.result, *export.write([result], "markdown", files.beside(".md"))]
+        written += export.write([result], "junit", files.beside(".xml")) if result.is_gate else []
+        if out := self._call.out:
+            print_blocks(out, document.blocks(result))
+            for file in (*written, *(profile.path for profile in result.profiles if profile.path)):
+                out.print(f"Wrote {printable(str(file))}", soft_wrap=True)

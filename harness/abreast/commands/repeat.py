@@ -1,0 +1,114 @@
+"""The command that repeats a failed check, and reading back what it replays."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from abreast.errors import BadInput
+from abreast.plan.cases import PlannedCase
+from abreast.plan.plan import Plan
+from abreast.results import store
+from abreast.results.findings import MATCHES, Evidence, Finding, Golden
+from abreast.results.result import Result
+from abreast.results.workload import Workload
+from abreast.suite.load import Suite
+from abreast.suite.settings import LLAMAGEN
+from abreast.system.dotted import flatten
+from abreast.system.paths import portable
+from abreast.targets.syntax import Target
+
+_FLAGS = {"workload.seed": "--seed", "git.repo": "--repo", "git.base_env": "--base-env"}
+# These bear on timing, or on which checks run.
+_NOT_REPEATED = {
+    *("measure.repeats", "measure.warmup_tokens", "measure.turns", "checks.only", "checks.shrink")
+}
+
+
+class Replay(NamedTuple):
+    """What a stored result holds for running its failures again."""
+
+    evidence: dict[str, Evidence]  # by check
+    workload: Workload  # of their case, which sizes the engine and measures rounding
+    golden: list[Golden]  # the baseline's outputs in that case
+
+
+def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Replay:
+    """Returns the `number`-th failure of each check named. Raises BadInput if there is none."""
+    stored = store.load(path)
+    failures = [
+        each
+        for each, nth in _numbered(stored)
+        if nth == number and (only is None or each.name in only)
+    ]
+    if not failures:
+        raise BadInput(f"{path} holds no such failure to replay; leave out --replay or --only.")
+    case = next(case for case in stored.cases if case.name == failures[0].case)
+    matched = next((each.case for each in failures if each.name == MATCHES), None)
+    batches = stored.baseline_golden if stored.kind == "check" else first_outputs(stored)
+    evidence = {each.name: each.evidence for each in failures if each.evidence}
+    return Replay(evidence, case.workload, [batch for batch in batches if batch.case == matched])
+
+
+def first_outputs(stored: Result) -> list[Golden]:
+    """Returns the first trial of the first target in each case, if its token ids are known."""
+    trials = (
+        (c, t) for c in stored.cases for t in stored.trials_of(c.name, stored.targets[0].name)[:1]
+    )
+    batches = (case.golden(trial) for case, trial in trials if trial.salt is None)
+    return [batch for batch in batches if any(batch.token_ids)]
+
+
+def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
+    """Gives each failure a command line that repeats it, without the suite file."""
+    cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
+    for finding, number in _numbered(result):
+        words = [
+            "abreast",
+            "check",
+            *_terms(plan.suite, cases[finding.case], targets[finding.target]),
+        ]
+        words += ["--replay", str(path), "--only", finding.name]
+        assert finding.evidence
+        finding.evidence.command = shlex.join(words + ["--failure", str(number)] * (number > 1))
+
+
+def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
+    seen: Counter[str] = Counter()
+    for finding in (each for each in result.findings if each.evidence):
+        seen[finding.name] += 1
+        yield finding, seen[finding.name]
+
+
+def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
+    def from_here(key: str, value: Any) -> Any:
+        """A path in a suite file is relative to that file."""
+        folder = suite.folder_of(key)
+        is_path = isinstance(value, str) and folder != Path() and (folder / value).exists()
+        return portable(folder / value) if is_path else value
+
+    settings, checkpoint, text = case.settings, case.checkpoint, target.text
+    if target.where:
+        text = text.replace(f"@{target.where}", f"@{from_here('targets', target.where)}", 1)
+    options = case.options_for(target).items()
+    text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in target.options)
+    model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
+    tables = settings.model_dump(
+        include={"measure", "checks", "git", "image"}, exclude_defaults=True
+    )
+    keys = {key: value for key, value in flatten(tables).items() if key not in _NOT_REPEATED}
+    if case.wants_prefix_cache:
+        keys["measure.reset_prefix_cache"] = False
+    if checkpoint.image:
+        model = "tiny" if settings.model == "tiny" else LLAMAGEN
+        keys["image.grid_size"] = checkpoint.image.grid
+    words = ["--target", text, "--model", model]
+    for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
+        if value is not None:
+            value = from_here(key, value)
+            words += (
+                [_FLAGS[key], str(value)] if key in _FLAGS else [f"--set={key}={json.dumps(value)}"]
+            )
+    return words

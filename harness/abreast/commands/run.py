@@ -1,0 +1,37 @@
+"""`abreast run`: a fixed number of rounds of any number of targets. It gates nothing."""
+
+from abreast.checks.judge import Judges
+from abreast.checks.trials import differences, judge_trials, pictures
+from abreast.commands.cluster import on_cluster
+from abreast.commands.recording import Invocation, Recording
+from abreast.measure.pacing import FixedRounds
+from abreast.measure.schedule import Schedule
+from abreast.plan.plan import make_plan
+from abreast.report.progress import TokenBar
+from abreast.results.result import Result
+
+
+def run(call: Invocation) -> Result:
+    """Measures the suite's targets, and writes the result and its reports."""
+    with Recording("run", call) as recording:
+        suite = call.read_suite().with_control()
+        plan = make_plan(suite, recording.claim(suite.name).logs)
+        result = recording.begin(plan.new_result("run", call.command), plan)
+        if call.ray:
+            recording.add(on_cluster(run, call, plan, result, recording.files.logs))
+        else:
+            todo = [case for case in plan.cases if case.name not in result.finished]
+            tokens = sum(case.output_tokens * case.settings.measure.repeats for case in todo)
+            bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
+            with recording.launcher(bar) as launcher:
+                schedule = Schedule(
+                    plan, launcher, FixedRounds(todo or plan.cases), result, call.profile
+                )
+                recording.add(schedule.measure([case.name for case in todo]))
+                # One flipped near tie changes the rest of an image, so equality would say little.
+                if any(case.kind == "image" for case in result.cases):
+                    recording.add(judge_trials(plan, result, judges := Judges(launcher)))
+                    recording.add(judges.records())
+                    recording.add(pictures(plan, result, launcher))
+        recording.add(differences(plan, result))
+    return recording.result

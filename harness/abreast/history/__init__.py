@@ -1,1 +1,0 @@
-"""`abreast history`: a folder of results as trends."""

@@ -1,0 +1,67 @@
+"""What differs between the schedules of `run` and `compare`: order, and the length of a block."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from abreast.measure.turns import balanced_orders
+from abreast.plan.cases import PlannedCase
+
+# A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.
+_SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 1.0, 15.0
+
+
+class FixedRounds:
+    """One launch, and a set number of rounds within each case's share of what is left."""
+
+    is_comparison = False
+
+    def __init__(self, cases: Sequence[PlannedCase]) -> None:
+        self._left_s = cases[0].settings.budget or math.inf
+        self._shares = len(cases) + cases[-1].settings.capacity.search
+
+    def orders(self, count: int) -> Iterator[Sequence[int]]:
+        """Yields forwards and backwards by turns, so that a steady drift favours no target."""
+        return itertools.cycle([range(count), range(count)[::-1]])
+
+    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
+        """Returns the most seconds and the most rounds for a block of all targets."""
+        return self._left_s / max(1, self._shares), case.settings.measure.repeats
+
+    def spend(self, seconds: float) -> None:
+        """Is told how long a block took."""
+        self._left_s, self._shares = self._left_s - seconds, self._shares - 1
+
+
+class FreshLaunches:
+    """Launch after launch, each with a short block of rounds in random order."""
+
+    is_comparison = True
+
+    def __init__(self, longest_block_s: float) -> None:
+        self._longest_s = longest_block_s
+
+    def orders(self, count: int) -> Iterator[Sequence[int]]:
+        """Yields orders that favour neither side."""
+        return balanced_orders() if count == 2 else itertools.repeat(range(count))
+
+    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
+        """Returns the most seconds for a block of both sides, and no limit on its rounds."""
+        usual = min(max(launch_s, _SHORTEST_BLOCK_S), _LONGEST_BLOCK_S)
+        return min(case.settings.gate.block or usual, self._longest_s), None
+
+    def spend(self, seconds: float) -> None:
+        """Does nothing: the stopping rule holds a comparison to its budget."""
+
+
+Pacing = FixedRounds | FreshLaunches
+
+
+def rounds_within(seconds: float, most: int | None) -> Iterator[int]:
+    """Yields the numbers of rounds. None but the first starts if it would overrun."""
+    began = time.perf_counter()
+    for index in itertools.islice(itertools.count(), most):
+        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
+            return
+        yield index

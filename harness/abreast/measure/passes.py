@@ -1,0 +1,141 @@
+"""One pass of a case through the loaded sides: their jobs, and their answers as records."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from abreast.measure.turns import take_turns
+from abreast.plan.cases import PlannedCase
+from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
+from abreast.results.records import Profile, Trial, Warmup
+from abreast.results.workload import Request
+from abreast.system.paths import portable
+from abreast.targets.handle import Job
+from abreast.targets.launcher import Side, file_stem
+
+# Decode steps all look alike, and each adds about a megabyte to a trace.
+_PROFILE_TOKENS = 16
+_LEAST_OWN_S = 1e-5  # thousands of functions take less, and would fill the result
+_WARM_UP_REQUESTS = 64
+# Waiting for the GPU at a turn's end gives up one step's overlap, so turns there are longer.
+_CPU_SLICE_S, _GPU_SLICE_S = 0.01, 0.1
+
+
+def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
+    """Returns what a worker needs to run a case. With `most_tokens` it waits for no clock."""
+    sampling, width = case.settings.sampling.changed(), case.settings.sampling.width
+    requests = case.workload.requests
+    if most_tokens and (case.workload.is_timed or side.target.spec.is_server):
+        requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
+
+    def asked(requests: list[Request], most: int | None) -> list[dict[str, Any]]:
+        return [
+            request.model_dump(include={"prompt", "seed"})
+            | sampling
+            | {"max_tokens": min(request.max_tokens, most or request.max_tokens)}
+            for request in requests
+        ]
+
+    return {
+        "requests": asked(requests, most_tokens),
+        "history": asked(case.workload.history, None),
+        "concurrency": case.settings.workload.concurrency,
+        "timings": [
+            {
+                "after_tokens": request.after_tokens * width,
+                "at_us": None if most_tokens else request.at_us,
+                "follows": request.follows,
+            }
+            for request in requests
+        ],
+        "timeout_s": case.settings.measure.timeout,
+        "keep_prefix_cache": not case.settings.measure.reset_prefix_cache,
+        "slowdown": case.slowdown_for(side.target)._asdict(),
+    }
+
+
+def warm_up_job(case: PlannedCase, side: Side) -> Job:
+    """Returns a short pass that never meets another case's prefixes, whatever the suite keeps."""
+    return job(case, side, case.settings.measure.warmup_tokens) | {"keep_prefix_cache": False}
+
+
+def warm_up(case: PlannedCase, side: Side) -> Warmup:
+    """Runs the warm-up. Raises if a server gives out."""
+    reply = side.worker.trial(warm_up_job(case, side))
+    if reply.get("fatal"):
+        raise side.worker.failures.gave_out(reply["fatal"])
+    return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
+
+
+def can_take_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
+    """Returns whether there are two sides, both can pause between steps, and the case lets them."""
+    stepping = len(sides) == 2 and all(side.launch.can_step for side in sides)
+    return stepping and case.settings.gate.interleave == "steps"
+
+
+def in_turns(
+    case: PlannedCase, sides: Sequence[Side], jobs: Sequence[Job], order: Sequence[int]
+) -> list[Job]:
+    """Runs a job on each of two sides, abreast, and returns their replies."""
+    on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
+    slice_s = case.settings.gate.slice or (_CPU_SLICE_S if on_cpu else _GPU_SLICE_S)
+    return take_turns([side.worker for side in sides], jobs, order, slice_s)
+
+
+def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: int = 0) -> Trial:
+    """Returns a worker's reply as a record, with its metrics."""
+    with side.worker.failures.if_malformed():
+        trial = Trial(**_identity(case, side), block=block, round=round, metrics={}, **reply)
+    outputs, duration_s, width = trial.outputs, trial.duration_s, case.settings.sampling.width
+    # A server counts its own template's tokens, and none of a request that failed.
+    asked = 0 if trial.fatal else case.workload.prompt_tokens
+    trial.metrics = trial_metrics(
+        outputs, trial.counters.get("prompt_tokens", asked), duration_s, width
+    )
+    trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)
+    trial.metrics |= counter_metrics(trial.counters, duration_s)
+    if case.settings.kind == "image":
+        trial.metrics["generation_s"] = duration_s
+    return trial
+
+
+def traces(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
+    """Saves a torch trace of each side."""
+    for side in sides:
+        path = _trace_path(stem, side)
+        side.worker.trial(job(case, side, _PROFILE_TOKENS) | {"trace": str(path.absolute())})
+        yield Profile(**_identity(case, side), path=portable(path))
+
+
+def profiles(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
+    """Saves traces, and yields the own time of each operator and function.
+
+    The sides take turns where they can: passes made apart would differ most in what is largest.
+    """
+    paths = [_trace_path(stem, side) for side in sides]
+    jobs = [
+        job(case, side, _PROFILE_TOKENS) | {"profile": str(path.absolute())}
+        for side, path in zip(sides, paths, strict=True)
+    ]
+    if can_take_turns(case, sides):
+        rounds = [in_turns(case, sides, jobs, order) for order in ((0, 1), (1, 0))]
+    else:
+        rounds = [[side.worker.trial(work) for side, work in zip(sides, jobs, strict=True)]]
+    for side, path, replies in zip(sides, paths, zip(*rounds, strict=True), strict=True):
+        seconds: dict[str, dict[str, float]] = defaultdict(dict)
+        for reply in replies:
+            for kind, times in reply["own_times"].items():
+                for name, spent in times.items():
+                    if spent > _LEAST_OWN_S:
+                        seconds[kind][name] = seconds[kind].get(name, 0) + spent / len(replies)
+        saved = portable(path) if replies[0]["own_times"]["operator"] else None
+        yield Profile(**_identity(case, side), path=saved, own_times_s=seconds)
+
+
+def _trace_path(stem: Path, side: Side) -> Path:
+    return Path(f"{stem}.{file_stem(side.target.position, side.target.engine)}.pt.trace.json")
+
+
+def _identity(case: PlannedCase, side: Side) -> dict[str, Any]:
+    return {"case": case.name, "target": side.launch.target, "launch": side.launch.id}

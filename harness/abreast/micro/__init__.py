@@ -1,1 +1,0 @@
-"""Gating on microbenchmarks, which pytest-benchmark times."""

@@ -1,0 +1,162 @@
+"""A whole plan: its targets and cases, how they share launches, and the result that it opens."""
+
+import hashlib
+import itertools
+import json
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from abreast.errors import BadInput, ModelUnfit
+from abreast.plan.cases import PlannedCase, plan_cases
+from abreast.plan.targets import limits_of, plan_targets
+from abreast.results.metrics import METRICS
+from abreast.results.result import CaseRecord, GateRecord, Host, Kind, Result, StoredSettings
+from abreast.results.workload import Workload
+from abreast.stats.sequential import ERROR_RATE
+from abreast.suite.load import Suite
+from abreast.suite.settings import Settings
+from abreast.system import machine
+from abreast.targets.launcher import Start, log_path
+from abreast.targets.syntax import Target
+from abreast.worker.engine import Setup
+
+DEFAULT_BUDGET_S = 300.0
+_NOT_TIMED = {"description", "stand_in", "checks", "waivers"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a command is about to run."""
+
+    suite: Suite
+    targets: list[Target]
+    cases: list[PlannedCase]
+    warnings: list[str]
+
+    def groups(self) -> list[list[PlannedCase]]:
+        """Returns the runs of cases that one launch of each target can serve."""
+
+        def needs(case: PlannedCase) -> object:
+            options = [case.options_for(target) for target in self.targets]
+            apart = case.settings.gate.interleave == "launches"
+            return case.checkpoint, case.settings.measure, options, apart, case.wants_prefix_cache
+
+        return [list(group) for _, group in itertools.groupby(self.cases, needs)]
+
+    def fits_together(self, case: PlannedCase) -> bool:
+        """Returns False if the weights, and a third more, are known to exceed a CPU's memory."""
+        if not case.checkpoint.image or machine.gpus() or len(self.targets) == 1:
+            return True
+        dtypes = (str(case.options_for(target).get("dtype")) for target in self.targets)
+        each = sum(2 if dtype.endswith("16") else 4 for dtype in dtypes)
+        return case.checkpoint.image.parameters * each * 4 / 3 < machine.available_memory()
+
+    def start(self, target: Target, group: Sequence[PlannedCase], loaded: int, nonce: int) -> Start:
+        """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
+        first, workloads = group[0], [case.workload for case in group]
+        widest = max(case.settings.sampling.width for case in group)
+        # Two sides on one server must not warm its prefix cache for each other.
+        urls, url = [each.options.get("url") for each in self.targets], target.options.get("url")
+        setup = Setup(
+            model=str(first.checkpoint.folder),
+            seed=first.settings.workload.seed,
+            num_requests=widest * max(len(workload.requests) for workload in workloads),
+            longest_request=max(
+                len(r.prompt) + r.max_tokens for w in workloads for r in w.requests + w.history
+            ),
+            total_tokens=widest * max(w.prompt_tokens + w.output_tokens for w in workloads),
+            prefix_caching=first.wants_prefix_cache,
+            engines_loaded=loaded,
+            model_name=first.checkpoint.name,
+            nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
+        )
+        return Start(target, first.options_for(target), limits_of(first.settings.measure), setup)
+
+    def gate(self, allow_inconclusive: bool = False) -> GateRecord:
+        """Returns the terms of a comparison. Raises BadInput for a metric with no value."""
+        settings = self.cases[0].settings
+        metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
+        for name, case in itertools.product(metrics, self.cases):
+            one_token = all(request.max_tokens == 1 for request in case.workload.requests)
+            if one_token and name.endswith(("tpot_ms", "itl_ms")):
+                raise BadInput(
+                    f"{name} cannot be gated on outputs of one token; raise --output-len, "
+                    "or choose other gate.metrics."
+                )
+            if METRICS[name].may_be_zero and not case.settings.goodput.limits:
+                raise BadInput(f"{name} needs a latency target; pass --goodput ttft:500.")
+        return gate_record(settings, metrics, allow_inconclusive)
+
+    def new_result(self, kind: Kind, command: str, gate: GateRecord | None = None) -> Result:
+        """Returns a result with no records yet."""
+        settings, host = self.cases[0].settings, Host.here()
+        sides = [target.record() for target in self.targets]
+        # This spelling must stay, or what an earlier release left unfinished would not resume.
+        work = [
+            (c.name, c.settings.for_digest(), c.checkpoint, c.workload.digest) for c in self.cases
+        ]
+        plan = repr([sides, [t.home for t in self.targets], work, host.processor, host.gpus])
+        cases = [
+            CaseRecord(
+                name=case.name,
+                model=case.checkpoint.name,
+                model_revision=case.checkpoint.revision,
+                settings=StoredSettings(**case.settings.model_dump()),
+                workload=case.workload,
+                image=case.checkpoint.image,
+            )
+            for case in self.cases
+        ]
+        return Result(
+            kind=kind,
+            command=command,
+            suite=self.suite.name,
+            shown_metrics=list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])])),
+            margin=settings.margin,
+            gate=gate,
+            host=host,
+            targets=sides,
+            cases=cases,
+            notices=self.warnings,
+            digest=hashlib.sha256(plan.encode()).hexdigest(),
+        )
+
+
+def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None = None) -> Plan:
+    """Locates the targets and builds the cases. Raises BadInput for whatever cannot run."""
+    targets, warnings = plan_targets(suite)
+    try:
+        cases, notes = plan_cases(suite, workload)
+    except ModelUnfit as error:
+        # The log keeps the whole cause, such as the hub's answer, that the sentence cuts short.
+        if log := logs and log_path(logs, targets[0]):
+            log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
+        names = " and ".join(dict.fromkeys(target.text for target in targets))
+        raise BadInput(f"Cannot start {names}: {error}", log) from None
+    return Plan(suite, targets, cases, warnings + notes)
+
+
+def gate_record(settings: Settings, metrics: list[str], allow_inconclusive: bool) -> GateRecord:
+    """Returns the terms of a comparison that gates these metrics."""
+    return GateRecord(
+        metrics=metrics,
+        outputs=settings.gate.outputs,
+        budget_s=settings.budget or DEFAULT_BUDGET_S,
+        error_rate=ERROR_RATE,
+        allow_inconclusive=allow_inconclusive,
+    )
+
+
+def calibration_digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
+    """Returns a digest of all that must be the same for comparisons to be counted together."""
+    settings = [
+        (
+            case.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True),
+            case.workload.digest,
+        )
+        for case in cases
+    ]
+    setup = [target, settings, host.processor, host.cores, host.gpus]
+    return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()

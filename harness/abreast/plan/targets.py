@@ -1,0 +1,122 @@
+"""Which targets a suite has here, and where each of them lives."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from abreast.errors import BadInput
+from abreast.suite.load import Suite
+from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
+from abreast.system import machine
+from abreast.system.dotted import flatten
+from abreast.system.paths import user_path
+from abreast.targets.environment import check_engine_name
+from abreast.targets.handle import Limits
+from abreast.targets.locate import Locator
+from abreast.targets.syntax import (
+    Slowdown,
+    Target,
+    is_slowdown,
+    parse_slowdown,
+    parse_targets,
+    refuse_secrets,
+)
+from abreast.worker.registry import is_installed, shipped_engines
+
+
+def plan_targets(suite: Suite) -> tuple[list[Target], list[str]]:
+    """Returns the located targets, the baseline first, and any warnings. Raises BadInput."""
+    try:
+        targets, warnings = _present_targets(suite)
+        locator = locator_for(suite)
+        planned = [locator.locate(target) for target in targets]
+    except BadInput as error:
+        if "targets" in suite.overridden:
+            raise
+        raise BadInput(f"{suite.source_of('targets')}, in targets: {error}") from None
+    if not planned:
+        raise BadInput(f"The suite {suite.name} has no target that can run here; pass --target.")
+
+    engines = {target.engine for target in planned}
+    for case in suite.cases:
+        refuse_secrets(case.settings.options)
+        for target in planned:
+            slowdown_of(case.settings, target)
+            _check_kind(target, case.settings)
+            if target.spec.is_server:
+                _check_server(target, case.settings)
+        for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
+            check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
+    return planned, warnings + list(dict.fromkeys(locator.warnings))
+
+
+def locator_for(suite: Suite) -> Locator:
+    """Returns one that reads each path against the folder of whatever named it."""
+    git = suite.settings.git
+    repo = suite.folder_of("git.repo") / user_path(git.repo) if git.repo else Path()
+    return Locator(suite.folder_of("targets"), repo, git.base_env, suite.folder_of("git.base_env"))
+
+
+def _check_kind(target: Target, settings: Settings) -> None:
+    if settings.kind not in target.spec.cases:
+        other = "image" if settings.kind == "text" else "throughput"
+        able = (name for name, spec in shipped_engines().items() if settings.kind in spec.cases)
+        raise BadInput(
+            f"The engine {target.engine} cannot generate this suite's {settings.kind}; use the "
+            f"suite {other}, or one of {', '.join(able)}."
+        )
+
+
+def _check_server(target: Target, settings: Settings) -> None:
+    options = options_of(settings, target)
+    if not options.keys() & {"url", "command"}:
+        raise BadInput(
+            f"Target {target.text} needs a server; write its URL after @, or give it a command."
+        )
+    if "fault" in options or settings.workload.late_prompts:
+        raise BadInput(
+            f"Target {target.text}: faults and workload.late_prompts work between an engine's "
+            "steps, which a server hides; leave them out."
+        )
+
+
+def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
+    settings = suite.settings
+    may_skip = settings.skip_missing_engines and "targets" not in suite.overridden
+    texts, warnings = [], []
+    for target in parse_targets(settings.targets):
+        optional = may_skip and target.where is None and target.engine in shipped_engines()
+        if optional and not is_installed(target.engine):
+            warnings.append(
+                f"Skipped {target.text}, which is not installed here; to measure it, name an "
+                f"environment that has it with --target {target.engine}@PATH."
+            )
+        else:
+            texts.append(target.text)
+    if warnings and settings.stand_in:
+        texts.append(settings.stand_in)
+    targets = parse_targets(texts)
+    if len(texts) == 2 and texts[0] == f"{texts[1]},{settings.control}":
+        states = zip(targets, ("off", "on"), strict=True)
+        targets = [replace(target, name=f"{target.engine} {state}") for target, state in states]
+    return targets, warnings
+
+
+def options_of(settings: Settings, target: Target) -> dict[str, Any]:
+    """Returns the suite's options for this engine, under the target's own."""
+    common, own = (settings.options.get(name, {}) for name in (EVERY_ENGINE, target.engine))
+    return flatten(common) | flatten(own) | target.options
+
+
+def slowdown_of(settings: Settings, target: Target) -> Slowdown:
+    """Returns the slowdown to plant, if any. Raises BadInput for a fault that nothing takes."""
+    fault = options_of(settings, target).get("fault")
+    if is_slowdown(fault) or (fault is not None and not target.spec.has_faults):
+        return parse_slowdown(fault)
+    return Slowdown()
+
+
+def limits_of(measure: MeasureSettings) -> Limits:
+    """Returns the limits of a worker that is started now."""
+    memory = measure.memory_limit or int(0.9 * machine.available_memory())
+    return Limits(measure.start_timeout, measure.timeout, memory)

@@ -1,0 +1,343 @@
+"""The report of a comparison: the answer, the outputs, where the change lies, and what to do."""
+
+from collections.abc import Iterator, Sequence
+
+from abreast.report import method, output_checks, speculation, text
+from abreast.report.blocks import (
+    Bullets,
+    Command,
+    Folded,
+    Heading,
+    Paragraph,
+    Plot,
+    ReportBlock,
+    Table,
+    Warnings,
+)
+from abreast.report.tables import (
+    MANY_CASES,
+    PLOTS,
+    metric_heading,
+    overview,
+    plot_kind,
+    shown_metrics,
+    without_lone_case,
+)
+from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
+from abreast.results.result import Result
+from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
+from abreast.stats.sequential import FIRST_LOOK, clears
+from abreast.system.text import counted, spelled
+from abreast.verdict.outputs import OutputMatch, output_match
+from abreast.verdict.warnings import unmeasured
+
+
+def blocks(result: Result) -> Iterator[ReportBlock]:
+    """Yields the whole report."""
+    assert result.gate
+    yield Heading(headline(result), verdict=result.summary.verdict)
+    yield from map(Paragraph, _outputs(result))
+    yield _metrics_table(result)
+    yield Paragraph(f"{_sides(result)} {_footnote(result) or ''}".strip())
+    yield from map(Paragraph, _explanations(result))
+    yield from speculation.tables(result)
+    yield _hotspots_table(result)
+    yield from output_checks.failures(result)
+    yield from output_checks.differences(result)
+    if advice := _advice(result):
+        yield Paragraph(advice, lead="Next:")
+    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    yield Plot(PLOTS[plot_kind(result)])
+    promise = (
+        f"Intervals rest on one ratio for each launch (at least {FIRST_LOOK}), and hold over every "
+        "look and all gated rows together. An unchanged engine is called slower, and a slowdown "
+        f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
+    )
+    how = Bullets(
+        [*method.workloads(result), *_measured(result)], [promise, *method.environment(result)]
+    )
+    yield Folded(
+        "How this was measured, and how to repeat it",
+        [_breakdown_table(result), how, Command(result.command)],
+        on_terminal=len(result.cases) <= MANY_CASES,
+    )
+
+
+def headline(result: Result) -> str:
+    """Returns the verdict, and the figure that decides it."""
+    summary = result.summary
+    gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
+    slower = [metric for metric in gated if metric.verdict == "slower"]
+    unclear = [metric for metric in gated if not clears(metric.interval, result.margin)]
+    faster = [metric for metric in gated if metric.verdict == "faster"]
+    wrong = _failed(result)
+    margin = text.percent(result.margin)
+    figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else "no figures"
+    if summary.verdict == "error":
+        return f"NO VERDICT ({text.status(result)}): so far, {figure}."
+    if other_work := _other_work(wrong):
+        return f"{other_work}, so the candidate's speed does not count."
+    if wrong:
+        what = "WRONG OUTPUTS" if any(check.evidence for check in wrong) else "OUTPUTS DIFFER"
+        return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
+    if slower:
+        return f"SLOWER: {figure}."
+    if summary.verdict == "inconclusive" and not unclear:
+        return f"INCONCLUSIVE: {_missing(result)}."
+    if summary.verdict == "inconclusive":
+        return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
+    if len(faster) > 1 and len(result.cases) > 1:
+        count = f"{len({metric.case for metric in faster})} of {len(result.cases)} cases"
+        return f"FASTER in {count}: at best, {_figure(result, faster[-1])}."
+    if faster:
+        return f"FASTER: {figure}."
+    return f"PASS: no slowdown of {margin} or more; {figure}."
+
+
+def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
+    if failures := [check for check in wrong if check.name == FAILURES]:
+        return f"MORE FAILURES: {failures[0].detail}"
+    if any(check.name == COUNTS for check in wrong):
+        return "WRONG OUTPUTS: the candidate did other work than asked"
+    return None
+
+
+def _missing(result: Result) -> str:
+    if result.kind == "import":
+        return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
+    if names := unmeasured(result, result.summary):
+        return f"there is no figure to compare for {text.metric_title(names[0])}"
+    return f"{len(result.skips)} of {len(result.cases)} cases could not be measured"
+
+
+def _figure(result: Result, metric: MetricSummary) -> str:
+    speedup, moved = metric.speedup, text.change_in(metric)
+    where = f" at {metric.case}" if len(result.cases) > 1 else ""
+    facts = [
+        f"{text.level(result)} {text.bounds(metric)}" if metric.interval else "no interval yet"
+    ]
+    if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of
+        old, new = text.number(metric.baseline), text.number(metric.candidate or 0)
+        title = text.metric_title(metric.name)
+        return (
+            f"the candidate's {title}{where} is {new} {metric.unit}, against the baseline's {old}"
+        )
+    if not 0.8 < speedup < 1.25:
+        facts.insert(0, f"{text.times(speedup)} as fast")
+    return (
+        f"the candidate's {text.metric_title(metric.name)}{where} is {abs(moved):.1%} "
+        f"{'higher' if moved > 0 else 'lower'} ({'; '.join(facts)})"
+    )
+
+
+def _failed(result: Result) -> list[CheckSummary]:
+    return [c for c in result.summary.checks if c.counts]
+
+
+def _outputs(result: Result) -> Iterator[str]:
+    """What was compared and checked, and what was not."""
+    checks, (baseline, candidate) = result.summary.checks, result.targets
+    cases = [
+        c
+        for c in result.cases
+        if c.kind != "figures" and any(m.case == c.name for m in result.summary.cases)
+    ]
+    matches = {case.name: output_match(result, case, candidate.name) for case in cases}
+    unlike = [
+        check
+        for check in checks
+        if (check.status == "failed" and check.name != FAILURES)
+        or (
+            check.name == MATCHES
+            and check.case in matches
+            and matches[check.case].agreement != "identical"
+        )
+    ]
+    for check in unlike:
+        where = f" at {check.case}" if len(result.cases) > 1 else ""
+        note = "" if check.gated else f" ({check.excuse or 'not gated'})"
+        note = (
+            " were not compared"
+            if check.name == MATCHES and not matches[check.case].compared
+            else note
+        )
+        name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
+        role = "baseline" if check.target == baseline.name else "candidate"
+        yield f"Outputs of the {role}{name}{where}{note}: {check.detail}."
+    if more := [check for check in checks if check.name not in OF_TRIALS]:
+        tally = output_checks.tally(result, more)
+        yield f"Output checks: {tally}{output_checks.no_reference(result)}."
+    if cases and not any(check.name in OF_TRIALS for check in unlike):
+        yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
+    if result.skips:
+        yield f"Not measured: {', '.join(skip.case for skip in result.skips)}."
+
+
+def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:
+    compared = sum(match.compared // width for match, width in matches)
+    total = sum(match.total // width for match, width in matches)
+    how = "as text" if any(match.unit == "character" for match, _ in matches) else "token for token"
+    if compared == total:
+        return f"Outputs identical: {compared:,} of {counted(total, 'request')}, {how}."
+    return (
+        f"Outputs identical: {compared:,} of {total:,} compared, {how}; the rest failed on a side."
+    )
+
+
+def _explanations(result: Result) -> Iterator[str]:
+    """Yields where the time went, for the changes that are known to be real."""
+    changed = {
+        m.case for m in result.summary.metrics if m.gated and m.verdict in ("slower", "faster")
+    }
+    if len(result.cases) > MANY_CASES:
+        changed &= {m.case for m in result.summary.metrics if m.gated and m.verdict == "slower"}
+    for case in result.summary.cases:
+        if case.case in changed and case.phases:
+            yield (f"At {case.case}, a" if len(result.cases) > 1 else "A") + _explanation(case)
+
+
+def _explanation(case: CaseSummary) -> str:
+    def added(phase: Phase) -> float:
+        return phase.ms[1] - phase.ms[0]
+
+    total = sum(map(added, case.phases))
+    parts = []
+    for phase in sorted(case.phases, key=lambda phase: -abs(added(phase))):
+        if not any(phase.steps):
+            continue
+        old, new = (f"{steps:,.4g}" for steps in phase.steps)
+        steps = "as many steps" if old == new else f"steps from {old} to {new}"
+        if all(phase.steps):
+            steps += f", each {text.change(*phase.step_ms())}"
+        sign = "+" if added(phase) > 0 else "-"
+        parts.append(f"{phase.name} {sign}{text.number(abs(added(phase)))} ms ({steps})")
+    memory = case.peak_device_memory_bytes
+    memory = memory if all(memory) else case.peak_memory_bytes
+    return (
+        f" trial takes {text.number(abs(total))} ms {'more' if total > 0 else 'less'}: "
+        f"{', '.join(parts)}. Peak memory {text.change(*memory)}."
+    )
+
+
+def _advice(result: Result) -> str | None:
+    """Returns what to do next, if there is anything."""
+    summary = result.summary
+    failed = {check.name for check in _failed(result)}
+    if FAILURES in failed:
+        return "the warnings give the causes, and the server's log should tell more."
+    if COUNTS in failed:
+        return "look in the candidate's options and changes for a limit or a stop condition."
+    if any(check.evidence for check in _failed(result)):
+        return "repeat the failure with its command. A known fault can be waived in the suite."
+    if failed:
+        return "if the new outputs are expected, pass --set gate.outputs=false."
+    if summary.budget_needed_s:
+        return f"--budget {spelled(summary.budget_needed_s)} should settle it."
+    if (
+        summary.verdict == "regression"
+        and any(c.phases for c in summary.cases)
+        and not result.profiles
+    ):
+        return "--profile DIR lists the operators and functions whose time changed most."
+    return None
+
+
+def _measured(result: Result) -> Iterator[str]:
+    ways = {
+        "steps": "taking turns between engine steps, each on its own clock",
+        "trials": "alternating whole trials",
+        "launches": "loaded one at a time",
+        None: "in a block that was cut short",
+    }
+    for case in result.summary.cases:
+        sentence = (
+            f"{counted(case.rounds, 'round')} on {case.launches:,} fresh "
+            f"{'launch' if case.launches == 1 else 'launches'} of each side, "
+            f"{ways[case.interleave]}; {text.duration(case.measured_s)} of measuring."
+        )
+        if case.round_noise is not None and case.launch_noise is not None:
+            sentence += (
+                f" The ratio of times scatters by {case.round_noise:.1%} between rounds, "
+                f"and by {case.launch_noise:.1%} more between launches."
+            )
+        yield (f"{case.case}: " if len(result.cases) > 1 else "") + sentence
+
+
+_SIDES = ["Baseline", "Candidate"]
+
+
+def _metrics_table(result: Result) -> Table:
+    last = f"Verdict (margin {text.percent(result.margin)})"
+    one_gated = result.gate and len(result.gate.metrics) == 1
+    if len(result.cases) > MANY_CASES and one_gated and result.summary.metrics:
+        return overview(
+            shown_metrics(result),
+            {
+                text.level(result): lambda m: text.interval(m.interval),
+                last: lambda m: str(m.verdict),
+            },
+        )
+    rows = [
+        [
+            metric.case,
+            metric_heading(metric.name, metric),
+            text.number(metric.baseline),
+            text.number(metric.candidate or 0),
+            text.signed(text.change_in(metric)),
+            text.bounds(metric),
+            str(metric.verdict) if metric.gated else f"({metric.verdict})",
+        ]
+        for metric in shown_metrics(result)
+    ]
+    headings = ["Case", "Metric", *_SIDES, "Change", text.level(result), last]
+    return without_lone_case(result, Table(headings, rows, 2))
+
+
+def _footnote(result: Result) -> str | None:
+    ungated = any(row[-1].startswith("(") for row in _metrics_table(result).rows)
+    return "Verdicts in brackets are not gated." if ungated else None
+
+
+def _breakdown_table(result: Result) -> Table:
+    rows = []
+    for case in result.summary.cases:
+        figures = {}
+        for phase in case.phases:
+            figures[f"{phase.name} steps"] = phase.steps
+            figures[f"time per {phase.name} step (ms)"] = phase.step_ms()
+        for name, (old, new) in (
+            ("peak memory", case.peak_memory_bytes),
+            ("peak GPU memory", case.peak_device_memory_bytes),
+        ):
+            figures[f"{name} (MiB)"] = (old / 2**20, new / 2**20)
+        rows += [
+            [case.case, name, *map(_amount, pair), text.change(*pair)]
+            for name, pair in figures.items()
+            if any(pair)
+        ]
+    return without_lone_case(result, Table(["Case", "In a trial", *_SIDES, "Change"], rows, 2))
+
+
+def _hotspots_table(result: Result) -> Table:
+    rows = [
+        [
+            case.case,
+            spot.name,
+            spot.kind,
+            *(f"{ms:,.2f}" for ms in spot.ms),
+            f"{spot.ms[1] - spot.ms[0]:+,.2f}",
+        ]
+        for case in result.summary.cases
+        for spot in case.hotspots
+    ]
+    headings = ["Case", "Own time under the profiler (ms)", "Kind", *_SIDES, "Change"]
+    return without_lone_case(result, Table(headings, rows, 3))
+
+
+def _sides(result: Result) -> str:
+    baseline, candidate = result.targets
+    return f"Baseline: {baseline.text}. Candidate: {candidate.text}."
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value == round(value) else text.number(value)

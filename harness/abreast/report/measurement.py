@@ -1,0 +1,207 @@
+"""The report of a run or an import: the speed-up first, then the outputs and the method."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from abreast.report import comparison, images, method, output_checks, serving, speculation, text
+from abreast.report.blocks import (
+    Bullets,
+    Command,
+    Heading,
+    Paragraph,
+    Plot,
+    ReportBlock,
+    Table,
+    Warnings,
+)
+from abreast.report.tables import (
+    MANY_CASES,
+    PLOTS,
+    by_candidate,
+    metric_heading,
+    overview,
+    plot_kind,
+    shown_metrics,
+    without_lone_case,
+)
+from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
+from abreast.results.result import Result
+from abreast.results.summary import MetricSummary
+from abreast.system.text import counted
+
+
+def blocks(result: Result) -> Iterator[ReportBlock]:
+    """Yields the whole report."""
+    if result.gate:  # two files, given to `compare`
+        yield Heading(comparison.headline(result), verdict=result.summary.verdict)
+        yield from map(Paragraph, _beside_the_margin(result))
+    else:
+        yield Heading(result.suite, 2, verdict="" if result.status == "complete" else "error")
+    yield from (Paragraph(lead=sentence) for sentence in _headlines(result))
+    yield from serving.tables(result)
+    if result.cases[0].kind == "image":
+        yield from images.tables(result)
+    elif len(result.targets) > 1 or not result.summary.loads:
+        yield from _speed_tables(result)
+    yield from speculation.tables(result)
+    yield _outputs_table(result)
+    yield from output_checks.failures(result)
+    yield from output_checks.differences(result)
+    yield Plot(PLOTS[plot_kind(result)])
+    yield Warnings(Heading("Warnings"), result.summary.warnings)
+    yield Heading("How it was measured")
+    yield _launches_table(result)
+    workloads, shown = method.workloads(result), 1 if len(result.cases) > MANY_CASES else MANY_CASES
+    yield Bullets(
+        workloads[:shown], [*workloads[shown:], *_rounds(result), *method.environment(result)]
+    )
+    yield Command(result.command)
+
+
+def _beside_the_margin(result: Result) -> Iterator[str]:
+    worse = (
+        m
+        for m in shown_metrics(result)
+        if m.speedup is not None and m.speedup < 1 / (1 + result.margin)
+    )
+    names = ", ".join(dict.fromkeys(text.metric_title(metric.name) for metric in worse))
+    yield f"Worse by more than the margin of {text.percent(result.margin)}: {names or 'nothing'}."
+
+
+def _headlines(result: Result) -> Iterator[str]:
+    """One sentence for each candidate, on the suite's first metric."""
+    if result.status != "complete":
+        trials = counted(len(result.trials), "trial")
+        yield f"Partial result ({text.status(result)}), from {trials}."
+    wrong = (check for check in result.summary.checks if check.counts and check.name != FAILURES)
+    for target in dict.fromkeys(check.target for check in wrong):
+        yield f"WRONG OUTPUTS from {target}."
+    yield from serving.capacities(result)
+    yield from speculation.crossover_sentence(result)
+    for metrics in by_candidate(result).values():
+        headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
+        yield f"Unpaired: {headline}" if result.unpaired else headline
+
+
+def _headline(cases: list[MetricSummary]) -> str:
+    first = cases[0]
+    title = text.metric_title(first.name)
+    over = f" over {len(cases)} cases" if len(cases) > 1 else ""
+    if not any(case.speedup for case in cases):
+        span = _span([case.baseline for case in cases], text.number)
+        return f"{first.baseline_target}: {title} is {span} {first.unit}{over}."
+    span = _span([case.speedup for case in cases if case.speedup], text.times)
+    claim = f"{first.candidate_target} is {span} as fast as {first.baseline_target} in {title}"
+    if over:
+        return f"{claim}{over}."
+    if first.interval is None:
+        why = "one round, so the noise is unknown" if first.rounds == 1 else "with no interval"
+        return f"{claim} ({why})."
+    doubt = ", so this may be noise" if first.verdict == "inconclusive" else ""
+    return f"{claim} (95% interval {text.interval(first.interval)}{doubt})."
+
+
+def _span(values: list[float], show: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys([show(min(values)), show(max(values))]))
+
+
+def _rounds(result: Result) -> Iterator[str]:
+    if result.summary.loads:
+        yield (
+            "Every target gets the same arrivals, and latency counts from when a request was due. "
+            "A failed request adds no tokens, and ranks as the slowest."
+        )
+    if result.summary.loads or result.cases[0].kind == "figures":
+        return
+    rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
+    resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
+    late = any(request.after_tokens for case in result.cases for request in case.workload.requests)
+    late = late or any(case.settings.workload.concurrency for case in result.cases)
+    when = "at the same points of its output" if late else "all at once"
+    turns = len(result.targets) == 2 and all(case.settings.measure.turns for case in result.cases)
+    yield (
+        f"Rounds: {rounds}. In each, every target gets the same token ids, {when}, and "
+        "generates the same number of tokens while the others are stopped. "
+        + ("They take turns between engine steps, each on its own clock. " if turns else "")
+        + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
+    )
+    yield (
+        "Figures are geometric means ± the standard deviation between rounds. The interval is "
+        "Student's, on the rounds' ratios; it does not cover differences between launches."
+    )
+
+
+def _speed_tables(result: Result) -> Iterator[Table]:
+    baseline = result.targets[0].name
+    for candidate, metrics in by_candidate(result).items():
+        if len(result.cases) > MANY_CASES:
+            yield overview(metrics, {"95% interval": lambda first: text.interval(first.interval)})
+            continue
+        rows = [
+            [
+                metric.case,
+                metric_heading(metric.name, metric),
+                text.with_spread(metric.baseline, metric.baseline_spread),
+                text.with_spread(metric.candidate, metric.candidate_spread),
+                text.times(metric.speedup) if metric.speedup else "-",
+                text.interval(metric.interval),
+            ]
+            for metric in metrics
+        ]
+        if candidate is None:
+            table = Table(["Case", "Metric", baseline], [row[:3] for row in rows], 2)
+        else:
+            sides = [f"Baseline: {baseline}", f"Candidate: {candidate}"]
+            table = Table(["Case", "Metric", *sides, "Speed-up", "95% interval"], rows, 2)
+        yield without_lone_case(result, table)
+
+
+def _outputs_table(result: Result) -> Table:
+    words = {
+        REPEATS: {"passed": "repeats itself", "failed": "DOES NOT repeat itself"},
+        MATCHES: {"passed": "matches", "failed": "DIFFERS"},
+    }
+    rows = []
+    for check in result.summary.checks:
+        answer = words.get(check.name, {}).get(check.status, f"{check.name} {check.status}")
+        rows.append([check.case, check.target, f"{answer}: {check.detail}"])
+    if len(result.cases) > MANY_CASES:  # only a failure keeps a row of its own
+        checks = result.summary.checks
+        rows = [
+            row
+            for row, c in zip(rows, checks, strict=True)
+            if c.status == "failed" or c.name == MEASURED
+        ]
+        alike = Counter(
+            (c.target, c.name, c.status)
+            for c in checks
+            if c.status != "failed" and c.name != MEASURED
+        )
+        for (target, name, status), count in alike.items():
+            answer = words.get(name, {}).get(status, f"{name} {status}")
+            rows.append([f"{count} of {len(result.cases)}", target, answer])
+    return without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
+
+
+def _launches_table(result: Result) -> Table:
+    """What the speed figures leave out."""
+    rows = []
+    for launch in result.launches:
+        warmups = [warmup.duration_s for warmup in result.warmups if warmup.launch == launch.id]
+        trials = [trial for trial in result.trials if trial.launch == launch.id]
+        seen = trials and launch.device != "server"  # the client's memory says nothing
+        memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if seen else "-"
+        if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
+            memory += f" + {text.size(on_device)} on the GPU"
+        device = [launch.device_name or launch.device, launch.settings.get("dtype")]
+        rows.append(
+            [
+                launch.target,
+                launch.version or "-",
+                ", ".join(map(str, filter(None, device))),
+                f"{launch.startup_s:.1f} s",
+                f"{sum(warmups):.1f} s" if warmups else "-",
+                memory,
+            ]
+        )
+    return Table(["Target", "Version", "Device", "Start-up", "Warm-up", "Peak memory"], rows, 3)

@@ -1,0 +1,130 @@
+"""Output checks in words: the answer, a row for each check, and each failure in full."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from abreast.report import method, text
+from abreast.report.blocks import (
+    Bullets,
+    Command,
+    Folded,
+    Heading,
+    Paragraph,
+    ReportBlock,
+    Table,
+    Warnings,
+)
+from abreast.report.tables import without_lone_case
+from abreast.results.findings import Evidence
+from abreast.results.result import Result
+from abreast.results.summary import CheckSummary
+from abreast.system.dotted import flatten
+from abreast.system.text import counted
+
+_MOST_FAILURES, _MOST_REQUESTS = 3, 4  # shown in full; the result has the rest
+
+
+def blocks(result: Result) -> Iterator[ReportBlock]:
+    """Yields the whole report of `check`."""
+    checks, verdict = result.summary.checks, result.summary.verdict
+    wrong = list(dict.fromkeys(check.name for check in checks if check.counts))
+    opening = {"pass": "PASS", "regression": "WRONG OUTPUTS", "inconclusive": "INCONCLUSIVE"}
+    names = f" ({', '.join(wrong)})" if wrong else ""
+    yield Heading(
+        f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "
+        f"{counted(len(checks), 'check')} on {result.targets[0].text}, "
+        f"{tally(result, checks)}{names}{no_reference(result)}.",
+        verdict=verdict,
+    )
+    rows = [
+        [c.case, c.name, _word(result, c), c.detail + (f" ({c.excuse})" if c.excuse else "")]
+        for c in checks
+    ]
+    yield without_lone_case(result, Table(["Case", "Check", "Outcome", "Detail"], rows, 4))
+    yield from failures(result)
+    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    yield Bullets([], [*method.workloads(result), *method.environment(result)])
+    yield Command(result.command)
+
+
+def tally(result: Result, checks: Iterable[CheckSummary]) -> str:
+    """Returns how many of these checks came out each way."""
+    counts = Counter(_word(result, check).lower() for check in checks)
+    order = ("passed", "skipped", "waived", "known difference", "already there", "failed")
+    return ", ".join(f"{counts[word]} {word}" for word in order if counts[word])
+
+
+def no_reference(result: Result) -> str:
+    """Returns the end of a sentence about checks, if they lacked a reference that was wanted."""
+    failed = any(judge.failure for judge in result.judges)
+    return ", but the reference model could not be loaded" if failed else ""
+
+
+def _word(result: Result, check: CheckSummary) -> str:
+    if check.excuse:
+        finding = result.finding(check.case, check.name, check.target)
+        return (finding and finding.exemption) or "waived"
+    return "FAILED" if check.status == "failed" else check.status
+
+
+def failures(result: Result) -> Iterator[ReportBlock]:
+    """Yields the first failures in full, and then how outputs were judged."""
+    found = [(c, c.evidence) for c in result.summary.checks if c.evidence and c.counts]
+    for check, evidence in found[:_MOST_FAILURES]:
+        yield Paragraph(lead=f"{check.name} failed")
+        yield from (Bullets(list(_lines(check, evidence))), Command(evidence.command, "Repeat it"))
+    yield from map(Paragraph, _judges(result))
+
+
+def differences(result: Result) -> Iterator[ReportBlock]:
+    """Yields the text on both sides of where outputs part, if any do."""
+    rows = [
+        [d.case, d.target, f"{d.request}, {d.where}", d.shared, d.baseline, d.candidate]
+        for d in result.differences
+    ]
+    headings = [
+        "Case",
+        "Target",
+        "Request",
+        "Both wrote",
+        "Then the baseline",
+        "Then the candidate",
+    ]
+    if rows:
+        table = without_lone_case(result, Table(headings, rows, 6))
+        yield Folded("Where the outputs first differ", [table], on_terminal=False)
+
+
+def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
+    yield f"{check.detail[0].upper()}{check.detail[1:]}."
+    if evidence.context:
+        yield f"In context: {evidence.context}"
+    if evidence.options:
+        yield f"Engine options: {text.pairs(flatten(evidence.options))}"
+    places = sorted(range(len(evidence.probes)), key=lambda place: place != evidence.request)
+    for place in places[: _MOST_REQUESTS if len(places) <= _MOST_REQUESTS else 1]:
+        probe = evidence.probes[place]
+        seed = {"seed": probe.seed} if probe.temperature and probe.seeded else {}
+        settings = {"max_tokens": probe.max_tokens} | seed | probe.changed()
+        unsaid = {"prompt"} if seed else {"prompt", "seed"}
+        settings = {name: value for name, value in settings.items() if name not in unsaid}
+        yield (
+            f"Request {place} of {len(places)}: a prompt of "
+            f"{counted(len(probe.prompt), 'token')}, {text.pairs(settings)}"
+        )
+
+
+def _judges(result: Result) -> Iterator[str]:
+    for judge in result.judges:
+        if judge.reference_dtype:
+            used = f"; the largest that passed was {judge.largest_error:.2g}"
+            yield (
+                f"Judged by {judge.reference} in {judge.reference_dtype}. Rounding in "
+                f"{judge.dtype} was measured to explain errors of up to {judge.tolerance:.2g} in a "
+                f"log-probability{used if judge.largest_error else ''}."
+            )
+        else:
+            yield (
+                "No reference model: judged by the engine's own log-probabilities, to within "
+                f"{judge.tolerance:.2g}, which cannot show a fault that they share."
+            )

@@ -1,0 +1,201 @@
+"""The plots of results and of histories."""
+
+import base64
+import io
+import math
+
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter, date2num
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from PIL import Image
+
+from abreast.report import canvas, pairs_plot, text
+from abreast.report.tables import plot_kind, shown_metrics
+from abreast.results.metrics import METRICS
+from abreast.results.result import Result
+from abreast.results.summary import MetricSummary
+from abreast.system.text import counted
+from abreast.verdict.trends import History, Trend
+
+MAX_BARS = 48  # in a panel; more cannot be read, and cost memory
+
+
+_MOST_LINES, _MOST_CASES, _MOST_TRENDS = 12, 6, 6
+
+
+def plot(reported: Result | History) -> bytes | None:
+    """Returns a PNG, or None if there is nothing to draw."""
+    if isinstance(reported, History):
+        return _history(reported)
+    others = {"pictures": _pictures, "loads": _loads, "crossover": _crossover, "bars": _bars}
+    return others.get(plot_kind(reported), pairs_plot.render)(reported)
+
+
+def _bars(result: Result) -> bytes | None:
+    metrics = [metric for metric in shown_metrics(result) if metric.name in METRICS]
+    if not metrics:
+        return None
+    names = list(dict.fromkeys(metric.name for metric in metrics))
+    targets = [target.name for target in result.targets]
+    all_cases = list(dict.fromkeys(metric.case for metric in metrics))
+    cases = all_cases[: max(1, MAX_BARS // len(targets))]
+    columns = min(2, len(names))
+    rows = math.ceil(len(names) / columns)
+    height = rows * (0.75 + 0.26 * len(cases) * (len(targets) + 0.6)) + 0.8
+    title = f"{result.suite}: {', '.join(dict.fromkeys(case.model for case in result.cases))}"
+    if len(cases) < len(all_cases):
+        title += f" (the first {len(cases)} of {len(all_cases)} cases)"
+
+    def draw(figure: Figure) -> None:
+        for index, name in enumerate(names):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            _panel(axes, result, [m for m in metrics if m.name == name and m.case in cases], cases)
+            if len(result.cases) > 1 and index % columns == 0:
+                labels = [canvas.label(case.replace(",", ", "), 32) for case in cases]
+                axes.set_yticks(range(len(cases)), labels)
+        figure.legend(
+            handles=[
+                Patch(color=canvas.colour(i), label=canvas.label(t, 45))
+                for i, t in enumerate(targets)
+            ],
+            loc="outside lower center",
+            ncols=min(3, len(targets)),
+            frameon=False,
+        )
+
+    return canvas.png(title, height, draw)
+
+
+def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list[str]) -> None:
+    targets = [target.name for target in result.targets]
+    thickness = 0.85 / len(targets)
+    bars = {(m.case, m.baseline_target): (m.baseline, m, "") for m in metrics}
+    for m in metrics:
+        if m.candidate_target and m.candidate and m.speedup:
+            bars[m.case, m.candidate_target] = (m.candidate, m, f"  ({text.times(m.speedup)})")
+    longest = 0.0
+    for (case, target), (value, metric, speedup) in bars.items():
+        position = targets.index(target)
+        y = cases.index(case) + (position - (len(targets) - 1) / 2) * thickness
+        trials = result.trials_of(case, target)[: metric.rounds]
+        dots = [trial.metrics[metric.name] for trial in trials if metric.name in trial.metrics]
+        axes.barh(y, value, thickness * 0.9, color=canvas.colour(position))
+        axes.plot(dots, [y] * len(dots), "o", color="black", markersize=2.5)
+        end = max([value, *dots])
+        label = text.number(value) + speedup
+        axes.annotate(label, (end, y), xytext=(6, 0), textcoords="offset points", va="center")
+        longest = max(longest, end)
+    title, unit, higher_is_better, _ = METRICS[metrics[0].name]
+    better = "higher" if higher_is_better else "lower"
+    axes.set_title(f"{title} ({unit}; {better} is better)", loc="left", fontsize=10)
+    axes.set(xlim=(0, longest * 1.35 or 1), ylim=(len(cases) - 0.5, -0.5), yticks=[])
+
+
+def _loads(result: Result) -> bytes:
+    def draw(figure: Figure) -> None:
+        for place, latency in enumerate(("ttft", "tpot"), 1):
+            _load_panel(figure.add_subplot(1, 2, place), result, latency)
+        handles = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*handles, loc="outside lower center", ncols=2, frameon=False)
+
+    return canvas.png(
+        f"{result.suite}: latency against throughput, {result.cases[0].model}", 4.6, draw
+    )
+
+
+def _load_panel(axes: Axes, result: Result, latency: str) -> None:
+    for position, target in enumerate(result.targets):
+        points = [
+            point
+            for point in result.summary.loads
+            if point.target == target.name and f"median_{latency}_ms" in point.metrics
+        ]
+        rates = [point.metrics["output_throughput"] for point in points]
+        for statistic, style in (("p90", ".:"), ("median", "o-")):
+            values = [point.metrics[f"{statistic}_{latency}_ms"] for point in points]
+            label = canvas.label(f"{statistic}: {target.name}", 70)
+            axes.plot(rates, values, style, color=canvas.colour(position + 1), label=label)
+        for point, spot in zip(points[:12], zip(rates, values, strict=True), strict=False):
+            words = canvas.label(point.case.rpartition("=")[2], 12)
+            axes.annotate(words, spot, xytext=(5, -10), textcoords="offset points", fontsize=8)
+    if limit := result.cases[0].settings.goodput.get(latency):
+        axes.axhline(limit, color="#d55e00", linestyle="--", linewidth=1, label="target")
+    axis = result.cases[0].name.rpartition(",")[2].partition("=")[0]
+    axes.set_xlabel(canvas.label(f"output throughput (tok/s); points are labelled by {axis}", 70))
+    axes.set_title(f"{latency.upper()} (ms)", loc="left", fontsize=10)
+    axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, None))
+
+
+def _crossover(result: Result) -> bytes:
+    curves = result.summary.crossovers[:_MOST_LINES]
+    loads = sorted({load for curve in curves for load in curve.concurrency})
+
+    def draw(figure: Figure) -> None:
+        axes = figure.add_subplot()
+        axes.axhline(1, color="black", linewidth=0.8)
+        for place, curve in enumerate(curves):
+            style = "o-" if place < 6 else "s--"
+            label, colour = canvas.label(curve.series, 50), canvas.colour(1 + place % 6)
+            axes.plot(curve.concurrency, curve.speedups, style, color=colour, label=label)
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(loads, map(str, loads))
+        axes.set_xlabel("requests at a time")
+        axes.set_ylabel(f"speed-up in {text.metric_title(result.shown_metrics[0])}")
+        axes.legend(frameon=False)
+
+    sides = f"{result.targets[-1].name} against {result.targets[0].name}"
+    return canvas.png(f"{result.suite}: {sides}, {result.cases[0].model}", 5, draw)
+
+
+def _pictures(result: Result) -> bytes:
+    cases = list(dict.fromkeys(picture.case for picture in result.pictures))[:_MOST_CASES]
+    targets = [target.name for target in result.targets]
+    models = {case.name: case.model for case in result.cases}
+    sheets = {
+        (picture.case, picture.target): Image.open(
+            io.BytesIO(base64.b64decode(picture.jpeg)), formats=["JPEG"]
+        )
+        for picture in result.pictures
+        if picture.case in cases
+    }
+
+    def draw(figure: Figure) -> None:
+        for (case, target), sheet in sheets.items():
+            place = cases.index(case) * len(targets) + targets.index(target) + 1
+            axes = figure.add_subplot(len(cases), len(targets), place)
+            axes.imshow(sheet)
+            axes.set_axis_off()
+            axes.set_title(canvas.label(f"{models[case]}: {target}", 50), fontsize=10)
+
+    tallest = max(sheet.height / sheet.width for sheet in sheets.values())
+    noise = any(case.image and case.image.random_weights for case in result.cases)
+    title = f"{result.suite}: each target's images" + (" (random weights, so noise)" * noise)
+    return canvas.png(title, len(cases) * (min(5, 10 / len(targets) * tallest) + 0.4) + 0.4, draw)
+
+
+def _history(history: History) -> bytes:
+    shown = sorted(history.trends, key=lambda t: (not t.crept, not t.changes, -len(t.values)))
+    shown = shown[:_MOST_TRENDS]
+
+    def draw(figure: Figure) -> None:
+        for row, trend in enumerate(shown):
+            _values(figure.add_subplot(len(shown), 2, 2 * row + 1), trend)
+            if trend.chained:
+                axes = figure.add_subplot(len(shown), 2, 2 * row + 2)
+                axes.plot([1, *trend.chained], color="#d55e00" if trend.crept else canvas.colour(3))
+                axes.axhline(1, color="black", linewidth=0.5)
+                axes.set_title("chained speed-up, by comparison", loc="left", fontsize=9)
+
+    title = f"{len(shown)} of {counted(len(history.trends), 'trend')}; dashed: a change point"
+    return canvas.png(title, 2.4 * len(shown) + 0.5, draw)
+
+
+def _values(axes: Axes, trend: Trend) -> None:
+    axes.plot(date2num(trend.started), trend.values, ".", color=canvas.colour(1), markersize=4)  # type: ignore[no-untyped-call]
+    axes.xaxis_date()
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    for change in trend.changes:
+        axes.axvline(date2num(change.started), color="#d55e00", linestyle="--", linewidth=1)  # type: ignore[no-untyped-call]
+    what = f"{trend.suite} {trend.case}, {trend.engine}: {text.metric_title(trend.metric)}"
+    axes.set_title(canvas.label(f"{what} on {trend.machine}", 70), loc="left", fontsize=9)

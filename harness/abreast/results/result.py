@@ -1,0 +1,306 @@
+"""A result: what was planned, the records of what happened, and the summary drawn from them."""
+
+import platform
+from datetime import datetime, timezone
+from typing import Any, Final, Literal
+
+import psutil
+from pydantic import BaseModel, Field, computed_field
+
+from abreast import __version__
+from abreast.errors import BadInput, MeasurementFailed
+from abreast.results.findings import Finding, Golden, JudgeRecord, as_probes
+from abreast.results.records import (
+    Block,
+    Capacity,
+    Difference,
+    Finished,
+    ImageModel,
+    Launch,
+    Notice,
+    Picture,
+    Profile,
+    Skip,
+    Trial,
+    Warmup,
+)
+from abreast.results.summary import Summary
+from abreast.results.workload import Workload
+from abreast.system import machine
+from abreast.worker.engine import Sampling
+
+FORMAT: Final = "abreast-result"
+VERSION: Final = 1
+UNFINISHED_RUN = "The run had not finished when this result was written."
+BISECT = "abreast bisect"  # the command of each step of a bisection
+
+Kind = Literal["run", "compare", "check", "import"]
+CaseKind = Literal["text", "image", "figures"]  # the last were timed by another tool
+Round = tuple[Trial, Trial]  # the baseline's, then the candidate's
+Record = (
+    Launch
+    | Warmup
+    | Trial
+    | Profile
+    | Block
+    | Capacity
+    | Finished
+    | Notice
+    | Skip
+    | Finding
+    | JudgeRecord
+    | Golden
+    | Picture
+    | Difference
+)
+
+
+class GateRecord(BaseModel):
+    """The terms of a comparison."""
+
+    metrics: list[str]
+    outputs: bool
+    budget_s: float
+    error_rate: float
+    allow_inconclusive: bool
+    cases_in_all: int | None = None  # that share the error rate, if others run elsewhere
+
+
+class Host(BaseModel):
+    """A machine, without its name."""
+
+    system: str = ""
+    processor: str = "unknown processor"
+    cores: int = 0
+    memory_bytes: int = 0
+    gpus: list[str] = []
+
+    @classmethod
+    def here(cls) -> "Host":
+        """Describes this machine."""
+        return cls(
+            system=f"{platform.system()} {platform.machine()}",
+            processor=machine.processor(),
+            cores=machine.usable_cores(),
+            memory_bytes=psutil.virtual_memory().total,
+            gpus=machine.gpus(),
+        )
+
+
+class TargetRecord(BaseModel):
+    """A target as the user wrote it. Resuming hashes its repr."""
+
+    name: str
+    text: str
+    engine: str
+    commit: str | None = None  # of a git ref
+
+
+class _Stored(BaseModel, extra="allow"):
+    """Names only the keys that are read back, so that a change to suites strands no result."""
+
+
+class _StoredWorkload(_Stored):
+    seed: int = 0
+    output_len: int | None = None
+    input_scale: float = 1.0
+    output_scale: float = 1.0
+    concurrency: int | None = None
+    history: str = "none"
+    request_rate: float | None = None
+    burstiness: float | str = 1.0
+    ramp_to: float | None = None
+    time_scale: float = 1.0
+    prefix_len: int = 0
+    turns: int = 1
+
+
+class _StoredMeasure(_Stored):
+    repeats: int = 1
+    reset_prefix_cache: bool = True
+    turns: bool = False
+
+
+class _StoredChecks(_Stored):
+    exact: bool = False
+
+
+class StoredSettings(_Stored):
+    """All the suite's settings for one case."""
+
+    workload: _StoredWorkload = _StoredWorkload()
+    sampling: Sampling
+    measure: _StoredMeasure = _StoredMeasure()
+    checks: _StoredChecks = _StoredChecks()
+    goodput: dict[str, float | None] = {}
+    capacity: dict[str, float] = {}
+    waivers: dict[str, str] = {}
+    options: dict[str, Any] = {}
+
+
+class CaseRecord(BaseModel):
+    """A case's model, settings and requests."""
+
+    name: str
+    model: str
+    model_revision: str | None = None
+    settings: StoredSettings
+    workload: Workload
+    image: ImageModel | None = None
+    host: Host | None = None  # if it ran on a node of a cluster
+
+    @classmethod
+    def of_figures(cls, name: str, model: str, tool: str) -> "CaseRecord":
+        """Makes a case that `tool` timed, of which only figures are known."""
+        settings, workload = StoredSettings(sampling=Sampling()), Workload.of([], dataset=tool)
+        return cls(name=name, model=model, settings=settings, workload=workload)
+
+    @property
+    def kind(self) -> CaseKind:
+        """What its trials hold."""
+        return "image" if self.image else "text" if self.workload.requests else "figures"
+
+    def golden(self, trial: Trial) -> Golden:
+        """Returns a trial's outputs as a batch that checks can compare with."""
+        width, ids = self.settings.sampling.width, [list(o.token_ids) for o in trial.outputs]
+        by_request = [list(filter(None, ids[i : i + width])) for i in range(0, len(ids), width)]
+        probes = as_probes(self.workload, self.settings.sampling)
+        return Golden(case=self.name, probes=probes, token_ids=by_request)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+class Result(BaseModel):
+    """One result file. All that precedes `trials` can be read without the rest."""
+
+    format: Literal["abreast-result"] = FORMAT
+    version: Literal[1] = VERSION
+    abreast_version: str = __version__
+    kind: Kind
+    status: Literal["running", "complete", "interrupted", "failed"] = "running"
+    error: str | None = None  # what ended it early
+    started: str = Field(default_factory=_now)
+    command: str
+    suite: str
+    shown_metrics: list[str]
+    margin: float
+    gate: GateRecord | None = None  # if `compare` wrote it
+    # An error until it is concluded, so that a file left by a killed run never reads as a pass.
+    summary: Summary = Summary(verdict="error")
+    host: Host
+    targets: list[TargetRecord] = Field(min_length=1)  # the baseline first, except in a check
+    launches: list[Launch] = []
+    warmups: list[Warmup] = []
+    profiles: list[Profile] = []
+    cases: list[CaseRecord] = Field(min_length=1)
+    skips: list[Skip] = []
+    blocks: list[Block] = []
+    trials: list[Trial] = []
+    findings: list[Finding] = []
+    capacities: list[Capacity] = []
+    notices: list[str] = []
+    judges: list[JudgeRecord] = []
+    golden: list[Golden] = []
+    baseline_golden: list[Golden] = []
+    pictures: list[Picture] = []
+    differences: list[Difference] = []
+    digest: str | None = None  # of the plan, which a resumed run must share
+    finished: list[str] = []  # cases
+
+    @classmethod
+    def refused(cls, kind: Kind, command: str) -> "Result":
+        """Makes the result of a command that ended before it had a plan."""
+        target = TargetRecord(name="none", text="none", engine="none")
+        terms = {"suite": "none", "shown_metrics": [], "margin": 0, "host": Host.here()}
+        parts = {"targets": [target], "cases": [CaseRecord.of_figures("default", "none", "none")]}
+        return cls.model_validate({"kind": kind, "command": command} | terms | parts)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def checks_only(self) -> bool:
+        """A key of the format that `kind` has overtaken."""
+        return self.kind == "check"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unpaired(self) -> bool:
+        """Whether it compares runs that were made apart."""
+        return self.kind == "import" and len(self.targets) > 1
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether its verdict can be a regression."""
+        return self.kind in ("compare", "check") or self.gate is not None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing has been measured or checked."""
+        return not (self.trials or self.findings)
+
+    def add(self, record: Record) -> None:
+        """Keeps a record. A finding or a capacity replaces an earlier one of the same thing."""
+        match record:
+            case Launch():
+                self._add_launch(record)
+            case Finished():
+                self.finished.append(record.case)
+            case Notice():
+                self.notices += [] if record.text in self.notices else [record.text]
+            case Capacity():
+                self.capacities = [
+                    *(c for c in self.capacities if c.target != record.target),
+                    record,
+                ]
+            case Finding():
+                earlier = self.finding(record.case, record.name, record.target)
+                place = self.findings.index(earlier) if earlier else len(self.findings)
+                self.findings[place : place + 1] = [record]
+            case Skip():
+                self.skips.append(record)
+                if len(self.skips) == len(self.cases):
+                    raise BadInput(
+                        f"Nothing can be measured, since {record.reason}; change [sampling]."
+                    )
+            case Golden():
+                (self.baseline_golden if record.of_baseline else self.golden).append(record)
+            case _:
+                getattr(self, _LISTS[type(record)]).append(record)
+
+    def _add_launch(self, launch: Launch) -> None:
+        known = {each.source_digest for each in self.launches if each.target == launch.target}
+        if known - {launch.source_digest}:
+            raise MeasurementFailed(
+                f"The code of {launch.target} has changed since its first launch in this result; "
+                "delete the result, and measure afresh."
+            )
+        self.launches.append(launch)
+
+    def finding(self, case: str, name: str, target: str) -> Finding | None:
+        """Returns what this check found, if it ran."""
+        key = (case, name, target)
+        return next((f for f in self.findings if (f.case, f.name, f.target) == key), None)
+
+    def trials_of(self, case: str, target: str) -> list[Trial]:
+        """Returns them in the order run."""
+        return [trial for trial in self.trials if trial.case == case and trial.target == target]
+
+    def rounds_by_block(self, case: str) -> list[list[Round]]:
+        """Returns a comparison's whole rounds. A block that was cut short counts only if alone."""
+        ours, theirs = (
+            {(trial.block, trial.round): trial for trial in self.trials_of(case, target.name)}
+            for target in self.targets
+        )
+        closed = [block.index for block in self.blocks if block.case == case]
+        blocks: dict[int, list[Round]] = {index: [] for index in closed or [0]}
+        for place, trial in ours.items():
+            if trial.block in blocks and place in theirs:
+                blocks[trial.block].append((trial, theirs[place]))
+        return [rounds for rounds in blocks.values() if rounds]
+
+
+_LISTS: dict[type, str] = {
+    **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
+    **{JudgeRecord: "judges", Picture: "pictures", Difference: "differences"},
+}

@@ -1,0 +1,135 @@
+"""The summary of a result, as `--json` prints it. docs/results.md has the keys."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from abreast.results.findings import Evidence
+from abreast.results.records import Capacity, Interleave, Status
+from abreast.stats.ratio import SpeedVerdict
+
+Pair = tuple[float, float]  # the baseline's, then the candidate's
+
+
+Verdict = Literal["pass", "regression", "inconclusive", "error"]
+
+
+class MetricSummary(BaseModel):
+    """One metric of one case, for the baseline and one candidate."""
+
+    case: str
+    name: str
+    unit: str
+    baseline: float
+    candidate: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: SpeedVerdict | None = None
+    baseline_target: str
+    candidate_target: str | None = None
+    baseline_spread: float | None
+    candidate_spread: float | None = None
+    rounds: int
+    gated: bool = False
+    launch_speedups: list[float] = []
+    samples: int | None = None  # in a trial, if they are too few for this percentile
+
+
+class CheckSummary(BaseModel):
+    """One check of one case and target."""
+
+    case: str
+    name: str
+    status: Status
+    detail: str
+    target: str
+    gated: bool = False
+    excuse: str | None = None  # why a failure does not count
+    evidence: Evidence | None = None
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is a failure that makes a regression."""
+        return self.gated and self.status == "failed"
+
+
+class Phase(BaseModel):
+    """Prefill or decode, in a mean trial."""
+
+    name: str
+    steps: Pair
+    ms: Pair
+
+    def step_ms(self) -> Pair:
+        """Returns the time of a mean step."""
+        old, new = (ms / n if n else 0 for ms, n in zip(self.ms, self.steps, strict=True))
+        return old, new
+
+
+class Hotspot(BaseModel):
+    """The own time of an operator or a function under the profiler."""
+
+    kind: str
+    name: str
+    ms: Pair
+
+
+class CaseSummary(BaseModel):
+    """How a case of a comparison was measured, and what a mean trial is made of."""
+
+    case: str
+    interleave: Interleave | None
+    launches: int
+    rounds: int
+    measured_s: float
+    round_noise: float | None
+    launch_noise: float | None
+    phases: list[Phase]
+    peak_memory_bytes: Pair
+    peak_device_memory_bytes: Pair
+    hotspots: list[Hotspot]
+
+
+class Drafting(BaseModel):
+    """What a proposer achieved, as vLLM defines it."""
+
+    case: str
+    target: str
+    acceptance_rate: float  # of draft tokens
+    acceptance_by_position: list[float]  # the share of drafts that got this far
+    mean_accepted_length: float
+    proposer_step_ms: float
+
+
+class Crossover(BaseModel):
+    """The speed-up as concurrency grows."""
+
+    series: str
+    concurrency: list[int]
+    speedups: list[float]
+    falls_below_1_at: int | None
+
+
+class LoadPoint(BaseModel):
+    """How a target bore one load."""
+
+    case: str
+    target: str
+    requests: int  # in all its trials
+    failures: dict[str, int]  # by cause
+    metrics: dict[str, float]  # means over its trials
+
+
+class Summary(BaseModel):
+    """The verdict, and all that it rests on."""
+
+    verdict: Verdict
+    metrics: list[MetricSummary] = []
+    checks: list[CheckSummary] = []
+    warnings: list[str] = []
+    cases: list[CaseSummary] = []
+    drafting: list[Drafting] = []
+    crossovers: list[Crossover] = []
+    loads: list[LoadPoint] = []
+    capacities: list[Capacity] = []
+    budget_needed_s: int | None = None

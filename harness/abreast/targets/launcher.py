@@ -1,0 +1,209 @@
+"""The one place where workers are started, made to prove their code, and ended."""
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from abreast.errors import AbreastError, MeasurementFailed
+from abreast.results.records import Launch, Notice
+from abreast.system import machine
+from abreast.system.paths import portable
+from abreast.system.terminal import Progress
+from abreast.targets.handle import Limits, Pending, Worker
+from abreast.targets.syntax import Target
+from abreast.worker.engine import Setup
+
+Facts = dict[str, Any]
+
+
+class Start(NamedTuple):
+    """All that it takes to start one engine."""
+
+    target: Target
+    options: Mapping[str, Any]
+    limits: Limits
+    setup: Setup
+
+
+class Side(NamedTuple):
+    """An engine that is loaded."""
+
+    worker: Worker
+    launch: Launch
+    variations: dict[str, Facts]  # options that make it chunk, preempt and so on, by name
+
+    @property
+    def target(self) -> Target:
+        """What the worker runs."""
+        return self.worker.target
+
+
+def file_stem(position: int, name: str) -> str:
+    """Returns a safe file name for a case or a target."""
+    return f"{position}-" + re.sub(r"[^A-Za-z0-9=_.]+", "-", name).strip("-")[:60]
+
+
+def log_path(logs: Path, target: Target) -> Path:
+    """Returns the file that all launches of a target write to."""
+    logs.mkdir(parents=True, exist_ok=True)
+    return logs / f"{file_stem(target.position, target.engine)}.log"
+
+
+class Launcher:
+    """A context manager: no worker outlives it."""
+
+    def __init__(self, logs: Path, progress: Progress | None = None, launched: int = 0) -> None:
+        """`launched` counts the launches that a resumed result already has."""
+        self.progress = progress or Progress()
+        self._logs, self._ids = logs, itertools.count(launched)
+        self._alive: list[Worker] = []
+        self._idle: list[tuple[object, Worker]] = []
+
+    def __enter__(self) -> "Launcher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(self._alive[:])
+
+    def spawn(
+        self,
+        target: Target,
+        options: Mapping[str, Any],
+        limits: Limits,
+        hash_seed: int | None = None,
+    ) -> Worker:
+        """Starts a process in the target's environment, with nothing loaded."""
+        self._alive.append(Worker(target, options, limits, log_path(self._logs, target), hash_seed))
+        return self._alive[-1]
+
+    def helper(self, purpose: str, limits: Limits) -> Worker:
+        """Starts a process in our own environment, for work that needs torch."""
+        self._logs.mkdir(parents=True, exist_ok=True)
+        target = Target(f"(the {purpose} model)", purpose, purpose, None, {})
+        self._alive.append(Worker(target, {}, limits, self._logs / f"{purpose}.log"))
+        return self._alive[-1]
+
+    def launch(
+        self, starts: Sequence[Start], hash_seed: int | None = None, known_to_fit: bool = False
+    ) -> list[Side]:
+        """Loads each engine in a new process. Raises OutOfMemory if they do not fit together.
+
+        They start one after another, so that each start-up is timed alone. A comparison launches
+        again and again, and gives that up for speed: it passes a `hash_seed`.
+        """
+        workers = [self.spawn(*start[:3], hash_seed) for start in starts]
+        return self._load(workers, starts, hash_seed is not None, known_to_fit)
+
+    def relaunch(self, start: Start, other_than: Worker | None = None) -> Side:
+        """Loads an engine, in a process that `unload` has left idle if there is one."""
+        kind = _kind(start)
+        idle = [each for each in self._idle if each[0] == kind and each[1] is not other_than]
+        if idle:
+            self._idle.remove(idle[-1])
+            (worker := idle[-1][1]).configure(start.target, start.options)
+            # What the last engine left behind may be the cause: vLLM trips over numba, for one.
+            with contextlib.suppress(MeasurementFailed):
+                return self._load([worker], [start], hurry=True)[0]
+        return self._load([self.spawn(*start[:3])], [start], hurry=True)[0]
+
+    def unload(self, side: Side, start: Start) -> None:
+        """Ends the engine, and keeps its process if it can serve again, which saves an import."""
+        with contextlib.suppress(MeasurementFailed):  # it may have crashed
+            if side.worker.ask("unload", "starting")["reusable"]:
+                self._idle.append((_kind(start), side.worker))
+                return
+        self.stop([side.worker])
+
+    def stop(self, workers: Sequence[Worker]) -> None:
+        """Ends these processes, all at once."""
+        with ExitStack() as closing:
+            for worker in workers:
+                self._alive.remove(worker)
+                closing.callback(worker.close)
+                worker.dismiss()
+
+    def record(self, worker: Worker, settings: Facts, facts: Facts) -> Launch:
+        """Returns the record of a launch. Raises if a git ref imported any code but its own."""
+        if (home := worker.target.home) and facts["source"]:
+            if not Path(facts["source"]).resolve().is_relative_to(home.resolve()):
+                raise worker.failures.gave_out(
+                    f"imported {facts['source']}, and not the code of its ref; unset env.PYTHONPATH"
+                )
+            facts["commit"] = worker.target.commit
+        if str(settings.get("model")).startswith(
+            "/"
+        ):  # a server names a folder's model by its path
+            settings["model"] = portable(settings["model"])
+        facts["source"] = facts["source"] and portable(facts["source"])
+        facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
+        with worker.failures.if_malformed():
+            return Launch(startup_s=worker.startup_s, settings=settings, **facts)
+
+    def _load(
+        self,
+        workers: list[Worker],
+        starts: Sequence[Start],
+        hurry: bool,
+        known_to_fit: bool = False,
+    ) -> list[Side]:
+        free = machine.available_memory()
+        try:
+            # Every target's options are checked before any of them spends minutes on a model.
+            loaded = _each(
+                hurry, (self._announced("importing", w, hurry).load(hurry) for w in workers)
+            )
+            # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
+            at_once = known_to_fit and {facts["device"] for facts in loaded} == {"cpu"}
+            settings = _each(
+                at_once, self._starting(workers, starts, hurry, math.inf if at_once else free)
+            )
+            facts = _each(True, (worker.describe() for worker in workers))
+            launches = list(map(self.record, workers, settings, facts))
+        except AbreastError:
+            self.stop(workers)
+            raise
+        return list(map(Side, workers, launches, (each["variations"] for each in facts)))
+
+    def _starting(
+        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, free: float
+    ) -> Iterator[Pending]:
+        for worker, start in zip(workers, starts, strict=True):
+            yield self._announced("starting", worker, hurry).start(start.setup)
+            # Found out before the next copy drives the machine into swapping.
+            if worker is not workers[-1] and 2 * (used := worker.own_memory()) > free:
+                raise worker.failures.leaves_no_room(used, int(free))
+
+    def _announced(self, doing: str, worker: Worker, hurry: bool) -> Worker:
+        if not hurry:
+            self.progress.announce(f"{doing} {worker.target.name}")
+        return worker
+
+
+def _each(at_once: bool, commands: Iterable[Pending]) -> list[Facts]:
+    """Either sends all commands and then waits, or waits for each before the next is sent."""
+    return [answer() for answer in (list(commands) if at_once else commands)]
+
+
+def _kind(start: Start) -> object:
+    variables = {name: value for name, value in start.options.items() if name.startswith("env.")}
+    return start.target.python, start.target.engine, variables
+
+
+def same_code(targets: Sequence[Target], launches: Sequence[Launch]) -> Iterator[Notice]:
+    """Yields a warning where two targets that name different places imported the same folder."""
+    sources = {launch.target: launch.source for launch in launches}
+    for one, other in itertools.combinations(targets, 2):
+        if (
+            one.where != other.where
+            and (source := sources.get(one.name))
+            and source == sources.get(other.name)
+        ):
+            yield Notice(
+                text=f"{one.text} and {other.text} both imported {source}, so no change in that "
+                "code is being measured."
+            )

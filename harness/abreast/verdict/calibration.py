@@ -1,0 +1,104 @@
+"""How often the gate, the checks and the usual practices gave a wrong answer."""
+
+import math
+from collections import defaultdict
+from statistics import fmean, median
+from typing import Any
+
+from pydantic import BaseModel
+
+from abreast.results.experiments import (
+    RIGHT_ENGINE,
+    UNCHANGED,
+    Calibration,
+    CheckCalibration,
+    CheckRun,
+    Comparison,
+)
+from abreast.stats import sequential, usual
+from abreast.stats.ratio import typical
+
+
+class Count(BaseModel):
+    """The verdicts of the comparisons of one kind."""
+
+    fault: str
+    busy: bool
+    comparisons: int
+    regression: int
+    passed: int
+    inconclusive: int
+    slower_by_one_run: int
+    slower_by_t_test: int
+    slowdown: float  # as measured, over all of them
+    median_measured_s: float
+    median_launches: float
+    round_noise: float | None
+    launch_noise: float | None
+    resolution: float | None  # half the interval that the whole budget would give
+
+    @property
+    def planted(self) -> float:
+        """The share by which the candidate was slowed. A fault is spelled slow:N%[:rare]."""
+        return 0 if self.fault == UNCHANGED else float(self.fault.split(":")[1].rstrip("%")) / 100
+
+
+def tally(calibration: Calibration) -> list[Count]:
+    """Returns a row for each fault, on the machine as it is and then on a busy one."""
+    kinds = defaultdict(list)
+    for comparison in calibration.comparisons:
+        kinds[comparison.busy, comparison.fault != UNCHANGED, comparison.fault].append(comparison)
+    return [_count(calibration, kinds[kind]) for kind in sorted(kinds)]
+
+
+def _count(calibration: Calibration, alike: list[Comparison]) -> Count:
+    verdicts = [comparison.verdict for comparison in alike]
+    runs = [comparison.back_to_back_s for comparison in alike]
+    margin = calibration.margin
+    return Count(
+        fault=alike[0].fault,
+        busy=alike[0].busy,
+        comparisons=len(alike),
+        regression=verdicts.count("regression"),
+        passed=verdicts.count("pass"),
+        inconclusive=verdicts.count("inconclusive"),
+        slower_by_one_run=sum(any(usual.one_run_each(*c, margin) for c in cases) for cases in runs),
+        slower_by_t_test=sum(any(usual.t_test(*case) for case in cases) for cases in runs),
+        slowdown=1 / typical([comparison.speedup for comparison in alike]) - 1,
+        median_measured_s=median(comparison.measured_s for comparison in alike),
+        median_launches=median(len(comparison.launch_speedups) for comparison in alike),
+        round_noise=_root_mean_square([comparison.round_noise for comparison in alike]),
+        launch_noise=_root_mean_square([comparison.launch_noise for comparison in alike]),
+        resolution=_resolution(alike, calibration.budget_s),
+    )
+
+
+def _root_mean_square(values: list[float | None]) -> float | None:
+    squares = [value**2 for value in values if value is not None]
+    return math.sqrt(fmean(squares)) if squares else None
+
+
+def _resolution(alike: list[Comparison], budget_s: float) -> float | None:
+    ratios = [ratio for comparison in alike for ratio in comparison.launch_speedups]
+    launches = int(budget_s * len(ratios) / sum(comparison.measured_s for comparison in alike))
+    if min(launches, len(ratios)) < sequential.FIRST_LOOK:
+        return None
+    return math.expm1(sequential.reach(launches, sequential.deviation(ratios), family=1))
+
+
+def calibration_figures(calibration: Calibration | CheckCalibration) -> dict[str, Any]:
+    """Returns what `--json` prints."""
+    if isinstance(calibration, Calibration):
+        return {"counts": [count.model_dump() for count in tally(calibration)]}
+    faults, right = faulty_and_right(calibration)
+    return {
+        "faults": [run.model_dump() for run in faults],
+        "right_runs": len(right),
+        "false_alarms": sum(bool(run.failed) for run in right),
+    }
+
+
+def faulty_and_right(calibration: CheckCalibration) -> tuple[list[CheckRun], list[CheckRun]]:
+    """Returns the runs with a planted fault, and those without."""
+    runs = calibration.runs
+    return [r for r in runs if r.area != RIGHT_ENGINE], [r for r in runs if r.area == RIGHT_ENGINE]

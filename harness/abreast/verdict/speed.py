@@ -1,0 +1,133 @@
+"""Each metric of a case, for the baseline and each candidate: the speed-up and its interval."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from abreast.results.metrics import METRICS, Metric, latencies_ms, least_samples
+from abreast.results.records import Trial
+from abreast.results.result import CaseRecord, Result
+from abreast.results.summary import MetricSummary
+from abreast.stats import ratio
+from abreast.stats.ratio import ratio_interval, spread, typical
+from abreast.verdict.outputs import failures
+from abreast.verdict.stopping import Estimate, rule_of
+
+# A goodput of zero has no ratio. On such a launch it counts as this share of the other side's.
+_LEAST_RATIO = 0.01
+# Launches with a zero agree exactly, and so look certain however few requests they rest on.
+_LEAST_GOOD_REQUESTS = 10
+
+
+def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
+    """Yields the rows of a run or an import, whose evidence is a ratio for each round."""
+    trials = {target.name: result.trials_of(case.name, target.name) for target in result.targets}
+    baseline, *candidates = trials
+    # A round that was cut short would set one target's quiet minute against another's noisy one.
+    candidates = [name for name in candidates if trials[name]]
+    rounds = min(len(trials[name]) for name in (baseline, *candidates))
+    whole = {name: made[:rounds] for name, made in trials.items()}
+    thin = _too_few_samples(whole[baseline])
+    for name, metric in METRICS.items():
+        if not (ours := _series(whole[baseline], name)):
+            continue
+        alone = MetricSummary(
+            case=case.name,
+            name=name,
+            unit=metric.unit,
+            baseline=typical(ours),
+            baseline_target=baseline,
+            baseline_spread=spread(ours),
+            rounds=rounds,
+            samples=thin.get(name),
+        )
+        others = {other: _series(whole[other], name) for other in candidates}
+        if not any(others.values()):
+            yield alone
+        for other, theirs in others.items():
+            if not theirs:
+                continue
+            comparison: dict[str, object] = {
+                "candidate": typical(theirs),
+                "candidate_target": other,
+                "candidate_spread": spread(theirs),
+            }
+            if all(ours + theirs):
+                ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
+                fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
+                interval = ratio_interval(ratios) if fair else None
+                comparison |= {"speedup": typical(ratios), "interval": interval}
+                comparison["verdict"] = ratio.verdict(interval, result.margin)
+            yield alone.model_copy(update=comparison)
+
+
+def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[MetricSummary]:
+    """Yields the rows of a comparison, whose evidence is a ratio for each launch.
+
+    Unless the sides did the `same_work` there is no interval, so that none wins by doing less.
+    """
+    assert result.gate
+    blocks, rule = result.rounds_by_block(case.name), rule_of(result)
+    sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
+    trials = [[trial for block in side for trial in block] for side in sides]
+    thin = _too_few_samples(trials[0])
+    for name, metric in METRICS.items():
+        values = [_series(side, name) for side in trials]
+        if not (all(values) and any(map(any, values))):
+            continue
+        ours, theirs = ([_mean(block, name) for block in side] for side in sides)
+        ratios = [_ratio(metric, old, new) for old, new in zip(ours, theirs, strict=True)]
+        is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
+        unsure = Estimate(ratios, None, "inconclusive")
+        _, interval, verdict = rule.estimate(ratios) if same_work and is_sure else unsure
+        yield MetricSummary(
+            case=case.name,
+            name=name,
+            unit=metric.unit,
+            baseline=typical(ours),
+            candidate=typical(theirs),
+            speedup=typical(ratios) if any(theirs) else 0,
+            interval=interval if any(theirs) or not interval else (0, interval[1]),
+            verdict=verdict,
+            baseline_target=result.targets[0].name,
+            candidate_target=result.targets[1].name,
+            baseline_spread=spread(values[0]),
+            candidate_spread=spread(values[1]),
+            rounds=len(values[0]),
+            gated=name in result.gate.metrics,
+            launch_speedups=ratios,
+            samples=thin.get(name),
+        )
+
+
+def _series(trials: Sequence[Trial], name: str) -> list[float]:
+    """Empty unless every trial has a value."""
+    values = [trial.metrics.get(name, -1.0) for trial in trials]
+    return values if all(v > 0 or (v == 0 and METRICS[name].may_be_zero) for v in values) else []
+
+
+def _mean(trials: Sequence[Trial], name: str) -> float:
+    """Always a mean of times, so that one long pause costs what it really costs."""
+    values = [trial.metrics[name] for trial in trials]
+    if METRICS[name].may_be_zero:  # where trials count other amounts of work
+        return sum(t.metrics[name] * t.duration_s for t in trials) / sum(
+            t.duration_s for t in trials
+        )
+    if METRICS[name].higher_is_better:
+        return 1 / fmean(1 / value for value in values)
+    return fmean(values)
+
+
+def _ratio(metric: Metric, old: float, new: float) -> float:
+    if old and new:
+        return metric.speedup(old, new)
+    return _LEAST_RATIO if old else 1 / _LEAST_RATIO if new else 1
+
+
+def _good_requests(trials: Sequence[Trial]) -> int:
+    return round(sum(trial.metrics["request_goodput"] * trial.duration_s for trial in trials))
+
+
+def _too_few_samples(trials: Sequence[Trial]) -> dict[str, int]:
+    counts = {k: len(v) for trial in trials[:1] for k, v in latencies_ms(trial.outputs).items()}
+    by_name = {name: counts.get(name.split("_")[1], 0) for name in METRICS}
+    return {name: count for name, count in by_name.items() if 0 < count < least_samples(name)}

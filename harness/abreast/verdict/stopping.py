@@ -1,0 +1,114 @@
+"""When a comparison may stop, and what it has shown by then. docs/gate.md gives the argument."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from abreast.results.result import Result
+from abreast.results.summary import Summary, Verdict
+from abreast.stats import sequential
+from abreast.stats.ratio import SpeedVerdict, typical
+
+# However small the budget, blocks are cut to leave room for this many launches.
+_LEAST_LAUNCHES = 8
+
+
+class Estimate(NamedTuple):
+    """What the launches so far say of one metric."""
+
+    ratios: Sequence[float]  # the speed-up on each launch
+    interval: tuple[float, float] | None
+    verdict: SpeedVerdict
+
+
+class Standing(NamedTuple):
+    """How far a case has come."""
+
+    estimates: Sequence[Estimate]  # of the gated metrics that have a value
+    block_s: Sequence[float]
+    steps: int | None  # of the candidate's engine; None where another tool does the timing
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    """It keeps no state, and sees only numbers. Cases that were skipped have no standing."""
+
+    margin: float
+    budget_s: float
+    cases: int = 1  # that share the budget
+    family: int = 1  # the figures that are gated together
+
+    @property
+    def longest_block_s(self) -> float:
+        """The most time for one case on one launch."""
+        return self.budget_s / (_LEAST_LAUNCHES * self.cases)
+
+    def estimate(self, ratios: Sequence[float]) -> Estimate:
+        """Returns the interval and the verdict of this look."""
+        bounds = sequential.interval(ratios, self.family)
+        return Estimate(ratios, bounds, sequential.verdict(typical(ratios), bounds, self.margin))
+
+    def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
+        """Returns the cases that need another block. None does once it is over."""
+        unsettled = [name for name, standing in standings.items() if not self._is_settled(standing)]
+        spent = sum(sum(standing.block_s) for standing in standings.values())
+        cost = sum(sum(standings[name].block_s[-1:]) for name in unsettled)
+        is_lost = self.verdict(standings) == "regression"
+        return [] if is_lost or spent + cost > self.budget_s else unsettled
+
+    def verdict(self, standings: Mapping[str, Standing]) -> Verdict:
+        """Returns a pass only if there are estimates, and each rules out the margin."""
+        estimates = [each for standing in standings.values() for each in standing.estimates]
+        if any(estimate.verdict == "slower" for estimate in estimates):
+            return "regression"
+        return "pass" if estimates and all(map(self.clears, estimates)) else "inconclusive"
+
+    def clears(self, estimate: Estimate) -> bool:
+        """Returns whether a slowdown of the margin is ruled out."""
+        return sequential.clears(estimate.interval, self.margin)
+
+    def lacks_steps(self, standing: Standing) -> bool:
+        """Returns whether a close call rests on so few steps that it may miss a rare pause."""
+        close = any(estimate.verdict == "equivalent" for estimate in standing.estimates)
+        return close and standing.steps is not None and standing.steps < sequential.LEAST_STEPS
+
+    def budget_needed_s(self, standings: Mapping[str, Standing]) -> int:
+        """Returns a budget that settles it wherever the truth lies, if the noise stays."""
+        needed = 0.0
+        for standing in (each for each in standings.values() if each.block_s):
+            launches = [done := len(standing.block_s)]
+            for estimate in (each for each in standing.estimates if not self.clears(each)):
+                launches += [_LEAST_LAUNCHES, done + 1]
+                if done > 1:
+                    scatter = sequential.deviation(estimate.ratios)
+                    launches += [sequential.launches_to_settle(scatter, self.margin, self.family)]
+            needed += max(launches) * fmean(standing.block_s)
+        return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
+
+    def _is_settled(self, standing: Standing) -> bool:
+        decided = all(estimate.verdict != "inconclusive" for estimate in standing.estimates)
+        looked = len(standing.block_s) >= sequential.FIRST_LOOK
+        return looked and decided and not self.lacks_steps(standing)
+
+
+def rule_of(result: Result) -> StoppingRule:
+    """Returns the rule that a comparison's terms define."""
+    assert result.gate
+    family = (result.gate.cases_in_all or len(result.cases)) * len(result.gate.metrics)
+    return StoppingRule(result.margin, result.gate.budget_s, len(result.cases), family)
+
+
+def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
+    """Returns how far each case of a comparison has come."""
+    skipped, standings = {skip.case for skip in result.skips}, {}
+    for case in (case for case in result.cases if case.name not in skipped):
+        gated = (m for m in summary.metrics if m.gated and m.case == case.name)
+        trials = result.trials_of(case.name, result.targets[1].name)
+        standings[case.name] = Standing(
+            [Estimate(m.launch_speedups, m.interval, m.verdict or "inconclusive") for m in gated],
+            [block.duration_s for block in result.blocks if block.case == case.name],
+            None if case.kind == "figures" else sum(trial.counters["steps"] for trial in trials),
+        )
+    return standings

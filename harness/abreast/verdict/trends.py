@@ -1,0 +1,105 @@
+"""Points on their lines, with what has changed along each."""
+
+import contextlib
+import math
+from collections import defaultdict
+from datetime import datetime, timezone
+
+from pydantic import BaseModel
+
+from abreast.errors import BadInput
+from abreast.results.points import Key, Point, Points
+from abreast.results.summary import Verdict
+from abreast.stats.drift import chain, change_points, worst_drift
+from abreast.system.text import counted
+
+
+class Change(BaseModel):
+    """A step in a trend's level."""
+
+    started: datetime
+    code: str
+    ratio: float  # of the new level to the old
+
+
+class Trend(BaseModel):
+    """One metric of one engine, case and workload on one kind of machine, over time."""
+
+    machine: str
+    suite: str
+    case: str
+    model: str
+    engine: str
+    metric: str
+    started: list[datetime]
+    values: list[float]
+    changes: list[Change]
+    chained: list[float]  # the speed-up over the first baseline, after each comparison
+    drift: float | None = None  # the newest code's speed-up over its best forebear
+    drift_interval: tuple[float, float] | None = None
+    drift_comparisons: int = 0
+    crept: bool = False  # surely slower, and by more than the margin
+
+
+class History(BaseModel):
+    """All the trends of a folder."""
+
+    trends: list[Trend]
+    warnings: list[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        """A regression if small slowdowns have added up along any trend."""
+        return "regression" if any(trend.crept for trend in self.trends) else "pass"
+
+
+def trends_of(points: Points, since: str | None = None) -> History:
+    """Sorts the points from a date on into lines. Raises BadInput if there is none."""
+    first, unread = _moment(since), points.unread
+    lines: dict[Key, list[Point]] = defaultdict(list)
+    for key, point in points.read:
+        if point.started >= first:
+            lines[key].append(point)
+    if not lines:
+        raise BadInput("The folder holds no finished measurement; name another, or drop --since.")
+    warnings = []
+    if unread:
+        warnings.append(
+            f"Left out {len(unread):,} unfinished or damaged result(s), such as {unread[0]}."
+        )
+    if points.bisection_steps:
+        warnings.append(f"Left out {counted(len(points.bisection_steps), 'step')} of a bisection.")
+    if (machines := len({key.machine for key in lines})) > 1:
+        warnings.append(f"The results come from {machines} kinds of machine, which are kept apart.")
+    if len({key._replace(work="") for key in lines}) < len(lines):
+        warnings.append("A case's requests or settings changed, and each version has its own row.")
+    trends = [_trend(key, sorted(own, key=lambda p: p.started)) for key, own in lines.items()]
+    trends.sort(key=lambda t: (t.machine, t.suite, t.case, t.engine, t.metric, t.started[0]))
+    return History(trends=trends, warnings=warnings)
+
+
+def _moment(since: str | None) -> datetime:
+    with contextlib.suppress(ValueError):
+        moment = datetime.fromisoformat(since or "1970-01-01")
+        return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+    raise BadInput(f"--since {since!r} is no date; write it like 2026-12-31.")
+
+
+def _trend(key: Key, points: list[Point]) -> Trend:
+    values, margin = [point.value for point in points], points[-1].margin
+    levels = chain(point.link for point in points if point.link)
+    trend = Trend(
+        **key._asdict(),
+        started=[point.started for point in points],
+        values=values,
+        changes=[
+            Change(started=points[place].started, code=points[place].code, ratio=ratio)
+            for place, ratio in change_points(values)
+            if abs(math.log(ratio)) > math.log1p(margin) / 2
+        ],
+        chained=[math.exp(max(-20, min(20, level.log))) for level in levels],
+    )
+    if drift := levels and worst_drift(levels[-1]):
+        trend.drift, trend.drift_interval, trend.drift_comparisons = drift
+        trend.crept = drift.interval[1] < 1 and drift.speedup < 1 / (1 + margin)
+    return trend
