@@ -34,8 +34,8 @@ def _fake_engine_installed(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         # The same cases and no warnings on every machine.
         patch.setattr("abreast.system.machine.gpus", list)
-        patch.setattr("abreast.pipeline.interference", list)
-        patch.setattr("abreast.calibrate.repeat.interference", list)
+        patch.setattr("abreast.commands.recording.interference", list)
+        patch.setattr("abreast.commands.calibrate_gate.interference", list)
         yield
 
 

@@ -73,6 +73,8 @@ class FakeEngine:
 
     def add_request(self, request):
         self.note("request", prompt=request.prompt, max_tokens=request.max_tokens)
+        if self.fault == "raise-on-long-prompts" and len(request.prompt) > 50:
+            raise RuntimeError("too long")
         length = request.max_tokens - (self.fault == "short")
         generator = random.Random(None if self.fault == "unseeded" else request.seed)
         tokens = [generator.randrange(500) for _ in range(length)]

@@ -1,8 +1,10 @@
 import json
+import shlex
 import shutil
 import socket
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from abreast.cli import app
 from abreast.results import store
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests/data/released"  # as 5d5e776 wrote them: never edit or regenerate
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ("--model=tiny", "--num-prompts=3", "--input-len=5", "--output-len=4", "--output=r.json")
 # The fake engine's tokens have nothing to do with the model.
@@ -19,9 +22,19 @@ UNJUDGED = ("--set=checks.only=[]", "--set=checks.reference=false")
 
 
 def invoke(*arguments):
-    return CliRunner().invoke(
-        app, [str(argument) for argument in arguments], catch_exceptions=False
-    )
+    """pytest shows what the command said if the test then fails."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    print("$ abreast", *arguments, f"\n{done.output}exit code {done.exit_code}")
+    return done
+
+
+def junit(tag):
+    tests = ElementTree.parse("r.xml").iter("testcase")
+    return [test.get("name").split()[0] for test in tests if test.find(tag) is not None]
+
+
+def repeat(command):
+    return invoke(*shlex.split(command)[1:], "--json")
 
 
 def run(*targets, flags=(), suite="throughput"):

@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
-from abreast.checks.differences import compare
 from abreast.checks.distribution import cutoffs
 from abreast.checks.judge import Judge
-from abreast.checks.outcome import Outcome, Violation, failed
-from abreast.checks.rounding import Rounding
+from abreast.checks.matching import match_outputs
+from abreast.checks.outcome import Outcome, Violation, failed, shrink
+from abreast.checks.reference import Rounding
 from abreast.checks.rules import violations
-from abreast.checks.shrink import shrink
 from abreast.engine.samplers import loop
 from abreast.model.tokenizer import Vocabulary
 from abreast.results.findings import Answer, Probe
@@ -88,7 +87,7 @@ def judge(tiny):
 
 def compared(judge, probes, old, new, exact=False, same_stream=True):
     old, new = ([[Answer(ids)] for ids in side] for side in (old, new))
-    return compare(judge, probes, old, new, exact=exact, same_stream=same_stream)
+    return match_outputs(judge, probes, old, new, exact=exact, same_stream=same_stream)
 
 
 GREEDY = Probe(prompt=(3,), max_tokens=4)

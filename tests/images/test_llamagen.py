@@ -141,7 +141,8 @@ def test_a_checkpoint_with_no_published_shape_or_decoder_gives_its_codes():
     )
     [trial] = json.loads(Path("r.json").read_text())["trials"]
     assert [len(output["token_ids"]) for output in trial["outputs"]] == [36, 36]
-    assert (done.exit_code, "pass --vq-ckpt" in done.stderr) == (0, True)
+    assert done.exit_code == 0
+    assert "pass --vq-ckpt" in done.stderr
 
 
 @pytest.mark.engine

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from abreast.results.gate import Gate
-from support import SMALL, checks, compare, journal, stored
+from abreast.results.records import Block
+from support import SMALL, checks, compare, journal, junit, stored
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
 
@@ -22,12 +22,9 @@ def gated(result):
 
 
 def charge_each_launch(monkeypatch, seconds):
-    monkeypatch.setattr(Gate, "measured_s", lambda gate: seconds * len(gate.result.blocks))
-
-
-def junit(tag):
-    tests = ElementTree.parse("r.xml").iter("testcase")
-    return [test.get("name").split()[0] for test in tests if test.find(tag) is not None]
+    monkeypatch.setattr(
+        "abreast.measure.schedule.Block", lambda **facts: Block(**facts | {"duration_s": seconds})
+    )
 
 
 @pytest.mark.plots

@@ -2,100 +2,17 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from abreast.calibrate.output_faults import planted
-from abreast.checks.baseline import matches_baseline
-from abreast.checks.catalog import CHECKS
-from abreast.checks.inspection import Inspection
-from abreast.checks.judges import Judges
-from abreast.measure.subject import Processes
-from abreast.plan.cases import plan_cases, plan_targets
 from abreast.results import store
-from abreast.suite.load import load_suite
-from support import ROOT, SMALL, invoke, stored
+from support import RELEASED, ROOT, SMALL, SMOLLM, checks, invoke, stored
 
 pytestmark = pytest.mark.engine
-
-CALIBRATION = json.loads((ROOT / "results/reference/checks/calibration.json").read_text())
-CAUGHT_BY = {run["change"]: run["failed"] for run in CALIBRATION["runs"] if run["failed"]}
-# Faults for the checks that are never the first to catch one.
-ALSO = [
-    ("workload", "dtype=float32,fault=position-off-by-one-at-chunk,max_num_batched_tokens=2"),
-    ("different-seeds", "fault=seed-constant"),
-    ("order-invariance", "fault=top-k-from-wrong-row"),
-    ("speculation-stopping", "fault=draft-runs-past-max-tokens"),
-    ("independent-samples", "fault=shared-block-not-copied"),
-]
-FAULTS = [
-    (next(name for name in CAUGHT_BY[fault] if name in CHECKS), f"fault={fault}")
-    for fault in planted(None)
-] + ALSO
-
-
-@pytest.fixture(scope="module")
-def inspect(tmp_path_factory):
-    """All on the same few processes, as a calibration does."""
-    suite = load_suite("determinism", {"model": "tiny"})
-    with Processes(tmp_path_factory.mktemp("logs")) as processes:
-        judges, cases = Judges(processes, pytest.fail), plan_cases(suite)[0]
-
-        def inspection(target):
-            [entry], _ = plan_targets(suite.with_targets([target]))
-            return Inspection(entry, 0, cases, processes, judges, str, shrinks_left=0)
-
-        yield inspection
-
-
-def statuses(inspect, target, checks=None):
-    with inspect(target) as inspection:
-        return {
-            check.name: check.status for check in inspection.run(list(checks or CHECKS.values()))
-        }
-
-
-def test_every_check_has_a_fault_that_fails_it():
-    assert {name for name, _ in FAULTS} == set(CHECKS)
-
-
-@pytest.mark.parametrize(("name", "options"), FAULTS)
-def test_a_planted_fault_is_caught(inspect, name, options):
-    assert statuses(inspect, f"builtin,{options}", [CHECKS[name]]) == {name: "failed"}
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        "dtype=bfloat16",
-        "kernels=plain,sampler=loop,fault=other-random-stream",
-        "speculative_config.method=lookahead",
-    ],
-)
-def test_a_harmless_change_passes_every_check(inspect, options):
-    with inspect("builtin") as inspection:
-        checks = [matches_baseline(list(inspection.golden())), *CHECKS.values()]
-    assert set(statuses(inspect, f"builtin,{options}", checks).values()) == {"passed"}
-
-
-def unpassed(found):
-    return {name: status for name, status in found.items() if status != "passed"}
-
-
-def test_transformers_fails_only_by_its_known_fault(inspect):
-    found = unpassed(statuses(inspect, "transformers,dtype=float32"))
-    assert found.pop("speculation-stopping", "failed") == "failed"  # a later release may mend it
-    lacking = ["seeded-chunk-invariance", "preemption-invariance", "prefix-cache-invariance"]
-    assert found == dict.fromkeys(lacking, "skipped")
-
-
-def test_vllm_fails_only_by_its_known_faults(inspect, vllm_target):
-    known = {"seeded-chunk-invariance", "speculation-invariance", "speculation-sampling"}
-    checks = [CHECKS[name] for name in CHECKS.keys() - known - {"launch-repeatability"}]
-    assert not unpassed(statuses(inspect, f"{vllm_target},dtype=float32", checks))
 
 
 def check(target, *flags):
@@ -129,7 +46,8 @@ def test_waivers_and_faults_that_were_already_there():
     assert "The waiver for logprobs no longer applies" in done.stderr
     assert "judged by the engine's own log-probabilities" in done.stdout
     done = check(fault, *flags, f"--baseline={fault}")
-    assert (done.exit_code, "1 already there" in done.stdout) == (0, True)
+    assert done.exit_code == 0
+    assert "1 already there" in done.stdout
     assert check(fault, *flags, "--baseline=builtin").exit_code == 1
 
 
@@ -166,7 +84,8 @@ def test_compare_judges_outputs_whatever_the_speed(candidate, flags, code, words
         *("compare", *SMALL, "--output-len=40", "--budget=1ms", "--allow-inconclusive"),
         *("--baseline=builtin", f"--candidate=builtin,{candidate}", "--set=checks.only=[]", *flags),
     )
-    assert (done.exit_code, words in done.stdout) == (code, True), done.stdout
+    assert done.exit_code == code
+    assert words in done.stdout
     assert store.load(Path("r.json")).summary.verdict == ("regression" if code else "inconclusive")
 
 
@@ -187,13 +106,14 @@ def test_an_engine_that_crashes_fails_that_check_and_goes_on():
         ("--set=waivers.stopping=true", "with a reason"),
         ("--baseline=gone.json", "gone.json"),
         (f"--replay={ROOT}/tests/data/result-v1.json", "no such failure"),
-        (f"--baseline={ROOT}/results/reference/throughput.json", "pass --model HuggingFaceTB"),
+        (f"--baseline={RELEASED}/import.json", "pass --model vllm bench"),
         ("--target=builtin,fault=seed-ignord", "did you mean 'seed-ignored'?"),
     ],
 )
 def test_bad_input(flag, words):
     done = check("builtin", flag)
-    assert (done.exit_code, words in done.stderr) == (2, True), done.stderr
+    assert done.exit_code == 2
+    assert words in done.stderr
 
 
 def test_the_pytest_plug_in_makes_a_test_of_each_check():
@@ -206,13 +126,45 @@ def test_the_pytest_plug_in_makes_a_test_of_each_check():
     assert "--replay" in done.stdout
 
 
-def test_calibrate_says_which_check_caught_a_fault_and_resumes():
-    flags = ["--fault=running-sum-absurd", "--comparisons=1", "--output=c.json", "--json"]
-    first, again = (invoke("calibrate", "determinism", *flags) for _ in range(2))
-    assert first.stdout == again.stdout
-    assert ", seed 0" not in again.stderr
-    counts = json.loads(first.stdout)
-    [fault] = counts["faults"]
-    assert "logprobs" in fault["failed"]
-    assert (fault["exact_alarm"], fault["top_5_alarm"]) == (False, False)
-    assert (counts["right_runs"], counts["false_alarms"]) == (1, 0)
+def test_a_mixture_of_experts_in_float32_has_a_reference(tiny):
+    import transformers
+
+    shape = {"hidden_size": 32, "intermediate_size": 32, "moe_intermediate_size": 16}
+    shape |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    config = transformers.Qwen3MoeConfig(
+        vocab_size=512, num_experts=4, num_experts_per_tok=2, **shape
+    )
+    transformers.set_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("moe")
+    shutil.copy(tiny.folder / "tokenizer.json", "moe")
+    done = invoke(
+        "check", "--target=transformers", "--model=moe", "--only=logprobs", "--output=r.json"
+    )
+    assert done.exit_code == 0, done.output
+    assert stored().judges[0].reference_dtype == "float64"
+
+
+@pytest.mark.parametrize(("flags", "code"), [([], 4), (["--set=checks.reference=false"], 0)])
+def test_a_check_whose_reference_cannot_be_loaded_is_no_pass(tiny, monkeypatch, flags, code):
+    Path("site").mkdir()
+    Path("site/transformers.py").write_text("raise ImportError('not today')")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=":")
+    done = invoke("check", "--model=tiny", "--only=logprobs", "--output=r.json", *flags)
+    assert done.exit_code == code, done.output
+    assert ("the reference model could not be loaded" in done.stdout.splitlines()[0]) == bool(code)
+
+
+def test_prompt_lookup_of_transformers_5_12_is_measured_and_its_overshoot_is_reported():
+    target = "--target=transformers@5.12.0,prompt_lookup_num_tokens=3"
+    done = invoke("run", target, *SMALL, "--dataset=repetitive", "--repeats=1")
+    assert done.exit_code == 0, done.output
+    invoke("check", target, "--model=tiny", "--only=stopping", "--output=r.json")
+    assert "tokens, with max_tokens=" in checks(stored())["stopping", "transformers"].detail
+
+
+def test_a_stop_string_that_began_in_the_prompt_is_a_known_difference_of_transformers():
+    flags = ("--target=transformers", f"--model={SMOLLM}", "--only=stopping", "--output=r.json")
+    done = invoke("check", *flags)
+    assert "a stop string that began in the prompt" in done.stdout
+    assert "1 known difference" in done.stdout.splitlines()[0]
+    assert done.exit_code == 0

@@ -7,9 +7,8 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast.checks.outputs import first_difference
 from abreast.results.metrics import METRICS, trial_metrics
-from abreast.results.records import Output
+from abreast.results.records import Output, first_difference
 from abreast.stats.ratio import ratio_interval, spread, typical, verdict
 
 

@@ -1,21 +1,17 @@
-import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from abreast.bisection import Bisection, first_bad
 from abreast.errors import BadInput
 from abreast.system import cache
 from abreast.targets.git import Base
 from abreast.targets.locate import Locator
 from abreast.targets.syntax import parse_targets
 from repositories import Scratch
-from support import ROOT, SMALL, checks, invoke, stored
+from support import SMALL, checks, invoke, stored
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -57,11 +53,11 @@ def test_the_working_tree_and_the_merge_base_get_their_own_code_and_nothing_is_t
     clone.edit("__init__.py", "staged", "unsaved")
     clone.edit("new.py", "", "")
     before = clone.fingerprint()
-    (old, old_python), (new, new_python) = locate(clone, "...", ".")
+    old, new = locate(clone, "...", ".")
     assert (old.commit, new.commit) == (base, f"{head}-dirty")
     borrowed = ["_C.so", "__init__.py", "__pycache__", "_version.py"]  # but not what was deleted
-    assert set(imported(old_python)) | {"__pycache__"} == {"merged", *borrowed}
-    assert set(imported(new_python)) | {"__pycache__"} == {"unsaved", "new.py", *borrowed}
+    assert set(imported(old.python)) | {"__pycache__"} == {"merged", *borrowed}
+    assert set(imported(new.python)) | {"__pycache__"} == {"unsaved", "new.py", *borrowed}
     assert clone.fingerprint() == before
 
 
@@ -89,7 +85,8 @@ def test_other_compiled_sources_are_refused(clone, tagged):
 @pytest.mark.usefixtures("clone")
 def test_a_target_that_cannot_be_had_gets_a_sentence(arguments, words):
     done = invoke("run", *SMALL, *arguments)
-    assert (done.exit_code, words in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert words in done.stderr
 
 
 def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own_cache):
@@ -105,56 +102,6 @@ def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own
     assert "0 folders" in invoke("cache", "--prune", "--unused-for=1").stdout
     assert "in use" in invoke("cache", "--prune").stdout
     assert [path.name for path in (own_cache / "things").glob("[!.]*")] == ["held"]
-
-
-@given(st.integers(1, 40), st.data())
-def test_the_search_never_loses_the_first_bad_commit(count, data):
-    culprit = data.draw(st.integers(0, count - 1))
-    broken, tried = data.draw(st.sets(st.integers(0, count))), []
-
-    def mark(commit):
-        tried.append(commit)
-        return "skipped" if commit in broken else "bad" if commit >= culprit else "good"
-
-    found = first_bad(range(count), mark)
-    assert culprit in found
-    assert set(found[:-1]) <= broken
-    assert len(tried) == len(set(tried))
-    assert broken or len(tried) <= count.bit_length()
-
-
-@pytest.mark.engine
-def test_bisect_finds_a_slowdown_and_a_fault_skips_a_broken_commit_and_resumes(monkeypatch):
-    repository = Scratch("harness/abreast", ROOT / "harness/abreast")
-    step, commits = "        chunks = self.scheduler.schedule()\n", []
-    for name, old, new in [
-        ("engine/core.py", step, f"        time.sleep(0.02)\n{step}"),
-        ("engine/core.py", "import random\n", "import no_such_module\n"),
-        ("engine/core.py", "import no_such_module\n", "import random\n"),
-        ("engine/samplers/vectorized.py", "1 - seq.params.top_p", "0.0"),
-    ]:
-        repository.edit(name, old, new)
-        commits.append(repository.commit())
-    flags = (
-        "--model=tiny",
-        "--repo=repo",
-        "--margin=50%",
-        '--set=checks.only=["sampling"]',
-        "--json",
-    )
-    command = ("bisect", repository.first, "HEAD", *flags, "--set=checks.shrink=1ms")
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Bisection, "_outputs", interrupt)
-        assert invoke(*command).exit_code == 130
-    monkeypatch.setattr(Bisection, "_compare", interrupt)  # all that is known by now
-    done = invoke(*command)
-    found = {own["symptom"]: own["commits"] for own in json.loads(done.stdout)["culprits"]}
-    assert found == {"slower": commits[:1], "wrong outputs": commits[3:]}
-    assert f"{commits[1][:10]} is skipped" in done.stderr
 
 
 @pytest.mark.engine
@@ -183,4 +130,5 @@ def test_a_released_version_is_installed_and_run():
     assert invoke("run", "--target=transformers@5.1.0", *SMALL, "--repeats=1").exit_code == 0
     assert stored().launches[0].version == "5.1.0"
     done = invoke("run", "--target=transformers@5.999.0", *SMALL)
-    assert (done.exit_code, "Cannot install transformers==5.999.0" in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert "Cannot install transformers==5.999.0" in done.stderr

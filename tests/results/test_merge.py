@@ -38,7 +38,8 @@ def test_a_killed_matrix_keeps_its_finished_cases_and_goes_on():
         process.kill()
     before = stored()
     kept = [trial for trial in before.trials if trial.case in before.finished]
-    assert (before.status, len(kept) >= 2) == ("running", True)
+    assert before.status == "running"
+    assert len(kept) >= 2
     Path("journal").unlink()
     done = invoke(*command)
     after = stored()
@@ -145,4 +146,5 @@ def test_a_cluster_that_is_not_there_gets_a_sentence():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         done = invoke("run", "--target=fake", *SMALL, f"--ray=127.0.0.1:{unheard.getsockname()[1]}")
-    assert (done.exit_code, "No Ray cluster answers" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert "No Ray cluster answers" in done.stderr

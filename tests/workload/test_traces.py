@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.plan.cases import plan_cases
-from abreast.plan.suite import read_suite
+from abreast.plan.cases import plan_cases, read_suite
 from abreast.suite.settings import WorkloadSettings
 from abreast.worker.http.events import DONE, events
 from abreast.worker.http.reply import Sample

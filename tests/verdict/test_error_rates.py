@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 import simulated_runner as runner
 from abreast.stats import sequential, usual
+from abreast.verdict.stopping import Standing, StoppingRule
 from simulated_runner import RUNS
 
 MARGIN = 0.03
@@ -31,15 +32,16 @@ def speedups(baseline, candidate):
     return baseline.sum(axis=-1) / candidate.sum(axis=-1)
 
 
-def decide(ratios, margin=MARGIN, family=1, least_steps=sequential.LEAST_STEPS):
-    """Looks after every launch, as `Gate` does."""
-    for launches in range(sequential.FIRST_LOOK, len(ratios) + 1):
-        bounds = sequential.interval(ratios[:launches], family)
-        verdict = sequential.verdict((bounds[0] * bounds[1]) ** 0.5, bounds, margin)
-        too_soon = verdict == "equivalent" and launches * runner.STEPS < least_steps
-        if verdict != "inconclusive" and not too_soon:
-            break
-    return "pass" if sequential.clears(bounds, margin) else verdict
+def decide(ratios, margin=MARGIN, family=1):
+    """Gives the rule one launch after another, of a second each, for as long as it wants them."""
+    rule = StoppingRule(margin, budget_s=len(ratios), family=family)
+    done, standings = 0, {"case": Standing([], [], 0)}
+    while rule.wanted(standings):
+        done += 1
+        standings = {
+            "case": Standing([rule.estimate(ratios[:done])], [1] * done, done * runner.STEPS)
+        }
+    return rule.verdict(standings)
 
 
 def verdicts(ratios, **terms):
@@ -52,11 +54,11 @@ def test_both_promises_hold_where_usual_practice_breaks_them(name, generator):
     cost = noise(generator)
     ratios = speedups(*runner.with_launch_bias(runner.abreast(cost, generator), generator, bias))
     unchanged, slowed = verdicts(ratios), verdicts(ratios / (1 + MARGIN))
-    assert unchanged["slower"] <= ALLOWED
+    assert unchanged["regression"] <= ALLOWED
     assert slowed["pass"] <= ALLOWED
     # A gate that never decided would keep both promises too. These 20 short launches leave the
     # heaviest tails mostly inconclusive, as they should.
-    assert min(unchanged["pass"], slowed["slower"]) > 10 * ALLOWED
+    assert min(unchanged["pass"], slowed["regression"]) > 10 * ALLOWED
 
     sides = runner.with_launch_bias(runner.back_to_back(cost), generator, bias)
     old, new = (side[:, 0].reshape(RUNS, usual.RUNS, -1).sum(axis=-1) for side in sides)
@@ -75,7 +77,7 @@ def fixed_interval_is_below_1(logs):
 def test_looking_again_and_again_is_paid_for(generator):
     logs = generator.normal(0, 0.02, (RUNS, 20))
     # So small a margin is never ruled out, and every look is taken.
-    assert verdicts(np.exp(logs), margin=1e-6)["slower"] <= ALLOWED
+    assert verdicts(np.exp(logs), margin=1e-6)["regression"] <= ALLOWED
     peeking = np.any([fixed_interval_is_below_1(logs[:, :n]) for n in range(3, 21)], axis=0)
     assert peeking.sum() > 3 * ALLOWED
 
@@ -84,7 +86,7 @@ def test_the_error_rate_covers_all_gated_rows_together(generator):
     rows = np.exp(generator.normal(0, 0.02, (RUNS, 6, 8))).tolist()
 
     def alarms(family):
-        return sum(any(decide(row, 1e-6, family) == "slower" for row in run) for run in rows)
+        return sum(any(decide(row, 1e-6, family) == "regression" for row in run) for run in rows)
 
     assert alarms(family=6) <= ALLOWED < alarms(family=1)
 
@@ -95,9 +97,11 @@ def test_rounds_of_one_launch_would_not_cover_its_bias(generator):
     assert fixed_interval_is_below_1(np.log(old[:, 0] / new[:, 0])).sum() > 10 * ALLOWED
 
 
-def test_a_rare_pause_counts_where_medians_would_pass_it(generator):
+def test_a_rare_pause_counts_where_medians_would_pass_it(generator, monkeypatch):
     old, new = runner.abreast(runner.white(generator), generator)
     new = runner.with_pauses(new, generator, MARGIN)
     ratios = speedups(old, new)
-    assert verdicts(ratios)["pass"] <= ALLOWED < verdicts(ratios, least_steps=0)["pass"]
+    assert verdicts(ratios)["pass"] <= ALLOWED
     assert verdicts(np.median(old, axis=-1) / np.median(new, axis=-1))["pass"] > 0.9 * RUNS
+    monkeypatch.setattr(sequential, "LEAST_STEPS", 0)
+    assert verdicts(ratios)["pass"] > ALLOWED

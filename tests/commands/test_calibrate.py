@@ -6,12 +6,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from abreast.calibrate import records
-from abreast.calibrate.counting import tally
-from abreast.calibrate.neighbour import busy_neighbour
+from abreast.commands.calibrate_gate import busy_neighbour
 from abreast.plan.cases import plan_cases
-from abreast.results.schema import Host
+from abreast.plan.plan import calibration_digest
+from abreast.results.experiments import Calibration, load_calibration
+from abreast.results.result import Host
 from abreast.suite.load import load_suite
+from abreast.verdict.calibration import tally
 from support import ROOT, SMALL, invoke, is_alive, journal, wait_until
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
@@ -24,7 +25,7 @@ def calibrate(*flags, target=FAKE):
 
 
 def saved():
-    return records.load(Path("r.json"))
+    return load_calibration(Calibration, Path("r.json"))
 
 
 def test_it_counts_each_kind_and_resumes():
@@ -95,7 +96,7 @@ def test_the_busy_neighbour_works_and_ends():
 def test_the_busy_neighbour_dies_with_a_killed_harness():
     script = """
 import os
-from abreast.calibrate.neighbour import busy_neighbour
+from abreast.commands.calibrate_gate import busy_neighbour
 with busy_neighbour() as pid:
     print(pid, flush=True)
     os.kill(os.getpid(), 9)
@@ -108,7 +109,9 @@ with busy_neighbour() as pid:
     "path", sorted(ROOT.glob("results/reference/gate/calibration-*.json")), ids=lambda p: p.stem
 )
 def test_the_reference_calibrations_open_whole(path):
-    assert json.loads(records.load(path).model_dump_json()) == json.loads(path.read_text())
+    assert json.loads(load_calibration(Calibration, path).model_dump_json()) == json.loads(
+        path.read_text()
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,4 +120,26 @@ def test_the_reference_calibrations_open_whole(path):
 def test_a_calibration_of_an_earlier_release_still_resumes(suite, start):
     cases, _ = plan_cases(load_suite(suite, {"model": "tiny"}))
     host = Host(system="s", processor="p", cores=2, memory_bytes=1, gpus=[])
-    assert records.digest("vllm", cases, host).startswith(start)
+    assert calibration_digest("vllm", cases, host).startswith(start)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    "flags", [["--comparisons=0"], ["--comparisons=11", "--time-limit=0.001s"]]
+)
+def test_how_much_is_calibrated_does_not_change_what_is(flags):
+    done = invoke("calibrate", "--model=tiny", "--json", *flags)
+    assert json.loads(done.stdout).keys() >= {"faults", "counts"}, done.output
+
+
+@pytest.mark.engine
+def test_calibrate_says_which_check_caught_a_fault_and_resumes():
+    flags = ["--fault=running-sum-absurd", "--comparisons=1", "--output=c.json", "--json"]
+    first, again = (invoke("calibrate", "determinism", *flags) for _ in range(2))
+    assert first.stdout == again.stdout
+    assert ", seed 0" not in again.stderr
+    counts = json.loads(first.stdout)
+    [fault] = counts["faults"]
+    assert "logprobs" in fault["failed"]
+    assert (fault["exact_alarm"], fault["top_5_alarm"]) == (False, False)
+    assert (counts["right_runs"], counts["false_alarms"]) == (1, 0)

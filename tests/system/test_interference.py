@@ -57,11 +57,3 @@ def test_a_containers_quota_limits_the_threads(system):
     assert machine.usable_cores() == 8
     system["/sys/fs/cgroup/job/cpu.max"] = "250000 100000"
     assert machine.usable_cores() == 2
-
-
-def test_doctor_says_which_targets_can_run(abreast):
-    done = abreast("doctor", "--target=fake", "--target=vllm@nowhere")
-    rows = [line.split()[:2] for line in done.stdout.splitlines()]
-    assert ["fake", "yes"] in rows
-    assert ["vllm@nowhere", "no"] in rows
-    assert done.exit_code == 2

@@ -1,16 +1,11 @@
 """Microbenchmarks: the shipped ones, importing their files, and gating on them."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from abreast.errors import BadInput
-from abreast.exchange.read import read
 from support import ROOT, invoke, stored
 
 # Its clock is a counter, so that no verdict in a test depends on the machine.
@@ -28,44 +23,6 @@ def test_work(benchmark):
 """
 
 
-def write(name, **seconds):
-    stats = {name: {"mean": s, "median": s / 2, "rounds": 5} for name, s in seconds.items()}
-    listed = [{"name": n, "fullname": f"t.py::{n}", "stats": own} for n, own in stats.items()]
-    Path(name).write_text(json.dumps({"benchmarks": listed}))
-    return name
-
-
-def test_two_imported_files_are_compared_as_unpaired():
-    old, new = write("old.json", a=0.004, b=1, gone=1), write("new.json", a=0.002, b=2)
-    done = invoke("import", old, new, "--output=r.json")
-    assert done.exit_code == 0
-    assert "unpaired" in done.stderr
-    assert "such as gone" in done.stderr
-    medians = [m for m in stored().summary.metrics if m.name == "median_call_ms"]
-    assert [(m.case, m.speedup, m.interval) for m in medians] == [
-        ("a", pytest.approx(2), None),
-        ("b", pytest.approx(0.5), None),
-    ]
-    assert medians[0].baseline == pytest.approx(2)
-    assert invoke("report", "r.json", "--format=csv").exit_code == 0
-
-
-JSON = st.recursive(
-    st.none() | st.floats() | st.text(max_size=3),
-    lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["benchmarks", "stats", "name", "mean"]), inner)
-    ),
-)
-
-
-@given(JSON)
-def test_any_other_json_is_refused_with_a_sentence(value):
-    Path("f.json").write_text(json.dumps(value))
-    with pytest.raises(BadInput, match=r"f\.json"):
-        read(Path("f.json"))
-
-
 @pytest.mark.engine
 @pytest.mark.parametrize(("cost", "code", "word"), [(1.0, 0, "PASS"), (1.1, 1, "SLOWER")])
 def test_the_gate_on_a_microbenchmark(cost, code, word):
@@ -80,7 +37,8 @@ def test_the_gate_on_a_microbenchmark(cost, code, word):
 def test_a_microbenchmark_that_fails_gives_no_verdict():
     Path("test_cost.py").write_text(BENCHMARK)
     done = invoke("compare", "test_cost.py", "--baseline=builtin", "--candidate=builtin")
-    assert (done.exit_code, "gave no benchmarks" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert "gave no benchmarks" in done.stderr
 
 
 @pytest.mark.engine
@@ -93,3 +51,29 @@ def test_the_shipped_microbenchmarks_run_and_import():
     )
     assert invoke("import", "b.json", "--output=r.json").exit_code == 0
     assert "test_ngram[300-9-ours]" in [case.name for case in stored().cases]
+
+
+def environment(name, cost):
+    """One that has `pkg` installed, and borrows all else from the tests' own."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", name], check=True)
+    [site] = Path(name).glob("lib/*/site-packages")
+    (site / "base.pth").write_text(str(Path(pytest.__file__).parents[1]))
+    (site / "pkg").mkdir()
+    (site / "pkg/__init__.py").write_text(f"COST = {cost}")
+    return f"builtin@{name}"
+
+
+@pytest.mark.engine
+def test_a_benchmark_inside_a_clones_package_times_each_environments_own_copy():
+    Path("pkg/tests").mkdir(parents=True)
+    Path("pkg/__init__.py").write_text("COST = 5.0")
+    Path("pkg/tests/__init__.py").touch()
+    Path("pkg/tests/test_cost.py").write_text(
+        BENCHMARK.replace('float(os.environ["COST"])', '__import__("pkg").COST')
+    )
+    sides = (f"--baseline={environment('old', 1.0)}", f"--candidate={environment('new', 2.0)}")
+    done = invoke("compare", "pkg/tests/test_cost.py", *sides, "--output=r.json")
+    assert done.exit_code == 1, done.output
+    metric = stored().summary.metrics[0]
+    assert (metric.baseline, metric.candidate) == pytest.approx((1000, 2000))
+    assert {launch.source.partition("/")[0] for launch in stored().launches} == {"old", "new"}

@@ -2,8 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from support import invoke, run, stored, write_rows
+from abreast.errors import BadInput
+from abreast.results.importers import read_figures
+from support import invoke, junit, run, stored, write_rows
 
 SERVE = {
     "date": "20261201-101500",
@@ -52,14 +56,16 @@ def test_two_files_compare_as_unpaired_and_get_no_verdict():
     assert (round(metric["speedup"], 1), metric["interval"]) == (1.5, None)
     invoke("import", "old.json", "--output=kept.json")
     done = invoke("compare", "--baseline=kept.json", "--candidate=new.json")
-    assert (done.exit_code, "Unpaired: new is 1.50x" in done.stdout) == (4, True)
+    assert done.exit_code == 4
+    assert "Unpaired: new is 1.50x" in done.stdout
 
 
 def test_more_failures_in_an_imported_file_are_a_regression():
     write_rows("old.json", [SERVE])
     write_rows("new.json", [SERVE | {"completed": 90, "median_ttft_ms": 5}])
     done = invoke("compare", "--baseline=old.json", "--candidate=new.json")
-    assert (done.exit_code, "10 of 100 requests of new failed" in done.stderr) == (1, True)
+    assert done.exit_code == 1
+    assert "10 of 100 requests of new failed" in done.stderr
 
 
 def test_what_is_written_for_vllm_bench_reads_back():
@@ -86,4 +92,56 @@ def test_what_is_written_for_vllm_bench_reads_back():
 def test_a_bad_import_gets_a_sentence(text, words):
     Path("bad").write_text(text)
     done = invoke("import", "bad")
-    assert (done.exit_code, words in done.stderr) == (2, True)
+    assert done.exit_code == 2
+    assert words in done.stderr
+
+
+def test_two_files_get_a_headline_about_their_failures_the_margin_and_junit():
+    row = {"num_prompts": 100, "completed": 100, "request_throughput": 2, "output_throughput": 200}
+    write_rows("old.json", [row])
+    write_rows("new.json", [row | {"completed": 80, "output_throughput": 300}])
+    sides = ("--baseline=old.json", "--candidate=new.json")
+    done = invoke("compare", *sides, "--margin=20%", "--output=r.json")
+    assert done.exit_code == 1
+    assert done.stdout.startswith("MORE FAILURES: 20 of 100 requests failed"), done.stdout
+    assert stored().margin == 0.2
+    assert "20%" in done.stdout
+    assert junit("failure") == ["failed-requests"]
+
+
+def write(name, **seconds):
+    stats = {name: {"mean": s, "median": s / 2, "rounds": 5} for name, s in seconds.items()}
+    listed = [{"name": n, "fullname": f"t.py::{n}", "stats": own} for n, own in stats.items()]
+    Path(name).write_text(json.dumps({"benchmarks": listed}))
+    return name
+
+
+def test_two_imported_files_are_compared_as_unpaired():
+    old, new = write("old.json", a=0.004, b=1, gone=1), write("new.json", a=0.002, b=2)
+    done = invoke("import", old, new, "--output=r.json")
+    assert done.exit_code == 0
+    assert "unpaired" in done.stderr
+    assert "such as gone" in done.stderr
+    medians = [m for m in stored().summary.metrics if m.name == "median_call_ms"]
+    assert [(m.case, m.speedup, m.interval) for m in medians] == [
+        ("a", pytest.approx(2), None),
+        ("b", pytest.approx(0.5), None),
+    ]
+    assert medians[0].baseline == pytest.approx(2)
+    assert invoke("report", "r.json", "--format=csv").exit_code == 0
+
+
+JSON = st.recursive(
+    st.none() | st.floats() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["benchmarks", "stats", "name", "mean"]), inner)
+    ),
+)
+
+
+@given(JSON)
+def test_any_other_json_is_refused_with_a_sentence(value):
+    Path("f.json").write_text(json.dumps(value))
+    with pytest.raises(BadInput, match=r"f\.json"):
+        read_figures(Path("f.json"))

@@ -110,7 +110,8 @@ def test_the_key_reaches_the_server_and_no_file(key, code, monkeypatch):
 )
 def test_a_target_with_a_secret_or_no_server_is_refused(target):
     done = serve(target)
-    assert (done.exit_code, "hunter2" in done.output) == (2, False)
+    assert done.exit_code == 2
+    assert "hunter2" not in done.output
 
 
 def test_a_server_is_started_from_a_command_and_stopped():
@@ -118,7 +119,8 @@ def test_a_server_is_started_from_a_command_and_stopped():
     assert serve(f"openai,command={json.dumps(['sh', '-c', script])}").exit_code == 0
     assert not is_alive(int(Path("pid").read_text()))
     done = serve("openai,command='false {port}'")
-    assert (done.exit_code, "exited with code 1 before it served" in done.stderr) == (3, True)
+    assert done.exit_code == 3
+    assert "exited with code 1 before it served" in done.stderr
 
 
 def test_servers_that_abreast_starts_can_take_turns_on_clocks_of_their_own():
@@ -213,7 +215,8 @@ def test_the_sweep_ends_with_a_search_of_open_loop_rates():
 def test_more_failures_are_a_regression():
     with TimedServer() as old, TimedServer(fault=500, every=3, itl=0) as new:
         done = compare(old, new)
-    assert (done.exit_code, done.stdout.startswith("MORE FAILURES")) == (1, True)
+    assert done.exit_code == 1
+    assert done.stdout.startswith("MORE FAILURES")
     assert not any(metric.verdict == "faster" for metric in stored().summary.metrics)
 
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from abreast.pull_request import comment_body
+from abreast.commands.comment import comment_body
 from support import ROOT, SMALL, UNJUDGED, invoke, program
 
 RESULT = ROOT / "tests/data/result-v1.json"
@@ -74,7 +74,8 @@ def test_one_comment_is_updated_in_place_and_nobody_elses(github):
     assert "Updated" in invoke("comment", RESULT, "--commit=head-7").stdout
     *others, ours = github.comments
     assert json.dumps(others) == theirs
-    assert ("Speed-up" in ours["body"], "stale" in ours["body"]) == (True, False)
+    assert "Speed-up" in ours["body"]
+    assert "stale" not in ours["body"]
     assert "Posted" in invoke("comment", RESULT, "--pull=7", "--key=gpu").stdout
 
 
@@ -83,13 +84,16 @@ def test_a_forks_token_and_a_stale_head_post_nothing_and_fail_nothing(github, mo
     assert invoke("comment", RESULT, "--pull=8").exit_code == 3
     monkeypatch.setenv("GITHUB_TOKEN", "only-reads")
     done = invoke("comment", RESULT, "--pull=7")
-    assert (done.exit_code, "nothing was posted" in done.stderr) == (0, True)
+    assert done.exit_code == 0
+    assert "nothing was posted" in done.stderr
     assert len(github.comments) == 120
 
 
 def test_a_comment_notifies_nobody_fits_and_keeps_its_commands():
     body = comment_body("hi @all http://x\n\n```sh\nabreast vllm@a\n```" + "\n\nrow" * 30_000, "k")
-    assert ("@all" in body, "://" in body, "vllm@a" in body) == (False, False, True)
+    assert "@all" not in body
+    assert "://" not in body
+    assert "vllm@a" in body
     assert len(body) < 65_536
 
 

@@ -25,6 +25,7 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
     more = {
         "builtin": {"abreast"},  # its engine is the abreast of the target's environment
         "vllm_plugins": {"abreast"},  # which it makes importable
+        "microbenchmarks": {"pytest"},
         "llamagen": {"safetensors"},
         "http": {"httptools", "orjson", "tokenizers", "uvloop"},  # the client runs beside abreast
     }

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SMALL, invoke, program
+from support import RELEASED, SMALL, invoke, program
 from timed_server import TimedServer
 
 NASTY = "<img src=x onerror=document.title=1><script>document.title=2</script> &amp;"
@@ -16,7 +16,7 @@ def test_the_report_shows_words_as_words_and_loads_nothing_in_light_or_dark():
     with TimedServer(words=[NASTY]) as old, TimedServer(words=["</td></table>**b**"]) as new:
         targets = (f"--target={old.target},model='{NASTY}'", f"--target={new.target}")
         invoke("run", "serving", *targets, *SMALL, "--max-concurrency=3")
-    invoke("report", "r.json", ROOT / "results/reference/image.json", "--output=r.html")
+    invoke("report", "r.json", RELEASED / "image.json", "--output=r.html")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)

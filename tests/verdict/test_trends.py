@@ -9,15 +9,17 @@ from hypothesis import strategies as st
 
 from abreast import api
 from abreast.stats.drift import Link, chain, change_points, worst_drift
-from support import ROOT, invoke
+from support import RELEASED, invoke
 
-GATE = json.loads((ROOT / "results/reference/gate.json").read_text())
+GATE = json.loads((RELEASED / "compare.json").read_text())
 
 
 def comparison(day, old, new, speedup, value=100.0, processor="Test CPU", **more):
-    """The reference comparison, as if it had been of two other states of the code."""
+    """A stored comparison, as if it had been of two other states of the code."""
     result = json.loads(json.dumps(GATE)) | {"started": f"2026-03-{day:02}T12:00:00+00:00"} | more
     result["host"]["processor"] = processor
+    for target in result["targets"]:
+        target["text"] = "fake"
     codes = dict(zip((target["name"] for target in result["targets"]), (old, new), strict=True))
     for launch in result["launches"]:
         launch["source_digest"] = launch["commit"] = f"code-{codes[launch['target']]}"
@@ -87,12 +89,14 @@ def test_noise_with_odd_runs_has_few_change_points_and_a_step_is_found():
 def test_a_chain_of_noise_rarely_drifts():
     generator = random.Random(0)
     chains = (
-        [Link(None, None, generator.gauss(0, 0.01), 1e-4) for _ in range(30)] for _ in range(500)
+        [Link(n, n + 1, generator.gauss(0, 0.01), 1e-4) for n in range(30)] for _ in range(500)
     )
     assert sum(worst_drift(chain(links)[-1]).interval[1] < 1 for links in chains) <= 5
 
 
 @given(st.lists(st.floats(-0.1, 0.1), min_size=1, max_size=20))
 def test_an_earlier_gain_hides_no_later_loss(logs):
-    drift = worst_drift(chain(Link(None, None, log, 0) for log in [1.0, *logs, -0.05])[-1])
+    drift = worst_drift(
+        chain(Link(n, n + 1, log, 0) for n, log in enumerate([1.0, *logs, -0.05]))[-1]
+    )
     assert drift.speedup <= math.exp(-0.05) + 1e-9

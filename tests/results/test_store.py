@@ -1,0 +1,59 @@
+"""Opening what this and earlier releases wrote."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from abreast.results import store
+from abreast.verdict.summariser import summarise
+from support import RELEASED, ROOT, assert_holds
+
+V1 = ROOT / "tests/data/result-v1.json"  # as the first release wrote it: never edit or regenerate
+
+
+def test_a_result_saved_again_opens(abreast):
+    pretty = json.dumps(json.loads(V1.read_text()), indent=2).replace("\n", "\r\n")
+    Path("saved").write_bytes(gzip.compress(pretty.encode("utf-16")))
+    assert abreast("report", "saved").stdout == abreast("report", V1).stdout
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[:500], "cut short"),
+        (lambda text: "[1]", "not an abreast result"),
+        (lambda text: text.replace('"version":1', '"version":2', 1), "upgrade abreast"),
+        (lambda text: text.replace('"token_ids":[', '"token_ids":["x",', 1), "damaged at trials.0"),
+        (lambda text: json.dumps(json.loads(text) | {"targets": []}), "damaged at targets"),
+        (lambda text: text.replace('"sampling"', '"gone"'), "damaged at cases.0"),
+    ],
+)
+def test_a_bad_result_gets_a_sentence(abreast, spoil, words):
+    Path("bad.json").write_text(spoil(V1.read_text()))
+    done = abreast("report", "bad.json")
+    assert done.exit_code == 2
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("path", [V1, *sorted(RELEASED.glob("*.json"))], ids=lambda path: path.stem)
+def test_a_released_result_opens_whole(path):
+    assert_holds(json.loads(store.load(path).model_dump_json()), json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "case"),
+    [
+        ("compare", "compare", "text"),
+        ("compare-judged", "compare", "text"),
+        ("check", "check", "text"),
+        ("image", "run", "image"),
+        ("import", "import", "figures"),
+    ],
+)
+def test_a_released_result_gets_its_kind_and_its_records_give_the_same_rows(name, kind, case):
+    result = store.load(RELEASED / f"{name}.json")
+    assert (result.kind, result.cases[0].kind) == (kind, case)
+    again = summarise(result)
+    assert (again.metrics, again.checks) == (result.summary.metrics, result.summary.checks)
