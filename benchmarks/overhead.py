@@ -28,8 +28,8 @@ from abreast.report.progress import TokenBar
 from abreast.results.records import Launch, Trial
 from abreast.stats.ratio import typical
 from abreast.suite.load import load_suite
-from abreast.targets.environment import worker_variables
 from abreast.targets.launcher import Launcher
+from abreast.targets.process import worker_variables
 from abreast.targets.syntax import Target
 
 OUTPUT_LEN = 24  # short passes, so that the two of a pair meet the same noise

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import pairs
 from abreast.results.store import load
 from abreast.suite.settings import Settings
-from abreast.targets.environment import worker_variables
 from abreast.targets.locate import Locator
+from abreast.targets.process import worker_variables
 from abreast.targets.syntax import parse_targets
 
 ENGINE_SETTINGS = {

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from abreast.engine.proposers.config import SpeculativeConfig
 from abreast.engine.proposers.draft import ROOT
+from abreast.engine.proposers.lookahead import Trie
 from abreast.engine.proposers.ngram import NgramIndex, lookup
-from abreast.engine.proposers.trie import Trie
 from abreast.vllm_plugin.lookahead import LookaheadProposer
 
 TEXTS = st.integers(1, 4).flatmap(lambda size: st.lists(st.integers(0, size), max_size=70))

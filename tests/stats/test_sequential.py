@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from abreast.measure.turns import balanced_orders
+from abreast.measure.passes import balanced_orders
 from abreast.stats import sequential, usual
 from abreast.stats.ratio import noise
 

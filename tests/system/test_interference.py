@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from abreast.system import machine
-from abreast.system.interference import interference
+from abreast.system.machine import interference
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from abreast import worker
 from abreast.worker import clock, describe, device, trial
+from abreast.worker.adapters.transformers import static_batches
 from abreast.worker.arrivals import Arrivals
-from abreast.worker.batching import static_batches
 from abreast.worker.engine import Request
 from abreast.worker.trial import Slowdown
 

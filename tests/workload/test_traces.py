@@ -12,12 +12,10 @@ from hypothesis import strategies as st
 from abreast.errors import BadInput
 from abreast.plan.cases import plan_cases, read_suite
 from abreast.suite.settings import WorkloadSettings
-from abreast.worker.http.events import DONE, events
-from abreast.worker.http.reply import Sample
-from abreast.workload import cells
+from abreast.worker.http.reply import DONE, Sample, events
 from abreast.workload.build import arrival_times
 from abreast.workload.dataset import describe
-from abreast.workload.traces import Trace
+from abreast.workload.traces import Clock, Trace, read_count
 from support import write_rows
 
 AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
@@ -119,14 +117,14 @@ def test_prompts_may_come_as_csv():
     ),
 )
 def test_the_gap_between_two_dates_is_read_in_any_spelling(start, gap, spelling):
-    clock = cells.Clock(None, False)
+    clock = Clock(None, False)
     first, second = (clock.read(moment.strftime(spelling)) for moment in (start, start + gap))
     assert second - first == gap // timedelta(microseconds=1)
 
 
 @given(st.integers(0, 10**9), st.sampled_from(["", ",", ".", " ", "\xa0", "'"]))
 def test_a_count_is_read_with_any_mark_for_thousands(count, mark):
-    assert cells.count(f"{count:,}".replace(",", mark), "") == count
+    assert read_count(f"{count:,}".replace(",", mark), "") == count
 
 
 @pytest.mark.parametrize(("burstiness", "variation"), [(1.0, 1), (0.25, 2), ("inf", 0)])

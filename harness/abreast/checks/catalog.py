@@ -1,27 +1,153 @@
-"""The checks: what each asks of an engine, under which options, and how its answers are judged."""
+"""The checks: how each runs its probes, under which options, and how it weighs the answers."""
 
-from collections.abc import Callable, Sequence
+import math
+import random
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from abreast.checks import probes as ask
-from abreast.checks.experiments import (
-    among_neighbours,
-    as_alone,
-    backwards,
-    fits,
-    holds,
-    independent,
-    on_a_warm_cache,
-    one_by_one,
-    repeats,
-)
 from abreast.checks.matching import match_outputs
-from abreast.checks.outcome import Outcome
+from abreast.checks.outcome import Outcome, Violation, failed
+from abreast.checks.rules import violations
+from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
-from abreast.results.findings import MATCHES, Answers, Golden, Probe
+from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe
+from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
+
+_SUSPICIOUS = 0.3  # a first p-value that is worth more tokens
+_UNJUDGED = Outcome(
+    "skipped", "with no reference, the engine's own log-probabilities say too little"
+)
+
+
+def _breach(
+    engine: EngineUnderTest, probes: list[Probe], answers: Answers, rules: Collection[str]
+) -> Outcome | None:
+    found = violations(engine.judge, probes, answers, rules)
+    # A known difference must not hide a fault.
+    found.sort(key=lambda violation: violation.rule in engine.target.spec.known_differences)
+    return next(map(failed, found), None)
+
+
+def holds(
+    engine: EngineUnderTest, probes: list[Probe], rules: Collection[str], claim: str
+) -> Outcome:
+    answers = (engine.as_given and engine.first(probes)) or engine.generate(probes)
+    if breach := _breach(engine, probes, answers, {*rules, "vocabulary"}):
+        return breach
+    pairs = [(probe, answer) for probe, own in zip(probes, answers, strict=True) for answer in own]
+    tokens = sum(len(answer.token_ids) for _, answer in pairs)
+    if rules == {"token"} and not (tokens := sum(map(len, engine.judge.read(pairs)))):
+        return _UNJUDGED
+    if "sum" in rules and not engine.judge.reference:
+        claim += ", as far as can be told with no reference"
+    counts = {"tokens": f"{tokens:,} tokens", "outputs": f"{len(pairs)} outputs"}
+    return Outcome("passed", claim.format(**counts))
+
+
+def fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """Two looks share the error rate: doubtful settings get three times as many tokens again."""
+    answers = engine.generate(probes)
+    fit = goodness_of_fit(engine.judge, probes, answers)
+    if breach := _breach(engine, probes, answers, {"token", "vocabulary"}):
+        return breach
+    if fit and ALPHA / 2 <= fit.p_value < _SUSPICIOUS:
+        seeds = random.Random(probes[0].seed)
+        doubtful = [probe for probe in probes if kind_of(probe) == kind_of(fit.worst)]
+        for _ in range(3):
+            more = [probe.but(seed=seeds.getrandbits(31)) for probe in doubtful]
+            probes, answers = probes + more, answers + engine.generate(more)
+        fit = goodness_of_fit(engine.judge, probes, answers)
+    if fit is None:
+        return _UNJUDGED
+    fit = fit._replace(p_value=least_of(fit.p_value, 2))
+    if fit.p_value < ALPHA:
+        return failed(fit.violation(probes))
+    return Outcome(
+        "passed",
+        f"{fit.tokens:,} tokens fit their distributions (p = {fit.p_value:.2g}), and none is "
+        "outside its filters",
+    )
+
+
+def independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    answers = engine.generate(probes)
+    p_value, request, shared = coincidence(engine.judge, probes, answers)
+    if p_value < ALPHA:
+        problem = f"two samples share their first {shared} tokens (p = {p_value:.2g})"
+        return failed(Violation("independence", problem, request=request))
+    if breach := _breach(engine, probes, answers, {"once", "token", "logprob"}):
+        return breach
+    if math.isnan(p_value):
+        return _UNJUDGED
+    count = sum(map(len, answers))
+    return Outcome(
+        "passed", f"{count} samples agree no more than chance has it (p = {p_value:.2g})"
+    )
+
+
+def one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """An engine with one stream for a batch would tell seeds apart by their rows alone."""
+    answers = [engine.generate([probe])[0] for probe in probes]
+    p_value, request, shared = coincidence(engine.judge, probes, answers)
+    if p_value < ALPHA:
+        problem = f"another seed gave the same first {shared} tokens (p = {p_value:.2g})"
+        return failed(Violation("independence", problem, request=request))
+    detail = f"{len(probes)} seeds agree no more than chance has it (p = {p_value:.2g})"
+    return _UNJUDGED if math.isnan(p_value) else Outcome("passed", detail)
+
+
+def repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    expected: Sequence[list[Answer] | None] = engine.first(probes) or [None for _ in probes]
+    again = engine.generate(probes)
+    return match_outputs(
+        engine.judge,
+        probes,
+        expected,
+        again,
+        exact=engine.case.settings.checks.exact,
+        same_stream=True,
+    )
+
+
+def as_alone(
+    run: Callable[[EngineUnderTest, list[Probe]], Answers], same_stream: bool = True
+) -> Callable[[EngineUnderTest, list[Probe]], Outcome]:
+    def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+        expected: list[list[Answer] | None] = engine.alone(probes)
+        if not engine.has("seeded"):  # one stream serves its whole batch
+            expected = [None if p.temperature else e for p, e in zip(probes, expected, strict=True)]
+        actual = run(engine, probes)
+        return match_outputs(
+            engine.judge,
+            probes,
+            expected,
+            actual,
+            exact=engine.case.settings.checks.exact,
+            same_stream=same_stream,
+        )
+
+    return test
+
+
+def backwards(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+    return engine.generate(probes[::-1])[::-1]
+
+
+def among_neighbours(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+    others = engine.usable(ask.neighbours(engine))
+    mixed = [p for index, probe in enumerate(probes) for p in (others[index % len(others)], probe)]
+    return engine.generate(mixed)[1::2]
+
+
+def on_a_warm_cache(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+    """Backwards, so that it meets the newest prefixes first and the evicted ones last."""
+    engine.generate(probes)
+    return engine.generate(probes[::-1], keep_prefix_cache=True)[::-1]
+
 
 NEW_LAUNCH = "launch"
 # The counter that shows that a variation took effect.

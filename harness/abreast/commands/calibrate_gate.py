@@ -31,9 +31,9 @@ from abreast.results.experiments import (
 from abreast.results.result import Host, Result
 from abreast.results.store import ResultFiles
 from abreast.stats.usual import RUNS
-from abreast.suite import quantities
+from abreast.suite.settings import as_seconds
 from abreast.system.files import make_writable_folder
-from abreast.system.interference import interference
+from abreast.system.machine import interference
 from abreast.system.terminal import Progress, console
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Slowdown, Target, parse_slowdown
@@ -65,9 +65,7 @@ class Effort(NamedTuple):
 def deadline_after(time_limit: str | None) -> float:
     """Returns the moment at which a `--time-limit` ends."""
     try:
-        return time.monotonic() + (
-            math.inf if time_limit is None else quantities.seconds(time_limit)
-        )
+        return time.monotonic() + (math.inf if time_limit is None else as_seconds(time_limit))
     except ValueError as error:
         raise BadInput(f"--time-limit {time_limit!r} {error}.") from None
 

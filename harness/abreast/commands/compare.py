@@ -13,12 +13,12 @@ from abreast.commands.recording import Invocation, Recording
 from abreast.errors import BadInput
 from abreast.measure.microbenchmarks import run_pytest, unproven_code
 from abreast.measure.pacing import FreshLaunches
+from abreast.measure.passes import balanced_orders
 from abreast.measure.schedule import Schedule
-from abreast.measure.turns import balanced_orders
 from abreast.plan.plan import gate_record, make_plan
 from abreast.plan.targets import limits_of, locator_for
 from abreast.report.progress import BudgetBar
-from abreast.results.figures import as_trials, imported, result_of_figures
+from abreast.results.importers import as_trials, imported, result_of_figures
 from abreast.results.records import Block
 from abreast.results.result import Host, Result
 from abreast.suite.load import Suite

@@ -17,7 +17,7 @@ from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import size
 from abreast.suite.settings import MeasureSettings
 from abreast.system import machine
-from abreast.system.interference import interference
+from abreast.system.machine import interference
 from abreast.system.terminal import console
 from abreast.system.text import counted
 from abreast.targets.launcher import Launcher

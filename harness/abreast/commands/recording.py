@@ -13,20 +13,18 @@ from abreast.commands.repeat import write_repeat_commands
 from abreast.errors import AbreastError, BadInput, Interrupted, explained
 from abreast.plan.cases import read_suite
 from abreast.plan.plan import Plan
-from abreast.report import document
 from abreast.report.progress import Bar
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import MARK
 from abreast.results import store
 from abreast.results.findings import Finding
-from abreast.results.merge import absorb, resume
 from abreast.results.points import read_head
 from abreast.results.records import Block, Capacity, Finished, Notice, Skip, Trial
 from abreast.results.result import FORMAT, Kind, Record, Result
-from abreast.results.store import ResultFiles
+from abreast.results.store import ResultFiles, absorb, resume
 from abreast.suite.load import Suite
 from abreast.system.files import has_mark, make_writable_folder, protect_foreign_file
-from abreast.system.interference import interference
+from abreast.system.machine import interference
 from abreast.system.paths import portable
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
@@ -213,6 +211,6 @@ class Recording:
         written = [files.result, *export.write([result], "markdown", files.beside(".md"))]
         written += export.write([result], "junit", files.beside(".xml")) if result.is_gate else []
         if out := self._call.out:
-            print_blocks(out, document.blocks(result))
+            print_blocks(out, export.blocks(result))
             for file in (*written, *(profile.path for profile in result.profiles if profile.path)):
                 out.print(f"Wrote {printable(str(file))}", soft_wrap=True)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.images.saved import Saved, read_saved
 from abreast.images.shapes import SIZES, TINY_DECODER, Decoder, Gpt
-from abreast.images.weights import RANDOM, weights_folder, with_config
+from abreast.images.weights import RANDOM, Saved, read_saved, weights_folder, with_config
 from abreast.model.checkpoint import Checkpoint
 from abreast.results.records import ImageModel
 from abreast.suite.settings import ImageSettings

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from abreast.measure.turns import balanced_orders
+from abreast.measure.passes import balanced_orders
 from abreast.plan.cases import PlannedCase
 
 # A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.

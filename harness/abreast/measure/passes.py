@@ -1,18 +1,22 @@
-"""One pass of a case through the loaded sides: their jobs, and their answers as records."""
+"""One pass of a case through the loaded sides, alone or in turns, and its answer as a record."""
 
+import os
+import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from abreast.measure.turns import take_turns
+import psutil
+
 from abreast.plan.cases import PlannedCase
 from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
 from abreast.results.records import Profile, Trial, Warmup
 from abreast.results.workload import Request
 from abreast.system.paths import portable
-from abreast.targets.handle import Job
+from abreast.targets.handle import Job, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
+from abreast.worker.clock import on_core
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 _PROFILE_TOKENS = 16
@@ -80,7 +84,7 @@ def in_turns(
     """Runs a job on each of two sides, abreast, and returns their replies."""
     on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
     slice_s = case.settings.gate.slice or (_CPU_SLICE_S if on_cpu else _GPU_SLICE_S)
-    return take_turns([side.worker for side in sides], jobs, order, slice_s)
+    return _take_turns([side.worker for side in sides], jobs, order, slice_s)
 
 
 def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: int = 0) -> Trial:
@@ -139,3 +143,40 @@ def _trace_path(stem: Path, side: Side) -> Path:
 
 def _identity(case: PlannedCase, side: Side) -> dict[str, Any]:
     return {"case": case.name, "target": side.launch.target, "launch": side.launch.id}
+
+
+def balanced_orders() -> Iterator[tuple[int, int]]:
+    """Yields who goes first: each side once in every two, so that no periodic noise locks on."""
+    generator = random.Random()
+    while True:
+        yield from generator.sample([(0, 1), (1, 0)], 2)
+
+
+def _take_turns(
+    workers: Sequence[Worker], jobs: Sequence[Job], opening: Sequence[int], slice_s: float
+) -> list[dict[str, Any]]:
+    """Runs a job on each side, and returns their replies.
+
+    One side leads for a slice of time, and the other then catches up with it. Two copies of an
+    engine thus run the same steps next to each other, and two unlike engines still spread their
+    trials over the same stretch of time.
+    """
+    # A virtual machine's cores differ in speed for seconds at a time, and a thread keeps to its
+    # own. So both main threads wake on this one, which the harness leaves as they arrive.
+    core = psutil.Process().cpu_num() if hasattr(os, "sched_setaffinity") else None
+    with on_core(core):
+        trials = {s: workers[s].trial_in_turns(jobs[s] | {"core": core}) for s in opening}
+        _alternate(trials, opening, slice_s)
+    return [trials[side].reply or {} for side in (0, 1)]
+
+
+def _alternate(trials: Mapping[int, TrialInTurns], opening: Sequence[int], slice_s: float) -> None:
+    orders = balanced_orders()
+    order: Sequence[int] = opening
+    while any(trial.reply is None for trial in trials.values()):
+        leader, follower = (trials[side] for side in order)
+        if leader.reply is None and leader.position <= follower.position:
+            leader.run(slice_s, follower.position)
+        if follower.reply is None and follower.position < leader.position:
+            follower.run(0, leader.position)
+        order = next(orders)

@@ -10,9 +10,8 @@ from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
 from abreast.system import machine
 from abreast.system.dotted import flatten
 from abreast.system.paths import user_path
-from abreast.targets.environment import check_engine_name
 from abreast.targets.handle import Limits
-from abreast.targets.locate import Locator
+from abreast.targets.locate import Locator, check_engine_name
 from abreast.targets.syntax import (
     Slowdown,
     Target,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from abreast.report import method, output_checks, speculation, text
+from abreast.report import features, method, output_checks, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -40,7 +40,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield _metrics_table(result)
     yield Paragraph(f"{_sides(result)} {_footnote(result) or ''}".strip())
     yield from map(Paragraph, _explanations(result))
-    yield from speculation.tables(result)
+    yield from features.speculation_tables(result)
     yield _hotspots_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)

@@ -5,8 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.report import document, history, html, junit, markdown
-from abreast.report.blocks import ReportBlock
+from abreast.report import (
+    comparison,
+    history,
+    html,
+    junit,
+    markdown,
+    measurement,
+    output_checks,
+    text,
+)
+from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
 from abreast.report.data import as_csv, as_vllm_bench
 from abreast.report.plots import plot
 from abreast.report.text import MARK
@@ -54,6 +63,13 @@ def write(reported: Sequence[Result | History], format: str, path: Path) -> list
     return [path, *filter(None, images)]
 
 
-def blocks(each: Result | History) -> list[ReportBlock]:
-    """Returns the report of a result or a history."""
-    return document.blocks(each) if isinstance(each, Result) else list(history.blocks(each))
+def blocks(reported: Result | History) -> list[ReportBlock]:
+    """Returns the report that suits a history, or a result of its kind."""
+    if isinstance(reported, History):
+        return list(history.blocks(reported))
+    if reported.is_empty:
+        headline = f"NO VERDICT ({text.status(reported)}): nothing was measured."
+        why = Warnings(Paragraph(lead="Warnings"), reported.summary.warnings)
+        return [Heading(headline, verdict="error"), why, Command(reported.command)]
+    by_kind = {"compare": comparison.blocks, "check": output_checks.blocks}
+    return list(by_kind.get(reported.kind, measurement.blocks)(reported))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from abreast.report import comparison, images, method, output_checks, serving, speculation, text
+from abreast.report import comparison, features, method, output_checks, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -38,12 +38,12 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     else:
         yield Heading(result.suite, 2, verdict="" if result.status == "complete" else "error")
     yield from (Paragraph(lead=sentence) for sentence in _headlines(result))
-    yield from serving.tables(result)
+    yield from features.load_tables(result)
     if result.cases[0].kind == "image":
-        yield from images.tables(result)
+        yield from features.image_tables(result)
     elif len(result.targets) > 1 or not result.summary.loads:
         yield from _speed_tables(result)
-    yield from speculation.tables(result)
+    yield from features.speculation_tables(result)
     yield _outputs_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
@@ -76,8 +76,8 @@ def _headlines(result: Result) -> Iterator[str]:
     wrong = (check for check in result.summary.checks if check.counts and check.name != FAILURES)
     for target in dict.fromkeys(check.target for check in wrong):
         yield f"WRONG OUTPUTS from {target}."
-    yield from serving.capacities(result)
-    yield from speculation.crossover_sentence(result)
+    yield from features.capacities(result)
+    yield from features.crossover_sentence(result)
     for metrics in by_candidate(result).values():
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
         yield f"Unpaired: {headline}" if result.unpaired else headline

@@ -3,20 +3,56 @@
 import base64
 import io
 import math
+import textwrap
+import warnings
+from collections.abc import Callable
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from abreast.report import canvas, pairs_plot, text
+from abreast.report import comparison, text
 from abreast.report.tables import plot_kind, shown_metrics
 from abreast.results.metrics import METRICS
-from abreast.results.result import Result
+from abreast.results.result import Result, Round
 from abreast.results.summary import MetricSummary
-from abreast.system.text import counted
+from abreast.stats.ratio import typical
+from abreast.stats.sequential import clears
+from abreast.system.text import counted, printable
 from abreast.verdict.trends import History, Trend
+
+_COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
+_STYLE = {
+    "text.parse_math": False,  # a "$" in a name is a dollar sign
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def _png(title: str, height: float, draw: Callable[[Figure], None]) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(10, height), layout="constrained")
+        figure.suptitle(_label(title, 100), fontweight="bold")
+        draw(figure)
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=120, metadata={"Software": text.MARK})
+    return image.getvalue()
+
+
+def _colour(position: int) -> str:
+    return _COLOURS[position % len(_COLOURS)]
+
+
+def _label(words: str, width: int) -> str:
+    return textwrap.fill(printable(words), width, max_lines=3, placeholder="...")
+
 
 MAX_BARS = 48  # in a panel; more cannot be read, and cost memory
 
@@ -29,7 +65,7 @@ def plot(reported: Result | History) -> bytes | None:
     if isinstance(reported, History):
         return _history(reported)
     others = {"pictures": _pictures, "loads": _loads, "crossover": _crossover, "bars": _bars}
-    return others.get(plot_kind(reported), pairs_plot.render)(reported)
+    return others.get(plot_kind(reported), _pairs_plot)(reported)
 
 
 def _bars(result: Result) -> bytes | None:
@@ -52,19 +88,16 @@ def _bars(result: Result) -> bytes | None:
             axes = figure.add_subplot(rows, columns, index + 1)
             _panel(axes, result, [m for m in metrics if m.name == name and m.case in cases], cases)
             if len(result.cases) > 1 and index % columns == 0:
-                labels = [canvas.label(case.replace(",", ", "), 32) for case in cases]
+                labels = [_label(case.replace(",", ", "), 32) for case in cases]
                 axes.set_yticks(range(len(cases)), labels)
         figure.legend(
-            handles=[
-                Patch(color=canvas.colour(i), label=canvas.label(t, 45))
-                for i, t in enumerate(targets)
-            ],
+            handles=[Patch(color=_colour(i), label=_label(t, 45)) for i, t in enumerate(targets)],
             loc="outside lower center",
             ncols=min(3, len(targets)),
             frameon=False,
         )
 
-    return canvas.png(title, height, draw)
+    return _png(title, height, draw)
 
 
 def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list[str]) -> None:
@@ -80,7 +113,7 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
         y = cases.index(case) + (position - (len(targets) - 1) / 2) * thickness
         trials = result.trials_of(case, target)[: metric.rounds]
         dots = [trial.metrics[metric.name] for trial in trials if metric.name in trial.metrics]
-        axes.barh(y, value, thickness * 0.9, color=canvas.colour(position))
+        axes.barh(y, value, thickness * 0.9, color=_colour(position))
         axes.plot(dots, [y] * len(dots), "o", color="black", markersize=2.5)
         end = max([value, *dots])
         label = text.number(value) + speedup
@@ -99,9 +132,7 @@ def _loads(result: Result) -> bytes:
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc="outside lower center", ncols=2, frameon=False)
 
-    return canvas.png(
-        f"{result.suite}: latency against throughput, {result.cases[0].model}", 4.6, draw
-    )
+    return _png(f"{result.suite}: latency against throughput, {result.cases[0].model}", 4.6, draw)
 
 
 def _load_panel(axes: Axes, result: Result, latency: str) -> None:
@@ -114,15 +145,15 @@ def _load_panel(axes: Axes, result: Result, latency: str) -> None:
         rates = [point.metrics["output_throughput"] for point in points]
         for statistic, style in (("p90", ".:"), ("median", "o-")):
             values = [point.metrics[f"{statistic}_{latency}_ms"] for point in points]
-            label = canvas.label(f"{statistic}: {target.name}", 70)
-            axes.plot(rates, values, style, color=canvas.colour(position + 1), label=label)
+            label = _label(f"{statistic}: {target.name}", 70)
+            axes.plot(rates, values, style, color=_colour(position + 1), label=label)
         for point, spot in zip(points[:12], zip(rates, values, strict=True), strict=False):
-            words = canvas.label(point.case.rpartition("=")[2], 12)
+            words = _label(point.case.rpartition("=")[2], 12)
             axes.annotate(words, spot, xytext=(5, -10), textcoords="offset points", fontsize=8)
     if limit := result.cases[0].settings.goodput.get(latency):
         axes.axhline(limit, color="#d55e00", linestyle="--", linewidth=1, label="target")
     axis = result.cases[0].name.rpartition(",")[2].partition("=")[0]
-    axes.set_xlabel(canvas.label(f"output throughput (tok/s); points are labelled by {axis}", 70))
+    axes.set_xlabel(_label(f"output throughput (tok/s); points are labelled by {axis}", 70))
     axes.set_title(f"{latency.upper()} (ms)", loc="left", fontsize=10)
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, None))
 
@@ -136,7 +167,7 @@ def _crossover(result: Result) -> bytes:
         axes.axhline(1, color="black", linewidth=0.8)
         for place, curve in enumerate(curves):
             style = "o-" if place < 6 else "s--"
-            label, colour = canvas.label(curve.series, 50), canvas.colour(1 + place % 6)
+            label, colour = _label(curve.series, 50), _colour(1 + place % 6)
             axes.plot(curve.concurrency, curve.speedups, style, color=colour, label=label)
         axes.set_xscale("log", base=2)
         axes.set_xticks(loads, map(str, loads))
@@ -145,7 +176,7 @@ def _crossover(result: Result) -> bytes:
         axes.legend(frameon=False)
 
     sides = f"{result.targets[-1].name} against {result.targets[0].name}"
-    return canvas.png(f"{result.suite}: {sides}, {result.cases[0].model}", 5, draw)
+    return _png(f"{result.suite}: {sides}, {result.cases[0].model}", 5, draw)
 
 
 def _pictures(result: Result) -> bytes:
@@ -166,12 +197,12 @@ def _pictures(result: Result) -> bytes:
             axes = figure.add_subplot(len(cases), len(targets), place)
             axes.imshow(sheet)
             axes.set_axis_off()
-            axes.set_title(canvas.label(f"{models[case]}: {target}", 50), fontsize=10)
+            axes.set_title(_label(f"{models[case]}: {target}", 50), fontsize=10)
 
     tallest = max(sheet.height / sheet.width for sheet in sheets.values())
     noise = any(case.image and case.image.random_weights for case in result.cases)
     title = f"{result.suite}: each target's images" + (" (random weights, so noise)" * noise)
-    return canvas.png(title, len(cases) * (min(5, 10 / len(targets) * tallest) + 0.4) + 0.4, draw)
+    return _png(title, len(cases) * (min(5, 10 / len(targets) * tallest) + 0.4) + 0.4, draw)
 
 
 def _history(history: History) -> bytes:
@@ -183,19 +214,98 @@ def _history(history: History) -> bytes:
             _values(figure.add_subplot(len(shown), 2, 2 * row + 1), trend)
             if trend.chained:
                 axes = figure.add_subplot(len(shown), 2, 2 * row + 2)
-                axes.plot([1, *trend.chained], color="#d55e00" if trend.crept else canvas.colour(3))
+                axes.plot([1, *trend.chained], color="#d55e00" if trend.crept else _colour(3))
                 axes.axhline(1, color="black", linewidth=0.5)
                 axes.set_title("chained speed-up, by comparison", loc="left", fontsize=9)
 
     title = f"{len(shown)} of {counted(len(history.trends), 'trend')}; dashed: a change point"
-    return canvas.png(title, 2.4 * len(shown) + 0.5, draw)
+    return _png(title, 2.4 * len(shown) + 0.5, draw)
 
 
 def _values(axes: Axes, trend: Trend) -> None:
-    axes.plot(date2num(trend.started), trend.values, ".", color=canvas.colour(1), markersize=4)  # type: ignore[no-untyped-call]
+    axes.plot(date2num(trend.started), trend.values, ".", color=_colour(1), markersize=4)  # type: ignore[no-untyped-call]
     axes.xaxis_date()
     axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     for change in trend.changes:
         axes.axvline(date2num(change.started), color="#d55e00", linestyle="--", linewidth=1)  # type: ignore[no-untyped-call]
     what = f"{trend.suite} {trend.case}, {trend.engine}: {text.metric_title(trend.metric)}"
-    axes.set_title(canvas.label(f"{what} on {trend.machine}", 70), loc="left", fontsize=9)
+    axes.set_title(_label(f"{what} on {trend.machine}", 70), loc="left", fontsize=9)
+
+
+_MOST_ROWS = 6
+_VERDICT_COLOURS = {"slower": "#d55e00", "faster": "#009e73", "equivalent": "#009e73"}
+
+
+def _pairs_plot(result: Result) -> bytes | None:
+    gated = [metric for metric in result.summary.metrics if metric.gated and metric.name in METRICS]
+    if not gated:
+        return None
+    # What stands in the way of a pass comes first, and then what changed most.
+    shown = sorted(
+        gated,
+        key=lambda m: (
+            clears(m.interval, result.margin),
+            -abs(math.log(typical(m.launch_speedups))),
+        ),
+    )[:_MOST_ROWS]
+    title = comparison.headline(result)
+    if len(shown) < len(gated):
+        title += f" The {len(shown)} most telling of {len(gated)} gated rows:"
+
+    def draw(figure: Figure) -> None:
+        for row, metric in enumerate(metric for metric in gated if metric in shown):
+            blocks = result.rounds_by_block(metric.case)
+            sides, pairs = (figure.add_subplot(len(shown), 2, 2 * row + n) for n in (1, 2))
+            _sides(sides, result, metric, blocks)
+            _pairs(pairs, result, metric, blocks)
+            for axes in (sides, pairs):
+                axes.set_xlabel("round (grey lines: a fresh launch of both sides)")
+                for edge in _edges(blocks)[1:-1]:
+                    axes.axvline(edge, color="#dddddd", linewidth=0.8, zorder=0)
+        handles = [
+            pair
+            for axes in figure.axes[:2]
+            for pair in zip(*axes.get_legend_handles_labels(), strict=True)
+        ]
+        figure.legend(
+            *zip(*handles, strict=True), loc="outside lower center", ncols=6, frameon=False
+        )
+
+    return _png(title, 3 * len(shown) + 0.9, draw)
+
+
+def _edges(blocks: list[list[Round]]) -> list[float]:
+    return [0.5 + sum(map(len, blocks[:index])) for index in range(len(blocks) + 1)]
+
+
+def _sides(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[Round]]) -> None:
+    for side, (role, width) in enumerate((("baseline", 2.2), ("candidate", 1))):
+        values = [pair[side].metrics[metric.name] for block in blocks for pair in block]
+        rounds = range(1, len(values) + 1)
+        marker = "." if len(values) < 60 else ""
+        axes.plot(rounds, values, marker=marker, linewidth=width, color=_colour(side), label=role)
+    where = f", {metric.case}" if len(result.cases) > 1 else ""
+    title = f"{text.metric_title(metric.name)} ({metric.unit}){where}"
+    axes.set_title(_label(title, 60), loc="left", fontsize=10)
+
+
+def _pairs(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[Round]]) -> None:
+    name, edges = metric.name, _edges(blocks)
+    pairs = ((old.metrics[name], new.metrics[name]) for block in blocks for old, new in block)
+    changes = [new / old - 1 if old else math.nan for old, new in pairs]
+    rounds = range(1, len(changes) + 1)
+    axes.plot(rounds, changes, ".", color="#9aa0a6", markersize=3, label="one round")
+    launches = [text.change_in(metric, speedup) for speedup in metric.launch_speedups]
+    count = min(len(launches), len(blocks))
+    axes.hlines(launches[:count], edges[:count], edges[1 : count + 1], "black", label="one launch")
+    axes.axhline(0, color="black", linewidth=0.5)
+    margin = text.change_in(metric, 1 / (1 + result.margin))
+    axes.axhline(margin, color="#d55e00", linestyle="--", linewidth=1, label="margin")
+    limits = axes.get_ylim()  # an early interval may be far wider than the data
+    if metric.interval:
+        low, high = (text.change_in(metric, speedup) for speedup in metric.interval)
+        colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
+        axes.axhspan(low, high, color=colour, alpha=0.18, linewidth=0, label=text.level(result))
+    axes.set_ylim(limits)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_title(f"change in the candidate: {metric.verdict}", loc="left", fontsize=10)

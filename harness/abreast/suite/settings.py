@@ -1,6 +1,8 @@
-"""Every key of a suite, with its default and its bounds."""
+"""Every key of a suite, with its default and its bounds, and quantities such as 5m, 3% and 8GiB."""
 
 import math
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -8,8 +10,37 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from abreast.errors import suggest
 from abreast.results.metrics import METRICS
 from abreast.results.records import Interleave
-from abreast.suite import quantities
 from abreast.worker.engine import Sampling
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES = {
+    **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
+    **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
+}
+
+
+def as_seconds(value: object) -> float:
+    """Reads a duration. Raises ValueError with the end of a sentence."""
+    return _quantity(value, _SECONDS, 'a duration such as "90s" or "5m"')
+
+
+def _as_bytes(value: object) -> int:
+    return round(_quantity(value, _BYTES, 'a size such as "8GiB" or "500MB"'))
+
+
+def _as_share(value: object) -> float:
+    expected = 'a percentage below 100, such as "3%"'
+    share = _quantity(value, {"": 1, "%": 0.01}, expected)
+    if share >= 1:
+        raise ValueError(f"should be {expected}")
+    return share
+
+
+def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) *([a-z%]*)", str(value).strip().lower())
+    if not match or match[2] not in units or float(match[1]) == 0:
+        raise ValueError(f"should be {expected}")
+    return float(match[1]) * units[match[2]]
 
 
 def _known_metric(name: str) -> str:
@@ -30,7 +61,7 @@ Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
 Milliseconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
-Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+Seconds = Annotated[float, BeforeValidator(as_seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
 Grid = Annotated[Count, Field(le=64)]
 
@@ -74,7 +105,7 @@ class MeasureSettings(_Table):
     turns: bool = False
     timeout: Seconds = 300.0
     start_timeout: Seconds = 900.0
-    memory_limit: Annotated[int, BeforeValidator(quantities.size)] | None = None
+    memory_limit: Annotated[int, BeforeValidator(_as_bytes)] | None = None
 
 
 class GateSettings(_Table):
@@ -141,7 +172,7 @@ class Settings(_Table):
     stand_in: str = ""
     control: str = ""
     metrics: Metrics = ["output_throughput", "median_ttft_ms", "median_tpot_ms"]
-    margin: Annotated[float, BeforeValidator(quantities.fraction)] = 0.03
+    margin: Annotated[float, BeforeValidator(_as_share)] = 0.03
     budget: Seconds | None = None
     workload: WorkloadSettings = WorkloadSettings()
     sampling: Annotated[Sampling, BeforeValidator(_as_sampling)] = Sampling()

@@ -1,10 +1,11 @@
-"""What this machine offers: cores, memory and GPUs, within any container's limits."""
+"""What this machine offers, within any container's limits, and what would spoil a measurement."""
 
 import contextlib
 import math
 import os
 import platform
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -67,3 +68,58 @@ def nvidia_smi(query: str) -> list[str]:
 
 def gpus() -> list[str]:
     return nvidia_smi("--query-gpu=name,memory.total,driver_version")
+
+
+_GIB = 2**30
+
+
+def interference(watch_s: float = 0.5) -> list[str]:
+    """Watches the machine for `watch_s` seconds, and returns a warning for each problem."""
+    return [*_neighbours(watch_s), *_clock_and_cores(), *_memory()]
+
+
+def _neighbours(watch_s: float) -> Iterator[str]:
+    times = psutil.cpu_times_percent(interval=watch_s)
+    stolen = getattr(times, "steal", 0)
+    busy = times.user + times.nice + times.system
+    if busy > 20:
+        yield (
+            f"Other processes keep the processor {busy:.0f}% busy, which slows engines unevenly; "
+            "stop them before measuring."
+        )
+    if stolen > 5:
+        yield (
+            f"The hypervisor takes {stolen:.0f}% of the processor's time; expect noise, "
+            "and allow more --repeats or --budget."
+        )
+    if users := nvidia_smi("--query-compute-apps=pid"):
+        yield (
+            f"{len(users)} other process(es) hold a GPU; stop them, or pick a free one with "
+            "CUDA_VISIBLE_DEVICES."
+        )
+
+
+def _clock_and_cores() -> Iterator[str]:
+    cores = usable_cores()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    if threads.isdigit() and int(threads) > cores:
+        yield f"OMP_NUM_THREADS={threads} is more than the {cores} usable cores; unset it."
+    if (quota := cpu_quota()) and quota < (os.cpu_count() or 1):
+        yield (
+            f"The container has a CPU quota of {quota:g} cores, and is frozen whenever it uses "
+            "more; give it whole cores (--cpuset-cpus) instead."
+        )
+    policy = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
+    if (governor := read_system_file(policy)) not in ("", "performance"):
+        yield (
+            f"The processor's clock follows the load (governor {governor}); "
+            "steady it with `cpupower frequency-set -g performance`."
+        )
+
+
+def _memory() -> Iterator[str]:
+    if (free := available_memory()) < 4 * _GIB:
+        yield (
+            f"Only {free / _GIB:.1f} GiB of memory is free, and all targets are loaded at once; "
+            "close other programs, or try --model tiny."
+        )

@@ -12,9 +12,8 @@ from typing import Any
 from abreast.errors import AbreastError
 from abreast.system.dotted import nest
 from abreast.system.terminal import Progress
-from abreast.targets.environment import worker_variables
 from abreast.targets.failures import Failures
-from abreast.targets.process import WorkerProcess
+from abreast.targets.process import WorkerProcess, worker_variables
 from abreast.targets.syntax import Target
 from abreast.worker.clock import Position
 from abreast.worker.engine import Setup

@@ -8,10 +8,13 @@ import subprocess
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from abreast import worker
+from abreast.system import machine
+from abreast.targets.syntax import Target
 
 _BOOT = Path(worker.__file__).with_name("boot.py")
 # However the harness ends, the kernel closes the pipe that this shell reads. A thread in the
@@ -105,3 +108,28 @@ class WorkerProcess:
     def _signal_group(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
+
+
+def worker_variables(
+    target: Target, own: Mapping[str, Any], hash_seed: int | None = None
+) -> dict[str, str]:
+    """Our defaults, under the user's environment, under the target's own `env.` options."""
+    variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
+    if hash_seed is not None:
+        variables["PYTHONHASHSEED"] = str(hash_seed)
+    variables |= target.spec.variables
+    if not machine.gpus():
+        variables["OMP_NUM_THREADS"] = str(machine.usable_cores())
+    variables |= os.environ
+    if target.where is not None:
+        # These would make two environments import the same code.
+        variables.pop("PYTHONPATH", None)
+        variables.pop("PYTHONHOME", None)
+    variables |= {
+        "PATH": os.pathsep.join([str(target.python.parent), os.environ.get("PATH", os.defpath)]),
+        "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
+        "PYTHONUNBUFFERED": "1",
+    }
+    for name, value in own.items():
+        variables[name] = str(int(value) if isinstance(value, bool) else value)
+    return variables

@@ -1,5 +1,10 @@
-"""The options that make an engine chunk, preempt, cache and speculate, under vLLM's names."""
+"""What adapters share: options that make an engine chunk, preempt, cache and speculate, under
+vLLM's names, and counting its drafts.
+"""
 
+import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 CHUNK = 24  # tokens; not a multiple of a block
@@ -36,3 +41,19 @@ def speculation(settings: dict[str, Any], option: str, value: object) -> Variati
     if settings.get(option):
         return {"speculating": {}, "no-speculation": {option: False}}
     return {"speculation": {option: value}}
+
+
+def count_draft(counters: Counter[str], drafted: int, accepted: int) -> None:
+    if drafted:
+        counters.update(drafts=1, draft_tokens=drafted, accepted_tokens=accepted)
+        counters.update(f"accepted_at_{place}" for place in range(1, accepted + 1))
+
+
+def timed(propose: Callable[..., Any], counters: Counter[str]) -> Callable[..., Any]:
+    def timing(*arguments: Any, **named: Any) -> Any:
+        began = time.perf_counter_ns()
+        drafts = propose(*arguments, **named)
+        counters["proposer_us"] += (time.perf_counter_ns() - began) // 1000
+        return drafts
+
+    return timing

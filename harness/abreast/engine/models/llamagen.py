@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from abreast.engine.attention import paged_attention
-from abreast.engine.batch import Batch
+from abreast.engine.batch import Batch, paged_attention
 from abreast.engine.config import EngineConfig
 from abreast.engine.models import guidance, rotary
 from abreast.engine.models.checkpoint import Shape, Weights

@@ -1,25 +1,37 @@
-"""Any OpenAI-compatible server: one at a URL, or one that we start from a command."""
+"""Any OpenAI-compatible server, at a URL or started from a command, in its own dialect."""
 
 import json
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..describe import UNKNOWN_CODE
-from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, check_names
-from ..http import dialects, server
+from ..engine import FEATURES, BadOption, Request, Setup, Unavailable, UnknownName, check_names
+from ..http import server
 from ..http.completions import Tokens
 from ..http.connection import Endpoint
 from ..http.trial import ServerTrial
 from ..registry import EngineSpec
 
+_STANDARD = {"seeded", "detailed", "logprobs", "stop", "ignore_eos"}
+_PENALTIES = {"presence_penalty", "frequency_penalty"}
+# llama.cpp's penalties count the prompt too, and so are not those that the checks mean.
+_FEATURES_OF = {
+    "vllm": FEATURES - {"beam_width"},
+    "llamacpp": {*_STANDARD, "min_p", "bans_eos"},
+    "generic": {*_STANDARD, *_PENALTIES, "n"},
+}
+_SALTED = 4  # tokens at the start of a prompt
+
+
 SPEC = EngineSpec(adapter="OpenAiEngine", package="httptools", is_server=True, cases=("text",))
 _CHOICES = {
     "endpoint": ("completions", "chat"),
     "prompts": ("ids", "text"),
-    "dialect": tuple(dialects.FEATURES_OF),
+    "dialect": tuple(_FEATURES_OF),
     "dtype": ("float32", "float16", "bfloat16"),
 }
 
@@ -56,13 +68,13 @@ class OpenAiEngine:
         chat = self._address.chat or options.get("endpoint") == "chat"
         self._settings = {
             "model": model["id"],
-            "dialect": owner if owner in dialects.FEATURES_OF else "generic",
+            "dialect": owner if owner in _FEATURES_OF else "generic",
             "prompts": "text" if chat else "ids",
             **options,
             "endpoint": "chat" if chat else "completions",
         }
         dialect = self._settings["dialect"]
-        self.features = set(dialects.FEATURES_OF[dialect])
+        self.features = set(_FEATURES_OF[dialect])
         if chat or self._settings["prompts"] == "text":  # it would answer other ids than we judge
             self.features.add("retokenizes")
         self._salts = random.Random(setup.nonce)
@@ -85,7 +97,7 @@ class OpenAiEngine:
         progress: Callable[[int], None],
     ) -> dict[str, Any]:
         altered = self._alters_prompts and not requests[0].detailed
-        sent = dialects.salted(requests, self._salt) if altered else requests
+        sent = _salted(requests, self._salt) if altered else requests
         bodies = {request.id: self._body(request) for request in sent}
         path = "/chat/completions" if self._settings["endpoint"] == "chat" else "/completions"
         trial = ServerTrial(requests, arrivals, self._tokens)
@@ -101,7 +113,7 @@ class OpenAiEngine:
 
     def _body(self, request: Request) -> bytes:
         settings, chat = self._settings, self._settings["endpoint"] == "chat"
-        body = {"model": settings["model"]} | dialects.settings(request, settings["dialect"], chat)
+        body = {"model": settings["model"]} | _sampling_fields(request, settings["dialect"], chat)
         if chat:
             body["messages"] = [{"role": "user", "content": self._tokens.text(request.prompt)}]
         else:
@@ -113,3 +125,45 @@ class OpenAiEngine:
             body["cache_prompt"] = self._alters_prompts and not request.detailed
         body |= settings.get("body", {})
         return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
+
+
+def _sampling_fields(request: Request, dialect: str, chat: bool) -> dict[str, Any]:
+    """Every setting is spelled out, since servers have defaults of their own."""
+    body: dict[str, Any] = {
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        **{name: getattr(request, name) for name in ("max_tokens", "temperature", "top_p")},
+    }
+    said = {
+        "seed": request.sampling()["seed"],
+        "stop": list(request.stop) or None,
+        "n": request.n if request.n > 1 else None,
+        "logprobs": request.logprobs,
+        **{name: getattr(request, name) or None for name in _PENALTIES},
+    }
+    if dialect == "vllm":
+        own = ("top_k", "min_p", "repetition_penalty", "ignore_eos", "min_tokens")
+        body |= {name: getattr(request, name) for name in own} | {"return_token_ids": True}
+        body |= {"stop_token_ids": list(request.stop_token_ids), "return_tokens_as_token_ids": True}
+    elif dialect == "llamacpp":
+        body |= {"top_k": request.top_k, "min_p": request.min_p, "repeat_penalty": 1.0}
+        body["ignore_eos"] = request.ignore_eos or request.min_tokens > 0
+        body["samplers"] = ["temperature", "min_p", "top_k", "top_p"]  # in vLLM's order
+    else:
+        said |= {"top_k": request.top_k or None, "ignore_eos": request.ignore_eos or None}
+    if request.detailed and dialect != "vllm":  # the only way to learn which tokens they were
+        said["logprobs"] = max(1, request.logprobs or 0)
+    if chat and said["logprobs"] is not None:
+        said |= {"logprobs": True, "top_logprobs": said["logprobs"]}
+    return body | {name: value for name, value in said.items() if value is not None}
+
+
+def _salted(requests: Sequence[Request], salt: int) -> list[Request]:
+    """Prompts begin otherwise in each trial. Lengths stay, and so does what they share."""
+    tokens = sorted({token for request in requests[:100] for token in request.prompt[:1000]})
+    starts = (request.prompt[:_SALTED] for request in requests)
+    fresh = (random.Random(f"{salt} {start}").choices(tokens, k=len(start)) for start in starts)
+    return [
+        replace(request, prompt=start + request.prompt[_SALTED:])
+        for request, start in zip(requests, fresh, strict=True)
+    ]

@@ -4,8 +4,12 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
+import dataclasses
+import inspect
+import os
 from collections import Counter
 from itertools import chain, repeat
+from pathlib import Path
 from typing import Any
 
 import vllm.config
@@ -13,11 +17,10 @@ import vllm.distributed
 from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
-from ..device import model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
+from ..device import cache_share, choose_dtype, model_config
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from .vllm_options import check_options, defaults
 from .vllm_plugins import in_vllms_terms, register_llamagen, watch_drafts
 
 SPEC = EngineSpec(
@@ -59,7 +62,7 @@ class VllmEngine:
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = in_vllms_terms(options)
-        check_options(self._options)
+        _check_options(self._options)
         self._counters: Counter[str] = Counter()
         self._lookahead: Any = None
         self._searches: list[Request] = []
@@ -70,7 +73,7 @@ class VllmEngine:
     def start(self, setup: Setup) -> dict[str, Any]:
         if model_config(setup.model).get("model_type") == "llamagen":
             register_llamagen()
-        settings = defaults(setup, self.device, self._options) | self._options
+        settings = _defaults(setup, self.device, self._options) | self._options
         length = settings["max_model_len"]
         if isinstance(length, int) and 0 < length < setup.longest_request:
             raise BadOption(
@@ -236,3 +239,71 @@ def _joined(request_id: int, deltas: list[Any]) -> Completion:
         completion["top_logprobs"] = [[(t, e.logprob) for t, e in p.items()] for p in places]
         completion["cumulative_logprob"] = last.cumulative_logprob
     return completion
+
+
+_MIB = 1024**2
+_CPU_BLOCK = 128  # tokens in a KV block
+_CPU_CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
+
+
+def _defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, Any]:
+    chosen = {
+        "dtype": choose_dtype(device, setup.model),
+        # The whole context of the model may not fit in the cache.
+        "max_model_len": _context_for(setup),
+        "enable_prefix_caching": setup.prefix_caching,
+        "seed": setup.seed,
+    }
+    if not any(Path(setup.model).glob("tokenizer*")):
+        chosen["skip_tokenizer_init"] = True
+    if device != "cpu":
+        # The rest is for each process's CUDA context, and for graphs.
+        return chosen | {"gpu_memory_utilization": round(0.9 / setup.engines_loaded, 3)}
+    chosen["enforce_eager"] = True  # compiling takes minutes and needs a C++ compiler
+    if not any(name.endswith("_parallel_size") for name in options):
+        chosen["distributed_executor_backend"] = "uni"
+    if not (_CPU_CACHE_OPTIONS & set(options) or os.getenv("VLLM_CPU_KVCACHE_SPACE")):
+        chosen["kv_cache_memory_bytes"] = _cpu_cache_bytes(setup)
+    return chosen
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    valid = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
+    valid |= set(inspect.signature(vllm.LLM).parameters) - {"kwargs"}
+    if "model" in options:
+        raise BadOption("all targets run one model; pass --model instead")
+    check_names(options, valid - {"model"})
+    _check_nested(options, "")
+
+
+def _check_nested(options: dict[str, Any], prefix: str) -> None:
+    """LLM() drops unknown keys of compilation_config and its like without a word."""
+    classes = {name.lower(): value for name, value in vars(vllm.config).items()}
+    for name, value in options.items():
+        config = classes.get(name.replace("_", ""))
+        if isinstance(value, dict) and dataclasses.is_dataclass(config):
+            fields = (field.name for field in dataclasses.fields(config) if field.init)
+            check_names(value, fields, f"{prefix}{name}.")
+            _check_nested(value, f"{prefix}{name}.")
+
+
+def _context_for(setup: Setup) -> int:
+    """A little over the longest request: vLLM stops drafting near the end of its context."""
+    limit = model_config(setup.model).get("max_position_embeddings", 0)
+    return max(setup.longest_request, min(limit, setup.longest_request + _CPU_BLOCK))
+
+
+def _cpu_cache_bytes(setup: Setup) -> int:
+    """Room for the whole workload at once. Left alone, vLLM claims most of the machine."""
+    config = model_config(setup.model)
+
+    def first(*keys: str) -> int:
+        return next((int(config[key]) for key in keys if config.get(key)), 0)
+
+    heads = first("num_attention_heads", "n_head") or 1
+    width = first("head_dim") or first("hidden_size", "n_embd") // heads
+    layers = first("num_hidden_layers", "n_layer")
+    per_token = 2 * layers * (first("num_key_value_heads") or heads) * width * 4
+    tokens = setup.total_tokens + (setup.num_requests + 4) * _CPU_BLOCK
+    fair_share = cache_share("cpu", setup.engines_loaded)
+    return min(max(per_token * tokens, 256 * _MIB), fair_share) if per_token else fair_share

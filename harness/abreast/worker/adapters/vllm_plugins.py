@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..drafts import count_draft, timed
 from ..engine import BadOption
+from ..variations import count_draft, timed
 
 _PLUGIN = "abreast.vllm_plugin.lookahead.LookaheadProposer"
 _LOOKAHEAD_OPTIONS = ("branch_length", "stop_words", "max_trie_nodes")

@@ -1,0 +1,184 @@
+"""The tables and sentences of one feature each: serving under load, speculation, and images."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from abreast.report import text
+from abreast.report.blocks import Table
+from abreast.report.tables import by_candidate, metric_heading, without_lone_case
+from abreast.results.findings import MATCHES
+from abreast.results.records import Capacity
+from abreast.results.result import CaseRecord, Result
+from abreast.results.summary import MetricSummary
+from abreast.verdict.outputs import output_match
+
+
+def load_tables(result: Result) -> Iterator[Table]:
+    thin = {m.name: m for m in result.summary.metrics if m.samples is not None}
+    points = result.summary.loads
+    names = [name for name in result.shown_metrics if any(name in p.metrics for p in points)]
+    for target in dict.fromkeys(point.target for point in points):
+        rows = [
+            [
+                point.case,
+                *(text.number(point.metrics[n]) if n in point.metrics else "-" for n in names),
+                ", ".join(f"{n:,} {cause}" for cause, n in point.failures.items()) or "none",
+            ]
+            for point in points
+            if point.target == target
+        ]
+        headings = [metric_heading(name, thin.get(name)) for name in names]
+        yield Table([target, *headings, "Failed"], rows, 1)
+    if result.summary.capacities:
+        rows = [
+            [own.target, text.number(t.rate), f"{t.requests:,}", f"{t.good_share:.0%}", _MET[t.met]]
+            for own in result.summary.capacities
+            for t in sorted(own.tried, key=lambda tried: tried.rate)
+        ]
+        yield Table(
+            ["Capacity search", "Rate (req/s)", "Requests", "Within targets", "Met"], rows, 1
+        )
+
+
+_MET = {True: "yes", False: "no"}
+
+
+def capacities(result: Result) -> Iterator[str]:
+    settings = result.cases[-1].settings
+    for own in result.summary.capacities:
+        limits = " and ".join(
+            f"{name.upper()} {limit:,g} ms" for name, limit in settings.goodput.items() if limit
+        )
+        share = text.percent(settings.capacity["share"])
+        yield f"Capacity of {own.target}, with {share} of requests within {limits}: {_rate(own)}."
+
+
+def _rate(own: Capacity) -> str:
+    missed = [
+        text.number(tried.rate)
+        for tried in sorted(own.tried, key=lambda t: t.rate)
+        if not tried.met
+    ]
+    if own.rate is None:
+        return f"not met even at {missed[0]} requests/s"
+    if missed:
+        return f"{text.number(own.rate)} requests/s (missed at {missed[0]})"
+    why = "the client could send no more" if own.client_limited else "the most that was tried"
+    return f"at least {text.number(own.rate)} requests/s ({why})"
+
+
+_POSITIONS = 8  # shown; the result has them all
+
+
+def speculation_tables(result: Result) -> Iterator[Table]:
+    if result.summary.crossovers:
+        yield _crossover_table(result)
+    if result.summary.drafting:
+        yield _drafting_table(result)
+
+
+def _drafting_table(result: Result) -> Table:
+    words = {"passed": "yes", "failed": "NO", "skipped": "not known"}
+    lossless = {
+        (check.case, check.target): words[check.status]
+        for check in result.summary.checks
+        if check.name == MATCHES
+    }
+    rows = [
+        [
+            own.case,
+            own.target,
+            lossless.get((own.case, own.target), "-"),
+            " ".join(f"{share * 100:.0f}" for share in own.acceptance_by_position[:_POSITIONS]),
+            f"{own.acceptance_rate:.0%}",
+            f"{own.mean_accepted_length:.2f}",
+            text.number(own.proposer_step_ms),
+        ]
+        for own in result.summary.drafting
+    ]
+    headings = ["Case", "Target", "Same outputs", "Accepted by position (%)", "Acceptance rate"]
+    headings += ["Mean accepted length", "Proposing (ms a step)"]
+    return without_lone_case(result, Table(headings, rows, 4))
+
+
+def _crossover_table(result: Result) -> Table:
+    curves = result.summary.crossovers
+    loads = sorted({load for curve in curves for load in curve.concurrency})
+    rows = []
+    for curve in curves:
+        at = dict(zip(curve.concurrency, map(text.times, curve.speedups), strict=True))
+        rows.append([curve.series, *(at.get(load, "-") for load in loads)])
+    return Table(["Speed-up at a concurrency of", *map(str, loads)], rows, 1)
+
+
+def crossover_sentence(result: Result) -> Iterator[str]:
+    by_load: dict[int | None, list[str]] = defaultdict(list)
+    for curve in result.summary.crossovers:
+        by_load[curve.falls_below_1_at].append(curve.series)
+    never = by_load.pop(None, [])
+    parts = [
+        f"at a concurrency of {load} for {' and '.join(by_load[load])}"
+        for load in sorted(filter(None, by_load))
+    ]
+    if never:
+        most = max(curve.concurrency[-1] for curve in result.summary.crossovers)
+        parts.append(f"at no load up to {most}" + (f" for {' and '.join(never)}" if parts else ""))
+    if parts:
+        yield f"The speed-up falls below 1 {'; '.join(parts)}."
+
+
+def image_tables(result: Result) -> Iterator[Table]:
+    cases = {case.name: case for case in result.cases}
+    baseline = result.targets[0].name
+    for candidate in by_candidate(result):
+        own = [m for m in result.summary.metrics if m.candidate_target == candidate]
+        rates = {m.case: m for m in own if m.name == "request_throughput"}
+        rows = [
+            _row(result, cases[metric.case], metric, rates[metric.case])
+            for metric in own
+            if metric.name == "generation_s"
+        ]
+        headings = ["Model", "Parameters", f"{baseline} (s)"]
+        headings += [f"{candidate} (s)", "Speed-up", "95% interval"] if candidate else []
+        headings += ["Images/s", "Decode (s)", *(["Outputs"] if candidate else [])]
+        yield Table(headings, rows, 1)
+
+
+def _row(result: Result, case: CaseRecord, time: MetricSummary, rate: MetricSummary) -> list[str]:
+    assert case.image
+    target = time.candidate_target or time.baseline_target
+    picture = next((p for p in result.pictures if (p.case, p.target) == (case.name, target)), None)
+    alike = sum(other.model == case.model for other in result.cases) > 1
+    row = [case.name if alike else case.model, _count(case.image.parameters)]
+    row.append(text.number(time.baseline))
+    if time.candidate and time.speedup:
+        row += [text.number(time.candidate), text.times(time.speedup), text.interval(time.interval)]
+    row.append(" → ".join(text.number(r) for r in (rate.baseline, rate.candidate) if r))
+    row.append(text.number(picture.decode_s) if picture else "-")
+    if time.candidate:
+        row.append(_outputs(result, case, target))
+        if picture:
+            apart = picture.mean_pixel_difference
+            row[-1] += f"; pixels differ by {apart:.3g} of 255" if apart else "; same pixels"
+    return row
+
+
+def _outputs(result: Result, case: CaseRecord, target: str) -> str:
+    match = output_match(result, case, target)
+    if match.agreement != "unjudged":
+        return {"identical": "same codes", "wrong": "WRONG"}.get(
+            match.agreement, "right, as judged"
+        )
+    rows = (
+        c
+        for c in result.summary.checks
+        if (c.case, c.name, c.target) == (case.name, MATCHES, target)
+    )
+    return "DIFFER" if any(row.status == "failed" for row in rows) else "not judged"
+
+
+def _count(parameters: int) -> str:
+    for unit, size, decimals in (("B", 1e9, 1), ("M", 1e6, 0)):
+        if parameters >= size:
+            return f"{parameters / size:.{decimals}f}{unit}"
+    return f"{parameters:,}"
