@@ -1,6 +1,6 @@
 """What a report is made of. Markdown, HTML and the terminal each spell these in their own way."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -63,17 +63,3 @@ class Folded(NamedTuple):
 
 
 ReportBlock = Heading | Paragraph | Bullets | Warnings | Command | Plot | Table | Folded
-
-
-def for_files(blocks: Iterable[ReportBlock]) -> Iterator[ReportBlock]:
-    """Yields the blocks of a file, with its warnings as a list and nothing that is empty."""
-    for block in blocks:
-        match block:
-            case Warnings(title, items):
-                yield from (title, Bullets(items)) if items else ()
-            case Bullets(items, fine_print):
-                yield Bullets([*items, *fine_print])
-            case Table(rows=[]):
-                pass
-            case _:
-                yield block

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from abreast.errors import BadInput
 from abreast.report import (
@@ -29,7 +30,7 @@ _PLAIN = {"csv": as_csv, "junit": junit.render, "vllm-bench": as_vllm_bench}
 def render(
     reported: Sequence[Result | History], format: str, plots: Sequence[str | None] = ()
 ) -> str:
-    """Returns the text of a report. `plots` names the images beside a Markdown file."""
+    """Returns the text of a report. `plots` are the URLs of the images beside a Markdown file."""
     if format in _PLAIN:
         return _PLAIN[format]([each for each in reported if isinstance(each, Result)])
     if format == "json":
@@ -37,7 +38,7 @@ def render(
         dumped = [part.model_dump(mode="json") for part in parts]
         return json.dumps(dumped[0] if len(dumped) == 1 else dumped, indent=2) + "\n"
     if format == "html":
-        sections = [html.Section(blocks(each), plot(each)) for each in reported]
+        sections = [(blocks(each), plot(each)) for each in reported]
         names = (each.suite if isinstance(each, Result) else "history" for each in reported)
         return html.render(f"abreast: {', '.join(dict.fromkeys(names))}", sections)
     spelled = map(markdown.render, map(blocks, reported), plots or [None] * len(reported))
@@ -58,7 +59,7 @@ def write(reported: Sequence[Result | History], format: str, path: Path) -> list
             if image := plot(each):
                 write_atomically(beside, image)
             images.append(beside if image else None)
-    names = [image.name if image else None for image in images]
+    names = [quote(image.name) if image else None for image in images]
     write_atomically(path, render(reported, format, names).encode())
     return [path, *filter(None, images)]
 

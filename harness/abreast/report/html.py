@@ -1,20 +1,15 @@
-"""A document as one HTML file that loads nothing and runs nothing."""
+"""Reports as one HTML file that loads nothing and runs nothing."""
 
 import base64
 import html
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from markdown_it import MarkdownIt
+
+from abreast.report import markdown
 from abreast.report.blocks import (
-    Bullets,
-    Command,
-    Folded,
     Heading,
-    Paragraph,
-    Plot,
     ReportBlock,
-    Table,
-    for_files,
 )
 from abreast.report.text import MARK
 from abreast.system.text import printable
@@ -33,12 +28,11 @@ section > :first-child { border-left: 5px solid var(--line); padding-left: .7rem
 .pass > :first-child { border-color: var(--good) }
 .regression > :first-child, .error > :first-child { border-color: var(--bad) }
 .inconclusive > :first-child { border-color: var(--unsure) }
-.table { overflow-x: auto; margin: 1rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { display: block; overflow-x: auto; margin: 1rem 0; border-collapse: collapse;
+  font-variant-numeric: tabular-nums }
 th, td { border-bottom: 1px solid var(--line); padding: .3rem .7rem; text-align: left;
   vertical-align: top }
 th { background: var(--tint); vertical-align: bottom }
-.figure { text-align: right }
 pre { background: var(--tint); padding: .7rem; white-space: pre-wrap }
 img { max-width: 100%; border-radius: 6px }
 summary { cursor: pointer; font-weight: 600 }
@@ -46,67 +40,18 @@ details { margin: 1rem 0 }
 """
 
 
-class Section(NamedTuple):
-    """One report of a page."""
-
-    blocks: Sequence[ReportBlock]
-    png: bytes | None
-
-    @property
-    def verdict(self) -> str:
-        """That of its headline, if it has one."""
-        return next((block.verdict for block in self.blocks if isinstance(block, Heading)), "")
-
-
-def render(title: str, sections: Sequence[Section]) -> str:
-    body = "".join(
-        f'<section class="{own.verdict}">\n{_blocks(own.blocks, own.png)}</section>\n'
-        for own in sections
-    )
+def render(title: str, reports: Sequence[tuple[Sequence[ReportBlock], bytes | None]]) -> str:
+    """Returns a page with a section for each report's blocks and plot."""
+    convert, body = MarkdownIt("commonmark").enable("table").render, ""
+    for blocks, png in reports:
+        verdict = next((block.verdict for block in blocks if isinstance(block, Heading)), "")
+        image = f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None
+        inner = convert(markdown.render(blocks, image)).replace("<details>", "<details open>")
+        body += f'<section class="{verdict}">\n{inner}</section>\n'
     return (
         f'<!doctype html>\n<!-- {MARK} -->\n<html lang="en">\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{_text(title)}</title>\n<style>{_STYLE}</style>\n<main>\n{body}</main>\n</html>\n"
+        f"<title>{html.escape(printable(title))}</title>\n<style>{_STYLE}</style>\n"
+        f"<main>\n{body}</main>\n</html>\n"
     )
-
-
-def _text(words: str) -> str:
-    return html.escape(printable(words))
-
-
-def _blocks(blocks: Iterable[ReportBlock], png: bytes | None) -> str:
-    return "".join(_block(block, png) + "\n" for block in for_files(blocks))
-
-
-def _block(block: ReportBlock, png: bytes | None) -> str:
-    match block:
-        case Heading(words, level, _):
-            return f"<h{level}>{_text(words)}</h{level}>"
-        case Paragraph(words, lead):
-            return f"<p>{lead and f'<strong>{_text(lead)}</strong> '}{_text(words)}</p>"
-        case Bullets(items, _):
-            return f"<ul>{''.join(f'<li>{_text(item)}</li>' for item in items)}</ul>"
-        case Command(command, _):
-            return f"<pre><code>{_text(command)}</code></pre>"
-        case Plot(description):
-            source = f"data:image/png;base64,{base64.b64encode(png or b'').decode()}"
-            return f'<img alt="{_text(description)}" src="{source}">' if png else ""
-        case Folded(title, inner, _):
-            return (
-                f"<details open><summary>{_text(title)}</summary>\n{_blocks(inner, png)}</details>"
-            )
-    assert isinstance(block, Table)
-    return _table(block)
-
-
-def _table(table: Table) -> str:
-    def row(tag: str, cells: list[str]) -> str:
-        kinds = ("" if i < table.text_columns else ' class="figure"' for i in range(len(cells)))
-        own = (
-            f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True)
-        )
-        return f"<tr>{''.join(own)}</tr>\n"
-
-    rows = row("th", table.headings) + "".join(row("td", cells) for cells in table.rows)
-    return f'<div class="table"><table>\n{rows}</table></div>'

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from abreast.report.blocks import (
     Plot,
     ReportBlock,
     Table,
-    for_files,
+    Warnings,
 )
 from abreast.report.text import MARK
 from abreast.system.text import printable
@@ -27,16 +26,18 @@ _LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 
 def escape(text: str) -> str:
+    """Returns Markdown that reads as this very text."""
     return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
 
 
 def bullets(items: Iterable[str]) -> str:
+    """Returns a list whose items stay text."""
     return "\n".join("- " + _LIST_MARKER.sub(r"\1\\\2", escape(item)) for item in items)
 
 
 def render(blocks: Iterable[ReportBlock], plot: str | None = None) -> str:
-    """`plot` is the name of an image beside the Markdown file."""
-    return "\n\n".join(filter(None, (_block(block, plot) for block in for_files(blocks)))) + "\n"
+    """Returns the blocks as Markdown. `plot` is the URL of their picture."""
+    return "\n\n".join(filter(None, (_block(block, plot) for block in blocks))) + "\n"
 
 
 def _block(block: ReportBlock, plot: str | None) -> str:
@@ -45,16 +46,17 @@ def _block(block: ReportBlock, plot: str | None) -> str:
             return f"{'#' * level} {escape(words)}"
         case Paragraph(words, lead):
             return f"**{escape(lead)}** {escape(words)}".rstrip() if lead else escape(words)
-        case Bullets(items, _):
-            return bullets(items)
+        case Bullets(items, fine_print):
+            return bullets([*items, *fine_print])
+        case Warnings(title, items):
+            return f"{_block(title, None)}\n\n{bullets(items)}" if items else ""
         case Command(command, _):
             return _code(command)
         case Plot(description):
-            return f"![{description}]({quote(plot)})" if plot else ""
+            return f"![{description}]({plot})" if plot else ""
         case Folded(title, inner, _):
             return f"<details><summary>{title}</summary>\n\n{render(inner)}\n</details>"
-    assert isinstance(block, Table)
-    return _table(block)
+    return _table(block) if block.rows else ""
 
 
 def _table(table: Table) -> str:
