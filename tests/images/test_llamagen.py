@@ -175,5 +175,5 @@ def test_head_size_100_on_vllm_matches_the_baseline_under_preemption(vllm_target
     result = stored()
     assert result.trials_of("default", "vllm")[0].counters["preemptions"]
     assert "same codes; same pixels" in done.stdout
-    assert "each ran its rounds alone" in done.stderr
+    assert "each ran alone" in done.stderr
     assert [picture.largest_pixel_difference for picture in result.pictures] == [0, 0]

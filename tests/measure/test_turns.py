@@ -75,7 +75,7 @@ def test_an_engine_that_cannot_step_alternates_whole_trials_and_says_so():
 def test_engines_that_do_not_fit_together_are_launched_in_alternation_and_say_so():
     done = compare(A + STEADY, f"{B},virtual=true,step_ms=11,fault=needs-all-memory,watch=true")
     assert done.exit_code == 1
-    assert "Two engines do not fit in memory" in done.stderr
+    assert "do not fit in memory together" in done.stderr
     assert [block.interleave for block in stored().blocks] == ["launches"] * 3
     assert [entry["engines_loaded"] for entry in journal("start")][-6:] == [1] * 6
     assert all(watch["after"] == [] for watch in journal("watch"))

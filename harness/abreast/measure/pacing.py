@@ -4,12 +4,30 @@ import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from abreast.measure.passes import balanced_orders
 from abreast.plan.cases import PlannedCase
+from abreast.results.records import Block, Finished
 
 # A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.
 _SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 1.0, 15.0
+
+
+class Pacing(Protocol):
+    """The choices that a schedule leaves to its command."""
+
+    is_comparison: bool
+
+    def orders(self, count: int) -> Iterator[Sequence[int]]:
+        """Yields the order of so many targets, for one launch or round after another."""
+
+    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
+        """Returns the most seconds and the most rounds for a block of all targets."""
+
+    def close(self, block: Block) -> Block | Finished:
+        """Returns the record that ends a block."""
 
 
 class FixedRounds:
@@ -22,40 +40,32 @@ class FixedRounds:
         self._shares = len(cases) + cases[-1].settings.capacity.search
 
     def orders(self, count: int) -> Iterator[Sequence[int]]:
-        """Yields forwards and backwards by turns, so that a steady drift favours no target."""
-        return itertools.cycle([range(count), range(count)[::-1]])
+        return itertools.cycle([range(count), range(count)[::-1]])  # so a drift favours no target
 
     def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
-        """Returns the most seconds and the most rounds for a block of all targets."""
         return self._left_s / max(1, self._shares), case.settings.measure.repeats
 
-    def spend(self, seconds: float) -> None:
-        """Is told how long a block took."""
-        self._left_s, self._shares = self._left_s - seconds, self._shares - 1
+    def close(self, block: Block) -> Block | Finished:
+        self._left_s, self._shares = self._left_s - block.duration_s, self._shares - 1
+        return Finished(case=block.case)
 
 
+@dataclass
 class FreshLaunches:
     """Launch after launch, each with a short block of rounds in random order."""
 
+    longest_block_s: float
     is_comparison = True
 
-    def __init__(self, longest_block_s: float) -> None:
-        self._longest_s = longest_block_s
-
     def orders(self, count: int) -> Iterator[Sequence[int]]:
-        """Yields orders that favour neither side."""
         return balanced_orders() if count == 2 else itertools.repeat(range(count))
 
     def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
-        """Returns the most seconds for a block of both sides, and no limit on its rounds."""
         usual = min(max(launch_s, _SHORTEST_BLOCK_S), _LONGEST_BLOCK_S)
-        return min(case.settings.gate.block or usual, self._longest_s), None
+        return min(case.settings.gate.block or usual, self.longest_block_s), None
 
-    def spend(self, seconds: float) -> None:
-        """Does nothing: the stopping rule holds a comparison to its budget."""
-
-
-Pacing = FixedRounds | FreshLaunches
+    def close(self, block: Block) -> Block | Finished:
+        return block  # the stopping rule holds a comparison to its budget
 
 
 def rounds_within(seconds: float, most: int | None) -> Iterator[int]:

@@ -40,6 +40,9 @@ class TokenBar(Bar):
         self._budget_s = budget_s
         self._tokens, self._seconds = 0, 0.0  # of finished trials
 
+    def begin_round(self, name: str) -> None:
+        self.announce(name)
+
     def advance(self, tokens: int) -> None:
         done = self._tokens + tokens
         self.count(done, self._left(done, self._seconds + time.perf_counter() - self._began))
@@ -48,7 +51,7 @@ class TokenBar(Bar):
         if not isinstance(trial := record, Trial):
             return
         self._tokens += sum(output.count for output in trial.outputs)
-        self._seconds += trial.duration_s
+        self._seconds, self._began = self._seconds + trial.duration_s, time.perf_counter()
         left = self._left(self._tokens, self._seconds)
         self._bar.update(self._task, completed=self._tokens, left=left)
         if not self._out.is_terminal:

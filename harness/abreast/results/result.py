@@ -245,7 +245,7 @@ class Result(BaseModel):
             case Launch():
                 self._add_launch(record)
             case Finished():
-                self.finished.append(record.case)
+                self.finished += [] if record.case in self.finished else [record.case]
             case Notice():
                 self.notices += [] if record.text in self.notices else [record.text]
             case Capacity():
@@ -259,6 +259,7 @@ class Result(BaseModel):
                 self.findings[place : place + 1] = [record]
             case Skip():
                 self.skips.append(record)
+                self.finished += [record.case] * (self.kind == "run")
                 if len(self.skips) == len(self.cases):
                     raise BadInput(
                         f"Nothing can be measured, since {record.reason}; change [sampling]."

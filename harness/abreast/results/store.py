@@ -158,7 +158,7 @@ def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
     for record in rest:
         if record.case in cases:
             result.add(record)
-    result.finished += [name for name in other.finished if name in cases]
+    result.finished += [n for n in other.finished if n in cases and n not in result.finished]
     result.notices += [notice for notice in other.notices if notice not in result.notices]
     result.judges = result.judges or other.judges
     if result.cases[-1].name in cases:

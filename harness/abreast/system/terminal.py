@@ -59,5 +59,8 @@ class Progress:
         """Moves the bar, and puts `left` beside it."""
         self._bar.update(self._task, completed=done, left=left, refresh=True)
 
+    def begin_round(self, name: str) -> None:
+        """Is told that a round begins, for a bar whose rounds are few enough to name."""
+
     def advance(self, tokens: int) -> None:
         """Is told how many tokens the running trial has so far, for a bar that counts them."""

@@ -154,14 +154,10 @@ class Launcher:
         free = machine.available_memory()
         try:
             # Every target's options are checked before any of them spends minutes on a model.
-            loaded = _each(
-                hurry, (self._announced("importing", w, hurry).load(hurry) for w in workers)
-            )
+            loaded = _each(hurry, (worker.load(hurry) for worker in workers))
             # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
-            at_once = known_to_fit and {facts["device"] for facts in loaded} == {"cpu"}
-            settings = _each(
-                at_once, self._starting(workers, starts, hurry, math.inf if at_once else free)
-            )
+            at_once = hurry and known_to_fit and {facts["device"] for facts in loaded} == {"cpu"}
+            settings = _each(at_once, _starting(workers, starts, math.inf if at_once else free))
             facts = _each(True, (worker.describe() for worker in workers))
             launches = list(map(self.record, workers, settings, facts))
         except AbreastError:
@@ -169,19 +165,13 @@ class Launcher:
             raise
         return list(map(Side, workers, launches, (each["variations"] for each in facts)))
 
-    def _starting(
-        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, free: float
-    ) -> Iterator[Pending]:
-        for worker, start in zip(workers, starts, strict=True):
-            yield self._announced("starting", worker, hurry).start(start.setup)
-            # Found out before the next copy drives the machine into swapping.
-            if worker is not workers[-1] and 2 * (used := worker.own_memory()) > free:
-                raise worker.failures.leaves_no_room(used, int(free))
 
-    def _announced(self, doing: str, worker: Worker, hurry: bool) -> Worker:
-        if not hurry:
-            self.progress.announce(f"{doing} {worker.target.name}")
-        return worker
+def _starting(workers: list[Worker], starts: Sequence[Start], free: float) -> Iterator[Pending]:
+    for worker, start in zip(workers, starts, strict=True):
+        yield worker.start(start.setup)
+        # Found out before the next copy drives the machine into swapping.
+        if worker is not workers[-1] and 2 * (used := worker.own_memory()) > free:
+            raise worker.failures.leaves_no_room(used, int(free))
 
 
 def _each(at_once: bool, commands: Iterable[Pending]) -> list[Facts]:
