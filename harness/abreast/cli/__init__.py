@@ -1,4 +1,4 @@
-"""The `abreast` command. Each command imports what it needs when it runs, to keep --help quick."""
+"""The `abreast` command."""
 
 import signal
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from abreast import __version__
-from abreast.cli import exits, measuring, reading
+from abreast.cli import exits, parameters
 from abreast.cli.options import WithGoodput
 
 app = typer.Typer(
@@ -17,19 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("compare", cls=WithGoodput)(measuring.compare)
-app.command("run", cls=WithGoodput)(measuring.run)
-app.command("check")(measuring.check)
-app.command("bisect")(measuring.bisect)
-app.command("history")(reading.history)
-app.command("calibrate")(measuring.calibrate)
-app.command("report")(reading.report)
-app.command("comment")(reading.comment)
-app.command("import")(reading.import_)
-app.command("list")(reading.list_)
-app.command("dataset")(reading.dataset)
-app.command("cache")(reading.cache)
-app.command("doctor")(measuring.doctor)
+for _command in parameters.COMMANDS:
+    app.command(_command.__name__.rstrip("_"), cls=WithGoodput)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand
@@ -21,19 +21,19 @@ TARGET = "ENGINE[@WHERE][,option=value...]"
 Command = Callable[..., None]
 
 
-def option(metavar: str, help: str, *names: str) -> Any:
+def option(metavar: str, help: str, *names: str, default: object = None) -> Any:
     """Returns a typer option that shows no default."""
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+    return typer.Option(default, *names, metavar=metavar, help=help, show_default=False)
 
 
-SuiteName = Annotated[
-    str, typer.Argument(metavar="SUITE", help="A shipped suite's name, or a TOML file.")
-]
-Output = Annotated[
-    Path | None, option("PATH", "The result file. Default: a new file under results/.")
-]
-Ray = Annotated[str | None, option("ADDRESS", "Spread the cases over this Ray cluster.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the summary, alone, on standard output.")]
+def suite(default: str) -> Any:
+    """Returns the argument that names a suite."""
+    return typer.Argument(default, metavar="SUITE", help="A shipped suite's name, or a TOML file.")
+
+
+OUTPUT = option("PATH", "The result file. Default: a new file under results/.")
+RAY = option("ADDRESS", "Spread the cases over this Ray cluster.")
+JSON = typer.Option(False, "--json", help="Print the summary, alone, on standard output.")
 
 
 class Shared(NamedTuple):
@@ -99,9 +99,10 @@ def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
         parameters = list(inspect.signature(command).parameters.values())
         for name, each in shared.items():
             info = option(each.metavar, each.help, *filter(None, [each.flag]))
-            annotation: Any = Annotated[each.kind | None, info]
             kind = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+            parameters.append(
+                inspect.Parameter(name, kind, default=info, annotation=each.kind | None)
+            )
         without_shared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         without_shared.__annotations__ = {
             parameter.name: parameter.annotation for parameter in parameters
