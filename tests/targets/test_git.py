@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from abreast.errors import BadInput
-from abreast.system import cache
+from abreast.system.paths import made_once
 from abreast.targets.git import Base
 from abreast.targets.locate import Locator
 from abreast.targets.syntax import parse_targets
@@ -91,13 +91,13 @@ def test_a_target_that_cannot_be_had_gets_a_sentence(arguments, words):
 
 def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own_cache):
     script = (
-        "import time; from abreast.system.cache import made_once\n"
+        "import time; from abreast.system.paths import made_once\n"
         "made_once('things', 'one', lambda _: (print('made'), time.sleep(0.2)), 'a thing')"
     )
     with ThreadPoolExecutor() as pool:
         outputs = pool.map(subprocess.check_output, [[sys.executable, "-c", script]] * 3)
     assert sorted(outputs) == [b"", b"", b"made\n"]
-    cache.made_once("things", "held", lambda _: None)
+    made_once("things", "held", lambda _: None)
     assert "a thing" in invoke("cache").stdout
     assert "0 folders" in invoke("cache", "--prune", "--unused-for=1").stdout
     assert "in use" in invoke("cache", "--prune").stdout

@@ -16,7 +16,7 @@ Batches = dict[str, list[Probe]]  # by variation
 Run = dict[str, Answers]
 
 
-def batches(engine: EngineUnderTest) -> Batches:
+def usual_batches(engine: EngineUnderTest) -> Batches:
     """Returns the requests for the engine as it is, and for each variation."""
 
     def usable(probes: list[Probe]) -> list[Probe]:
@@ -30,7 +30,7 @@ def batches(engine: EngineUnderTest) -> Batches:
     }
 
 
-def run(engine: EngineUnderTest, asked: Batches) -> Run:
+def usual_answers(engine: EngineUnderTest, asked: Batches) -> Run:
     """Returns the answers under each variation, and stops the engine."""
     answers = {}
     for variation, probes in asked.items():
@@ -40,7 +40,7 @@ def run(engine: EngineUnderTest, asked: Batches) -> Run:
     return answers
 
 
-def alarms(asked: Batches, old: Run, new: Run) -> tuple[bool, bool]:
+def usual_alarms(asked: Batches, old: Run, new: Run) -> tuple[bool, bool]:
     """Returns whether exact matching fails, and whether the top-5 comparison does."""
     pairs = list(_pairs(asked, old, new))
     exact = any(ours.token_ids != theirs.token_ids for _, ours, theirs in pairs)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from abreast.checks import usual_practice
 from abreast.checks.catalog import CHECKS, matches_baseline
 from abreast.checks.checker import Checker
 from abreast.checks.judge import Judges
+from abreast.checks.usual_practice import usual_alarms, usual_answers, usual_batches
 from abreast.commands.calibrate_gate import OUT_OF_TIME, Effort, reported
 from abreast.commands.recording import Invocation
 from abreast.engine.faults import FAULTS
@@ -98,8 +98,8 @@ class _Runner:
         judge = checker.engine.judge
         judge.largest_error = 0
         found = list(checker.run([matches_baseline(self._golden), *CHECKS.values()]))
-        usual = usual_practice.run(checker.engine, self._asked)
-        exact, top_5 = usual_practice.alarms(self._asked, self._usual, usual)
+        usual = usual_answers(checker.engine, self._asked)
+        exact, top_5 = usual_alarms(self._asked, self._usual, usual)
         return CheckRun(
             change=change,
             area=FAULTS[change].area if change in FAULTS else RIGHT_ENGINE,
@@ -118,8 +118,8 @@ class _Runner:
         self._judges.made.clear()  # each seed measures its own tolerance, as a check does
         checker = self._checker("")
         self._threads, self._golden = checker.engine.launch.threads, list(checker.golden())
-        self._asked = usual_practice.batches(checker.engine)
-        self._usual = usual_practice.run(checker.engine, self._asked)
+        self._asked = usual_batches(checker.engine)
+        self._usual = usual_answers(checker.engine, self._asked)
 
     def _checker(self, options: str) -> Checker:
         plan = make_plan(

@@ -16,8 +16,14 @@ from abreast.results.points import read_points
 from abreast.results.result import Result
 from abreast.suite.load import load_suite
 from abreast.suite.settings import Settings
-from abreast.system import cache
-from abreast.system.paths import cache_dir, portable, shipped_datasets, shipped_suites
+from abreast.system.paths import (
+    cache_dir,
+    cache_entries,
+    portable,
+    prune,
+    shipped_datasets,
+    shipped_suites,
+)
 from abreast.system.terminal import console
 from abreast.system.text import counted
 from abreast.verdict.summariser import summarise
@@ -87,15 +93,15 @@ def list_shipped() -> None:
     print_blocks(console(), [*tables, Paragraph(f"Checks: {', '.join(CHECKS)}")])
 
 
-def list_cache(prune: bool, unused_days: float) -> None:
+def list_cache(pruning: bool, unused_days: float) -> None:
     """Prints the cached folders that have lain unused for so long, and removes them if asked."""
     rows = []
-    for entry in cache.entries():
+    for entry in cache_entries():
         if (days := (time.time() - entry.used) / 86_400) >= unused_days:
             name = f"{entry.folder.parent.name}/{entry.folder.name}"
             rows.append([name, entry.label, size(entry.size()), f"{days:.1f} days ago"])
-            rows[-1] += ["removed" if cache.remove(entry) else "in use"] if prune else []
-    table = Table(["Folder", "Holds", "Size", "Last used", *([""] if prune else [])], rows, 2)
+            rows[-1] += ["removed" if prune(entry) else "in use"] if pruning else []
+    table = Table(["Folder", "Holds", "Size", "Last used", *([""] if pruning else [])], rows, 2)
     print_blocks(
         console(), [Paragraph(f"{portable(cache_dir())}: {counted(len(rows), 'folder')}"), table]
     )

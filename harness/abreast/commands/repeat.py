@@ -12,8 +12,8 @@ from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.results import store
 from abreast.results.findings import MATCHES, Evidence, Finding, Golden
+from abreast.results.records import Workload
 from abreast.results.result import Result
-from abreast.results.workload import Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN
 from abreast.system.dotted import flatten

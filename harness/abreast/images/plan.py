@@ -5,7 +5,7 @@ import random
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.workload import Request, Workload
+from abreast.results.records import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings
 

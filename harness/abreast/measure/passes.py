@@ -11,8 +11,7 @@ import psutil
 
 from abreast.plan.cases import PlannedCase
 from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
-from abreast.results.records import Profile, Trial, Warmup
-from abreast.results.workload import Request
+from abreast.results.records import Profile, Request, Trial, Warmup
 from abreast.system.paths import portable
 from abreast.targets.handle import Job, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem

@@ -10,8 +10,7 @@ from typing import Any
 from abreast.errors import BadInput, MeasurementFailed, ModelUnfit, first_sentence
 from abreast.model import tiny
 from abreast.results.records import ImageModel
-from abreast.system.cache import made_once
-from abreast.system.paths import user_path
+from abreast.system.paths import made_once, user_path
 from abreast.worker.engine import BadOption, Unavailable
 from abreast.worker.http.server import Address, served_models
 

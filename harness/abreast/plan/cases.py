@@ -10,7 +10,7 @@ from abreast.errors import BadInput
 from abreast.images.plan import image_checkpoint, image_workload
 from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
 from abreast.plan.targets import options_of, slowdown_of
-from abreast.results.workload import Workload
+from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings

@@ -12,8 +12,8 @@ from abreast.errors import BadInput, ModelUnfit
 from abreast.plan.cases import PlannedCase, plan_cases
 from abreast.plan.targets import limits_of, plan_targets
 from abreast.results.metrics import METRICS
+from abreast.results.records import Workload
 from abreast.results.result import CaseRecord, GateRecord, Host, Kind, Result, StoredSettings
-from abreast.results.workload import Workload
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings

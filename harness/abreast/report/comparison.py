@@ -14,15 +14,6 @@ from abreast.report.blocks import (
     Table,
     Warnings,
 )
-from abreast.report.tables import (
-    MANY_CASES,
-    PLOTS,
-    metric_heading,
-    overview,
-    plot_kind,
-    shown_metrics,
-    without_lone_case,
-)
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
@@ -47,7 +38,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     if advice := _advice(result):
         yield Paragraph(advice, lead="Next:")
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
-    yield Plot(PLOTS[plot_kind(result)])
+    yield Plot(text.PLOTS[text.plot_kind(result)])
     promise = (
         f"Intervals rest on one ratio for each launch (at least {FIRST_LOOK}), and hold over every "
         "look and all gated rows together. An unchanged engine is called slower, and a slowdown "
@@ -59,7 +50,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Folded(
         "How this was measured, and how to repeat it",
         [_breakdown_table(result), how, Command(result.command)],
-        on_terminal=len(result.cases) <= MANY_CASES,
+        on_terminal=len(result.cases) <= text.MANY_CASES,
     )
 
 
@@ -189,7 +180,7 @@ def _explanations(result: Result) -> Iterator[str]:
     changed = {
         m.case for m in result.summary.metrics if m.gated and m.verdict in ("slower", "faster")
     }
-    if len(result.cases) > MANY_CASES:
+    if len(result.cases) > text.MANY_CASES:
         changed &= {m.case for m in result.summary.metrics if m.gated and m.verdict == "slower"}
     for case in result.summary.cases:
         if case.case in changed and case.phases:
@@ -269,9 +260,9 @@ _SIDES = ["Baseline", "Candidate"]
 def _metrics_table(result: Result) -> Table:
     last = f"Verdict (margin {text.percent(result.margin)})"
     one_gated = result.gate and len(result.gate.metrics) == 1
-    if len(result.cases) > MANY_CASES and one_gated and result.summary.metrics:
-        return overview(
-            shown_metrics(result),
+    if len(result.cases) > text.MANY_CASES and one_gated and result.summary.metrics:
+        return text.overview(
+            text.shown_metrics(result),
             {
                 text.level(result): lambda m: text.interval(m.interval),
                 last: lambda m: str(m.verdict),
@@ -280,17 +271,17 @@ def _metrics_table(result: Result) -> Table:
     rows = [
         [
             metric.case,
-            metric_heading(metric.name, metric),
+            text.metric_heading(metric.name, metric),
             text.number(metric.baseline),
             text.number(metric.candidate or 0),
             text.signed(text.change_in(metric)),
             text.bounds(metric),
             str(metric.verdict) if metric.gated else f"({metric.verdict})",
         ]
-        for metric in shown_metrics(result)
+        for metric in text.shown_metrics(result)
     ]
     headings = ["Case", "Metric", *_SIDES, "Change", text.level(result), last]
-    return without_lone_case(result, Table(headings, rows, 2))
+    return text.without_lone_case(result, Table(headings, rows, 2))
 
 
 def _footnote(result: Result) -> str | None:
@@ -315,7 +306,7 @@ def _breakdown_table(result: Result) -> Table:
             for name, pair in figures.items()
             if any(pair)
         ]
-    return without_lone_case(result, Table(["Case", "In a trial", *_SIDES, "Change"], rows, 2))
+    return text.without_lone_case(result, Table(["Case", "In a trial", *_SIDES, "Change"], rows, 2))
 
 
 def _hotspots_table(result: Result) -> Table:
@@ -331,7 +322,7 @@ def _hotspots_table(result: Result) -> Table:
         for spot in case.hotspots
     ]
     headings = ["Case", "Own time under the profiler (ms)", "Kind", *_SIDES, "Change"]
-    return without_lone_case(result, Table(headings, rows, 3))
+    return text.without_lone_case(result, Table(headings, rows, 3))
 
 
 def _sides(result: Result) -> str:

@@ -10,21 +10,20 @@ from abreast.report import (
     comparison,
     history,
     html,
-    junit,
     markdown,
     measurement,
     output_checks,
     text,
 )
 from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
-from abreast.report.data import as_csv, as_vllm_bench
+from abreast.report.data import as_csv, as_junit, as_vllm_bench
 from abreast.report.plots import plot
 from abreast.report.text import MARK
 from abreast.results.result import FORMAT, Result
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 from abreast.verdict.trends import History
 
-_PLAIN = {"csv": as_csv, "junit": junit.render, "vllm-bench": as_vllm_bench}
+_PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench}
 
 
 def render(

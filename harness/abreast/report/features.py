@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from abreast.report import text
 from abreast.report.blocks import Table
-from abreast.report.tables import by_candidate, metric_heading, without_lone_case
 from abreast.results.findings import MATCHES
 from abreast.results.records import Capacity
 from abreast.results.result import CaseRecord, Result
@@ -27,7 +26,7 @@ def load_tables(result: Result) -> Iterator[Table]:
             for point in points
             if point.target == target
         ]
-        headings = [metric_heading(name, thin.get(name)) for name in names]
+        headings = [text.metric_heading(name, thin.get(name)) for name in names]
         yield Table([target, *headings, "Failed"], rows, 1)
     if result.summary.capacities:
         rows = [
@@ -98,7 +97,7 @@ def _drafting_table(result: Result) -> Table:
     ]
     headings = ["Case", "Target", "Same outputs", "Accepted by position (%)", "Acceptance rate"]
     headings += ["Mean accepted length", "Proposing (ms a step)"]
-    return without_lone_case(result, Table(headings, rows, 4))
+    return text.without_lone_case(result, Table(headings, rows, 4))
 
 
 def _crossover_table(result: Result) -> Table:
@@ -130,7 +129,7 @@ def crossover_sentence(result: Result) -> Iterator[str]:
 def image_tables(result: Result) -> Iterator[Table]:
     cases = {case.name: case for case in result.cases}
     baseline = result.targets[0].name
-    for candidate in by_candidate(result):
+    for candidate in text.by_candidate(result):
         own = [m for m in result.summary.metrics if m.candidate_target == candidate]
         rates = {m.case: m for m in own if m.name == "request_throughput"}
         rows = [

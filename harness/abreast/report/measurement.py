@@ -14,16 +14,6 @@ from abreast.report.blocks import (
     Table,
     Warnings,
 )
-from abreast.report.tables import (
-    MANY_CASES,
-    PLOTS,
-    by_candidate,
-    metric_heading,
-    overview,
-    plot_kind,
-    shown_metrics,
-    without_lone_case,
-)
 from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
@@ -47,11 +37,14 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield _outputs_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
-    yield Plot(PLOTS[plot_kind(result)])
+    yield Plot(text.PLOTS[text.plot_kind(result)])
     yield Warnings(Heading("Warnings"), result.summary.warnings)
     yield Heading("How it was measured")
     yield _launches_table(result)
-    workloads, shown = method.workloads(result), 1 if len(result.cases) > MANY_CASES else MANY_CASES
+    workloads, shown = (
+        method.workloads(result),
+        1 if len(result.cases) > text.MANY_CASES else text.MANY_CASES,
+    )
     yield Bullets(
         workloads[:shown], [*workloads[shown:], *_rounds(result), *method.environment(result)]
     )
@@ -61,7 +54,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
 def _beside_the_margin(result: Result) -> Iterator[str]:
     worse = (
         m
-        for m in shown_metrics(result)
+        for m in text.shown_metrics(result)
         if m.speedup is not None and m.speedup < 1 / (1 + result.margin)
     )
     names = ", ".join(dict.fromkeys(text.metric_title(metric.name) for metric in worse))
@@ -78,7 +71,7 @@ def _headlines(result: Result) -> Iterator[str]:
         yield f"WRONG OUTPUTS from {target}."
     yield from features.capacities(result)
     yield from features.crossover_sentence(result)
-    for metrics in by_candidate(result).values():
+    for metrics in text.by_candidate(result).values():
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
         yield f"Unpaired: {headline}" if result.unpaired else headline
 
@@ -133,14 +126,16 @@ def _rounds(result: Result) -> Iterator[str]:
 
 def _speed_tables(result: Result) -> Iterator[Table]:
     baseline = result.targets[0].name
-    for candidate, metrics in by_candidate(result).items():
-        if len(result.cases) > MANY_CASES:
-            yield overview(metrics, {"95% interval": lambda first: text.interval(first.interval)})
+    for candidate, metrics in text.by_candidate(result).items():
+        if len(result.cases) > text.MANY_CASES:
+            yield text.overview(
+                metrics, {"95% interval": lambda first: text.interval(first.interval)}
+            )
             continue
         rows = [
             [
                 metric.case,
-                metric_heading(metric.name, metric),
+                text.metric_heading(metric.name, metric),
                 text.with_spread(metric.baseline, metric.baseline_spread),
                 text.with_spread(metric.candidate, metric.candidate_spread),
                 text.times(metric.speedup) if metric.speedup else "-",
@@ -153,7 +148,7 @@ def _speed_tables(result: Result) -> Iterator[Table]:
         else:
             sides = [f"Baseline: {baseline}", f"Candidate: {candidate}"]
             table = Table(["Case", "Metric", *sides, "Speed-up", "95% interval"], rows, 2)
-        yield without_lone_case(result, table)
+        yield text.without_lone_case(result, table)
 
 
 def _outputs_table(result: Result) -> Table:
@@ -165,7 +160,7 @@ def _outputs_table(result: Result) -> Table:
     for check in result.summary.checks:
         answer = words.get(check.name, {}).get(check.status, f"{check.name} {check.status}")
         rows.append([check.case, check.target, f"{answer}: {check.detail}"])
-    if len(result.cases) > MANY_CASES:  # only a failure keeps a row of its own
+    if len(result.cases) > text.MANY_CASES:  # only a failure keeps a row of its own
         checks = result.summary.checks
         rows = [
             row
@@ -180,7 +175,7 @@ def _outputs_table(result: Result) -> Table:
         for (target, name, status), count in alike.items():
             answer = words.get(name, {}).get(status, f"{name} {status}")
             rows.append([f"{count} of {len(result.cases)}", target, answer])
-    return without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
+    return text.without_lone_case(result, Table(["Case", "Target", "Outputs"], rows, 3))
 
 
 def _launches_table(result: Result) -> Table:

@@ -14,7 +14,6 @@ from abreast.report.blocks import (
     Table,
     Warnings,
 )
-from abreast.report.tables import without_lone_case
 from abreast.results.findings import Evidence
 from abreast.results.result import Result
 from abreast.results.summary import CheckSummary
@@ -40,7 +39,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         [c.case, c.name, _word(result, c), c.detail + (f" ({c.excuse})" if c.excuse else "")]
         for c in checks
     ]
-    yield without_lone_case(result, Table(["Case", "Check", "Outcome", "Detail"], rows, 4))
+    yield text.without_lone_case(result, Table(["Case", "Check", "Outcome", "Detail"], rows, 4))
     yield from failures(result)
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
     yield Bullets([], [*method.workloads(result), *method.environment(result)])
@@ -91,7 +90,7 @@ def differences(result: Result) -> Iterator[ReportBlock]:
         "Then the candidate",
     ]
     if rows:
-        table = without_lone_case(result, Table(headings, rows, 6))
+        table = text.without_lone_case(result, Table(headings, rows, 6))
         yield Folded("Where the outputs first differ", [table], on_terminal=False)
 
 

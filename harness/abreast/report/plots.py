@@ -16,7 +16,6 @@ from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from abreast.report import comparison, text
-from abreast.report.tables import plot_kind, shown_metrics
 from abreast.results.metrics import METRICS
 from abreast.results.result import Result, Round
 from abreast.results.summary import MetricSummary
@@ -65,11 +64,11 @@ def plot(reported: Result | History) -> bytes | None:
     if isinstance(reported, History):
         return _history(reported)
     others = {"pictures": _pictures, "loads": _loads, "crossover": _crossover, "bars": _bars}
-    return others.get(plot_kind(reported), _pairs_plot)(reported)
+    return others.get(text.plot_kind(reported), _pairs_plot)(reported)
 
 
 def _bars(result: Result) -> bytes | None:
-    metrics = [metric for metric in shown_metrics(result) if metric.name in METRICS]
+    metrics = [metric for metric in text.shown_metrics(result) if metric.name in METRICS]
     if not metrics:
         return None
     names = list(dict.fromkeys(metric.name for metric in metrics))

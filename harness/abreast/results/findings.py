@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from abreast.results.records import Status
-from abreast.results.workload import Workload
+from abreast.results.records import Status, Workload
 from abreast.worker.engine import Generation, Sampling
 
 MATCHES, REPEATS = "matches-baseline", "repeatability"

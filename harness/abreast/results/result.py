@@ -23,9 +23,9 @@ from abreast.results.records import (
     Skip,
     Trial,
     Warmup,
+    Workload,
 )
 from abreast.results.summary import Summary
-from abreast.results.workload import Workload
 from abreast.system import machine
 from abreast.worker.engine import Sampling
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput, one_line
-from abreast.system.cache import made_once
+from abreast.system.paths import made_once
 from abreast.worker.registry import EngineSpec
 
 WORKING_TREE = "."

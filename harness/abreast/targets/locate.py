@@ -12,8 +12,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput, one_line, suggest
 from abreast.system import machine
-from abreast.system.cache import made_once
-from abreast.system.paths import portable, user_path
+from abreast.system.paths import made_once, portable, user_path
 from abreast.targets.git import WORKING_TREE, Base, Repository, overlay
 from abreast.targets.syntax import Target
 from abreast.worker import registry

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, REPEATS, Agreement, Finding
-from abreast.results.records import Status, Trial, Unit
+from abreast.results.records import Status, Trial, Unit, Workload
 from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import CheckSummary
-from abreast.results.workload import Workload
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
 from abreast.worker.registry import spec_of

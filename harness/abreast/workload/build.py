@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.workload import Request, Workload
+from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.replay import replay
 from abreast.workload.sample import sample

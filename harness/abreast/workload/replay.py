@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.results.workload import Request, Workload
+from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.synthetic import check_size
 from abreast.workload.traces import Call, Trace

@@ -7,7 +7,7 @@ from pathlib import Path
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import ChatRejected, Tokenizer
-from abreast.results.workload import Request, Workload
+from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.dataset import Dataset
 from abreast.workload.prompts import Prompt, Unusable
