@@ -32,13 +32,18 @@ def _breach(
     return next(map(failed, found), None)
 
 
-def holds(
+def _holds(
     engine: EngineUnderTest, probes: list[Probe], rules: Collection[str], claim: str
 ) -> Outcome:
+    """Passes if no answer breaks these rules. `claim` words the pass."""
     answers = (engine.as_given and engine.first(probes)) or engine.generate(probes)
     if breach := _breach(engine, probes, answers, {*rules, "vocabulary"}):
         return breach
-    pairs = [(probe, answer) for probe, own in zip(probes, answers, strict=True) for answer in own]
+    pairs = [
+        (probe, answer)
+        for probe, samples in zip(probes, answers, strict=True)
+        for answer in samples
+    ]
     tokens = sum(len(answer.token_ids) for _, answer in pairs)
     if rules == {"token"} and not (tokens := sum(map(len, engine.judge.read(pairs)))):
         return _UNJUDGED
@@ -48,8 +53,8 @@ def holds(
     return Outcome("passed", claim.format(**counts))
 
 
-def fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
-    """Two looks share the error rate: doubtful settings get three times as many tokens again."""
+def _fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """Passes if sampled tokens fit their distributions. Doubtful ones get a second look."""
     answers = engine.generate(probes)
     fit = goodness_of_fit(engine.judge, probes, answers)
     if breach := _breach(engine, probes, answers, {"token", "vocabulary"}):
@@ -73,7 +78,8 @@ def fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     )
 
 
-def independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+def _independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """Passes if the samples of one request agree no more than chance allows."""
     answers = engine.generate(probes)
     p_value, request, shared = coincidence(engine.judge, probes, answers)
     if p_value < ALPHA:
@@ -89,7 +95,7 @@ def independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     )
 
 
-def one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+def _one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """An engine with one stream for a batch would tell seeds apart by their rows alone."""
     answers = [engine.generate([probe])[0] for probe in probes]
     p_value, request, shared = coincidence(engine.judge, probes, answers)
@@ -100,7 +106,8 @@ def one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     return _UNJUDGED if math.isnan(p_value) else Outcome("passed", detail)
 
 
-def repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+def _repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """Passes if the batch gives the same outputs a second time."""
     expected: Sequence[list[Answer] | None] = engine.first(probes) or [None for _ in probes]
     again = engine.generate(probes)
     return match_outputs(
@@ -113,7 +120,7 @@ def repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     )
 
 
-def as_alone(
+def _as_alone(
     run: Callable[[EngineUnderTest, list[Probe]], Answers], same_stream: bool = True
 ) -> Callable[[EngineUnderTest, list[Probe]], Outcome]:
     def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
@@ -133,17 +140,17 @@ def as_alone(
     return test
 
 
-def backwards(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+def _backwards(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
     return engine.generate(probes[::-1])[::-1]
 
 
-def among_neighbours(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+def _among_neighbours(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
     others = engine.usable(ask.neighbours(engine))
     mixed = [p for index, probe in enumerate(probes) for p in (others[index % len(others)], probe)]
     return engine.generate(mixed)[1::2]
 
 
-def on_a_warm_cache(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
+def _on_a_warm_cache(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
     """Backwards, so that it meets the newest prefixes first and the evicted ones last."""
     engine.generate(probes)
     return engine.generate(probes[::-1], keep_prefix_cache=True)[::-1]
@@ -175,7 +182,7 @@ class Check:
 
 
 def with_evidence(outcome: Outcome, variation: str | None, engine: EngineUnderTest) -> Outcome:
-    """A check that never met its feature could not have failed."""
+    """Returns a pass as a skip if the check never met the feature that it is about."""
     if outcome.status != "passed" or variation not in _EVIDENCE:
         return outcome
     counter, noun = _EVIDENCE[variation]
@@ -190,12 +197,12 @@ def _invariance(
     variations: tuple[str, ...] = (),
     same_stream: bool = True,
 ) -> Check:
-    test = as_alone(run, same_stream)
+    test = _as_alone(run, same_stream)
     return Check(f"{name}-invariance", ask.company, test, None, variations, EngineUnderTest.alone)
 
 
 def _contract(rules: set[str], claim: str) -> Callable[[EngineUnderTest, list[Probe]], Outcome]:
-    return partial(holds, rules=rules, claim=claim)
+    return partial(_holds, rules=rules, claim=claim)
 
 
 _RIGHT = _contract({"token"}, "{tokens} are right to within rounding")
@@ -214,8 +221,8 @@ CHECKS = {
             needs="logprobs",
         ),
         Check("penalties", ask.penalties, _RIGHT),
-        Check("sampling", ask.sampling, fits),
-        Check("independent-samples", ask.samples, independent, needs="n"),
+        Check("sampling", ask.sampling, _fits),
+        Check("independent-samples", ask.samples, _independent, needs="n"),
         Check(
             "beam-search",
             ask.beams,
@@ -226,11 +233,11 @@ CHECKS = {
             needs="beam_width",
         ),
         Check("stopping", ask.stopping, _STOPS),
-        Check("different-seeds", ask.seeds, one_by_one),
-        Check("batch-repeatability", ask.company, repeats),
+        Check("different-seeds", ask.seeds, _one_by_one),
+        Check("batch-repeatability", ask.company, _repeats),
         _invariance("batch"),
-        _invariance("order", backwards),
-        _invariance("neighbour", among_neighbours),
+        _invariance("order", _backwards),
+        _invariance("neighbour", _among_neighbours),
         # Apart, so that a fault in seeds, or its waiver, does not hide one in attention.
         replace(_invariance("chunk", variations=("chunks",)), probes=ask.greedy_company),
         replace(
@@ -239,13 +246,18 @@ CHECKS = {
             needs="seeded",
         ),
         _invariance("preemption", variations=("preemption",)),
-        _invariance("prefix-cache", on_a_warm_cache, ("prefix-cache",)),
+        _invariance("prefix-cache", _on_a_warm_cache, ("prefix-cache",)),
         # Rejection sampling keeps the distribution, but may spend random numbers differently.
         _invariance("speculation", variations=("speculation", "no-speculation"), same_stream=False),
-        Check("speculation-sampling", ask.repeating, fits, variations=_SPECULATING),
+        Check("speculation-sampling", ask.repeating, _fits, variations=_SPECULATING),
         Check("speculation-stopping", ask.stopping, _STOPS, variations=_SPECULATING),
         Check(
-            "launch-repeatability", ask.company, repeats, None, (NEW_LAUNCH,), EngineUnderTest.first
+            "launch-repeatability",
+            ask.company,
+            _repeats,
+            None,
+            (NEW_LAUNCH,),
+            EngineUnderTest.first,
         ),
     )
 }

@@ -15,11 +15,12 @@ _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
 
 
 def stop_ids(probe: Probe, eos_ids: Collection[int]) -> set[int]:
+    """Returns the tokens that end this request."""
     return {*probe.stop_token_ids, *(() if probe.ignore_eos else eos_ids)}
 
 
 def scores(logits: Floats, probe: Probe, output: Sequence[int], eos_ids: Collection[int]) -> Floats:
-    """The logits after `min_tokens` and the penalties, as vLLM and transformers define them."""
+    """Returns the logits after `min_tokens` and the penalties, as vLLM and transformers define them."""
     result = logits.copy()
     if len(output) < probe.min_tokens:
         result[list(stop_ids(probe, eos_ids))] = -np.inf
@@ -33,7 +34,7 @@ def scores(logits: Floats, probe: Probe, output: Sequence[int], eos_ids: Collect
 
 
 def cutoffs(scaled: Floats, probe: Probe, slack: float) -> tuple[float, float]:
-    """The least score that is surely let through, and the least that may be.
+    """Returns the least score that is surely let through, and the least that may be.
 
     `scaled` is divided by the temperature and has 0 as its largest. Rounding may have moved any
     score by `slack` against any other. Engines differ on whether min-p or top-p comes first, so

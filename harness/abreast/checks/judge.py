@@ -129,12 +129,12 @@ class Judge:
                 yield logits.astype(float)
             return
         for _, answer in pairs:
-            own = np.full((len(answer.token_ids), self.vocabulary.size), -1e4)
+            rows = np.full((len(answer.token_ids), self.vocabulary.size), -1e4)
             given = (answer.token_ids, answer.logprobs or (), answer.top_logprobs or ())
-            for row, token, logprob, top in zip(own, *given, strict=True):
+            for row, token, logprob, top in zip(rows, *given, strict=True):
                 for other, value in (*top, (token, logprob)):
                     row[other] = value if value is not None and math.isfinite(value) else -1e4
-            yield own
+            yield rows
 
     def _readings(
         self, probe: Probe, output: list[int], logits: Floats, tolerance: float
@@ -145,8 +145,8 @@ class Judge:
         index.extend(probe.prompt)
         for position, token in enumerate(output):
             row = logits[position]
-            own = scores(row, probe, output[:position], self.vocabulary.eos_ids)
-            best = int(own.argmax())
+            penalized = scores(row, probe, output[:position], self.vocabulary.eos_ids)
+            best = int(penalized.argmax())
             logprobs = row - (row.max() + math.log(np.exp(row - row.max()).sum()))
             top = {}
             if probe.logprobs:
@@ -154,7 +154,7 @@ class Judge:
                 top = dict(zip(ids.tolist(), logprobs[ids].tolist(), strict=True))
             facts = (tolerance, float(logprobs[token]), top, best, float(logprobs[best]))
             if probe.temperature:
-                scaled = (own - own[best]) / probe.temperature
+                scaled = (penalized - penalized[best]) / probe.temperature
                 guess = index.lookup(1)
                 yield Reading(
                     *facts, *_drawn(scaled, probe, slack / probe.temperature, token, guess)
@@ -162,8 +162,8 @@ class Judge:
                 index.extend([token])
             else:
                 # A beam's token is among the likeliest, stop tokens and spares included.
-                rank = min(len(own), 2 * probe.beam_width or 1)
-                shortfall = float(np.partition(own, -rank)[-rank] - own[token])
+                rank = min(len(penalized), 2 * probe.beam_width or 1)
+                shortfall = float(np.partition(penalized, -rank)[-rank] - penalized[token])
                 yield Reading(*facts, shortfall, shortfall <= slack)
 
 
@@ -187,13 +187,13 @@ def _drawn(
     place = None
     if weights[token]:
         weights /= weights.sum()
-        own = float(weights[token])
+        weight = float(weights[token])
         ties = weights[:token][scaled[:token] == scaled[token]]
         ahead = weights[scaled > scaled[token]].sum() + ties.sum()
         by_guess = None
         if guess and 0.02 < (chance := float(weights[guess[0]])) < 0.98:
             by_guess = (0.0, chance) if token == guess[0] else (chance, 1 - chance)
-        place = Place((float(ahead), own), (float(weights[:token].sum()), own), by_guess)
+        place = Place((float(ahead), weight), (float(weights[:token].sum()), weight), by_guess)
     return maybe + slack - float(scaled[token]), allowed, log_chance, place
 
 

@@ -84,7 +84,7 @@ def _new_faults(
     actual: Answers,
     pairs: list[_Pair],
 ) -> Iterator[Violation]:
-    before = violations(judge, probes, [own or [] for own in expected])
+    before = violations(judge, probes, [samples or [] for samples in expected])
     # Past a difference in tokens, the same rule broken is not the same fault.
     changed = {pair.request for pair in pairs if pair.split is not None}
     old = {(v.request, v.rule) for v in before if expected[v.request or 0] is not None}

@@ -24,11 +24,12 @@ _SAMPLING: list[tuple[int, int, dict[str, Any]]] = [
 
 
 def workload(case: PlannedCase) -> list[Probe]:
+    """Returns the case's own requests."""
     return as_probes(case.workload, case.settings.sampling)
 
 
 def company(engine: EngineUnderTest) -> list[Probe]:
-    """A batch of unlike requests that end at different steps, for the invariance checks."""
+    """Returns unlike requests that end at different steps, for the invariance checks."""
     prompts = engine.prompts("company")
     make, shared = prompts.probe, prompts.text(70)
     longest = max(workload(engine.case), key=lambda probe: len(probe.prompt))
@@ -52,14 +53,17 @@ def company(engine: EngineUnderTest) -> list[Probe]:
 
 
 def greedy_company(engine: EngineUnderTest) -> list[Probe]:
+    """Returns the greedy requests of `company`."""
     return [probe for probe in company(engine) if not probe.temperature]
 
 
 def seeded_company(engine: EngineUnderTest) -> list[Probe]:
+    """Returns the sampled requests of `company`."""
     return [probe for probe in company(engine) if probe.temperature]
 
 
 def neighbours(engine: EngineUnderTest) -> list[Probe]:
+    """Returns requests with other settings, to run beside those under check."""
     make = engine.prompts("neighbours").probe
     return [
         make(7, 5, temperature=2.0, seeded=False),
@@ -72,6 +76,7 @@ def neighbours(engine: EngineUnderTest) -> list[Probe]:
 
 
 def logprobs(engine: EngineUnderTest) -> list[Probe]:
+    """Returns requests for log-probabilities, greedy and sampled."""
     make = engine.prompts("logprobs").probe
     return [
         make(17, 16, logprobs=0),
@@ -82,7 +87,7 @@ def logprobs(engine: EngineUnderTest) -> list[Probe]:
 
 
 def penalties(engine: EngineUnderTest) -> list[Probe]:
-    """Negative ones too: a penalty is seen only on tokens that come again."""
+    """Returns penalised requests. Negative penalties make tokens recur, and so show."""
     make = engine.prompts("penalties").probe
     kinds: list[dict[str, float]] = [
         {"repetition_penalty": 1.5},
@@ -100,6 +105,7 @@ def penalties(engine: EngineUnderTest) -> list[Probe]:
 
 
 def sampling(engine: EngineUnderTest) -> list[Probe]:
+    """Returns enough sampled requests of each kind to test their distributions."""
     make = engine.prompts("sampling").probe
     # The kinds take turns in the batch, so that a setting read from the wrong row is wrong.
     return [
@@ -111,7 +117,7 @@ def sampling(engine: EngineUnderTest) -> list[Probe]:
 
 
 def repeating(engine: EngineUnderTest) -> list[Probe]:
-    """Sampled, from so few tokens that a drafted one has a fair chance, and no more than that."""
+    """Returns requests that sample from so few tokens that a drafted one has a fair chance."""
     prompts = engine.prompts("repeating")
     return [
         prompts.probe(prompts.text(4) * 3, 32, seeded=index % 4 > 0, **settings)
@@ -124,23 +130,26 @@ def repeating(engine: EngineUnderTest) -> list[Probe]:
 
 
 def samples(engine: EngineUnderTest) -> list[Probe]:
+    """Returns requests for several samples each."""
     make = engine.prompts("samples").probe
     settings = {"temperature": 1.5, "top_k": 10, "n": 4, "logprobs": 0}
     return [make(21, 16, **settings), make(9, 16, **settings, seeded=False)]
 
 
 def seeds(engine: EngineUnderTest) -> list[Probe]:
+    """Returns one request under several seeds."""
     probe = engine.prompts("seeds").probe(9, 16, temperature=1.5, top_k=10)
     return [probe.but(seed=seed) for seed in (0, 1, 2, 2**16, probe.seed | 4)]
 
 
 def beams(engine: EngineUnderTest) -> list[Probe]:
+    """Returns beam searches."""
     make = engine.prompts("beams").probe
     return [make(9, 8, beam_width=3), make(5, 8, beam_width=3), make(13, 6, beam_width=2)]
 
 
 def stopping(engine: EngineUnderTest) -> list[Probe]:
-    """Limits and stops are set where a first run shows that they will be met."""
+    """Returns requests whose limits and stops a first run has shown will be met."""
     prompts, vocabulary = engine.prompts("stopping"), engine.judge.vocabulary
     free = engine.usable(
         [prompts.probe(12, 16), prompts.probe(prompts.text(3) * 4, 24, **_REPEATING)]

@@ -20,11 +20,12 @@ class Prompts:
             self._tokens = tuple(self._random.choices(range(vocabulary.size), k=4096))
 
     def text(self, length: int) -> tuple[int, ...]:
+        """Returns a random stretch of tokens."""
         start = self._random.randrange(len(self._tokens) - length)
         return self._tokens[start : start + length]
 
     def probe(self, prompt: int | tuple[int, ...], max_tokens: int, **settings: object) -> Probe:
-        """`prompt` is a length, or the tokens."""
+        """Returns a probe with a new seed. `prompt` is a length, or the tokens."""
         ids = self.text(prompt) if isinstance(prompt, int) else prompt
         seed = self._random.getrandbits(31)
         return Probe(prompt=ids, max_tokens=max_tokens, seed=seed).but(**settings)

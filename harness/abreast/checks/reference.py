@@ -82,11 +82,12 @@ class Rounding(NamedTuple):
 
 
 def higher(dtype: str) -> str:
+    """Returns the precision that judges an engine of this one."""
     return "float32" if dtype.endswith("16") else "float64"
 
 
 def usual_rounding(dtype: str) -> Rounding:
-    """For want of a reference: about twice what SmolLM2-135M measures."""
+    """Returns a stand-in for a measurement: about twice what SmolLM2-135M gives."""
     usual = {"bfloat16": Rounding(2.0, 0.4), "float16": Rounding(0.25, 0.05)}
     return usual.get(dtype, Rounding(1e-3, 1e-4))
 
@@ -94,6 +95,7 @@ def usual_rounding(dtype: str) -> Rounding:
 def measure_rounding(
     reference: Reference, sample: Sequence[Scored], device: str, dtype: str
 ) -> Rounding:
+    """Returns how far the reference moves on a sample when it runs in this precision."""
     errors, distances = map(
         np.concatenate, zip(*_errors(reference, sample, device, dtype), strict=True)
     )
@@ -105,7 +107,7 @@ def measure_rounding(
 def tolerances(
     reference: Reference, texts: Sequence[Scored], device: str, dtype: str
 ) -> list[float]:
-    """Each text's own."""
+    """Returns the tolerance that each text measures for itself."""
     found = _errors(reference, texts, device, dtype)
     return [_factor(dtype) * float(errors.max()) for errors, _ in found]
 

@@ -19,8 +19,12 @@ RULES = frozenset(
 def violations(
     judge: Judge, probes: Sequence[Probe], answers: Answers, rules: Collection[str] = RULES
 ) -> list[Violation]:
-    """For each answer, the first breach of each rule."""
-    pairs = [(probe, answer) for probe, own in zip(probes, answers, strict=True) for answer in own]
+    """Returns, for each answer, the first breach of each rule."""
+    pairs = [
+        (probe, answer)
+        for probe, samples in zip(probes, answers, strict=True)
+        for answer in samples
+    ]
     readings: list[list[Reading]] = [[] for _ in pairs]
     if judged := _NEED_THE_JUDGE.intersection(rules):
         judge.look_again(
@@ -30,9 +34,9 @@ def violations(
         )
         readings = judge.read(pairs)
     found, remaining = [], iter(readings)
-    for request, (probe, own) in enumerate(zip(probes, answers, strict=True)):
-        found += [replace(each, request=request) for each in _whole(probe, own, judge)]
-        for answer in own:
+    for request, (probe, samples) in enumerate(zip(probes, answers, strict=True)):
+        found += [replace(each, request=request) for each in _whole(probe, samples, judge)]
+        for answer in samples:
             breaches = _breaches(probe, answer, next(remaining), judge)
             found += [located(each, request, probe, answer, judge.vocabulary) for each in breaches]
     return [violation for violation in found if violation.rule in rules]
@@ -43,8 +47,8 @@ def _breaches(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -
         _tokens(probe, answer, read, judge),
         _logprobs(probe, answer, read, judge),
         _sum(answer, read),
-        ending(probe, answer, judge.vocabulary),
-        text_agrees(probe, answer, judge.vocabulary),
+        _ending(probe, answer, judge.vocabulary),
+        _text_agrees(probe, answer, judge.vocabulary),
     )
     return [first for rule in rules if (first := next(rule, None))]
 
@@ -52,6 +56,7 @@ def _breaches(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -
 def located(
     violation: Violation, request: int, probe: Probe, answer: Answer, vocabulary: Vocabulary
 ) -> Violation:
+    """Returns the violation with its request, and its token in context."""
     at, context = violation.position, None
     if at is not None and at < len(answer.token_ids) and violation.rule != "vocabulary":
         before = [*probe.prompt, *answer.token_ids[:at]][-12:]
@@ -166,7 +171,7 @@ def _apart(what: str, given: float, true: float, tolerance: float) -> str:
     )
 
 
-def ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
+def _ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
     ids, stops = answer.token_ids, stop_ids(probe, vocabulary.eos_ids)
     if len(ids) > probe.max_tokens:
         problem = f"it has {len(ids)} tokens, with max_tokens={probe.max_tokens}"
@@ -210,7 +215,7 @@ def _completes_prompts_stop(probe: Probe, ids: list[int], vocabulary: Vocabulary
     return any(stop in new[max(0, len(old) - len(stop) + 1) :] for stop in probe.stop)
 
 
-def text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
+def _text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Violation]:
     ids, text = answer.token_ids, answer.text
     if text is None or not ids or not vocabulary.has_text or max(ids) >= vocabulary.size:
         return

@@ -22,25 +22,30 @@ class Fit(NamedTuple):
     symptom: str
 
     def violation(self, probes: Sequence[Probe]) -> Violation:
+        """Returns the misfit, blamed on a request with the settings that fit least."""
         problem = f"{self.symptom} (p = {self.p_value:.2g}, from {self.tokens:,} tokens in all)"
         return Violation("distribution", problem, request=list(probes).index(self.worst))
 
 
 def kind_of(probe: Probe) -> Probe:
+    """Returns a probe's sampling settings alone, as a key."""
     return probe.but(prompt=(), seed=0, seeded=True, max_tokens=0, logprobs=None)
 
 
 def goodness_of_fit(judge: Judge, probes: Sequence[Probe], answers: Answers) -> Fit | None:
-    pairs = [(p, a) for p, own in zip(probes, answers, strict=True) for a in own if p.temperature]
+    """Tests the sampled tokens against their distributions. None if none can be judged."""
+    pairs = [
+        (p, a) for p, group in zip(probes, answers, strict=True) for a in group if p.temperature
+    ]
     places: dict[Probe, list[Place]] = defaultdict(list)
     for (probe, _), readings in zip(pairs, judge.read(pairs), strict=True):
         places[kind_of(probe)] += [reading.place for reading in readings if reading.place]
     generator = np.random.default_rng([probe.seed for probe in probes])
     tests = [
         (p_value, symptom, kind)
-        for kind, own in places.items()
-        if own
-        for symptom, p_value in _tests(own, generator).items()
+        for kind, group in places.items()
+        if group
+        for symptom, p_value in _tests(group, generator).items()
     ]
     if not tests:
         return None
@@ -64,11 +69,11 @@ def _tests(places: list[Place], generator: np.random.Generator) -> dict[str, flo
 
 
 def coincidence(judge: Judge, probes: Sequence[Probe], answers: Answers) -> tuple[float, int, int]:
-    """How likely the most alike samples of one prompt were to agree for as long as they did.
+    """Finds how likely the most alike samples of a prompt were to agree for so long.
 
     Returns the p-value, the request of one of them, and the tokens that they share.
     """
-    samples = [(i, a) for i, own in enumerate(answers) for a in own]
+    samples = [(i, a) for i, group in enumerate(answers) for a in group]
     readings = judge.read((probes[i], answer) for i, answer in samples)
     found = []
     for (ours, read), (theirs, _) in itertools.combinations(zip(samples, readings, strict=True), 2):

@@ -41,6 +41,7 @@ class BatchBuilder:
         self.dtype, self.device = dtype, torch.device(device)
 
     def build(self, chunks: list[Chunk]) -> Batch:
+        """Returns the tensors of one step."""
         ids: list[int] = []
         positions: list[int] = []
         slots: list[int] = []
@@ -69,9 +70,9 @@ class BatchBuilder:
         return [*range(chunk.start, chunk.end), *(chunk.end - 1 + depth for depth in depths)]
 
     def visible(self, members: list[Chunk], context: int) -> Tensor:
-        """[chunks, queries, context]: a token sees all up to itself, but no other branch."""
-        own = self._tensor([list(range(chunk.start, chunk.limit)) for chunk in members])
-        visible = torch.arange(context, device=self.device) <= own[:, :, None]
+        """Returns [chunks, queries, context]: a token sees its past, but no other branch."""
+        places = self._tensor([list(range(chunk.start, chunk.limit)) for chunk in members])
+        visible = torch.arange(context, device=self.device) <= places[:, :, None]
         for row, chunk in enumerate(members):
             nodes = range(len(chunk.draft.tokens))
             if any(chunk.draft.parents[node] != node - 1 for node in nodes):

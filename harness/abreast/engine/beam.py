@@ -39,7 +39,7 @@ class BeamSearch:
             self.beams = []
 
     def candidates(self) -> list[tuple[Sequence, Draw]]:
-        """The likeliest first."""
+        """Returns the continuations of the beams, the likeliest first."""
         pairs = [
             (beam, Draw(token, logprob, self.offers[beam].top[: beam.params.logprobs or 0]))
             for beam in self.beams

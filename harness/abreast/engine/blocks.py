@@ -20,7 +20,7 @@ class BlockPool:
         return -(-tokens // self.block_size)
 
     def reserve(self, seq: Sequence, extra: int = 0) -> bool:
-        """Room of its own for the pending tokens and `extra` more: all of it, or nothing."""
+        """Takes room for the pending tokens and `extra` more: all of it, or nothing."""
         writing = seq.computed // self.block_size
         shared = writing < len(seq.blocks) and self.holders[seq.blocks[writing]] > 1
         missing = max(0, self.blocks_for(len(seq.tokens) + extra) - len(seq.blocks))
@@ -51,7 +51,7 @@ class BlockPool:
         seq.blocks, seq.computed = [], 0
 
     def adopt_prefix(self, seq: Sequence) -> None:
-        """The last token is always computed, since its logits are not cached."""
+        """Takes over cached blocks. The last token is always computed, for its logits."""
         for key in self._keys(seq, len(seq.tokens) - 1):
             if key not in self._by_key:
                 break
@@ -91,5 +91,5 @@ class BlockPool:
 
 
 def block_key(previous: bytes, tokens: list[int]) -> bytes:
-    """A block's keys and values depend on every token before it."""
+    """Returns a hash of a block and of every token before it."""
     return hashlib.sha256(previous + array("q", tokens).tobytes()).digest()

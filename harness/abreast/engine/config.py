@@ -31,6 +31,7 @@ class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
 
 
 def read_config(options: dict[str, Any]) -> EngineConfig:
+    """Returns the options as a configuration. Raises Refused for a bad one."""
     try:
         return EngineConfig.model_validate(options)
     except ValidationError as invalid:

@@ -59,6 +59,7 @@ class Engine:
         self.reset()
 
     def add_request(self, request_id: int, prompt: list[int], params: SamplingParams) -> None:
+        """Queues a request. Raises Refused if it could never be served."""
         self._check(prompt, params)
         eos_ids = frozenset() if params.ignore_eos else self.shape.eos_ids
         seed = self._seeds.getrandbits(64) if params.seed is None else params.seed
@@ -69,7 +70,7 @@ class Engine:
         self.scheduler.waiting.append(seq)
 
     def reset(self, keep_prefix_cache: bool = False) -> None:
-        """Between runs, when there is no work."""
+        """Forgets earlier runs. Call it when there is no work."""
         self.counters.clear()
         if not keep_prefix_cache:
             self.pool.forget_prefixes()
@@ -82,6 +83,7 @@ class Engine:
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def step(self) -> Step:
+        """Runs one forward pass, and returns its new tokens and finished sequences."""
         chunks = self.scheduler.schedule()
         if self.speculator:
             chunks = self.speculator.with_drafts(chunks, self.config.max_num_batched_tokens)
@@ -118,8 +120,8 @@ class Engine:
         while walks:
             began = time.perf_counter_ns()
             rows = [walk.row for walk in walks]
-            own = logits if rows == list(range(len(logits))) else logits[rows]
-            draws = self.sample(own, [walk.seq for walk in walks])
+            chosen = logits if rows == list(range(len(logits))) else logits[rows]
+            draws = self.sample(chosen, [walk.seq for walk in walks])
             self.counters["sampler_us"] += (time.perf_counter_ns() - began) // 1000
             going_on = []
             for walk, draw in zip(walks, draws, strict=True):

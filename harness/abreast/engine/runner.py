@@ -38,7 +38,7 @@ class Runner:
         _copy(self.cache.flatten(1, 2), copies)
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
-        """For each chunk that samples: the logits after its last token, and after each node."""
+        """Returns, for each chunk that samples, the logits after its end and each node."""
         batch = self._builder.build(chunks)
         with sdpa_kernel(self._kernels):
             logits = self.model.forward(batch, self.cache)

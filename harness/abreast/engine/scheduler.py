@@ -42,6 +42,7 @@ class Scheduler:
         self.running: list[Sequence] = []
 
     def schedule(self) -> list[Chunk]:
+        """Returns the chunks of the next step, decodes first."""
         chunks: list[Chunk] = []
         budget, most = self.config.max_num_batched_tokens, self.config.max_num_seqs
         waited = len(self.waiting)
@@ -82,7 +83,7 @@ class Scheduler:
         self.running[place:place] = new
 
     def preempt(self, seq: Sequence) -> None:
-        """Its tokens are kept, and their keys and values computed again later."""
+        """Frees a sequence's blocks. Its tokens are kept, and computed again later."""
         self.pool.release(seq)
         self.waiting.appendleft(seq)
         self.counters["preemptions"] += 1

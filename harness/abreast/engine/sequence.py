@@ -97,7 +97,7 @@ class Sequence:
         self.cumulative_logprob += draw.logprob or 0.0
 
     def fork(self, index: int) -> "Sequence":
-        """It names the same blocks, and holds them once the scheduler takes it."""
+        """Returns a copy with the same blocks, which it holds once it is scheduled."""
         child = copy(self)
         child.index = index
         child.tokens, child.draws = self.tokens[:], self.draws[:]

@@ -30,7 +30,9 @@ class Walk:
     def follow(self, token: int) -> bool:
         """Goes down to the token that was just drawn, if the draft has it."""
         pairs = enumerate(zip(*self.chunk.draft, strict=True))
-        agreeing = [node for node, (own, parent) in pairs if own == token and parent in self.nodes]
+        agreeing = [
+            node for node, (drafted, parent) in pairs if drafted == token and parent in self.nodes
+        ]
         self.nodes = agreeing or self.nodes
         return bool(agreeing) and not self.seq.finish_reason
 

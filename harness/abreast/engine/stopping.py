@@ -23,7 +23,7 @@ class Stopper:
         return Tokenizer.from_file(str(self._file))
 
     def append(self, seq: Sequence, draw: Draw) -> None:
-        """The token that ends a sequence stays among its ids."""
+        """Adds a token, and ends the sequence if it should. That token stays in its ids."""
         seq.append(draw)
         if draw.token in seq.stop_ids or (seq.params.stop and self.meets_stop_string(seq)):
             seq.finish_reason = "stop"
@@ -44,7 +44,7 @@ class Stopper:
         return True
 
     def text(self, seq: Sequence) -> str:
-        """Of a finished sequence, without what stopped it."""
+        """Returns a finished sequence's text, without what stopped it."""
         if seq.tokens[-1] in seq.stop_ids:
             return self._decode(seq, seq.output[:-1])
         return seq.text if seq.finish_reason == "stop" else self._decode(seq, seq.output)

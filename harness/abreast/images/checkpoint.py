@@ -16,20 +16,20 @@ _LEAST_CONTEXT = 128  # the checks' longest request: on a small grid, rows simpl
 
 
 def find_llamagen(settings: ImageSettings, gpt_base: Path, vq_base: Path) -> Checkpoint:
-    """A relative path of each checkpoint is relative to its base."""
+    """Returns the model, cached as a folder. A relative path starts from its base."""
     file = read_saved(settings.gpt_ckpt, gpt_base) if settings.gpt_ckpt else None
     if file:
-        name, gpt = Path(file.name).name, gpt_of(file, settings)
+        name, gpt = Path(file.name).name, _gpt_of(file, settings)
     else:
-        name, gpt = published(settings.gpt_model or "GPT-B")
+        name, gpt = _published(settings.gpt_model or "GPT-B")
         gpt = replace(gpt, heads=settings.n_head or gpt.heads)
     _check(gpt)
-    grid = grid_of(file, settings, usual=4 if name == "tiny" else settings.usual_grid)
+    grid = _grid_of(file, settings, usual=4 if name == "tiny" else settings.usual_grid)
 
     decoder = None
     if settings.vq_ckpt:
         vq = read_saved(settings.vq_ckpt, vq_base)
-        decoder = weights_folder(decoder_of(vq, gpt).tensors(), vq)
+        decoder = weights_folder(_decoder_of(vq, gpt).tensors(), vq)
     elif not file:
         decoder = weights_folder((TINY_DECODER if name == "tiny" else Decoder()).tensors(), None)
 
@@ -86,14 +86,15 @@ _GPT = "a class-conditional LlamaGen checkpoint to --gpt-ckpt"
 _VQ = "a LlamaGen VQ checkpoint to --vq-ckpt"
 
 
-def published(name: str) -> tuple[str, Gpt]:
+def _published(name: str) -> tuple[str, Gpt]:
+    """Returns the name and the shape of a published size. Raises BadInput for another."""
     for known, shape in SIZES.items():
         if name.upper() in (known.upper(), known.removeprefix("GPT-")):
             return known, shape
     raise BadInput(f"Unknown --gpt-model {name!r}; choose from {', '.join(SIZES)}.")
 
 
-def gpt_of(saved: Saved, settings: ImageSettings) -> Gpt:
+def _gpt_of(saved: Saved, settings: ImageSettings) -> Gpt:
     codes, width = saved.shape("tok_embeddings.weight", 2, _GPT)
     found = Gpt(
         width=width,
@@ -109,7 +110,7 @@ def gpt_of(saved: Saved, settings: ImageSettings) -> Gpt:
         if (size.width, size.layers) == (width, found.layers) and name != "tiny"
     }
     if settings.gpt_model:
-        name, size = published(settings.gpt_model)
+        name, size = _published(settings.gpt_model)
         if (size.width, size.layers) != (width, found.layers):
             raise BadInput(
                 f"{saved.name} does not fit {name}: it has {found.layers} layers of width {width}, "
@@ -136,7 +137,7 @@ def _stored_heads(saved: Saved, width: int) -> int | None:
     return int(cache.shape[1]) if cache is not None and cache.ndim == 4 else None
 
 
-def grid_of(saved: Saved | None, settings: ImageSettings, usual: int) -> int:
+def _grid_of(saved: Saved | None, settings: ImageSettings, usual: int) -> int:
     """Codes along a side. On another grid than it was trained on, a model draws nonsense."""
     asked = settings.grid_size or (settings.image_size or 0) // PIXELS_PER_CODE
     stored = _stored_grid(saved) if saved else None
@@ -158,7 +159,7 @@ def _stored_grid(saved: Saved) -> int | None:
     return int(named[1]) // PIXELS_PER_CODE if named else None
 
 
-def decoder_of(saved: Saved, gpt: Gpt) -> Decoder:
+def _decoder_of(saved: Saved, gpt: Gpt) -> Decoder:
     codes, code_width = saved.shape("quantize.embedding.weight", 2, _VQ)
     levels = range(max(1, saved.count("decoder.conv_blocks")))
     decoder = Decoder(

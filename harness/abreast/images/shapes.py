@@ -17,6 +17,7 @@ class Gpt:
     classes: int = 1000  # the null class comes after them
 
     def tensors(self) -> Tensors:
+        """Returns the shape of each weight, by name."""
         width, mlp = self.width, self.mlp_width
         layer = {
             "attention_norm": (width,),
@@ -66,6 +67,7 @@ class Decoder:
     blocks: int = 3  # residual ones, in a level
 
     def tensors(self) -> Tensors:
+        """Returns the shape of each weight, by name."""
         shapes: Tensors = {"quantize.embedding.weight": (self.codes, self.code_width)}
         for name, shape in self._layers():
             shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}

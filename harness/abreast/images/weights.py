@@ -37,16 +37,18 @@ class Saved:
     arguments: dict[str, Any]  # of the training run, if they were saved
 
     def shape(self, key: str, dimensions: int, kind: str) -> tuple[int, ...]:
+        """Returns a tensor's shape. Raises BadInput if this is not that `kind` of file."""
         if key not in self.tensors or self.tensors[key].ndim != dimensions:
             raise BadInput(f"{self.name} has no {key} of {dimensions} dimensions; give {kind}.")
         return tuple(self.tensors[key].shape)
 
     def count(self, prefix: str) -> int:
-        """Of the numbered parts under a prefix."""
+        """Returns the number of numbered parts under a prefix."""
         found = (re.match(rf"{re.escape(prefix)}\.(\d{{1,3}})\.", key) for key in self.tensors)
         return max((int(match[1]) + 1 for match in found if match), default=0)
 
     def require(self, expected: Tensors, what: str, fix: str) -> None:
+        """Raises BadInput unless it has these tensors, in these shapes."""
         for key, shape in expected.items():
             if key not in self.tensors:
                 raise BadInput(f"{self.name} does not fit {what}: it lacks {key}; {fix}.")
@@ -58,6 +60,7 @@ class Saved:
 
 
 def read_saved(name: str, relative_to: Path) -> Saved:
+    """Reads or fetches a checkpoint, and runs none of its code."""
     path = relative_to / user_path(name)
     if not path.exists():
         path = _download(name)
@@ -117,6 +120,8 @@ _INDEX = "model.safetensors.index.json"
 
 
 def weights_folder(tensors: Tensors, saved: Saved | None) -> Path:
+    """Returns the cached folder of these tensors: saved ones, or else random ones."""
+
     def read(name: str) -> torch.Tensor:
         return (
             saved.tensors[name].detach().contiguous().clone() if saved else _random(name, tensors)
@@ -133,7 +138,7 @@ def weights_folder(tensors: Tensors, saved: Saved | None) -> Path:
 
 
 def with_config(weights: Path, config: dict[str, object]) -> Path:
-    """Guidance and the grid are in config.json, so each choice gets a folder of hard links."""
+    """Returns a folder of hard links to the weights, with this config.json."""
 
     def fill(folder: Path) -> None:
         (folder / "config.json").write_text(json.dumps(config, indent=2))

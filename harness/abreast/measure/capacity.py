@@ -19,8 +19,8 @@ _LATENCIES_IN_A_TRY = 5
 
 def next_rate(tried: list[RateTried]) -> float | None:
     """Returns the rate to try, if any. It brackets the limit by doubling, then bisects."""
-    good = max((own.rate for own in tried if own.met), default=None)
-    bad = min((own.rate for own in tried if not own.met), default=None)
+    good = max((step.rate for step in tried if step.met), default=None)
+    bad = min((step.rate for step in tried if not step.met), default=None)
     if good and bad:
         return math.sqrt(good * bad) if bad / good > _RESOLUTION else None
     return good * 2 if good else bad / 2 if bad and len(tried) < 4 else None

@@ -32,7 +32,7 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str, relative_to: Path, weights: bool = True) -> Checkpoint:
-    """A server has its own weights, so they need not be fetched for it."""
+    """Finds or fetches a model, without `weights` for a server. Raises ModelUnfit."""
     local = relative_to / user_path(name)
     if name == "tiny":
         folder, revision = tiny.tiny_folder(), tiny.REVISION
@@ -54,7 +54,7 @@ def find_checkpoint(name: str, relative_to: Path, weights: bool = True) -> Check
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of a model's JSON files, or nothing if the model has no such file."""
+    """Reads one of a model's JSON files. A missing one is empty."""
     if not path.is_file():
         return {}
     try:
@@ -104,6 +104,7 @@ _SAFE_IDS = 256  # every vocabulary has these
 
 
 def served_checkpoint(url: str, weights: bool = False) -> tuple[Checkpoint, list[str]]:
+    """Returns the model that a server lists, or a stand-in and a warning."""
     try:
         model = [*served_models(Address.of(url)), {"id": "default"}][0]
     except Unavailable as error:

@@ -46,6 +46,7 @@ _TOKENIZER_CONFIG = {
 
 
 def tiny_folder() -> Path:
+    """Returns the model's folder in the cache, and makes it if need be."""
     folder = cache_dir() / f"tiny-{REVISION}"
     names = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors")
     if all((folder / name).is_file() for name in names):

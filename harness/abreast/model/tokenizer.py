@@ -29,7 +29,7 @@ class Tokenizer:
         self._config = read_json(checkpoint.folder / "tokenizer_config.json")
 
     def ordinary_ids(self) -> Sequence[int]:
-        """Ids that may stand in a synthetic prompt: all but the special ones."""
+        """Returns the ids that may stand in a synthetic prompt: all but special ones."""
         size = self._checkpoint.vocab_size
         if not self._file.is_file():
             return range(size)
@@ -43,6 +43,7 @@ class Tokenizer:
         return str(self._backend.decode(list(ids), skip_special_tokens=not special_tokens))
 
     def encode_chat(self, messages: Sequence[tuple[str, str]], *, template: bool) -> list[int]:
+        """Returns a conversation's ids. Raises ChatRejected if the template refuses it."""
         if not template or self._template is None:
             return self.encode("\n".join(content for _, content in messages))
         try:
@@ -127,9 +128,10 @@ class Vocabulary:
             self.eos_ids.update([ids] if isinstance(ids, int) else ids or ())
 
     def continuation(self, prompt: Sequence[int], output: Sequence[int]) -> str:
-        """The output's text as it follows the prompt, without special tokens."""
+        """Returns the output's text as it follows the prompt, without special tokens."""
         before = self.tokenizer.decode(prompt[-8:]).rstrip(UNFINISHED)
         return self.tokenizer.decode([*prompt[-8:], *output])[len(before) :]
 
     def show(self, ids: Sequence[int]) -> str:
+        """Returns tokens as quoted text, or as ids if the model has no tokenizer."""
         return repr(self.tokenizer.decode(ids, special_tokens=True)) if self.has_text else str(ids)

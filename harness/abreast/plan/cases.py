@@ -81,7 +81,7 @@ def plan_cases(
     if any(urls) and "model" not in suite.settings.model_fields_set:
         served, warnings = served_checkpoint(next(filter(None, urls)), weights)
     cases = []
-    for case in (own for whole in suite.cases for own in _by_category(whole, datasets)):
+    for case in (part for whole in suite.cases for part in _by_category(whole, datasets)):
         wanted, rebuild = case.settings.workload, None
         if case.settings.kind == "image":
             checkpoint, notes = image_checkpoint(suite, case.settings)
@@ -113,9 +113,9 @@ def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:
         yield case
         return
     for category in categories(datasets[workload.dataset]):
-        own = {"workload": workload.model_copy(update={"category": category})}
+        change = {"workload": workload.model_copy(update={"category": category})}
         name = f"{case.name},category={category}".removeprefix("default,")
-        yield Case(name, case.settings.model_copy(update=own))
+        yield Case(name, case.settings.model_copy(update=change))
 
 
 # A trace brings its own load and lengths.

@@ -103,8 +103,8 @@ def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
 
 def options_of(settings: Settings, target: Target) -> dict[str, Any]:
     """Returns the suite's options for this engine, under the target's own."""
-    common, own = (settings.options.get(name, {}) for name in (EVERY_ENGINE, target.engine))
-    return flatten(common) | flatten(own) | target.options
+    common, specific = (settings.options.get(name, {}) for name in (EVERY_ENGINE, target.engine))
+    return flatten(common) | flatten(specific) | target.options
 
 
 def slowdown_of(settings: Settings, target: Target) -> Slowdown:

@@ -13,6 +13,7 @@ from abreast.verdict.outputs import output_match
 
 
 def load_tables(result: Result) -> Iterator[Table]:
+    """Yields a row for each load and target, and the steps of the search for capacity."""
     thin = {m.name: m for m in result.summary.metrics if m.samples is not None}
     points = result.summary.loads
     names = [name for name in result.shown_metrics if any(name in p.metrics for p in points)]
@@ -30,9 +31,15 @@ def load_tables(result: Result) -> Iterator[Table]:
         yield Table([target, *headings, "Failed"], rows, 1)
     if result.summary.capacities:
         rows = [
-            [own.target, text.number(t.rate), f"{t.requests:,}", f"{t.good_share:.0%}", _MET[t.met]]
-            for own in result.summary.capacities
-            for t in sorted(own.tried, key=lambda tried: tried.rate)
+            [
+                capacity.target,
+                text.number(t.rate),
+                f"{t.requests:,}",
+                f"{t.good_share:.0%}",
+                _MET[t.met],
+            ]
+            for capacity in result.summary.capacities
+            for t in sorted(capacity.tried, key=lambda tried: tried.rate)
         ]
         yield Table(
             ["Capacity search", "Rate (req/s)", "Requests", "Within targets", "Met"], rows, 1
@@ -43,33 +50,35 @@ _MET = {True: "yes", False: "no"}
 
 
 def capacities(result: Result) -> Iterator[str]:
+    """Yields a sentence on each target's capacity."""
     settings = result.cases[-1].settings
-    for own in result.summary.capacities:
+    for capacity in result.summary.capacities:
         limits = " and ".join(
             f"{name.upper()} {limit:,g} ms" for name, limit in settings.goodput.items() if limit
         )
         share = text.percent(settings.capacity["share"])
-        yield f"Capacity of {own.target}, with {share} of requests within {limits}: {_rate(own)}."
+        yield f"Capacity of {capacity.target}, with {share} of requests within {limits}: {_rate(capacity)}."
 
 
-def _rate(own: Capacity) -> str:
+def _rate(capacity: Capacity) -> str:
     missed = [
         text.number(tried.rate)
-        for tried in sorted(own.tried, key=lambda t: t.rate)
+        for tried in sorted(capacity.tried, key=lambda t: t.rate)
         if not tried.met
     ]
-    if own.rate is None:
+    if capacity.rate is None:
         return f"not met even at {missed[0]} requests/s"
     if missed:
-        return f"{text.number(own.rate)} requests/s (missed at {missed[0]})"
-    why = "the client could send no more" if own.client_limited else "the most that was tried"
-    return f"at least {text.number(own.rate)} requests/s ({why})"
+        return f"{text.number(capacity.rate)} requests/s (missed at {missed[0]})"
+    why = "the client could send no more" if capacity.client_limited else "the most that was tried"
+    return f"at least {text.number(capacity.rate)} requests/s ({why})"
 
 
 _POSITIONS = 8  # shown; the result has them all
 
 
 def speculation_tables(result: Result) -> Iterator[Table]:
+    """Yields the speed-up by concurrency, and what each proposer achieved."""
     if result.summary.crossovers:
         yield _crossover_table(result)
     if result.summary.drafting:
@@ -85,15 +94,15 @@ def _drafting_table(result: Result) -> Table:
     }
     rows = [
         [
-            own.case,
-            own.target,
-            lossless.get((own.case, own.target), "-"),
-            " ".join(f"{share * 100:.0f}" for share in own.acceptance_by_position[:_POSITIONS]),
-            f"{own.acceptance_rate:.0%}",
-            f"{own.mean_accepted_length:.2f}",
-            text.number(own.proposer_step_ms),
+            row.case,
+            row.target,
+            lossless.get((row.case, row.target), "-"),
+            " ".join(f"{share * 100:.0f}" for share in row.acceptance_by_position[:_POSITIONS]),
+            f"{row.acceptance_rate:.0%}",
+            f"{row.mean_accepted_length:.2f}",
+            text.number(row.proposer_step_ms),
         ]
-        for own in result.summary.drafting
+        for row in result.summary.drafting
     ]
     headings = ["Case", "Target", "Same outputs", "Accepted by position (%)", "Acceptance rate"]
     headings += ["Mean accepted length", "Proposing (ms a step)"]
@@ -111,6 +120,7 @@ def _crossover_table(result: Result) -> Table:
 
 
 def crossover_sentence(result: Result) -> Iterator[str]:
+    """Yields the loads at which the speed-up falls below 1."""
     by_load: dict[int | None, list[str]] = defaultdict(list)
     for curve in result.summary.crossovers:
         by_load[curve.falls_below_1_at].append(curve.series)
@@ -127,14 +137,15 @@ def crossover_sentence(result: Result) -> Iterator[str]:
 
 
 def image_tables(result: Result) -> Iterator[Table]:
+    """Yields a table for each candidate, laid out as LlamaGen's authors publish theirs."""
     cases = {case.name: case for case in result.cases}
     baseline = result.targets[0].name
     for candidate in text.by_candidate(result):
-        own = [m for m in result.summary.metrics if m.candidate_target == candidate]
-        rates = {m.case: m for m in own if m.name == "request_throughput"}
+        metrics = [m for m in result.summary.metrics if m.candidate_target == candidate]
+        rates = {m.case: m for m in metrics if m.name == "request_throughput"}
         rows = [
             _row(result, cases[metric.case], metric, rates[metric.case])
-            for metric in own
+            for metric in metrics
             if metric.name == "generation_s"
         ]
         headings = ["Model", "Parameters", f"{baseline} (s)"]

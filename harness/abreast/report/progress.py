@@ -18,7 +18,7 @@ class Bar(Progress):
     """A bar that is shown each record."""
 
     def added(self, record: Record) -> None:
-        """Is told of a record, once the result has it."""
+        """Takes note of a record that the result has just got."""
 
 
 class CheckBar(Bar):

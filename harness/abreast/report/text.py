@@ -12,7 +12,7 @@ MARK = "abreast-report"  # near the start of the files we may replace on a later
 
 
 def number(value: float) -> str:
-    """At least three significant digits, and never an exponent."""
+    """Spells a figure with at least three significant digits, and never an exponent."""
     decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
     return f"{value:,.{decimals}f}"
 
@@ -93,13 +93,14 @@ MANY_CASES = 4  # with more, a table has a row for each case instead of each met
 
 
 def metric_heading(name: str, summary: MetricSummary | None) -> str:
+    """Returns a metric's title and unit, and says if it has too few samples."""
     unit = summary.unit if summary else METRICS[name].unit
     thin = f"; only {summary.samples} samples" if summary and summary.samples else ""
     return f"{metric_title(name)} ({unit}{thin})"
 
 
 def shown_metrics(result: Result) -> list[MetricSummary]:
-    """The suite's choice, in its order within each case."""
+    """Returns the metrics that the suite shows, in its order within each case."""
     by_case: dict[str, list[MetricSummary]] = {}
     for metric in result.summary.metrics:
         by_case.setdefault(metric.case, []).append(metric)
@@ -113,7 +114,7 @@ def shown_metrics(result: Result) -> list[MetricSummary]:
 
 
 def by_candidate(result: Result) -> dict[str | None, list[MetricSummary]]:
-    """None holds the figures that have a baseline only."""
+    """Groups the shown metrics by candidate. None has those of a baseline alone."""
     groups: dict[str | None, list[MetricSummary]] = {}
     for metric in shown_metrics(result):
         groups.setdefault(metric.candidate_target, []).append(metric)
@@ -123,7 +124,7 @@ def by_candidate(result: Result) -> dict[str | None, list[MetricSummary]]:
 def overview(
     metrics: list[MetricSummary], last: Mapping[str, Callable[[MetricSummary], str]]
 ) -> Table:
-    """A row for each case. The speed-up and the `last` columns are of its gated or first metric."""
+    """Returns a row for each case. Its speed-up and `last` columns are of its lead metric."""
     by_case: dict[str, dict[str, MetricSummary]] = {}
     for metric in metrics:
         by_case.setdefault(metric.case, {})[metric.name] = metric
@@ -131,9 +132,9 @@ def overview(
     lead = min(metrics, key=lambda metric: not metric.gated)
     compared = lead.candidate_target is not None
     rows = []
-    for case, own in by_case.items():
-        row = [case, *(_both(own[name]) if name in own else "-" for name in titles)]
-        if compared and (first := own.get(lead.name)):
+    for case, by_name in by_case.items():
+        row = [case, *(_both(by_name[name]) if name in by_name else "-" for name in titles)]
+        if compared and (first := by_name.get(lead.name)):
             row += [
                 times(first.speedup) if first.speedup else "-",
                 *(cell(first) for cell in last.values()),
@@ -151,6 +152,7 @@ def _both(metric: MetricSummary) -> str:
 
 
 def without_lone_case(result: Result, table: Table) -> Table:
+    """Drops the first column, that of cases, if the result has only one."""
     if len(result.cases) > 1:
         return table
     return Table(table.headings[1:], [row[1:] for row in table.rows], table.text_columns - 1)

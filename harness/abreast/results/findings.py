@@ -100,9 +100,13 @@ class Golden(BaseModel):
     def of(cls, case: str, probes: list[Probe], answers: Answers) -> "Golden":
         """Keeps the ids of these answers."""
         return cls(
-            case=case, probes=probes, token_ids=[[a.token_ids for a in own] for own in answers]
+            case=case,
+            probes=probes,
+            token_ids=[[a.token_ids for a in samples] for samples in answers],
         )
 
     def answers(self) -> Answers:
         """Returns the ids in the form that an engine gives them."""
-        return [[Answer(ids, index) for index, ids in enumerate(own)] for own in self.token_ids]
+        return [
+            [Answer(ids, index) for index, ids in enumerate(samples)] for samples in self.token_ids
+        ]

@@ -44,7 +44,7 @@ METRICS = {
 
 
 def least_samples(name: str) -> int:
-    """With fewer, a percentile is little more than the largest of them."""
+    """Returns how many samples a percentile needs to be more than their largest."""
     percentile = PERCENTILES.get(name.partition("_")[0], 50)
     return 100 // (100 - percentile) if percentile > 50 else 0
 
@@ -52,7 +52,7 @@ def least_samples(name: str) -> int:
 def trial_metrics(
     outputs: Sequence[Output], prompt_tokens: int, duration_s: float, width: int = 1
 ) -> dict[str, float]:
-    """`width` outputs make a request. TPOT and ITL are left out if none has a second token."""
+    """Returns throughputs and latencies. `width` outputs make one request."""
     output_tokens = sum(output.count for output in outputs)
     failed = sum(bool(output.error) for output in outputs)
     metrics = {
@@ -72,6 +72,7 @@ def trial_metrics(
 
 
 def latencies_ms(outputs: Sequence[Output]) -> dict[str, NDArray[np.float64]]:
+    """Returns the samples of each kind of latency."""
     times = [(np.asarray(o.times_us) - o.arrival_us) / 1000 for o in outputs if o.times_us]
     gaps = np.concatenate([[], *(np.diff(stamps) for stamps in times)])
     return {
@@ -86,7 +87,7 @@ def latencies_ms(outputs: Sequence[Output]) -> dict[str, NDArray[np.float64]]:
 def goodput_metrics(
     outputs: Sequence[Output], limits_ms: Mapping[str, float], duration_s: float, width: int
 ) -> dict[str, float]:
-    """A request is good if it succeeded within every limit."""
+    """Returns the rate and share of requests that succeeded within every limit."""
 
     def is_good(output: Output) -> bool:
         if not (times := output.times_us):
@@ -106,7 +107,7 @@ def goodput_metrics(
 
 
 def counter_metrics(counters: Mapping[str, int], duration_s: float) -> dict[str, float]:
-    """Those that only some engines give the counters for."""
+    """Returns the metrics that only some engines give the counters for."""
     if not (sampler_us := counters.get("sampler_us")):
         return {}
     return {

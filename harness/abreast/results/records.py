@@ -47,12 +47,14 @@ class Workload(BaseModel):
 
     @classmethod
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":
+        """Makes a workload of these requests, with their digest."""
         digest = hashlib.sha256()
         for request in requests:
             digest.update(json.dumps(request.model_dump(exclude_defaults=True)).encode())
         return cls(requests=requests, digest=digest.hexdigest(), **origin)
 
     def having(self, requests: list[Request]) -> "Workload":
+        """Returns a workload of the same origin with other requests."""
         return self.of(requests, **self.model_dump(exclude={"digest", "requests", "history"}))
 
     @property
@@ -242,7 +244,7 @@ class Capacity(BaseModel):
     @property
     def rate(self) -> float | None:
         """The highest that met them."""
-        return max((own.rate for own in self.tried if own.met), default=None)
+        return max((step.rate for step in self.tried if step.met), default=None)
 
 
 class Finished(BaseModel):

@@ -51,7 +51,7 @@ def chain(links: Iterable[Link]) -> list[Level]:
 
 
 def worst_drift(level: Level) -> Drift | None:
-    """From the ancestor that it has most surely fallen below. They share the error rate."""
+    """Returns the change from the ancestor that it has most surely fallen below."""
     ancestors, ancestor = [], level.parent
     while ancestor:
         ancestors.append(ancestor)
@@ -66,8 +66,8 @@ def worst_drift(level: Level) -> Drift | None:
         return Drift(speedup, (low, high), links)
 
     drifts = [drift(links, start) for links, start in enumerate(ancestors, 1)]
-    fallen = [own for own in drifts if own.interval[1] < 1]
-    return min(fallen, key=lambda own: own.speedup) if fallen else drifts[-1] if drifts else None
+    fallen = [each for each in drifts if each.interval[1] < 1]
+    return min(fallen, key=lambda each: each.speedup) if fallen else drifts[-1] if drifts else None
 
 
 _SHORTEST = 3  # points at a level, so that one odd run is no change

@@ -19,17 +19,18 @@ Stretch = tuple[float, float]  # where it starts, and how long it is
 
 
 def points(stretches: Sequence[Stretch], generator: np.random.Generator) -> NDArray[np.float64]:
+    """Returns a random point in each stretch."""
     starts, lengths = np.array(stretches).reshape(-1, 2).T
     return np.asarray(np.clip(starts + lengths * generator.random(len(starts)), 1e-12, 1 - 1e-12))
 
 
 def shift(uniform: NDArray[np.float64]) -> float:
-    """Do the points lean one way? The sum of their normal scores is exactly normal."""
+    """Returns the p-value of the points' lean. The sum of their normal scores is normal."""
     return float(2 * ndtr(-abs(ndtri(uniform).sum()) / math.sqrt(max(1, len(uniform)))))
 
 
 def shape(uniform: NDArray[np.float64]) -> float:
-    """Kolmogorov and Smirnov's test, on both sides."""
+    """Returns the p-value of Kolmogorov and Smirnov's test, on both sides."""
     count = len(uniform)
     if not count:
         return 1.0
@@ -38,7 +39,7 @@ def shape(uniform: NDArray[np.float64]) -> float:
 
 
 def tail(uniform: NDArray[np.float64]) -> float:
-    """Are there too many or too few points at the far end, at any of its depths?"""
+    """Returns the p-value of too many or too few points at the far end, at any depth."""
     count, p_values = len(uniform), []
     for depth in _TAILS:
         far = int((uniform > 1 - depth).sum())
@@ -47,9 +48,10 @@ def tail(uniform: NDArray[np.float64]) -> float:
 
 
 def at_least(events: int, trials: int, chance: float) -> float:
+    """Returns the binomial chance of so many events or more."""
     return float(bdtrc(events - 1, trials, min(1.0, chance))) if events else 1.0
 
 
 def least_of(p_value: float, tests: int) -> float:
-    """Šidák's rule for the least of so many p-values. Near ALPHA it equals Bonferroni's bound."""
+    """Corrects the least of so many p-values by Šidák's rule, near ALPHA Bonferroni's."""
     return -math.expm1(tests * math.log1p(-p_value)) if p_value < 1 else 1.0

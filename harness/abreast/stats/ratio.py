@@ -12,17 +12,17 @@ SpeedVerdict = Literal["faster", "slower", "equivalent", "inconclusive"]
 
 
 def typical(values: Sequence[float]) -> float:
-    """The geometric mean: the ratio of two of these is the mean of the paired ratios."""
+    """Returns the geometric mean, or the plain one if any value is 0."""
     return statistics.geometric_mean(values) if all(values) else statistics.fmean(values)
 
 
 def spread(values: Sequence[float]) -> float | None:
-    """The standard deviation as a share of the mean."""
+    """Returns the standard deviation as a share of the mean."""
     return statistics.stdev(values) / (statistics.mean(values) or 1) if len(values) > 1 else None
 
 
 def ratio_interval(ratios: Sequence[float]) -> tuple[float, float] | None:
-    """Student's interval for the geometric mean of paired ratios. One pair gives none."""
+    """Returns Student's interval for the geometric mean of two or more paired ratios."""
     if len(ratios) < 2:
         return None
     logs = [math.log(ratio) for ratio in ratios]
@@ -33,6 +33,7 @@ def ratio_interval(ratios: Sequence[float]) -> tuple[float, float] | None:
 
 
 def verdict(speedup: tuple[float, float] | None, margin: float) -> SpeedVerdict:
+    """Returns what one interval says of a speed-up, with no further look to come."""
     if speedup is None:
         return "inconclusive"
     low, high = speedup
@@ -51,7 +52,7 @@ class Noise(NamedTuple):
 
 
 def noise(ratios_by_launch: Sequence[Sequence[float]]) -> Noise:
-    """One-way analysis of variance, by the method of moments."""
+    """Splits the scatter by one-way analysis of variance, with the method of moments."""
     groups = [[math.log(ratio) for ratio in ratios] for ratios in ratios_by_launch]
     means = [statistics.fmean(group) for group in groups]
     if not (freedom := sum(len(group) - 1 for group in groups)):

@@ -24,18 +24,19 @@ _MOST_LAUNCHES = 10_000
 
 
 def spent(launches: int) -> float:
-    """The share of the error rate that the looks up to this one have used."""
+    """Returns the share of the error rate that the looks up to this one have used."""
     looks = max(0, launches - FIRST_LOOK + 1)
     return looks**2 / (looks**2 + (_HALF_SPENT - FIRST_LOOK + 1) ** 2)
 
 
 def reach(launches: int, deviation: float, family: int) -> float:
-    """Half the interval, in log ratios. `family` counts the figures that are gated together."""
+    """Returns half the interval, in log ratios, for a `family` of figures gated together."""
     level = ERROR_RATE / family * (spent(launches) - spent(launches - 1))
     return -float(stdtrit(launches - 1, level)) * deviation / math.sqrt(launches)
 
 
 def interval(ratios: Sequence[float], family: int) -> tuple[float, float] | None:
+    """Returns the interval at this look, or None before the first."""
     if len(ratios) < FIRST_LOOK:
         return None
     middle = statistics.fmean(map(math.log, ratios))
@@ -45,17 +46,19 @@ def interval(ratios: Sequence[float], family: int) -> tuple[float, float] | None
 
 
 def deviation(ratios: Sequence[float]) -> float:
+    """Returns the standard deviation of the log ratios."""
     logs = [math.log(ratio) for ratio in ratios]
     middle = statistics.fmean(logs)
     return math.sqrt(math.fsum((value - middle) ** 2 for value in logs) / (len(logs) - 1))
 
 
 def clears(bounds: tuple[float, float] | None, margin: float) -> bool:
-    """Is a slowdown of the margin ruled out?"""
+    """Returns whether a slowdown of the margin is ruled out."""
     return bounds is not None and bounds[0] > 1 / (1 + margin)
 
 
 def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -> SpeedVerdict:
+    """Returns what an interval says, at a look that others may follow."""
     if bounds is None:
         return "inconclusive"
     low, high = bounds
@@ -68,7 +71,7 @@ def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -
 
 
 def launches_to_settle(deviation: float, margin: float, family: int) -> int:
-    """An interval narrower than the margin cannot hold both no change and the margin."""
+    """Returns how many make the interval too narrow for both no change and the margin."""
     return next(
         launches
         for launches in itertools.count(FIRST_LOOK)

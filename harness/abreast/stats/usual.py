@@ -10,12 +10,12 @@ RUNS = 5
 
 
 def one_run_each(baseline_s: Sequence[float], candidate_s: Sequence[float], margin: float) -> bool:
-    """The two runs next to each other, against a threshold halfway from no change to the margin."""
+    """Returns whether, of two adjacent runs, the candidate's is over half the margin slower."""
     return candidate_s[0] > baseline_s[-1] * (1 + margin / 2)
 
 
 def t_test(baseline_s: Sequence[float], candidate_s: Sequence[float]) -> bool:
-    """Welch's, two-sided at 5%."""
+    """Returns whether Welch's test, two-sided at 5%, finds the candidate slower."""
     sides = (baseline_s, candidate_s)
     variances = [statistics.variance(side) / len(side) for side in sides]
     gap = statistics.fmean(candidate_s) - statistics.fmean(baseline_s)

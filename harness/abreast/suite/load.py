@@ -33,24 +33,24 @@ class Suite:
         return self.cases[0].settings
 
     def with_targets(self, targets: list[str]) -> "Suite":
-        """Exactly these: none is skipped for a missing engine."""
+        """Returns it with exactly these targets, none skipped for a missing engine."""
         change = {"targets": targets, "skip_missing_engines": False}
         cases = [replace(c, settings=c.settings.model_copy(update=change)) for c in self.cases]
         return replace(self, cases=cases)
 
     def with_control(self) -> "Suite":
-        """A suite about a feature measures a lone target against itself with the feature off."""
+        """Returns it with a lone target set against itself, if it has a `control`."""
         targets, control = self.settings.targets, self.settings.control
         if control and len(targets) == 1:
             return self.with_targets([f"{targets[0]},{control}", targets[0]])
         return self
 
     def source_of(self, key: str) -> str:
-        """Where the user wrote a key, for messages."""
+        """Returns where the user wrote a key, for messages."""
         return COMMAND_LINE if self._is_overridden(key) else portable(self.path)
 
     def folder_of(self, key: str) -> Path:
-        """What a relative path under this key is relative to."""
+        """Returns the folder that a relative path under this key starts from."""
         return Path() if self._is_overridden(key) else self.path.parent
 
     def _is_overridden(self, key: str) -> bool:
@@ -60,7 +60,7 @@ class Suite:
 def load_suite(
     name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = False, compare: bool = False
 ) -> Suite:
-    """Later layers win: the file, its [cuda] and [compare] tables if they apply, `overrides`."""
+    """Reads a suite. Later layers win: the file, [cuda], [compare], then `overrides`."""
     path = _find(name_or_path)
     source = portable(path)
     values = flatten(_read(path))

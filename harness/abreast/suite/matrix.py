@@ -24,15 +24,16 @@ class Case:
 
 
 def check_axes(axes: Mapping[str, Any], source: str) -> None:
+    """Raises BadInput unless each axis lists distinct, valid values of a key that may vary."""
     for key, choices in axes.items():
         if not isinstance(choices, list) or not choices:
             raise BadInput(f"{source}: matrix.{key} should list its values, such as [1, 8].")
         if len(choices) > MAX_CASES:
             raise BadInput(f"{source}: matrix.{key} has over {MAX_CASES} values; split the suite.")
         for choice in choices:
-            own = settings_of(key, choice)
-            validate(own, f"{source} [matrix]")
-            if run_wide := own.keys() & set(RUN_WIDE_KEYS):
+            keys = settings_of(key, choice)
+            validate(keys, f"{source} [matrix]")
+            if run_wide := keys.keys() & set(RUN_WIDE_KEYS):
                 raise BadInput(
                     f"{source}: {min(run_wide)} holds for the whole run; move it out of [matrix]."
                 )
@@ -46,7 +47,7 @@ def expand(
     source: str,
     overridden: Collection[str] = (),
 ) -> list[Case]:
-    """One case for each combination of the axes' values; the last axis varies fastest."""
+    """Returns a case for each combination of the axes' values; the last varies fastest."""
     if (count := math.prod(map(len, axes.values()))) > MAX_CASES:
         raise BadInput(
             f"{source}: the matrix has {count:,} cases, over the limit of {MAX_CASES:,}; "
@@ -58,10 +59,10 @@ def expand(
     cases = []
     for cell in itertools.product(*axes.values()):
         name = ",".join(f"{label}={_show(v)}" for label, v in zip(labels, cell, strict=True))
-        own = dict(values)
+        keys = dict(values)
         for key, choice in zip(axes, cell, strict=True):
-            own |= {k: v for k, v in settings_of(key, choice).items() if k not in overridden}
-        settings = validate(own, source)
+            keys |= {k: v for k, v in settings_of(key, choice).items() if k not in overridden}
+        settings = validate(keys, source)
         if conflict := settings.conflict():
             raise BadInput(f"{source}{name and f', in the case {name}'}: {conflict}.")
         cases.append(Case(name or "default", settings))
@@ -69,7 +70,7 @@ def expand(
 
 
 def named(axis: str, choices: list[Any], name: str, source: str) -> list[Any]:
-    """The one of an axis's tables that has this name."""
+    """Returns the one of an axis's tables that has this name."""
     names = list(map(_show, choices))
     if name not in names:
         raise BadInput(f"{source}: matrix.{axis} has no {name!r}; {suggest(name, names)}")
@@ -77,7 +78,7 @@ def named(axis: str, choices: list[Any], name: str, source: str) -> list[Any]:
 
 
 def settings_of(key: str, choice: Any) -> dict[str, Any]:
-    """A table sets several keys together, and its `name` only labels the case."""
+    """Returns the keys that a choice on an axis sets. A table's `name` is only a label."""
     if not isinstance(choice, dict):
         return {key: choice}
     # An axis that is no key of a suite is only a label, and its tables have whole keys.
@@ -92,7 +93,7 @@ def _show(value: Any) -> str:
 
 
 def validate(values: Mapping[str, Any], source: str) -> Settings:
-    """Check settings given under dotted keys. `source` says where the user wrote them."""
+    """Returns dotted keys as settings. Raises BadInput that names their `source`."""
     for key, value in flatten(values).items():
         if not is_json(value):
             raise BadInput(f"{source}: {key} is read as a date; put the value in quotes.")

@@ -14,7 +14,7 @@ _PYTHON_WORDS = {"true": True, "false": False}
 
 
 def parse_value(text: str) -> Any:
-    """Read a value as TOML, else as JSON (which vLLM's own flags take), else as text."""
+    """Reads a value as TOML, else as JSON (which vLLM's own flags take), else as text."""
     text = text.strip()
     if text.lower() in _PYTHON_WORDS:
         return _PYTHON_WORDS[text.lower()]
@@ -28,7 +28,7 @@ def parse_value(text: str) -> Any:
 
 
 def is_json(value: Any) -> bool:
-    """TOML has dates and times too, which no setting takes."""
+    """Returns whether a value is free of TOML's dates and times, which no setting takes."""
     if isinstance(value, dict):
         return all(map(is_json, value.values()))
     if isinstance(value, list):
@@ -37,6 +37,7 @@ def is_json(value: Any) -> bool:
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
+    """Reads KEY=VALUE. Raises BadInput for anything else."""
     key, equals, value = text.partition("=")
     if not equals or not all(key.strip().split(".")):
         raise BadInput(f"{text!r} is not KEY=VALUE; write it like sampling.temperature=0.8.")
@@ -44,6 +45,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns nested tables as one, under dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
@@ -54,7 +56,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `flatten`. Where a value and a table claim one key, the later wins."""
+    """Undoes `flatten`. Where a value and a table claim one key, the later wins."""
     root: dict[str, Any] = {}
     for key, value in flatten(flat).items():
         *parents, last = key.split(".")

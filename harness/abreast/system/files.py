@@ -24,7 +24,7 @@ _MARKS = (
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8, UTF-16 or UTF-32 text, gzipped or not, with any line ending."""
+    """Opens UTF-8, UTF-16 or UTF-32 text, gzipped or not, with any line ending."""
     try:
         with ExitStack() as stack:
             raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
@@ -50,7 +50,7 @@ def _encoding(head: bytes) -> str:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, even if this process is killed meanwhile."""
+    """Writes a file so that readers see the old one or the new, even after a kill."""
     if path.exists() and not path.is_file():
         path.write_bytes(content)  # /dev/stdout and the like must not be replaced
         return
@@ -68,7 +68,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def has_mark(path: Path, mark: str) -> bool:
-    """abreast puts a mark near the start of each kind of file that it writes."""
+    """Returns whether a file has the mark that abreast puts near the start of its own."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -76,6 +76,7 @@ def has_mark(path: Path, mark: str) -> bool:
 
 
 def protect_foreign_file(path: Path, mark: str) -> None:
+    """Raises BadInput if the path holds anything but a file of ours with this mark."""
     vacant = not path.exists() or (path.is_file() and path.stat().st_size == 0)
     if not (vacant or has_mark(path, mark)):
         raise BadInput(f"{path} exists and abreast did not write it; choose another --output.")

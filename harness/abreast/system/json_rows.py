@@ -21,7 +21,7 @@ BROKEN = object()  # stands for a line of a JSON Lines file that is not JSON
 
 
 def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each row with the line it starts on. Memory stays near the size of one row."""
+    """Yields each row with the line it starts on. Memory stays near the size of one row."""
     with open_text(path) as file:
         stream = _Stream(path, file)
         in_lines = False

@@ -14,6 +14,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def read_system_file(path: str | Path) -> str:
+    """Returns a file's text, or nothing if it cannot be read."""
     try:
         return Path(path).read_text().strip()
     except OSError:
@@ -29,21 +30,22 @@ def _cgroup_files(name: str) -> list[list[str]]:
     return [fields for fields in files if fields and fields[0].isdigit()]
 
 
-def cpu_quota() -> float | None:
+def _cpu_quota() -> float | None:
     """In cores."""
     quotas = (int(quota) / int(period) for quota, period in _cgroup_files("cpu.max"))
     return min(quotas, default=None)
 
 
 def usable_cores() -> int:
-    """Physical cores that we may use. Threads beyond that only fight each other."""
+    """Returns the physical cores that we may use. More threads only fight each other."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     with contextlib.suppress(AttributeError):  # not on macOS
         cores = min(cores, len(os.sched_getaffinity(0)))
-    return max(1, min(cores, math.floor(cpu_quota() or cores)))
+    return max(1, min(cores, math.floor(_cpu_quota() or cores)))
 
 
 def available_memory() -> int:
+    """Returns the bytes that are free, within any container's limit."""
     limits = [int(fields[0]) for fields in _cgroup_files("memory.max")]
     return int(min([psutil.virtual_memory().available, *limits]))
 
@@ -56,6 +58,7 @@ def processor() -> str:
 
 
 def nvidia_smi(query: str) -> list[str]:
+    """Returns the lines of its answer, or none if no GPU is visible."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []
     command = ["nvidia-smi", query, "--format=csv,noheader"]
@@ -67,6 +70,7 @@ def nvidia_smi(query: str) -> list[str]:
 
 
 def gpus() -> list[str]:
+    """Returns the name, memory and driver of each NVIDIA GPU."""
     return nvidia_smi("--query-gpu=name,memory.total,driver_version")
 
 
@@ -104,7 +108,7 @@ def _clock_and_cores() -> Iterator[str]:
     threads = os.environ.get("OMP_NUM_THREADS", "")
     if threads.isdigit() and int(threads) > cores:
         yield f"OMP_NUM_THREADS={threads} is more than the {cores} usable cores; unset it."
-    if (quota := cpu_quota()) and quota < (os.cpu_count() or 1):
+    if (quota := _cpu_quota()) and quota < (os.cpu_count() or 1):
         yield (
             f"The container has a CPU quota of {quota:g} cores, and is frozen whenever it uses "
             "more; give it whole cores (--cpuset-cpus) instead."

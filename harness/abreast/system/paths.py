@@ -29,12 +29,12 @@ def cache_dir() -> Path:
 
 
 def user_path(text: str) -> Path:
-    """Shells leave a `~` alone after `@` or `=`, and TOML always does."""
+    """Expands a `~`, which shells leave alone after `@` or `=`, and TOML always does."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on "~nobody"
 
 
 def portable(path: str | Path) -> str:
-    """A path relative to the current or home directory: results get pasted in public."""
+    """Spells a path from the current or home folder, since results get pasted in public."""
     absolute = Path(path).absolute()
     for base, prefix in ((Path.cwd(), ""), (Path.home(), "~/")):
         if absolute.is_relative_to(base):
@@ -43,7 +43,7 @@ def portable(path: str | Path) -> str:
 
 
 def names_a_file(side: str) -> bool:
-    """Where a target may stand too."""
+    """Returns whether a word is a file, where a target may stand too."""
     named_like_one = side.lower().endswith((".json", ".gz")) and not {"@", ",", "="} & set(side)
     return named_like_one or (len(side) < 255 and user_path(side).is_file())
 
@@ -58,12 +58,12 @@ class CacheEntry(NamedTuple):
     used: float  # Unix time
 
     def size(self) -> int:
-        """Files that are hard links count in each folder that has them."""
+        """Returns its bytes. Hard links count in each folder that has them."""
         return sum(path.lstat().st_size for path in self.folder.rglob("*"))
 
 
 def made_once(kind: str, name: str, fill: Callable[[Path], None], label: str = "") -> Path:
-    """Filled where it will stay, since a virtual environment cannot be moved."""
+    """Returns a cached folder, which `fill` makes in place once, however runs overlap."""
     folder = cache_dir() / kind / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     if folder not in _in_use:
@@ -84,6 +84,7 @@ def made_once(kind: str, name: str, fill: Callable[[Path], None], label: str = "
 
 
 def cache_entries() -> Iterator[CacheEntry]:
+    """Yields each folder of the cache, unfinished ones too."""
     for lock in sorted(cache_dir().glob("*/.*.make")):
         if (folder := lock.with_name(lock.stem[1:])).is_dir():
             ready = folder / _READY
@@ -92,7 +93,7 @@ def cache_entries() -> Iterator[CacheEntry]:
 
 
 def prune(entry: CacheEntry) -> bool:
-    """Unless a run is using it."""
+    """Removes a cached folder unless a run is using it, and returns whether it did."""
     with _lock_file(entry.folder, "use") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -60,7 +60,7 @@ class Progress:
         self._bar.update(self._task, completed=done, left=left, refresh=True)
 
     def begin_round(self, name: str) -> None:
-        """Is told that a round begins, for a bar whose rounds are few enough to name."""
+        """Takes note that a round begins, for a bar with few enough to name."""
 
     def advance(self, tokens: int) -> None:
-        """Is told how many tokens the running trial has so far, for a bar that counts them."""
+        """Takes note of the running trial's tokens so far, for a bar that counts them."""

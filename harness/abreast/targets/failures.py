@@ -31,7 +31,7 @@ class Failures:
         self._target, self._log = target, log
 
     def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
-        """From an exception inside the worker."""
+        """Returns the failure for an exception inside the worker."""
         message = one_line(error["message"])
         match error.get("kind"):
             case "unknown":

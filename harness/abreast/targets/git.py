@@ -34,6 +34,7 @@ class Repository:
             ) from None
 
     def run(self, *arguments: str) -> str:
+        """Returns the output of a git command. Raises BadInput if it fails."""
         settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
         command = ["git", "--no-optional-locks", "-C", str(self.root), *settings, *arguments]
         try:
@@ -45,12 +46,13 @@ class Repository:
         return os.fsdecode(done.stdout).strip()
 
     def find(self, name: str) -> str | None:
+        """Returns the object that a name stands for, if there is one."""
         with contextlib.suppress(BadInput):
             return self.run("rev-parse", "--verify", "--end-of-options", name)
         return None
 
     def commit(self, ref: str) -> str:
-        """`REF...` is the merge base of REF and HEAD, and `...` that of the main branch."""
+        """Resolves a ref. `REF...` is its merge base with HEAD, and `...` that of main."""
         if ref.endswith("..."):
             other = ref[:-3] or next((name for name in _MAINS if self.find(name)), "main")
             ends = self.commit(other), self.commit("HEAD")
@@ -66,7 +68,7 @@ class Repository:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[None]:
-        """Meanwhile, git writes to an index and an object store of our own."""
+        """Makes git write to an index and an object store of our own meanwhile."""
         objects = self.root / self.run("rev-parse", "--git-path", "objects")
         with tempfile.TemporaryDirectory(prefix="abreast-") as folder:
             Path(folder, "info").mkdir()
@@ -78,14 +80,14 @@ class Repository:
                 self._variables = {}
 
     def working_tree(self, paths: Sequence[str]) -> str:
-        """HEAD's tree with what is in these paths now, new files included. Within `scratch`."""
+        """Returns HEAD's tree with these paths as they are now. Needs `scratch`."""
         self.run("read-tree", "HEAD")
         if present := [path for path in paths if (self.root / path).exists()]:
             self.run("add", "--all", "--", *present)
         return self.run("write-tree")
 
     def write_out(self, tree: str, folder: Path) -> None:
-        """Within `scratch`."""
+        """Writes a tree's files into a folder. Needs `scratch`."""
         self.run("read-tree", tree)
         self.run("checkout-index", "--all", f"--prefix={folder}/")
 
@@ -105,6 +107,7 @@ class Base(NamedTuple):
 
     @classmethod
     def of(cls, python: Path, package: str) -> "Base | None":
+        """Returns this interpreter's environment, if it has the package."""
         with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
             answer = subprocess.check_output([python, "-I", "-c", _PROBE, package], timeout=60)
             sites, origin = json.loads(answer.splitlines()[-1])
@@ -112,7 +115,7 @@ class Base(NamedTuple):
         return None
 
     def built_from(self) -> list[str]:
-        """Names that its commit may have in a clone."""
+        """Returns the names that its commit may have in a clone."""
         file = self.package / "_version.py"
         text = file.read_text() if file.is_file() else ""
         commits = re.findall(r"['+]g([0-9a-f]{7,40})", text)
@@ -122,7 +125,7 @@ class Base(NamedTuple):
 
 
 def overlay(repository: Repository, tree: str, spec: EngineSpec, base: Base, label: str) -> Path:
-    """A virtual environment, so that the engine's subprocesses import the same code."""
+    """Returns a virtual environment with the ref's code, so that subprocesses import it too."""
 
     def fill(folder: Path) -> None:
         if subprocess.call([base.python, "-I", "-m", "venv", "--without-pip", folder]):
@@ -143,19 +146,19 @@ def _borrow(installed: Path, ours: Path, built: str) -> None:
         name = theirs.relative_to(installed)
         if "__pycache__" in name.parts or not theirs.is_file():
             continue
-        if (own := ours / name).is_file():
-            if name.suffix == ".py" and filecmp.cmp(theirs, own, shallow=False):
-                _borrow_bytecode(theirs, own)
+        if (copy := ours / name).is_file():
+            if name.suffix == ".py" and filecmp.cmp(theirs, copy, shallow=False):
+                _borrow_bytecode(theirs, copy)
         elif built and re.match(built, name.as_posix()):  # any other, the ref has deleted
-            own.parent.mkdir(parents=True, exist_ok=True)
-            own.symlink_to(theirs)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.symlink_to(theirs)
 
 
-def _borrow_bytecode(theirs: Path, own: Path) -> None:
+def _borrow_bytecode(theirs: Path, copy: Path) -> None:
     """It is valid for a source of the same size and time, and saves most of a first import."""
-    if own.is_symlink():
+    if copy.is_symlink():
         return
-    os.utime(own, ns=(theirs.stat().st_mtime_ns,) * 2)
-    (own.parent / "__pycache__").mkdir(exist_ok=True)
+    os.utime(copy, ns=(theirs.stat().st_mtime_ns,) * 2)
+    (copy.parent / "__pycache__").mkdir(exist_ok=True)
     for compiled in theirs.parent.glob(f"__pycache__/{theirs.stem}.*.pyc"):
-        shutil.copyfile(compiled, own.parent / "__pycache__" / compiled.name)
+        shutil.copyfile(compiled, copy.parent / "__pycache__" / compiled.name)

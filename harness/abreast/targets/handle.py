@@ -57,7 +57,7 @@ class Worker:
             raise self.failures.cannot_run(error) from error
 
     def configure(self, target: Target, options: Mapping[str, Any]) -> None:
-        """For the next `load`. The process keeps the variables that it started with."""
+        """Sets the terms of the next `load`. The process keeps its first variables."""
         self.target, self.failures = target, Failures(target.text, self.log)
         self.startup_s = 0.0
         self._options = nest(options)
@@ -65,43 +65,47 @@ class Worker:
         self._variables = self._options.pop("env") if has_variables else {}
 
     def load(self, hurry: bool = False) -> Pending:
-        """Import the engine and check its options. `hurry` gives up a true start-up time."""
+        """Imports the engine and checks its options. `hurry` gives up a true start-up time."""
         return self._start_up("load", engine=self.target.engine, options=self._options, hurry=hurry)
 
     def start(self, setup: Setup) -> Pending:
-        """Load the model. The answer is the engine's settings."""
+        """Loads the model. The answer is the engine's settings."""
         return self._start_up("start", setup=asdict(setup))
 
     def describe(self) -> Pending:
+        """Asks which code it imported, and what it can do."""
         self._send({"command": "describe"})
         return lambda: dict(self._answer("starting", slow=True)["reply"])
 
     def ask(self, command: str, doing: str, **arguments: Any) -> dict[str, Any]:
-        """A command that may be as slow as a start."""
+        """Returns the reply to a command that may be as slow as a start."""
         self._send({"command": command, **arguments})
         return dict(self._answer(doing, slow=True)["reply"])
 
     def trial(self, job: Job, progress: Progress | None = None) -> dict[str, Any]:
+        """Runs a job to its end, and returns the reply."""
         self._peak_memory = 0
         self._send({"command": "trial", **job})
         return self._with_memory(self._answer(*_activity(job), progress)["reply"])
 
     def trial_in_turns(self, job: Job) -> "TrialInTurns":
+        """Starts a job that stands still until it is given a turn."""
         self._peak_memory = 0
         self._send({"command": "trial", "in_turns": True, **job})
         self._answer(*_activity(job))
         return TrialInTurns(self, job)
 
     def own_memory(self) -> int:
-        """Bytes that a second copy could not share."""
+        """Returns the bytes that a second copy could not share."""
         return self._process.memory()[1]
 
     def dismiss(self) -> None:
-        """Let it exit while others do; `close` must follow."""
+        """Lets it exit while others do; `close` must follow."""
         if self._idle:
             self._process.dismiss()
 
     def close(self) -> None:
+        """Ends the process and its children."""
         self._process.close(_GRACE_S if self._idle else 0)
 
     def _start_up(self, command: str, **arguments: Any) -> Pending:
@@ -188,10 +192,10 @@ class Worker:
         if time.monotonic() - self._watched_at < _LOOK_EVERY_S / 2:
             return
         self._watched_at = time.monotonic()
-        resident, own = self._process.memory()
+        resident, private = self._process.memory()
         self._peak_memory = max(self._peak_memory, resident)
-        if own > self.limits.memory_bytes:
-            raise self.failures.over_memory(own, self.limits.memory_bytes, doing)
+        if private > self.limits.memory_bytes:
+            raise self.failures.over_memory(private, self.limits.memory_bytes, doing)
 
 
 class TrialInTurns:
@@ -205,7 +209,7 @@ class TrialInTurns:
         self._barren_s = 0.0
 
     def run(self, slice_s: float, position: Position) -> None:
-        """Whole steps, until both the time has passed and the position is reached."""
+        """Runs whole steps, until both the time has passed and the position is reached."""
         worker, began = self._worker, time.perf_counter_ns()
         turn = {"woken_ns": began, "slice_ns": round(slice_s * 1e9), "position": position}
         worker._send(turn, wake_first=False)

@@ -41,8 +41,8 @@ class Locator:
     def _python(self, target: Target, relative_to: Path) -> Path:
         version = VERSION.fullmatch(target.where or "")
         if not version or (relative_to / version[0]).exists():
-            return find_interpreter(target, relative_to)
-        python, warnings = release_python(target.engine, version[1])
+            return _find_interpreter(target, relative_to)
+        python, warnings = _release_python(target.engine, version[1])
         self.warnings += warnings
         return python
 
@@ -64,9 +64,9 @@ class Locator:
                 )
             base = self._base(target, repository, package, place, commit)
             self._check_binaries(target, repository, tree, compiled, base)
-            own = repository.run("rev-parse", f"{tree}:{place}")
+            sources = repository.run("rev-parse", f"{tree}:{place}")
             commit += "" if tree == committed else "-dirty"
-            folder = overlay(repository, own, spec, base, f"{target.engine}@git:{commit}")
+            folder = overlay(repository, sources, spec, base, f"{target.engine}@git:{commit}")
         return replace(target, commit=commit, home=folder, python=folder / "bin" / "python")
 
     def _base(
@@ -142,7 +142,7 @@ def _version_at(repository: Repository, place: str, commit: str) -> str | None:
 
 
 def engine_of(repo: Path) -> str | None:
-    """The engine whose clone this is."""
+    """Returns the engine whose clone this is, if any."""
     with contextlib.suppress(BadInput):
         root = Repository(repo).root
         for engine, spec in shipped_engines().items():
@@ -151,7 +151,7 @@ def engine_of(repo: Path) -> str | None:
     return None
 
 
-def find_interpreter(target: Target, relative_to: Path) -> Path:
+def _find_interpreter(target: Target, relative_to: Path) -> Path:
     if target.where is None:
         check_engine_name(target.engine, f"Target {target.text}")
         if not registry.is_installed(target.engine):
@@ -172,6 +172,7 @@ def find_interpreter(target: Target, relative_to: Path) -> Path:
 
 
 def check_engine_name(name: str, source: str) -> None:
+    """Raises BadInput, with the nearest name, for an engine that is not known."""
     if name not in (names := registry.engine_names()):
         raise BadInput(f"{source}: unknown engine {name!r}; {suggest(name, names)}")
 
@@ -179,7 +180,7 @@ def check_engine_name(name: str, source: str) -> None:
 VERSION = re.compile(r"v?(\d+\.\d+[0-9a-z.]*)")
 
 
-def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
+def _release_python(engine: str, version: str) -> tuple[Path, list[str]]:
     """Installs the release unless it is cached. Returns its interpreter, and any warning."""
     spec, on_cpu = spec_of(engine), not machine.gpus()
     if not spec.release:

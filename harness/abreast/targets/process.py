@@ -47,17 +47,18 @@ class WorkerProcess:
         self._listed_at = -_RELIST_EVERY_S
 
     def exit_status(self, wait: float = 0) -> int | None:
+        """Returns how it ended, or None if it has not within `wait` seconds."""
         try:
             return self._process.wait(wait)
         except subprocess.TimeoutExpired:
             return None
 
     def pause(self) -> None:
-        """An idle engine's thread pools spin, and would slow the one being measured."""
+        """Stops the group, whose idle thread pools would spin and slow other engines."""
         self._signal_group(signal.SIGSTOP)
 
     def wait_until_stopped(self) -> None:
-        """A stop takes a moment to reach every thread, and until then they go on working."""
+        """Waits for a stop to reach every thread, which takes a moment."""
         with contextlib.suppress(ChildProcessError):
             _, status = os.waitpid(self._process.pid, os.WUNTRACED)
             if not os.WIFSTOPPED(status):
@@ -67,12 +68,13 @@ class WorkerProcess:
         self._signal_group(signal.SIGCONT)
 
     def log_stacks(self) -> None:
+        """Makes it write where each of its threads stands to its log."""
         self._process.send_signal(signal.SIGUSR1)
         self.resume()
         time.sleep(0.2)
 
     def memory(self) -> tuple[int, int]:
-        """Resident bytes of the worker and its children, and the part not backed by files."""
+        """Returns the group's resident bytes, and the part not backed by files."""
         # Listing children reads all of /proc, which is too slow for every look.
         if time.monotonic() - self._listed_at > _RELIST_EVERY_S:
             self._listed_at = time.monotonic()
@@ -88,12 +90,12 @@ class WorkerProcess:
         return resident, resident - shared
 
     def dismiss(self) -> None:
-        """A worker exits when its channel closes."""
+        """Closes the channel, on which a worker exits."""
         self.channel.close()
         self.resume()
 
     def close(self, grace: float) -> None:
-        """After `grace` seconds the worker is killed."""
+        """Dismisses the worker, and kills its group after `grace` seconds."""
         if self._guard.returncode is not None:
             return  # closed already, and its id may be another's by now
         try:
@@ -111,9 +113,9 @@ class WorkerProcess:
 
 
 def worker_variables(
-    target: Target, own: Mapping[str, Any], hash_seed: int | None = None
+    target: Target, asked: Mapping[str, Any], hash_seed: int | None = None
 ) -> dict[str, str]:
-    """Our defaults, under the user's environment, under the target's own `env.` options."""
+    """Returns our defaults, under the user's environment, under the `env.` options."""
     variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
     if hash_seed is not None:
         variables["PYTHONHASHSEED"] = str(hash_seed)
@@ -130,6 +132,6 @@ def worker_variables(
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
         "PYTHONUNBUFFERED": "1",
     }
-    for name, value in own.items():
+    for name, value in asked.items():
         variables[name] = str(int(value) if isinstance(value, bool) else value)
     return variables

@@ -61,6 +61,7 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
 
 
 def refuse_secrets(options: Mapping[str, Any]) -> None:
+    """Raises BadInput for an option that would put a secret into the result."""
     for key, value in flatten(options).items():
         name = key.rpartition(".")[2]
         if SECRET.search(name) or (name == "command" and _KEY_FLAG.search(str(value))):
@@ -119,11 +120,12 @@ class Slowdown(NamedTuple):
 
 
 def is_slowdown(fault: object) -> bool:
-    """The worker plants these in any engine. Other faults are the engine's own business."""
+    """Returns whether the worker plants this fault. Any other is the engine's business."""
     return str(fault).lower().startswith("slow")
 
 
 def parse_slowdown(fault: object) -> Slowdown:
+    """Reads slow:N% or slow:N%:rare. Raises BadInput for anything else."""
     match = re.fullmatch(r"slow:(\d{1,3}(?:\.\d+)?)%(:rare)?", str(fault).lower().replace(" ", ""))
     if not match:
         raise BadInput(

@@ -73,7 +73,7 @@ def trends_of(points: Points, since: str | None = None) -> History:
         warnings.append(f"The results come from {machines} kinds of machine, which are kept apart.")
     if len({key._replace(work="") for key in lines}) < len(lines):
         warnings.append("A case's requests or settings changed, and each version has its own row.")
-    trends = [_trend(key, sorted(own, key=lambda p: p.started)) for key, own in lines.items()]
+    trends = [_trend(key, sorted(line, key=lambda p: p.started)) for key, line in lines.items()]
     trends.sort(key=lambda t: (t.machine, t.suite, t.case, t.engine, t.metric, t.started[0]))
     return History(trends=trends, warnings=warnings)
 

@@ -20,6 +20,6 @@ class LlamaGenConfig(transformers.PretrainedConfig):  # type: ignore[misc]
 
 
 def register(model: object = f"abreast.vllm_plugin.llamagen:{ARCHITECTURE}") -> None:
-    """By name, the model is not imported until it is used."""
+    """Registers the model with vLLM: as a class, or by name, to be imported when used."""
     transformers.AutoConfig.register(LlamaGenConfig.model_type, LlamaGenConfig, exist_ok=True)
     vllm.ModelRegistry.register_model(ARCHITECTURE, model)

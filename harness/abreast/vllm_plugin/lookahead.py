@@ -13,9 +13,9 @@ class LookaheadProposer:
 
     def __init__(self, vllm_config: Any) -> None:
         most = vllm_config.speculative_config.num_speculative_tokens
-        own = (vllm_config.additional_config or {}).get("lookahead", {})
+        options = (vllm_config.additional_config or {}).get("lookahead", {})
         chain = {"method": "lookahead", "decoding_mode": "one", "num_speculative_tokens": most}
-        self._config = SpeculativeConfig(**{"branch_length": most} | own | chain)
+        self._config = SpeculativeConfig(**{"branch_length": most} | options | chain)
         model = vllm_config.model_config
         eos = model.hf_config.eos_token_id
         self._eos_ids = frozenset([eos] if isinstance(eos, int) else eos or ())
@@ -33,7 +33,7 @@ class LookaheadProposer:
         token_ids_cpu: Any,
         slot_mappings: object = None,
     ) -> list[list[int]]:
-        """vLLM gives no request ids, and moves rows about: a row is known by its tokens."""
+        """Returns a draft for each row. vLLM moves rows, so each is known by its tokens."""
         known, self._drafters = self._drafters, {}
         drafts: list[list[int]] = []
         for new, length, row in zip(

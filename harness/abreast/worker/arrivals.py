@@ -31,6 +31,7 @@ class Arrivals:
         self.release(0, 0)
 
     def release(self, tokens: int, now_us: int) -> None:
+        """Admits the requests whose time or mark has come, as far as there is room."""
         while self._coming and len(self._open) < self._most:
             timing, request = self._coming[0]
             if timing.after_tokens > tokens or (timing.at_us or 0) > now_us:
@@ -40,29 +41,29 @@ class Arrivals:
             self._admit(request, now_us if timing.at_us is None else timing.at_us)
 
     def close(self, request: Request, now_us: int) -> None:
-        """A conversation's next turn takes over its place."""
+        """Ends a request. A conversation's next turn takes over its place."""
         del self._open[request.id]
         if follower := self._followers.pop(request.id, None):
             self._admit(follower, now_us)
 
     def reach(self, tokens: int, now_us: int, outputs: Sequence[Sequence[int]]) -> None:
-        """For an engine, whose requests end when they have all their tokens."""
+        """Ends the requests that have all their tokens, and admits those now due."""
         if self._followers or (self._coming and len(self._open) >= self._most):
             for request in list(self._open.values()):
-                own = outputs[request.id : request.id + request.width]
-                if min(map(len, own)) >= request.max_tokens:
+                samples = outputs[request.id : request.id + request.width]
+                if min(map(len, samples)) >= request.max_tokens:
                     self.close(request, now_us)
         self.release(tokens, now_us)
 
     def hasten(self, now_us: int) -> None:
-        """An idle engine has ended every request, even short, and will reach no further mark."""
+        """Ends all open requests and skips to the next mark, for an engine that is idle."""
         for request in list(self._open.values()):
             self.close(request, now_us)
         if self._coming:
             self.release(self._coming[0][0].after_tokens, now_us)
 
     def next_us(self) -> int | None:
-        """When the next request is due, if it waits only for the clock."""
+        """Returns when the next request is due, if it waits only for the clock."""
         return self._coming[0][0].at_us if self._coming and len(self._open) < self._most else None
 
     @property
@@ -70,7 +71,7 @@ class Arrivals:
         return not (self._coming or self._open)
 
     def times_us(self) -> list[int]:
-        """For each output."""
+        """Returns when the request of each output arrived."""
         return [self.arrived_us[r.id] for r in self._requests for _ in range(r.width)]
 
     def _admit(self, request: Request, arrived_us: int) -> None:

@@ -17,10 +17,11 @@ class Clock:
         self._zero = time.perf_counter_ns()
 
     def now(self) -> int:
+        """Returns the nanoseconds since the trial began."""
         return time.perf_counter_ns() - self._zero
 
     def between_steps(self, position: Position) -> None:
-        pass
+        """Waits out the other side's turn, if this one's is over."""
 
 
 class TurnClock(Clock):
@@ -47,7 +48,7 @@ class TurnClock(Clock):
 
 @contextmanager
 def on_core(core: int | None) -> Iterator[None]:
-    """An engine that has bound itself elsewhere stays where it is."""
+    """Binds this thread to a core meanwhile, unless it has bound itself elsewhere."""
     allowed = set() if core is None else os.sched_getaffinity(0)
     if core not in allowed:
         yield

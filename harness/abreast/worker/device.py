@@ -24,7 +24,7 @@ def model_config(folder: str) -> dict[str, Any]:
 
 
 def choose_device(options: dict[str, Any]) -> str:
-    """For an engine that has imported torch, and takes a `device` option."""
+    """Returns the `device` option, checked, or the default. torch must be imported."""
     gpus = _cuda("cuda").device_count()
     device = str(options.get("device", "cuda" if gpus else "cpu"))
     if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", device)):
@@ -35,7 +35,7 @@ def choose_device(options: dict[str, Any]) -> str:
 
 
 def choose_dtype(device: str, folder: str) -> str:
-    """One rule for all engines: their own "auto" settings disagree on float32 checkpoints."""
+    """Returns one default for all engines, whose "auto" disagree on float32 checkpoints."""
     cuda = _cuda(device)
     if cuda is None:
         return "float32"  # most processors only emulate 16-bit arithmetic
@@ -46,7 +46,7 @@ def choose_dtype(device: str, folder: str) -> str:
 
 
 def cache_share(device: str, engines_loaded: int) -> int:
-    """The most bytes for one engine's KV cache: together they get a third of the memory."""
+    """Returns the most bytes for one engine's KV cache: all together get a third."""
     if cuda := _cuda(device):
         total = cuda.get_device_properties(device).total_memory
     else:

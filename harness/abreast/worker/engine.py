@@ -150,17 +150,17 @@ class Engine(Protocol):
         """Check the options. No model is loaded yet."""
 
     def start(self, setup: Setup) -> dict[str, Any]:
-        """Load the model, and return the settings in force."""
+        """Loads the model, and returns the settings in force."""
 
     def add_request(self, request: Request) -> None: ...
 
     def has_work(self) -> bool: ...
 
     def step(self, emit: Emit) -> None:
-        """Do the least work that the engine can, and call `emit` as each forward pass ends."""
+        """Does the least work that it can, and calls `emit` as each forward pass ends."""
 
     def reset(self, keep_prefix_cache: bool) -> None:
-        """Forget earlier trials."""
+        """Forgets earlier trials."""
 
     def counters(self) -> dict[str, int]:
         """Counts since the last reset."""
@@ -188,6 +188,7 @@ class Unavailable(Exception):
 
 
 def check_names(options: Iterable[str], valid: Iterable[str], prefix: str = "") -> None:
+    """Raises UnknownName for the first option that is not valid."""
     valid = set(valid)
     for name in options:
         if name not in valid:

@@ -13,6 +13,7 @@ _WAITING = {str(_HERE / "serve.py"), str(_HERE / "clock.py")}
 
 
 def trace(run: Callable[[], object], path: str) -> Any:
+    """Runs under torch's profiler, saves the trace, and returns the profiler."""
     import torch.profiler
 
     with torch.profiler.profile() as profiler:
@@ -22,7 +23,7 @@ def trace(run: Callable[[], object], path: str) -> Any:
 
 
 def own_times(run: Callable[[], object], path: str) -> dict[str, dict[str, float]]:
-    """Seconds by kind and name, callees left out. With torch, a trace goes to `path`."""
+    """Returns seconds by kind and name, callees left out. A torch trace goes to `path`."""
     # Without built-ins, the time in native code goes to the function that called it.
     python = cProfile.Profile(builtins=False)
     operators = {}

@@ -17,7 +17,7 @@ Scored = tuple[list[int], int]  # tokens, and how many at their end are to be pr
 
 
 def write_logits(folder: str, device: str, dtype: str, texts: list[Scored], path: str) -> int:
-    """One float32 row for each predicted token, in order. Returns the length of a row."""
+    """Writes a float32 row for each predicted token, in order, and returns its length."""
     model = _load(folder, device, dtype)
     with Path(path).open("wb") as file, torch.inference_mode():
         for batch in _batches(texts):

@@ -117,8 +117,8 @@ class _Worker:
         def run() -> dict[str, Any]:
             turns = partial(TurnClock, engine.device, partial(self._hand_over, core))
             clock = turns if in_turns else Clock
-            if own := getattr(engine, "run_trial", None):
-                return dict(own(asked, arrivals, timeout_s, clock, progress))
+            if whole := getattr(engine, "run_trial", None):
+                return dict(whole(asked, arrivals, timeout_s, clock, progress))
             return run_trial(engine, asked, arrivals, clock, self._slowdown, progress)
 
         if trace:
@@ -152,6 +152,7 @@ class _Worker:
 
 
 def serve(descriptor: int) -> None:
+    """Answers commands on this socket until it closes."""
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # lets the harness log where a hung engine stands

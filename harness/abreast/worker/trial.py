@@ -119,6 +119,7 @@ def run_trial(
     slowdown: Slowdown,
     progress: Callable[[int], None],
 ) -> dict[str, Any]:
+    """Times one pass, and returns its outputs, counters and peak memory."""
     recorder = _Recorder(requests, arrivals, slowdown, progress)
     device.synchronize(engine.device)
     device.reset_peak_memory(engine.device)

@@ -19,6 +19,8 @@ Variations = dict[str, dict[str, Any]]
 
 
 def like_vllm(settings: dict[str, Any], longest_request: int, block_size: int) -> Variations:
+    """Returns the variations of an engine that takes vLLM's options."""
+
     def cache_for(requests: int) -> dict[str, Any]:
         blocks = requests * -(-longest_request // block_size) + 2
         return {
@@ -37,7 +39,7 @@ def like_vllm(settings: dict[str, Any], longest_request: int, block_size: int) -
 
 
 def speculation(settings: dict[str, Any], option: str, value: object) -> Variations:
-    """A target that already speculates is checked with its own proposer."""
+    """Returns the variation that switches speculation on, or off if the target has it."""
     if settings.get(option):
         return {"speculating": {}, "no-speculation": {option: False}}
     return {"speculation": {option: value}}

@@ -19,7 +19,7 @@ _OTHER_PROMPTS = 16
 def build_workload(
     settings: WorkloadSettings, dataset: Path | None, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
-    """The workload and its warnings. With no dataset file, the prompts are synthetic."""
+    """Returns the workload and its warnings. With no dataset, prompts are synthetic."""
     warnings: list[str] = []
     if dataset is None:
         workload = synthesize(settings, checkpoint)
@@ -36,7 +36,7 @@ def build_workload(
         workload = with_sharing(workload, settings, checkpoint)
         workload.shares_prefixes = True
     if settings.request_rate:
-        workload = with_arrivals(workload, settings)
+        workload = _with_arrivals(workload, settings)
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
     if settings.history != "none":
@@ -63,13 +63,15 @@ def _history(
     larger, _ = build_workload(
         settings.model_copy(update=more), dataset, checkpoint, allow_fewer=True
     )
-    own = {request.prompt.tobytes() for request in workload.requests}
-    if others := [request for request in larger.requests if request.prompt.tobytes() not in own]:
+    measured = {request.prompt.tobytes() for request in workload.requests}
+    if others := [
+        request for request in larger.requests if request.prompt.tobytes() not in measured
+    ]:
         return others
     raise BadInput(f"{settings.dataset} has no other prompts for a history; lower --num-prompts.")
 
 
-def with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
+def _with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
     """Of a conversation, only the first turn has a time."""
     requests = [request.model_copy() for request in workload.requests]
     firsts = [request for request in requests if request.follows is None]
@@ -79,7 +81,7 @@ def with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
 
 
 def arrival_times(count: int, settings: WorkloadSettings) -> list[float]:
-    """Gaps are gamma-distributed, and scaled to give the very rate asked, as in `vllm bench`."""
+    """Returns times with gamma-distributed gaps, scaled to the rate as in `vllm bench`."""
     assert settings.request_rate
     first, shape = settings.request_rate, settings.burstiness
     rise = ((settings.ramp_to or first) - first) / max(1, count - 1)

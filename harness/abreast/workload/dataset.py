@@ -29,6 +29,7 @@ class Dataset:
         self.format = "jsonl"
 
     def prompts(self) -> Iterator[tuple[int, Prompt]]:
+        """Yields each usable row with its line. Raises BadInput if there is none."""
         for line, row in self._rows():
             if (category := category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
                 self.categories[category] = None
@@ -66,6 +67,7 @@ class Dataset:
 
 
 def find_dataset(name_or_path: str, relative_to: Path) -> Path:
+    """Returns the file of a shipped name or a path. Raises BadInput."""
     shipped = shipped_datasets()
     path = shipped.get(name_or_path) or relative_to / user_path(name_or_path)
     if path.exists():
@@ -79,6 +81,7 @@ def find_dataset(name_or_path: str, relative_to: Path) -> Path:
 
 
 def categories(path: Path) -> list[str]:
+    """Returns a file's categories, in the order met."""
     dataset = Dataset(path)
     deque(dataset.prompts(), maxlen=0)
     if not 0 < len(dataset.categories) <= MAX_CATEGORIES:
@@ -90,7 +93,7 @@ def categories(path: Path) -> list[str]:
 
 
 def describe(path: Path) -> dict[str, Any]:
-    """The digest covers the parsed requests only, so two spellings of a file share it."""
+    """Returns a file's format and counts, and a digest of its parsed requests alone."""
     trace, digest = Trace(path), hashlib.sha256()
     dataset = trace if trace.format else Dataset(path)
     for _, request in dataset.calls() if isinstance(dataset, Trace) else dataset.prompts():

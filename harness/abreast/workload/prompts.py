@@ -25,7 +25,7 @@ class Prompt(NamedTuple):
 
 
 def parse_row(row: Any) -> tuple[str, Prompt]:
-    """The row's layout and its prompt."""
+    """Returns a row's layout and its prompt. Raises Unusable with the reason."""
     fields = _fields(row, "not a JSON object")
     for layout, read in _LAYOUTS.items():
         if fields.get(layout) is not None:

@@ -19,6 +19,7 @@ _LONGEST_US = 7 * 86_400_000_000
 def replay(
     trace: Trace, settings: WorkloadSettings, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
+    """Returns the workload and its warnings. Rows that do not fit the model are filtered."""
     fitting = _fitting(trace, settings, checkpoint)
     calls = heapq.nsmallest(settings.num_prompts, fitting, key=lambda call: call.at_us)
     if not calls:

@@ -22,7 +22,7 @@ _CHARACTERS_PER_TOKEN = 32
 def sample(
     path: Path, settings: WorkloadSettings, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
-    """The workload and its warnings. No row is used twice."""
+    """Returns the workload and its warnings. No row is used twice."""
     encoder = _Encoder(settings, checkpoint)
     wanted = settings.num_prompts
     draw = max(FIRST_DRAW, 2 * wanted)

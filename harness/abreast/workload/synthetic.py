@@ -14,6 +14,7 @@ MAX_TOKENS = 20_000_000
 
 
 def synthesize(settings: WorkloadSettings, checkpoint: Checkpoint) -> Workload:
+    """Returns a workload of random prompts of one length."""
     lengths = [settings.input_len or DEFAULT_LENGTH] * settings.num_prompts
     requests = _requests(lengths, "--input-len", settings, checkpoint, random.Random(settings.seed))
     return Workload.of(requests, dataset="random")
@@ -22,7 +23,7 @@ def synthesize(settings: WorkloadSettings, checkpoint: Checkpoint) -> Workload:
 def with_late_prompts(
     workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoint
 ) -> Workload:
-    """They arrive at even marks of the others' output, so every machine meets them alike."""
+    """Adds prompts that arrive at even marks of the output, alike on any machine."""
     generator = random.Random(f"late {settings.seed}")
     lengths = settings.late_prompts
     late = _requests(lengths, "workload.late_prompts", settings, checkpoint, generator)
@@ -32,7 +33,7 @@ def with_late_prompts(
 
 
 def check_size(longest: int, total: int, source: str, checkpoint: Checkpoint) -> None:
-    """In tokens of prompt and output, before any are made."""
+    """Raises BadInput if requests of so many tokens would not fit, before any are made."""
     if checkpoint.context and longest > checkpoint.context:
         raise ModelUnfit(
             f"a request of {longest:,} tokens with its output is over the "
@@ -70,7 +71,7 @@ def _requests(
 def with_sharing(
     workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoint
 ) -> Workload:
-    """A stand-in takes the place of each reply, so that all targets get the same ids."""
+    """Adds prefixes and turns. Replies are stand-ins, so all targets get the same ids."""
     turns, prefix_len = settings.turns, settings.prefix_len
     lengths = [len(request.prompt) + request.max_tokens for request in workload.requests]
     total = sum(turns * prefix_len + length * turns * (turns + 1) // 2 for length in lengths)

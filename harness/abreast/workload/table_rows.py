@@ -23,11 +23,12 @@ class Header(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
+    """Returns a column's name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def find_header(path: Path, is_known: Callable[[Collection[str]], object]) -> Header | None:
+    """Returns the first header that `is_known` accepts, or None if the file has none."""
     header = None
     with open_text(path) as file:
         for line in range(1, _MOST_TITLE_LINES + 2):
@@ -44,6 +45,7 @@ def find_header(path: Path, is_known: Callable[[Collection[str]], object]) -> He
 
 
 def table_rows(path: Path, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields each filled row below the header, with its line."""
     csv.field_size_limit(MAX_ROW)
     with open_text(path) as file:
         lines = itertools.islice(_lines(file, path), header.line, None)

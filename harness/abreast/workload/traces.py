@@ -37,7 +37,7 @@ class Call(NamedTuple):
     blocks: tuple[int, ...]  # Mooncake's: equal ids stand for equal text
 
 
-def layout_of(names: Collection[str]) -> str | None:
+def _layout_of(names: Collection[str]) -> str | None:
     fitting = (k for k, v in LAYOUTS.items() if {"timestamp", v.prompt, v.output} <= set(names))
     return next(fitting, None)
 
@@ -54,16 +54,17 @@ class Trace:
     """One pass over a file. The counts are complete once `calls` is exhausted."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._header = path, find_header(path, layout_of)
+        self.path, self._header = path, find_header(path, _layout_of)
         if not self._header and (part := find_header(path, _lacking)):
             raise BadInput(f"The trace {path} has no column {_lacking(part.names)}; add it.")
-        firsts = (layout_of(row) for _, row in itertools.islice(self._rows(), 20))
-        named = self._header and layout_of(self._header.names)
+        firsts = (_layout_of(row) for _, row in itertools.islice(self._rows(), 20))
+        named = self._header and _layout_of(self._header.names)
         self.format = named or next(filter(None, firsts), None)
         self.rows = self.usable = 0
         self.filtered = Filtered()
 
     def calls(self) -> Iterator[tuple[int, Call]]:
+        """Yields each usable row with its line. Raises BadInput if there is none."""
         layout = LAYOUTS[str(self.format)]
         clock = Clock(layout.unit_us, bool(self._header and self._header.separator == ";"))
         origin = None
@@ -116,6 +117,7 @@ _CLOCK = re.compile(
 
 
 def read_count(value: object, what: str) -> int:
+    """Reads a whole number of 0 or more. Raises Unusable."""
     try:
         found = read_number(value, whole=True)
     except ValueError:

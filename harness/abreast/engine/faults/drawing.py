@@ -89,7 +89,11 @@ def chunk_uses_random_numbers() -> Patches:
 @fault("seeds")
 def preemption_uses_random_numbers() -> Patches:
     shifts: Counter[Sequence] = Counter()
-    yield Scheduler, "preempt", lambda real, own, seq: shifts.update([seq]) or real(own, seq)
+    yield (
+        Scheduler,
+        "preempt",
+        lambda real, scheduler, seq: shifts.update([seq]) or real(scheduler, seq),
+    )
     yield from _shifted_stream(shifts)
 
 
@@ -204,10 +208,10 @@ def _with_drafts(change: Callable[[Callable[[int], Draw], Draw, int], Draw]) -> 
     """`change` gets a way to draw under another seed, the true draw, and the drafted token."""
     walks: dict[Sequence, Walk] = {}
 
-    def draw(real: Any, engine: Engine, own: list[Walk], logits: Any) -> None:
+    def draw(real: Any, engine: Engine, open_walks: list[Walk], logits: Any) -> None:
         walks.clear()
-        walks.update((walk.seq, walk) for walk in own)
-        real(engine, own, logits)
+        walks.update((walk.seq, walk) for walk in open_walks)
+        real(engine, open_walks, logits)
 
     def sample(real: Any, engine: Engine, logits: Any, rows: Rows) -> list[Draw]:
         def changed(place: int, true: Draw) -> Draw:

@@ -19,6 +19,8 @@ FAULTS: dict[str, Fault] = {}
 
 
 def fault(area: str) -> Callable[[Callable[[], Patches]], None]:
+    """Returns a decorator that registers a fault under its function's name."""
+
     def register(patches: Callable[[], Patches]) -> None:
         FAULTS[patches.__name__.replace("_", "-")] = Fault(area, patches)
 
@@ -26,7 +28,7 @@ def fault(area: str) -> Callable[[Callable[[], Patches]], None]:
 
 
 def plant(name: str) -> ExitStack:
-    """Until the stack is closed."""
+    """Patches the engine with a fault, until the stack returned is closed."""
     stack = ExitStack()
     for owner, attribute, stand_in in FAULTS[name].patches():
         stack.enter_context(

@@ -37,6 +37,7 @@ class Shape:
 
 
 def read_shape(folder: Path) -> Shape:
+    """Reads a model's config.json. Raises Refused for a model that is not served."""
     config = _read(folder / "config.json")
     if config.get("model_type") not in ARCHITECTURES:
         name = (config.get("architectures") or [config.get("model_type")])[0]

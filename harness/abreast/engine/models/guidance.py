@@ -14,14 +14,14 @@ Config = Mapping[str, Any]  # the folder's config.json
 
 
 def embed(ids: Tensor, positions: Tensor, codes: Tensor, classes: Tensor, streams: int) -> Tensor:
-    """[tokens * streams, width]. The id at position 0 is a class, and all later ones are codes."""
+    """Returns [tokens * streams, width]. Position 0 holds a class, and later ones codes."""
     null = classes.shape[0] - 1
     labels = torch.stack([ids % null, torch.full_like(ids, null)][:streams], dim=1)
     return classes[labels].where((positions == 0)[:, None, None], codes[ids, None]).flatten(0, 1)
 
 
 def mix(streams: Tensor, scales: Tensor) -> Tensor:
-    """[tokens, streams, width] to [tokens, width]. The head is linear, so it can come after."""
+    """Turns [tokens, streams, width] into [tokens, width]. The head is linear, so it can follow."""
     if streams.shape[1] == 1:
         return streams[:, 0]
     conditional, null = streams.to(torch.promote_types(streams.dtype, scales.dtype)).unbind(1)
@@ -29,7 +29,7 @@ def mix(streams: Tensor, scales: Tensor) -> Tensor:
 
 
 def scales(config: Config) -> Tensor:
-    """By position."""
+    """Returns the strength of guidance at each position."""
     table = torch.full(
         [config["max_position_embeddings"]], config["cfg_scale"], dtype=torch.float32
     )
@@ -39,7 +39,7 @@ def scales(config: Config) -> Tensor:
 
 
 def grid_turns(config: Config, head_size: int) -> Tensor:
-    """[positions, head size / 2]: half the pairs turn with the row, and half with the column."""
+    """Returns [positions, head size / 2]: half the pairs turn by row, and half by column."""
     half, grid = head_size // 2, config["grid_size"]
     frequencies = 1 / 10000 ** (torch.arange(0, half, 2).float() / half)
     code = torch.arange(-1, config["max_position_embeddings"] - 1)

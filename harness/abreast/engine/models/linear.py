@@ -14,7 +14,7 @@ _USUAL_ROWS = 32  # a hint for the layout; any number of rows can be multiplied
 
 
 def linear(weight: Tensor, bias: Tensor | None, pack: bool) -> Linear:
-    """The packed products are those that torch.compile emits, which needs a C++ compiler."""
+    """Returns a layer's product, packed if asked as by torch.compile, but with no compiler."""
     if not (pack and weight.is_cpu and weight.dtype == torch.float32):
         return lambda x: torch.nn.functional.linear(x, weight, bias)
     if _vendor() == "GenuineIntel" and torch.backends.mkl.is_available():
@@ -30,7 +30,7 @@ def linear(weight: Tensor, bias: Tensor | None, pack: bool) -> Linear:
 
 
 def return_scraps() -> None:
-    """Packing leaves holes in glibc's heap that come to a third of the weights."""
+    """Frees the holes that packing leaves in glibc's heap: a third of the weights."""
     with contextlib.suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -28,7 +28,7 @@ class LlamaGen:
         return_scraps()
 
     def forward(self, batch: Batch, cache: Tensor) -> Tensor:
-        """Guided logits for `batch.outputs`: [outputs, codes]."""
+        """Returns guided logits for `batch.outputs`: [outputs, codes]."""
         shape, streams, tokens = self.shape, self._streams, len(batch.token_ids)
         x = guidance.embed(batch.token_ids, batch.positions, self.codes, self.classes, streams)
         turns = self.turns[batch.positions, None]

@@ -10,7 +10,7 @@ KINDS = ("default", "linear", "dynamic", "llama3", "yarn")
 
 
 def turns(rope: dict[str, Any], head_size: int, length: int) -> Tensor:
-    """[length, 1, head size / 2]. Angles are in float32, as the models were trained with."""
+    """Returns [length, 1, head size / 2], from angles in float32, as in training."""
     frequencies = 1 / rope["rope_theta"] ** (torch.arange(0, head_size, 2).float() / head_size)
     gain = 1.0
     # "dynamic" changes nothing within the original context, and we go no further.
@@ -26,7 +26,7 @@ def turns(rope: dict[str, Any], head_size: int, length: int) -> Tensor:
 
 
 def rotate_(heads: Tensor, by: Tensor) -> None:
-    """heads: [tokens, heads, head size], with the two channels of a pair side by side."""
+    """Rotates [tokens, heads, head size] in place. A pair's channels lie side by side."""
     wide = heads if heads.element_size() > 2 else heads.float()
     torch.view_as_complex(wide.unflatten(-1, (-1, 2))).mul_(by)
     if wide is not heads:
@@ -34,7 +34,7 @@ def rotate_(heads: Tensor, by: Tensor) -> None:
 
 
 def pairs_side_by_side(weight: Tensor, head_size: int) -> Tensor:
-    """Hugging Face pairs channel i with i + half. Reordering queries and keys alike is free."""
+    """Reorders a weight from Hugging Face's layout, which pairs i with i + half."""
     return weight.unflatten(0, (-1, 2, head_size // 2)).transpose(1, 2).flatten(0, 2)
 
 

@@ -15,19 +15,21 @@ class Draft(NamedTuple):
         return cls(tokens, range(ROOT, len(tokens) - 1))
 
     def path(self, node: int) -> list[int]:
-        """From the top down to `node`, without the root."""
+        """Returns the nodes from the top down to `node`, without the root."""
         return [] if node == ROOT else [*self.path(self.parents[node]), node]
 
 
 class Drafter(Protocol):
     def extend(self, tokens: Iterable[int]) -> None:
-        """The sequence has generated these."""
+        """Takes in tokens that the sequence has generated."""
 
-    def draft(self, most: int, deepest: int) -> Draft: ...
+    def draft(self, most: int, deepest: int) -> Draft:
+        """Returns a guess at the next tokens, within these bounds."""
 
 
 class Proposer(Protocol):
-    def open(self, prompt: Sequence[int]) -> Drafter: ...
+    def open(self, prompt: Sequence[int]) -> Drafter:
+        """Returns the drafter of a new sequence."""
 
     def share(self, sequences: int) -> int:
-        """The most tokens in each draft of a batch."""
+        """Returns the most tokens in each draft of a batch."""

@@ -22,7 +22,7 @@ class Trie:
         self._depth, self._most_nodes = depth, most_nodes
 
     def add(self, tokens: Iterable[int], runs: list[Node]) -> None:
-        """Every token starts a run. `runs` holds the ends of a text's open ones, between calls."""
+        """Starts a run at every token. `runs` holds a text's open ones between calls."""
         for token in tokens:
             parents = [*runs[1 - self._depth :], self.root]
             runs.clear()

@@ -7,7 +7,7 @@ from abreast.engine.proposers.draft import Draft
 
 
 def lookup(tokens: list[int], shortest: int, longest: int, most: int) -> list[int]:
-    """The specification."""
+    """Returns the draft by plain search, which is the specification of the index."""
     for size in range(min(longest, len(tokens) - 1), shortest - 1, -1):
         for end in range(size, len(tokens)):
             if tokens[end - size : end] == tokens[-size:]:

@@ -10,6 +10,7 @@ from abreast.engine.sequence import Draw, SamplingParams, Sequence
 
 
 def sample(logits: Tensor, rows: list[Sequence]) -> list[Draw]:
+    """Draws a token for each sequence, one row at a time."""
     return [_sample_one(row.float(), seq) for row, seq in zip(logits, rows, strict=True)]
 
 
@@ -48,7 +49,7 @@ def penalize_(scores: Tensor, seq: Sequence) -> None:
 
 
 def filtered(weights: Tensor, params: SamplingParams) -> Tensor:
-    """Each filter works on what the one before has left. Tokens that tie stay or go together."""
+    """Applies each filter to what the one before left. Tied tokens stay or go together."""
     if params.min_p:
         weights = weights.where(weights >= params.min_p * weights.max(), 0)
     if 0 < params.top_k < len(weights):

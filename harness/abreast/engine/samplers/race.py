@@ -15,7 +15,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def draw(weights: Tensor, rows: list[Sequence]) -> Tensor:
-    """A token for each row, in proportion to `weights`: [rows, vocabulary].
+    """Draws a token for each row, in proportion to `weights`: [rows, vocabulary].
 
     Of runners with exponential times, each wins in proportion to its speed. One race picks a heat
     of tokens and a second picks within it, so a row needs hundreds of random numbers and not one
@@ -36,7 +36,7 @@ def stream(seq: Sequence) -> tuple[int, int, int]:
 
 
 def exponentials(streams: list[tuple[int, int, int]], count: int) -> NDArray[np.float64]:
-    """SplitMix64 for all rows at once: a generator for each would cost more than the draw."""
+    """Returns variates by SplitMix64 for all rows at once, which beats a generator each."""
     state = np.zeros(len(streams), np.uint64)
     for part in np.array(streams, np.uint64).T:
         state = _mix(state + part + _GOLDEN)

@@ -17,6 +17,7 @@ _TILE = {"cpu": 2**19, "cuda": 2**26}
 
 
 def sample(logits: Tensor, rows: list[Sequence]) -> list[Draw]:
+    """Draws a token for each sequence, all rows at once."""
     vocabulary = logits.shape[1]
     most_top = min(vocabulary, max(seq.num_top or 0 for seq in rows))
     # For each row: its token, that token's log-probability, the top ids, and theirs.
@@ -89,7 +90,7 @@ def penalize_frequency_(scores: Tensor, rows: list[Sequence]) -> None:
 
 
 def cutoffs(weights: Tensor, rows: list[Sequence]) -> Tensor | None:
-    """The least weight that min-p, top-k and top-p let through: [rows, 1]."""
+    """Returns the least weight that min-p, top-k and top-p let through: [rows, 1]."""
     vocabulary, least = weights.shape[1], None
     if any(seq.params.min_p for seq in rows):
         least = column(weights, rows, "min_p") * weights.amax(1, keepdim=True)
@@ -114,6 +115,6 @@ def column(like: Tensor, rows: list[Sequence], setting: str) -> Tensor:
 
 def _flat(ids: list[list[int]] | list[frozenset[int]], vocabulary: int) -> NDArray[np.int64]:
     """Each row's token ids, as places in the flattened scores."""
-    starts = np.repeat(np.arange(len(ids)) * vocabulary, [len(own) for own in ids])
+    starts = np.repeat(np.arange(len(ids)) * vocabulary, [len(row) for row in ids])
     joined: Iterable[int] = chain.from_iterable(ids)
     return starts + np.fromiter(joined, np.int64, len(starts))

@@ -142,8 +142,8 @@ def _sampling_fields(request: Request, dialect: str, chat: bool) -> dict[str, An
         **{name: getattr(request, name) or None for name in _PENALTIES},
     }
     if dialect == "vllm":
-        own = ("top_k", "min_p", "repetition_penalty", "ignore_eos", "min_tokens")
-        body |= {name: getattr(request, name) for name in own} | {"return_token_ids": True}
+        extensions = ("top_k", "min_p", "repetition_penalty", "ignore_eos", "min_tokens")
+        body |= {name: getattr(request, name) for name in extensions} | {"return_token_ids": True}
         body |= {"stop_token_ids": list(request.stop_token_ids), "return_tokens_as_token_ids": True}
     elif dialect == "llamacpp":
         body |= {"top_k": request.top_k, "min_p": request.min_p, "repeat_penalty": 1.0}

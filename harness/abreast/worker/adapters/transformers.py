@@ -273,7 +273,7 @@ class _Streamer:
 def static_batches(
     requests: Iterable[Request], most_rows: int, step_cost: float, context: float
 ) -> list[list[Request]]:
-    """Cut the requests, sorted by length, where it makes the least work.
+    """Cuts the requests, sorted by length, where it makes the least work.
 
     Work is counted in tokens: every position of every row, padding included, and `step_cost`
     more for each forward pass. No batch runs past `context`, not even its finished rows.

@@ -15,7 +15,7 @@ _LOOKAHEAD_OPTIONS = ("branch_length", "stop_words", "max_trie_nodes")
 
 
 def in_vllms_terms(options: dict[str, Any]) -> dict[str, Any]:
-    """`speculative_config=false` switches it off, and `method=lookahead` is our plug-in."""
+    """Translates `speculative_config`: false is off, and lookahead is our plug-in."""
     options = dict(options)
     config = options.pop("speculative_config", None)
     if not (isinstance(config, dict) and config.get("method") == "lookahead"):
@@ -23,18 +23,18 @@ def in_vllms_terms(options: dict[str, Any]) -> dict[str, Any]:
     config = dict(config)
     if config.pop("decoding_mode", "one") != "one":
         raise BadOption("vLLM verifies one branch only; leave out speculative_config.decoding_mode")
-    own = {name: config.pop(name) for name in _LOOKAHEAD_OPTIONS if name in config}
-    longest = min(config.pop("decoding_length", 63), own.get("branch_length", 12))
-    make_abreast_importable()
+    lookahead = {name: config.pop(name) for name in _LOOKAHEAD_OPTIONS if name in config}
+    longest = min(config.pop("decoding_length", 63), lookahead.get("branch_length", 12))
+    _make_abreast_importable()
     return options | {
         "speculative_config": {"num_speculative_tokens": longest, **config}
         | {"method": "custom_class", "model": _PLUGIN},
-        "additional_config": options.get("additional_config", {}) | {"lookahead": own},
+        "additional_config": options.get("additional_config", {}) | {"lookahead": lookahead},
     }
 
 
 def watch_drafts(scheduler: Any, drafter: Any, counters: Counter[str]) -> None:
-    """vLLM counts drafts only with its statistics on, which costs time in every step."""
+    """Counts drafts, which vLLM does only with statistics that slow every step."""
     if count := getattr(scheduler, "make_spec_decoding_stats", None):
 
         def counting(*arguments: Any, **named: Any) -> Any:
@@ -46,7 +46,7 @@ def watch_drafts(scheduler: Any, drafter: Any, counters: Counter[str]) -> None:
         drafter.propose = timed(drafter.propose, counters)
 
 
-def make_abreast_importable() -> None:
+def _make_abreast_importable() -> None:
     """This package alone, and not the harness's environment around it."""
     if "abreast" not in sys.modules and importlib.util.find_spec("abreast") is None:
         source = Path(__file__).parents[2] / "__init__.py"
@@ -56,8 +56,8 @@ def make_abreast_importable() -> None:
 
 
 def register_llamagen() -> None:
-    """As a class: vLLM looks into a model given by name from a process that cannot import it."""
-    make_abreast_importable()
+    """Registers it as a class: vLLM could not import it by name in its subprocess."""
+    _make_abreast_importable()
     from abreast.vllm_plugin import llamagen, llamagen_config
 
     llamagen_config.register(llamagen.LlamaGenForImageGeneration)

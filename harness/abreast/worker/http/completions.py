@@ -49,6 +49,7 @@ _Place = tuple[int | None, float | None, list[tuple[int | None, float]]]
 
 
 def completion(sample: Sample, total: int, request: Request, tokens: Tokens) -> Completion:
+    """Returns a sample in a check's detail. Raises Unsupported if its ids are not known."""
     places = [place for given in sample.logprobs for place in _places(given, tokens)]
     named = [token for token, _, _ in places] or [tokens.id_of(text) for text in sample.pieces]
     ids = sample.token_ids or [token for token in named if token is not None]

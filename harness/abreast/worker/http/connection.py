@@ -25,9 +25,9 @@ class Endpoint(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Exchange:
+class Transfer:
     message: bytes
-    on_end: Callable[["Exchange"], None]
+    on_end: Callable[["Transfer"], None]
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
@@ -42,17 +42,17 @@ class Exchange:
 class _Connection(asyncio.Protocol):
     def __init__(self, pool: "Pool") -> None:
         self._pool, self._parser = pool, httptools.HttpResponseParser(self)
-        self._exchange: Exchange | None = None
+        self._transfer: Transfer | None = None
         self._now, self._was_stale = pool.clock.now(), False
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
         self._pool.all.add(self)
 
-    def send(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def send(self, transfer: Transfer) -> None:
+        self._transfer = transfer
         self._was_stale = self._pool.clock.now() - self._now > _STALE_NS
-        self.transport.write(exchange.message)
+        self.transport.write(transfer.message)
 
     def data_received(self, data: bytes) -> None:
         self._now = self._pool.clock.now()
@@ -63,43 +63,43 @@ class _Connection(asyncio.Protocol):
         self._pool.clock.between_steps((self._pool.events, 0))
 
     def on_headers_complete(self) -> None:
-        if self._exchange:
-            self._exchange.status = self._parser.get_status_code()
+        if self._transfer:
+            self._transfer.status = self._parser.get_status_code()
 
     def on_body(self, body: bytes) -> None:
-        if exchange := self._exchange:
-            exchange.reads.append((self._now, body))
+        if transfer := self._transfer:
+            transfer.reads.append((self._now, body))
             if events := body.count(b"data:"):  # a keep-alive comment is no sign of life
                 self._pool.heard_ns = self._now
                 self._pool.events += events
             if b"[DONE]" in body and _DONE.search(body):
-                self._pool.loop.call_later(_LINGER_S, self._leave, exchange)
+                self._pool.loop.call_later(_LINGER_S, self._leave, transfer)
 
     def on_message_complete(self) -> None:
-        if (exchange := self._exchange) and exchange.status >= 200:
-            self._exchange = None
-            if self._pool.reuses and exchange.status == 200 and self._parser.should_keep_alive():
+        if (transfer := self._transfer) and transfer.status >= 200:
+            self._transfer = None
+            if self._pool.reuses and transfer.status == 200 and self._parser.should_keep_alive():
                 self._pool.idle.append(self)
             else:
                 self.transport.close()
-            exchange.end()
+            transfer.end()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._pool.all.discard(self)
-        if (exchange := self._exchange) and not exchange.status and self._was_stale:
-            self._exchange = None  # the server gave up an idle connection as we wrote to it
-            self._pool.send(exchange)
+        if (transfer := self._transfer) and not transfer.status and self._was_stale:
+            self._transfer = None  # the server gave up an idle connection as we wrote to it
+            self._pool.send(transfer)
         self._end("connection lost")
 
-    def _leave(self, exchange: Exchange) -> None:
-        if self._exchange is exchange:
+    def _leave(self, transfer: Transfer) -> None:
+        if self._transfer is transfer:
             self._end(None)
 
     def _end(self, broken: str | None) -> None:
-        exchange, self._exchange = self._exchange, None
+        transfer, self._transfer = self._transfer, None
         self.transport.abort()
-        if exchange:
-            exchange.end(broken)
+        if transfer:
+            transfer.end(broken)
 
 
 class Pool:
@@ -128,13 +128,13 @@ class Pool:
         )
         return connection
 
-    def send(self, exchange: Exchange) -> None:
+    def send(self, transfer: Transfer) -> None:
         while self.idle:
             if not (connection := self.idle.popleft()).transport.is_closing():
-                connection.send(exchange)
+                connection.send(transfer)
                 return
         if not self._closed:
-            self._connecting.add(task := self.loop.create_task(self._connect_for(exchange)))
+            self._connecting.add(task := self.loop.create_task(self._connect_for(transfer)))
             task.add_done_callback(self._connecting.discard)
 
     def close(self) -> None:
@@ -144,8 +144,8 @@ class Pool:
         for connection in list(self.all):
             connection.transport.abort()
 
-    async def _connect_for(self, exchange: Exchange) -> None:
+    async def _connect_for(self, transfer: Transfer) -> None:
         try:
-            (await self.connect()).send(exchange)
+            (await self.connect()).send(transfer)
         except OSError as error:
-            exchange.end(f"no connection ({error.strerror or type(error).__name__})")
+            transfer.end(f"no connection ({error.strerror or type(error).__name__})")

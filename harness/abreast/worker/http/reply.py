@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from ..engine import Request
-from .connection import Exchange
+from .connection import Transfer
 from .server import redacted
 
 DONE = object()
@@ -22,7 +22,7 @@ class Malformed(Exception):
 
 
 def events(reads: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Any]]:
-    """Each event's data, with the time of the read that completed it."""
+    """Yields each event's data, with the time of the read that completed it."""
     parser, stamp = _Parser(), 0
     for stamp, data in reads:
         if parser.is_idle and data[:5] == b"data:" and data[-2:] == b"\n\n":  # nearly all are
@@ -89,7 +89,7 @@ class Sample:
     last_stamp: int = 0
 
     def times(self, total: int) -> list[int]:
-        """One for each token. Unless chunks count theirs, they share them by length."""
+        """Returns a time for each token. Chunks that count none share them by length."""
         stamps = self.stamps or [self.last_stamp]
         if total <= len(stamps):
             return stamps[: total - 1] + stamps[-1:] if total > 1 else stamps[:total]
@@ -111,40 +111,41 @@ class Reply:
     totals: list[int] = field(default_factory=list)
 
 
-def read_reply(exchange: Exchange, request: Request, count: Count) -> Reply:
+def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
+    """Returns the samples of a response, or the cause of its failure."""
     reply = Reply([Sample() for _ in range(request.width)])
-    if exchange.status != 200:
-        reply.failure = f"HTTP {exchange.status}" if exchange.status else exchange.broken
-        return _with_body(reply, exchange)
+    if transfer.status != 200:
+        reply.failure = f"HTTP {transfer.status}" if transfer.status else transfer.broken
+        return _with_body(reply, transfer)
     try:
-        done = _follow(exchange, reply)
+        done = _follow(transfer, reply)
         reply.totals = [_total(sample, reply, request, count) for sample in reply.samples]
     except (Malformed, AttributeError, TypeError, LookupError, ValueError) as error:
         reply.failure, reply.detail = "malformed stream", redacted(str(error))[:200]
     if reply.failure:
         return reply
     if not any(sample.stamps or sample.finish_reason for sample in reply.samples):
-        reply.failure = "timeout" if exchange.broken == "timeout" else "empty stream"
-        return _with_body(reply, exchange)
+        reply.failure = "timeout" if transfer.broken == "timeout" else "empty stream"
+        return _with_body(reply, transfer)
     for sample, total in zip(reply.samples, reply.totals, strict=True):
         if sample.finish_reason in ("abort", "error"):
             reply.failure = "aborted by the server"
         elif not (sample.finish_reason or (done and total >= request.max_tokens)):
-            reply.failure = "timeout" if exchange.broken == "timeout" else "stream cut short"
+            reply.failure = "timeout" if transfer.broken == "timeout" else "stream cut short"
         elif not total:
             reply.failure = "empty stream"
     return reply
 
 
-def _with_body(reply: Reply, exchange: Exchange) -> Reply:
-    body = b"".join(data for _, data in exchange.reads)
+def _with_body(reply: Reply, transfer: Transfer) -> Reply:
+    body = b"".join(data for _, data in transfer.reads)
     reply.detail = redacted(body.decode(errors="replace"))[:200]
     return reply
 
 
-def _follow(exchange: Exchange, reply: Reply) -> bool:
+def _follow(transfer: Transfer, reply: Reply) -> bool:
     """Whether the stream said that it was done."""
-    for stamp, chunk in events(exchange.reads):
+    for stamp, chunk in events(transfer.reads):
         if chunk is DONE:
             return True
         if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):

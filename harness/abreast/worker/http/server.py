@@ -24,6 +24,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, url: str) -> "Address":
+        """Reads a URL. Raises BadOption if it is none."""
         url = url.rstrip("/")
         base = url.removesuffix("/completions").removesuffix("/chat")
         try:
@@ -46,7 +47,7 @@ def headers() -> dict[str, str]:
 
 
 def redacted(words: str) -> str:
-    """Servers quote a key that they refuse."""
+    """Returns a server's words without our key, which it may quote in a refusal."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
     return words.replace(key, "[the API key]") if key else words
 
@@ -70,7 +71,7 @@ def _models(address: Address) -> tuple[int, list[dict[str, Any]]]:
 
 
 def served_models(address: Address) -> list[dict[str, Any]]:
-    """None, if the server is there and has no such list."""
+    """Returns the models that a server lists, if any. Raises Unavailable."""
     try:
         return _models(address)[1]
     except OSError as error:
@@ -82,7 +83,7 @@ def served_models(address: Address) -> list[dict[str, Any]]:
 
 
 def start(command: str | list[str], url: str | None, model: str) -> Address:
-    """In the worker's process group, so that it is paused, capped and ended with the worker."""
+    """Starts a server in the worker's process group, to be paused, capped and ended with it."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     if url is None and "{port}" not in str(command):
@@ -107,6 +108,7 @@ def start(command: str | list[str], url: str | None, model: str) -> Address:
 
 
 def is_ready(address: Address) -> bool:
+    """Returns whether a server answers there, and has loaded its model."""
     try:
         return _models(address)[0] != 503  # llama.cpp's answer while it loads
     except OSError:

@@ -17,7 +17,7 @@ from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Completion, Request, Unsupported
 from .completions import Tokens, completion
-from .connection import Endpoint, Exchange, Pool
+from .connection import Endpoint, Pool, Transfer
 from .reply import Reply, read_reply
 from .server import KEY_VARIABLE
 
@@ -47,6 +47,7 @@ class ServerTrial:
         start_clock: Callable[[], Clock],
         progress: Callable[[int], None],
     ) -> dict[str, Any]:
+        """Sends every request, and returns what an engine's trial returns."""
         with contextlib.suppress(OSError, ValueError):  # a socket for each open request
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -72,8 +73,8 @@ class ServerTrial:
             answer["completions"] = self._completions(answer["fatal"])
         return answer
 
-    def _settle(self, request: Request, exchange: Exchange) -> None:
-        reply = read_reply(exchange, request, self._tokens.count)
+    def _settle(self, request: Request, transfer: Transfer) -> None:
+        reply = read_reply(transfer, request, self._tokens.count)
         arrival = {"arrival_us": self._arrivals.arrived_us[request.id]}
         if request.detailed:
             self._detailed.append((request, reply))
@@ -147,13 +148,13 @@ class _Load:
         endpoint: Endpoint,
         bodies: Mapping[int, bytes],
         arrivals: Arrivals,
-        settle: Callable[[Request, Exchange], None],
+        settle: Callable[[Request, Transfer], None],
         timeout_s: float,
     ) -> None:
         self._endpoint, self._bodies, self._arrivals = endpoint, bodies, arrivals
         self._settle, self._timeout_ns = settle, timeout_s * 1e9
-        self._open: set[Exchange] = set()
-        self._ended: list[tuple[Request, Exchange]] = []
+        self._open: set[Transfer] = set()
+        self._ended: list[tuple[Request, Transfer]] = []
         self._timer: asyncio.Handle | None = None
         self._unparsed = self._tokens = 0
         self.lags_ns: list[int] = []  # how late each request was sent, by our own fault
@@ -191,8 +192,8 @@ class _Load:
         while arrivals.due:
             request = arrivals.due.popleft()
             message = self._pool.message(self._bodies[request.id])
-            self._open.add(exchange := Exchange(message, partial(self._end, request)))
-            self._pool.send(exchange)
+            self._open.add(transfer := Transfer(message, partial(self._end, request)))
+            self._pool.send(transfer)
             due_ns = max(ready_ns, arrivals.arrived_us[request.id] * 1000)
             self.lags_ns.append(self._now() - due_ns)
         if self._timer:
@@ -212,15 +213,15 @@ class _Load:
             time.sleep(min(early_ns / 1e9, 5e-5))
             self._timer = self._loop.call_soon(self._wake_at, due_ns)
 
-    def _end(self, request: Request, exchange: Exchange) -> None:
-        self._open.discard(exchange)
-        self._ended.append((request, exchange))
+    def _end(self, request: Request, transfer: Transfer) -> None:
+        self._open.discard(transfer)
+        self._ended.append((request, transfer))
         self.ended_ns = self._pool.heard_ns = now = self._now()
         self._tokens += request.max_tokens * request.width
-        self._unparsed += len(exchange.reads)
+        self._unparsed += len(transfer.reads)
         if self.trouble:
             return
-        if "refused" in (exchange.broken or ""):
+        if "refused" in (transfer.broken or ""):
             self._give_up("gone", "connection lost")
             return
         self._arrivals.close(request, now // 1000)
@@ -232,14 +233,14 @@ class _Load:
         self.trouble = trouble
         if self._timer:
             self._timer.cancel()
-        for exchange in list(self._open):
-            exchange.end(cause)
+        for transfer in list(self._open):
+            transfer.end(cause)
         self._over.set()
 
     def _settle_one(self) -> None:
-        request, exchange = self._ended.pop()
-        self._unparsed -= len(exchange.reads)
-        self._settle(request, exchange)
+        request, transfer = self._ended.pop()
+        self._unparsed -= len(transfer.reads)
+        self._settle(request, transfer)
 
     def _settle_ended(self) -> None:
         while self._ended:

@@ -18,7 +18,7 @@ class Decoder:
         self._weights = {name: tensor.to(device, torch.float32) for name, tensor in weights}
 
     def pixels(self, codes: Tensor) -> Tensor:
-        """[images, rows, columns] to [images, RGB, height, width], in -1 to 1."""
+        """Turns [images, rows, columns] into [images, RGB, height, width], in -1 to 1."""
         codebook = functional.normalize(self._weights["quantize.embedding.weight"], dim=1)
         x = self._conv("post_quant_conv", codebook[codes].permute(0, 3, 1, 2))
         x = self._residual("decoder.mid.0", self._conv("decoder.conv_in", x))

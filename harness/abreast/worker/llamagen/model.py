@@ -37,7 +37,7 @@ class LlamaGen:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
 
     def guided_logits(self, ids: Tensor, start: int = 0, cache: Tensor | None = None) -> Tensor:
-        """ids: [images, tokens] from position `start` on. Position 0 holds the class label."""
+        """Returns the logits after [images, tokens] from `start` on. Position 0 is the class."""
         config = self.config
         x = self._weight("tok_embeddings", ids.repeat(config["streams"], 1))
         if start == 0:
@@ -97,6 +97,6 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def read_weights(folder: str) -> dict[str, Tensor]:
-    """As mapped files, which take no memory of their own."""
+    """Returns a folder's tensors as mapped files, which take no memory of their own."""
     files = sorted(Path(folder).glob("*.safetensors"))
     return {name: tensor for file in files for name, tensor in load_file(file).items()}
