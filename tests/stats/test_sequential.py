@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from abreast.measure.passes import balanced_orders
-from abreast.stats import sequential, usual
+from abreast.stats import sequential
 from abreast.stats.ratio import noise
+from abreast.verdict.calibration import t_test
 
 ratios = st.lists(st.floats(0.5, 2), min_size=3, max_size=30)
 families = st.integers(1, 1000)
@@ -80,7 +81,7 @@ def test_the_usual_t_test_is_scipys(seed):
     generator = random.Random(seed)
     old, new = ([generator.gauss(mean, 0.05) for _ in range(5)] for mean in (1, 1.08))
     theirs = stats.ttest_ind(new, old, equal_var=False)
-    assert usual.t_test(old, new) == (theirs.pvalue < 0.05 and theirs.statistic > 0)
+    assert t_test(old, new) == (theirs.pvalue < 0.05 and theirs.statistic > 0)
 
 
 def test_each_side_goes_first_once_in_every_two_in_no_fixed_pattern():

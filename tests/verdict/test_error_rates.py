@@ -7,7 +7,8 @@ import pytest
 from scipy.special import stdtrit
 
 import simulated_runner as runner
-from abreast.stats import sequential, usual
+from abreast.stats import sequential
+from abreast.verdict.calibration import RERUNS, one_run_each, t_test
 from abreast.verdict.stopping import Standing, StoppingRule
 from simulated_runner import RUNS
 
@@ -61,11 +62,11 @@ def test_both_promises_hold_where_usual_practice_breaks_them(name, generator):
     assert min(unchanged["pass"], slowed["regression"]) > 10 * ALLOWED
 
     sides = runner.with_launch_bias(runner.back_to_back(cost), generator, bias)
-    old, new = (side[:, 0].reshape(RUNS, usual.RUNS, -1).sum(axis=-1) for side in sides)
+    old, new = (side[:, 0].reshape(RUNS, RERUNS, -1).sum(axis=-1) for side in sides)
     pairs = list(zip(old, new, strict=True))
-    assert sum(usual.one_run_each(a, b, MARGIN) for a, b in pairs) > 5 * ALLOWED
-    assert sum(not usual.one_run_each(a, b * (1 + MARGIN), MARGIN) for a, b in pairs) > 5 * ALLOWED
-    assert sum(not usual.t_test(a, b * (1 + MARGIN)) for a, b in pairs) > 5 * ALLOWED
+    assert sum(one_run_each(a, b, MARGIN) for a, b in pairs) > 5 * ALLOWED
+    assert sum(not one_run_each(a, b * (1 + MARGIN), MARGIN) for a, b in pairs) > 5 * ALLOWED
+    assert sum(not t_test(a, b * (1 + MARGIN)) for a, b in pairs) > 5 * ALLOWED
 
 
 def fixed_interval_is_below_1(logs):

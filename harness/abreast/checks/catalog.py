@@ -13,7 +13,7 @@ from abreast.checks.rules import violations
 from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
-from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe
+from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe, paired
 from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
 
@@ -39,11 +39,7 @@ def _holds(
     answers = (engine.as_given and engine.first(probes)) or engine.generate(probes)
     if breach := _breach(engine, probes, answers, {*rules, "vocabulary"}):
         return breach
-    pairs = [
-        (probe, answer)
-        for probe, samples in zip(probes, answers, strict=True)
-        for answer in samples
-    ]
+    pairs = paired(probes, answers)
     tokens = sum(len(answer.token_ids) for _, answer in pairs)
     if rules == {"token"} and not (tokens := sum(map(len, engine.judge.read(pairs)))):
         return _UNJUDGED
@@ -110,14 +106,7 @@ def _repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Passes if the batch gives the same outputs a second time."""
     expected: Sequence[list[Answer] | None] = engine.first(probes) or [None for _ in probes]
     again = engine.generate(probes)
-    return match_outputs(
-        engine.judge,
-        probes,
-        expected,
-        again,
-        exact=engine.case.settings.checks.exact,
-        same_stream=True,
-    )
+    return match_outputs(engine.judge, probes, expected, again, engine.exact, same_stream=True)
 
 
 def _as_alone(
@@ -128,14 +117,7 @@ def _as_alone(
         if not engine.has("seeded"):  # one stream serves its whole batch
             expected = [None if p.temperature else e for p, e in zip(probes, expected, strict=True)]
         actual = run(engine, probes)
-        return match_outputs(
-            engine.judge,
-            probes,
-            expected,
-            actual,
-            exact=engine.case.settings.checks.exact,
-            same_stream=same_stream,
-        )
+        return match_outputs(engine.judge, probes, expected, actual, engine.exact, same_stream)
 
     return test
 
@@ -294,7 +276,6 @@ def matches_baseline(golden: Sequence[Golden]) -> Check:
             for fitted in engine.usable([probe])
         }
         old = [expected.get(probe.but(logprobs=None)) or None for probe in probes]
-        new, exact = engine.generate(probes), engine.case.settings.checks.exact
-        return match_outputs(engine.judge, probes, old, new, exact=exact, same_stream=False)
+        return match_outputs(engine.judge, probes, old, engine.generate(probes), engine.exact)
 
     return Check(MATCHES, probes, test, each_case=True)

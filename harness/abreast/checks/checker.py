@@ -16,7 +16,7 @@ from abreast.errors import BadInput, Crashed, Unsupported, one_line
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.results.findings import Evidence, Finding, Golden, Probe
-from abreast.results.records import Launch
+from abreast.results.records import Record
 from abreast.targets.syntax import Target
 
 _MOST_SHRUNK = 3  # failures: one fault often fails many checks
@@ -27,12 +27,10 @@ def check_target(
     target: Target,
     checks: Sequence[Check],
     judges: Judges,
-    *,
     baseline: Target | None = None,
     golden: Sequence[Golden] | None = None,
     replay: Mapping[str, Evidence] | None = None,
-    keep_launches: bool = False,
-) -> Iterator[Finding | Launch | Golden]:
+) -> Iterator[Record]:
     """Yields a finding for each check, and yields it again, exempted, if the baseline shares it.
 
     With `golden` outputs, matches-baseline comes first. `replay` gives checks their batches.
@@ -41,7 +39,7 @@ def check_target(
     longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
     for group in plan.groups() if checks else ():
         checker, failures = Checker(plan, target, group, judges, replay, longest), []
-        if keep_launches:
+        if target is plan.targets[0]:  # not a comparison's candidate, which has its trials
             yield checker.engine.launch
             yield from checker.golden() if plan.suite.settings.checks.only is None else ()
         for finding in checker.run(checks):

@@ -20,7 +20,7 @@ def stop_ids(probe: Probe, eos_ids: Collection[int]) -> set[int]:
 
 
 def scores(logits: Floats, probe: Probe, output: Sequence[int], eos_ids: Collection[int]) -> Floats:
-    """Returns the logits after `min_tokens` and the penalties, as vLLM and transformers define them."""
+    """Returns the logits after `min_tokens` and the penalties, as vLLM defines them."""
     result = logits.copy()
     if len(output) < probe.min_tokens:
         result[list(stop_ids(probe, eos_ids))] = -np.inf

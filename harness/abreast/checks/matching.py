@@ -26,9 +26,8 @@ def match_outputs(
     probes: Sequence[Probe],
     expected: Sequence[list[Answer] | None],
     actual: Answers,
-    *,
-    exact: bool,
-    same_stream: bool,
+    exact: bool = False,
+    same_stream: bool = False,
 ) -> Outcome:
     """Returns how two runs agree. With no pair of outputs to compare, that is never a pass.
 

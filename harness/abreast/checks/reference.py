@@ -49,14 +49,9 @@ class Reference:
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[NDArray[np.float32]]:
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
+            terms = {"folder": str(self.checkpoint.folder), "device": device, "dtype": dtype}
             reply = self._started().ask(
-                "score",
-                "scoring outputs",
-                folder=str(self.checkpoint.folder),
-                device=device,
-                dtype=dtype,
-                texts=texts,
-                path=file.name,
+                "score", "scoring outputs", texts=texts, path=file.name, **terms
             )
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
         return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))

@@ -8,7 +8,7 @@ from abreast.checks.distribution import stop_ids
 from abreast.checks.judge import Judge, Reading
 from abreast.checks.outcome import Violation
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
-from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.findings import Answer, Answers, Probe, paired
 
 _NEED_THE_JUDGE = {"token", "logprob", "sum"}
 RULES = frozenset(
@@ -20,11 +20,7 @@ def violations(
     judge: Judge, probes: Sequence[Probe], answers: Answers, rules: Collection[str] = RULES
 ) -> list[Violation]:
     """Returns, for each answer, the first breach of each rule."""
-    pairs = [
-        (probe, answer)
-        for probe, samples in zip(probes, answers, strict=True)
-        for answer in samples
-    ]
+    pairs = paired(probes, answers)
     readings: list[list[Reading]] = [[] for _ in pairs]
     if judged := _NEED_THE_JUDGE.intersection(rules):
         judge.look_again(
@@ -117,11 +113,8 @@ def _logprobs(
         elif read and judge.reference:
             true, tolerance = read[position].logprob, read[position].tolerance
             if abs(value - true) > tolerance:
-                yield Violation(
-                    "logprob",
-                    _apart("its token's log-probability", value, true, tolerance),
-                    position,
-                )
+                problem = _apart("its token's log-probability", value, true, tolerance)
+                yield Violation("logprob", problem, position)
             else:
                 judge.largest_error = max(judge.largest_error, abs(value - true))
             top = (answer.top_logprobs or [[]] * len(given))[position]

@@ -10,7 +10,7 @@ import numpy as np
 
 from abreast.checks.judge import Judge, Place
 from abreast.checks.outcome import Violation
-from abreast.results.findings import Answers, Probe
+from abreast.results.findings import Answers, Probe, paired
 from abreast.results.records import first_difference
 from abreast.stats import fit
 
@@ -34,9 +34,7 @@ def kind_of(probe: Probe) -> Probe:
 
 def goodness_of_fit(judge: Judge, probes: Sequence[Probe], answers: Answers) -> Fit | None:
     """Tests the sampled tokens against their distributions. None if none can be judged."""
-    pairs = [
-        (p, a) for p, group in zip(probes, answers, strict=True) for a in group if p.temperature
-    ]
+    pairs = [(probe, answer) for probe, answer in paired(probes, answers) if probe.temperature]
     places: dict[Probe, list[Place]] = defaultdict(list)
     for (probe, _), readings in zip(pairs, judge.read(pairs), strict=True):
         places[kind_of(probe)] += [reading.place for reading in readings if reading.place]

@@ -12,7 +12,7 @@ from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.plan.targets import limits_of
 from abreast.results.findings import MATCHES, Finding, Golden
-from abreast.results.records import Difference, Launch, Output, Picture, Trial
+from abreast.results.records import Difference, Output, Picture, Trial
 from abreast.results.result import Result
 from abreast.targets.launcher import Launcher
 
@@ -61,14 +61,7 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
     for target, (case, stored) in itertools.product(
         candidates, zip(plan.cases, result.cases, strict=True)
     ):
-        old, new = (
-            [
-                t
-                for t in result.trials_of(case.name, side.name)
-                if _can_be_judged(t, launches[t.launch])
-            ]
-            for side in (baseline, target)
-        )
+        old, new = (_judgeable(result, case.name, side.name) for side in (baseline, target))
         checks = case.settings.checks
         if not (old and new and checks.reference) or checks.exact:
             continue
@@ -89,18 +82,19 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         yield finding
 
 
-def _can_be_judged(trial: Trial, launch: Launch) -> bool:
+def _judgeable(result: Result, case: str, target: str) -> list[Trial]:
     """A server may give no ids, or have answered other ids than the workload's."""
-    as_asked = trial.salt is None and "retokenizes" not in launch.features
-    return as_asked and all(output.token_ids for output in trial.outputs)
+    altered = {launch.id for launch in result.launches if "retokenizes" in launch.features}
+    as_asked = (
+        t for t in result.trials_of(case, target) if t.salt is None and t.launch not in altered
+    )
+    return [trial for trial in as_asked if all(output.token_ids for output in trial.outputs)]
 
 
 def _worst(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:
     """The first of these sets of outputs that is wrong, or else the last."""
     for batch in candidates:
-        outcome = match_outputs(
-            judge, batch.probes, baseline.answers(), batch.answers(), exact=False, same_stream=False
-        )
+        outcome = match_outputs(judge, batch.probes, baseline.answers(), batch.answers())
         if outcome.status == "failed":
             break
     return outcome

@@ -39,6 +39,11 @@ class EngineUnderTest:
         """False after a crash, until it is next asked."""
         return self._side is not None
 
+    @property
+    def exact(self) -> bool:
+        """Whether two runs must give the very same tokens."""
+        return self.case.settings.checks.exact
+
     def start(self, changes: Mapping[str, Any], new_process: bool = False) -> Side:
         """Starts it again, with these options over the target's."""
         last = self._side.worker if self._side and new_process else None

@@ -66,8 +66,5 @@ def outlive_readers() -> None:
     for name in ("stdout", "stderr"):
         old = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115
         buffer = io.BufferedWriter(_Unread(os.dup(old.fileno()), "w"))
-        setattr(
-            sys,
-            name,
-            io.TextIOWrapper(buffer, old.encoding, "backslashreplace", line_buffering=True),
-        )
+        new = io.TextIOWrapper(buffer, old.encoding, "backslashreplace", line_buffering=True)
+        setattr(sys, name, new)

@@ -25,11 +25,8 @@ def calibrate(call: Invocation, effort: Effort, busy: bool) -> dict[str, Any]:
     )
     only_gate = call.suite or faults or busy or call.output or call.settings.keys() - {"model"}
     if only_checks or not only_gate:
-        settings = {
-            "targets": ["builtin"],
-            "model": "tiny",
-            **(call.settings if only_checks else {}),
-        }
+        settings = {"targets": ["builtin"], "model": "tiny"}
+        settings |= call.settings if only_checks else {}
         checks = replace(call, suite=call.suite or "determinism", settings=settings)
         figures |= calibration_figures(calibrate_checks(checks, effort))
     elif not call.suite:

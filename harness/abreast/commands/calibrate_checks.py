@@ -1,15 +1,20 @@
-"""Calibrating the checks: the faults that they catch, and their false alarms."""
+"""Calibrating the checks: the faults that they catch, and their false alarms.
+
+Beside them stand two usual practices, exact matching and vLLM's top-5 comparison. They get the
+requests and the engine options of our own checks, the long sampling runs aside.
+"""
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from abreast.checks import probes as ask
 from abreast.checks.catalog import CHECKS, matches_baseline
 from abreast.checks.checker import Checker
 from abreast.checks.judge import Judges
-from abreast.checks.usual_practice import usual_alarms, usual_answers, usual_batches
+from abreast.checks.under_test import EngineUnderTest
 from abreast.commands.calibrate_gate import OUT_OF_TIME, Effort, reported
 from abreast.commands.recording import Invocation
 from abreast.engine.faults import FAULTS
@@ -25,6 +30,8 @@ from abreast.results.experiments import (
     CheckRun,
     resume_calibration,
 )
+from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.records import first_difference
 from abreast.results.result import Host
 from abreast.results.store import ResultFiles
 from abreast.suite.load import Suite
@@ -98,8 +105,8 @@ class _Runner:
         judge = checker.engine.judge
         judge.largest_error = 0
         found = list(checker.run([matches_baseline(self._golden), *CHECKS.values()]))
-        usual = usual_answers(checker.engine, self._asked)
-        exact, top_5 = usual_alarms(self._asked, self._usual, usual)
+        usual = _usual_answers(checker.engine, self._asked)
+        exact, top_5 = _usual_alarms(self._asked, self._usual, usual)
         return CheckRun(
             change=change,
             area=FAULTS[change].area if change in FAULTS else RIGHT_ENGINE,
@@ -118,8 +125,8 @@ class _Runner:
         self._judges.made.clear()  # each seed measures its own tolerance, as a check does
         checker = self._checker("")
         self._threads, self._golden = checker.engine.launch.threads, list(checker.golden())
-        self._asked = usual_batches(checker.engine)
-        self._usual = usual_answers(checker.engine, self._asked)
+        self._asked = _usual_batches(checker.engine)
+        self._usual = _usual_answers(checker.engine, self._asked)
 
     def _checker(self, options: str) -> Checker:
         plan = make_plan(
@@ -129,3 +136,59 @@ class _Runner:
         if failure := checker.engine.judge.failure:
             raise BadInput(f"A calibration needs the reference model. {failure}")
         return checker
+
+
+_TOP = 5
+
+Batches = dict[str, list[Probe]]  # by variation
+Run = dict[str, Answers]
+
+
+def _usual_batches(engine: EngineUnderTest) -> Batches:
+    """Returns the requests for the engine as it is, and for each variation."""
+
+    def usable(probes: list[Probe]) -> list[Probe]:
+        return engine.usable(probe.but(logprobs=_TOP) for probe in probes)
+
+    company, stopping = ask.company(engine), ask.stopping(engine)
+    rest = ask.neighbours(engine) + ask.penalties(engine) + ask.beams(engine)
+    return {"": usable(company + stopping + rest)} | {
+        name: usable(company + (stopping if name == "speculation" else company[::-1]))
+        for name in engine.variations
+    }
+
+
+def _usual_answers(engine: EngineUnderTest, asked: Batches) -> Run:
+    """Returns the answers under each variation, and stops the engine."""
+    answers = {}
+    for variation, probes in asked.items():
+        engine.start(engine.variations.get(variation, {}))
+        answers[variation] = engine.generate(probes)
+    engine.stop()
+    return answers
+
+
+def _usual_alarms(asked: Batches, old: Run, new: Run) -> tuple[bool, bool]:
+    """Returns whether exact matching fails, and whether the top-5 comparison does."""
+    pairs = list(_pairs(asked, old, new))
+    exact = any(ours.token_ids != theirs.token_ids for _, ours, theirs in pairs)
+    greedy = [pair[1:] for pair in pairs if not (pair[0].temperature or pair[0].beam_width)]
+    return exact, not all(_close(ours, theirs) for ours, theirs in greedy)
+
+
+def _pairs(asked: Batches, old: Run, new: Run) -> Iterator[tuple[Probe, Answer, Answer]]:
+    for variation, probes in asked.items():
+        for probe, ours, theirs in zip(probes, old[variation], new[variation], strict=True):
+            if probe.seeded:
+                yield from ((probe, *pair) for pair in zip(ours, theirs, strict=False))
+
+
+def _close(ours: Answer, theirs: Answer) -> bool:
+    """At the first difference, each token is in the other's top 5. Lengths are not looked at."""
+    at = first_difference(ours.token_ids, theirs.token_ids)
+    if at is None or at >= min(len(ours.token_ids), len(theirs.token_ids)):
+        return True
+    return all(
+        one.token_ids[at] in dict((other.top_logprobs or [])[at])
+        for one, other in ((ours, theirs), (theirs, ours))
+    )

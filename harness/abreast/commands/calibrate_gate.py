@@ -28,16 +28,16 @@ from abreast.results.experiments import (
     Comparison,
     resume_calibration,
 )
+from abreast.results.records import OfCase
 from abreast.results.result import Host, Result
 from abreast.results.store import ResultFiles
-from abreast.stats.usual import RUNS
 from abreast.suite.settings import as_seconds
 from abreast.system.files import make_writable_folder
 from abreast.system.machine import interference
 from abreast.system.terminal import Progress, console
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Slowdown, Target, parse_slowdown
-from abreast.verdict.calibration import calibration_figures
+from abreast.verdict.calibration import RERUNS, calibration_figures
 from abreast.verdict.stopping import rule_of
 from abreast.verdict.summariser import cases_wanted, summarise
 
@@ -148,11 +148,12 @@ def _one_of_each(
     every = [c for copies in zip(*(p.cases for p in plans.values()), strict=True) for c in copies]
     first = results[faults[0]]
     pacing = FreshLaunches(rule_of(first).longest_block_s)
-    schedule = Schedule(replace(plan, cases=every), launcher, pacing, first, reruns=RUNS)
+    schedule = Schedule(replace(plan, cases=every), launcher, pacing, first, reruns=RERUNS)
     while results:
         for record in schedule.measure([n for r in results.values() for n in cases_wanted(r)]):
-            case = getattr(record, "case", None)
-            for result in [by_case[case]] if case else results.values():
+            for result in (
+                [by_case[record.case]] if isinstance(record, OfCase) else results.values()
+            ):
                 result.add(record)
         for fault, result in list(results.items()):
             result.summary = summarise(result)

@@ -52,18 +52,7 @@ def check(
             recording.add(outputs_of(plan, live, judges) if live else golden)
             expected = result.baseline_golden if golden or live else None
             evidence = again.evidence if again else None
-            recording.add(
-                check_target(
-                    plan,
-                    target,
-                    checks,
-                    judges,
-                    baseline=live,
-                    golden=expected,
-                    replay=evidence,
-                    keep_launches=True,
-                )
-            )
+            recording.add(check_target(plan, target, checks, judges, live, expected, evidence))
             recording.add(judges.records())
         recording.add(_other_environment(stored, result) if stored else ())
     return recording.result

@@ -14,8 +14,8 @@ from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
-from abreast.results.records import Finished, Notice
-from abreast.results.result import Record, Result
+from abreast.results.records import Finished, Notice, Record
+from abreast.results.result import Result
 from abreast.suite.matrix import Case
 from abreast.system.terminal import console
 from abreast.system.text import printable

@@ -19,8 +19,8 @@ from abreast.report.text import MARK
 from abreast.results import store
 from abreast.results.findings import Finding
 from abreast.results.points import read_head
-from abreast.results.records import Block, Capacity, Finished, Notice, Skip, Trial
-from abreast.results.result import FORMAT, Kind, Record, Result
+from abreast.results.records import Block, Capacity, Finished, Notice, OfCase, Record, Skip, Trial
+from abreast.results.result import FORMAT, Kind, Result
 from abreast.results.store import ResultFiles, absorb, resume
 from abreast.suite.load import Suite
 from abreast.system.files import has_mark, make_writable_folder, protect_foreign_file
@@ -133,7 +133,9 @@ class Recording:
             # A comparison is saved by the block: a small model finishes many trials in a second.
             is_step = isinstance(record, Trial) and result.kind == "run"
             if is_step or isinstance(record, Block | Finding | Finished | Capacity | Skip):
-                result.summary = summarise(result, [getattr(record, "case", "")])
+                result.summary = summarise(
+                    result, [record.case] if isinstance(record, OfCase) else []
+                )
                 self._save()
             if self._bar:
                 self._bar.added(record)

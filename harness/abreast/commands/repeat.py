@@ -38,11 +38,8 @@ class Replay(NamedTuple):
 def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Replay:
     """Returns the `number`-th failure of each check named. Raises BadInput if there is none."""
     stored = store.load(path)
-    failures = [
-        each
-        for each, nth in _numbered(stored)
-        if nth == number and (only is None or each.name in only)
-    ]
+    wanted = (each for each, nth in _numbered(stored) if nth == number)
+    failures = [each for each in wanted if only is None or each.name in only]
     if not failures:
         raise BadInput(f"{path} holds no such failure to replay; leave out --replay or --only.")
     case = next(case for case in stored.cases if case.name == failures[0].case)
@@ -65,12 +62,8 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
     """Gives each failure a command line that repeats it, without the suite file."""
     cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
     for finding, number in _numbered(result):
-        words = [
-            "abreast",
-            "check",
-            *_terms(plan.suite, cases[finding.case], targets[finding.target]),
-        ]
-        words += ["--replay", str(path), "--only", finding.name]
+        terms = _terms(plan.suite, cases[finding.case], targets[finding.target])
+        words = ["abreast", "check", *terms, "--replay", str(path), "--only", finding.name]
         assert finding.evidence
         finding.evidence.command = shlex.join(words + ["--failure", str(number)] * (number > 1))
 

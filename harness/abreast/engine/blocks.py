@@ -85,8 +85,8 @@ class BlockPool:
         keys, size = seq.block_keys, self.block_size
         full = tokens // size if self.prefix_caching else 0
         for place in range(len(keys), full):
-            own = seq.tokens[place * size : (place + 1) * size]
-            keys.append(block_key(keys[-1] if keys else b"", own))
+            held = seq.tokens[place * size : (place + 1) * size]
+            keys.append(block_key(keys[-1] if keys else b"", held))
         return keys[:full]
 
 

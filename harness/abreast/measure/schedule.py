@@ -15,8 +15,8 @@ from abreast.measure.capacity import search_capacity
 from abreast.measure.pacing import Pacing, rounds_within
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
-from abreast.results.records import Block, Interleave, Notice, Skip, Trial
-from abreast.results.result import Record, Result
+from abreast.results.records import Block, Interleave, Notice, Record, Skip, Trial
+from abreast.results.result import Result
 from abreast.targets.launcher import Launcher, Side, file_stem, same_code
 from abreast.targets.syntax import Target
 

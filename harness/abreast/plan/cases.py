@@ -90,11 +90,8 @@ def plan_cases(
             name, folder = case.settings.model, suite.folder_of("model")
             checkpoint = served or checkpoint_of(name, folder, weights)
             dataset = datasets.get(wanted.dataset)
-            requests, notes = (
-                (workload, [])
-                if workload
-                else workload_of(wanted, dataset, checkpoint, allow_fewer=allow_fewer)
-            )
+            build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
+            requests, notes = (workload, []) if workload else build()
             rebuild = partial(_rebuilt, dataset, checkpoint)
         cases.append(PlannedCase(case.name, case.settings, checkpoint, requests, rebuild=rebuild))
         warnings += notes

@@ -151,12 +151,7 @@ def gate_record(settings: Settings, metrics: list[str], allow_inconclusive: bool
 
 def calibration_digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
     """Returns a digest of all that must be the same for comparisons to be counted together."""
-    settings = [
-        (
-            case.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True),
-            case.workload.digest,
-        )
-        for case in cases
-    ]
+    timed = (c.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for c in cases)
+    settings = list(zip(timed, (case.workload.digest for case in cases), strict=True))
     setup = [target, settings, host.processor, host.cores, host.gpus]
     return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()

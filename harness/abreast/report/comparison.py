@@ -128,37 +128,25 @@ def _failed(result: Result) -> list[CheckSummary]:
 def _outputs(result: Result) -> Iterator[str]:
     """What was compared and checked, and what was not."""
     checks, (baseline, candidate) = result.summary.checks, result.targets
-    cases = [
-        c
-        for c in result.cases
-        if c.kind != "figures" and any(m.case == c.name for m in result.summary.cases)
-    ]
+    timed = {case.case for case in result.summary.cases}
+    cases = [case for case in result.cases if case.kind != "figures" and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
-    unlike = [
-        check
-        for check in checks
-        if (check.status == "failed" and check.name != FAILURES)
-        or (
-            check.name == MATCHES
-            and check.case in matches
-            and matches[check.case].agreement != "identical"
-        )
-    ]
-    for check in unlike:
+    all_alike = bool(cases)
+    for check in (check for check in checks if check.name != FAILURES):
+        match = matches.get(check.case) if check.name == MATCHES else None
+        if check.status != "failed" and not (match and match.agreement != "identical"):
+            continue
+        all_alike &= check.name not in OF_TRIALS
         where = f" at {check.case}" if len(result.cases) > 1 else ""
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
-        note = (
-            " were not compared"
-            if check.name == MATCHES and not matches[check.case].compared
-            else note
-        )
+        note = " were not compared" if match and not match.compared else note
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
         role = "baseline" if check.target == baseline.name else "candidate"
         yield f"Outputs of the {role}{name}{where}{note}: {check.detail}."
     if more := [check for check in checks if check.name not in OF_TRIALS]:
         tally = output_checks.tally(result, more)
         yield f"Output checks: {tally}{output_checks.no_reference(result)}."
-    if cases and not any(check.name in OF_TRIALS for check in unlike):
+    if all_alike:
         yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
     if result.skips:
         yield f"Not measured: {', '.join(skip.case for skip in result.skips)}."
@@ -224,11 +212,8 @@ def _advice(result: Result) -> str | None:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
         return f"--budget {spelled(summary.budget_needed_s)} should settle it."
-    if (
-        summary.verdict == "regression"
-        and any(c.phases for c in summary.cases)
-        and not result.profiles
-    ):
+    has_phases = any(case.phases for case in summary.cases)
+    if summary.verdict == "regression" and has_phases and not result.profiles:
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
 

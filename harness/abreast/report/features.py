@@ -57,7 +57,8 @@ def capacities(result: Result) -> Iterator[str]:
             f"{name.upper()} {limit:,g} ms" for name, limit in settings.goodput.items() if limit
         )
         share = text.percent(settings.capacity["share"])
-        yield f"Capacity of {capacity.target}, with {share} of requests within {limits}: {_rate(capacity)}."
+        aim = f"with {share} of requests within {limits}"
+        yield f"Capacity of {capacity.target}, {aim}: {_rate(capacity)}."
 
 
 def _rate(capacity: Capacity) -> str:

@@ -6,8 +6,8 @@ from datetime import timedelta
 from rich.console import Console
 
 from abreast.report.text import bounds, change_in, metric_title, number, signed
-from abreast.results.records import Block, Trial
-from abreast.results.result import Record, Result
+from abreast.results.records import Block, Record, Trial
+from abreast.results.result import Result
 from abreast.system.terminal import Progress
 from abreast.verdict.stopping import rule_of
 

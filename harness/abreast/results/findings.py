@@ -1,11 +1,12 @@
 """The requests that checks make, an engine's answers to them, and what the checks find."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from abreast.results.records import Status, Workload
+from abreast.results.records import OfCase, Record, Status, Workload
 from abreast.worker.engine import Generation, Sampling
 
 MATCHES, REPEATS = "matches-baseline", "repeatability"
@@ -64,10 +65,9 @@ class Evidence(BaseModel):
     command: str = ""
 
 
-class Finding(BaseModel):
+class Finding(OfCase):
     """What a check found. Whether it counts is for the verdict to say."""
 
-    case: str
     name: str
     target: str
     status: Status
@@ -77,7 +77,7 @@ class Finding(BaseModel):
     exemption: Literal["already there", "known difference"] | None = None
 
 
-class JudgeRecord(BaseModel):
+class JudgeRecord(Record):
     """How the outputs of one model in one precision were judged."""
 
     dtype: str
@@ -88,10 +88,9 @@ class JudgeRecord(BaseModel):
     failure: str | None = None  # why there was no reference, though one was wanted
 
 
-class Golden(BaseModel):
+class Golden(OfCase):
     """A batch and its tokens, for a later check to compare with."""
 
-    case: str
     probes: list[Probe]
     token_ids: list[list[list[int]]]  # by request, then by sample; none where they are not known
     of_baseline: bool = Field(default=False, exclude=True)  # and not of the target under check
@@ -110,3 +109,8 @@ class Golden(BaseModel):
         return [
             [Answer(ids, index) for index, ids in enumerate(samples)] for samples in self.token_ids
         ]
+
+
+def paired(probes: Sequence[Probe], answers: Answers) -> list[tuple[Probe, Answer]]:
+    """Returns each answer with its probe."""
+    return [(p, answer) for p, samples in zip(probes, answers, strict=True) for answer in samples]

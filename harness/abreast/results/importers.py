@@ -243,19 +243,9 @@ def as_trials(
         if case.name not in file.rounds:
             raise BadInput(f"{target} no longer runs {case.name}; select the same ones each time.")
         for index, metrics in enumerate(file.rounds[case.name]):
-            yield Trial(
-                case=case.name,
-                target=target,
-                launch=launch,
-                block=block,
-                round=index,
-                duration_s=metrics.get("mean_call_ms", 0) / 1000,
-                peak_memory_bytes=0,
-                peak_device_memory_bytes=None,
-                counters=counters,
-                metrics=metrics,
-                outputs=[],
-            )
+            place = {"case": case.name, "target": target, "launch": launch, "block": block}
+            figures = {"metrics": metrics, "duration_s": metrics.get("mean_call_ms", 0) / 1000}
+            yield Trial.model_validate(place | figures | {"round": index, "counters": counters})
             counters = {}
 
 

@@ -81,7 +81,11 @@ class ImageModel:
     random_weights: bool
 
 
-class Launch(BaseModel):
+class Record(BaseModel):
+    """Whatever measuring or checking yields, for a result to keep."""
+
+
+class Launch(Record):
     """One worker process, and the environment it reported."""
 
     id: int
@@ -103,10 +107,15 @@ class Launch(BaseModel):
     settings: dict[str, Any]
 
 
-class Pass(BaseModel):
-    """One pass of a case's requests through a target."""
+class OfCase(Record):
+    """A record that belongs to one case."""
 
     case: str
+
+
+class Pass(OfCase):
+    """One pass of a case's requests through a target."""
+
     target: str
     launch: int
 
@@ -168,11 +177,11 @@ class Trial(Pass):
     block: int = 0
     round: int  # within its block
     duration_s: float
-    peak_memory_bytes: int
-    peak_device_memory_bytes: int | None
+    peak_memory_bytes: int = 0
+    peak_device_memory_bytes: int | None = None
     counters: dict[str, int]
     metrics: dict[str, float]
-    outputs: list[Output]  # for each request in turn, its samples or beams
+    outputs: list[Output] = []  # for each request in turn, its samples or beams
     salt: int | None = None  # if prompts were altered against a server's prefix cache
     failure_details: dict[str, str] = {}  # by cause, what the server first said
     fatal: str | None = None  # why the server could be asked no more
@@ -204,19 +213,17 @@ class Trial(Pass):
         return late_ms > max(5, waited_ms / 20) or 0.2 < self.duration_s < busy_s / 0.9
 
 
-class Block(BaseModel):
+class Block(OfCase):
     """Closes the rounds of a case on one launch of both sides of a comparison."""
 
-    case: str
     index: int
     interleave: Interleave
     duration_s: float  # on the wall's clock, which the budget is held to
 
 
-class Picture(BaseModel):
+class Picture(OfCase):
     """A target's images in a case. Differences are from the baseline's, in levels of 255."""
 
-    case: str
     target: str
     decode_s: float  # for all of a trial's images
     mean_pixel_difference: float
@@ -233,7 +240,7 @@ class RateTried(BaseModel):
     met: bool
 
 
-class Capacity(BaseModel):
+class Capacity(Record):
     """A search for the highest rate of arrivals that meets the latency targets."""
 
     target: str
@@ -247,30 +254,26 @@ class Capacity(BaseModel):
         return max((step.rate for step in self.tried if step.met), default=None)
 
 
-class Finished(BaseModel):
+class Finished(OfCase):
     """A case that a resumed run need not measure again."""
 
-    case: str
 
-
-class Notice(BaseModel):
+class Notice(Record):
     """A warning about something that no other record shows."""
 
     text: str
 
 
-class Skip(BaseModel):
+class Skip(OfCase):
     """A case that a target cannot run, and so none does."""
 
-    case: str
     target: str
     reason: str
 
 
-class Difference(BaseModel):
+class Difference(OfCase):
     """Where two outputs part, as text: a report has no tokenizer."""
 
-    case: str
     target: str
     request: int
     where: str

@@ -20,6 +20,7 @@ from abreast.results.records import (
     Notice,
     Picture,
     Profile,
+    Record,
     Skip,
     Trial,
     Warmup,
@@ -37,22 +38,6 @@ BISECT = "abreast bisect"  # the command of each step of a bisection
 Kind = Literal["run", "compare", "check", "import"]
 CaseKind = Literal["text", "image", "figures"]  # the last were timed by another tool
 Round = tuple[Trial, Trial]  # the baseline's, then the candidate's
-Record = (
-    Launch
-    | Warmup
-    | Trial
-    | Profile
-    | Block
-    | Capacity
-    | Finished
-    | Notice
-    | Skip
-    | Finding
-    | JudgeRecord
-    | Golden
-    | Picture
-    | Difference
-)
 
 
 class GateRecord(BaseModel):

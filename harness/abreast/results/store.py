@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
 from abreast.results.findings import MATCHES, OF_TRIALS, Finding
-from abreast.results.records import Block, Notice, Picture, Profile, Skip, Trial, Warmup
+from abreast.results.records import Notice
 from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
 from abreast.system.files import (
     make_writable_folder,
@@ -145,17 +145,10 @@ def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
     """Adds the other result's records of these cases. The summary is left as it was."""
     shift = len(result.launches)
     result.launches += [each.model_copy(update={"id": each.id + shift}) for each in other.launches]
-    passes: list[Warmup | Profile | Trial] = [*other.warmups, *other.profiles, *other.trials]
-    for made in passes:
+    for made in (*other.warmups, *other.profiles, *other.trials):
         if made.case in cases:
             result.add(made.model_copy(update={"launch": made.launch + shift}))
-    rest: list[Block | Skip | Finding | Picture] = [
-        *other.blocks,
-        *other.skips,
-        *other.findings,
-        *other.pictures,
-    ]
-    for record in rest:
+    for record in (*other.blocks, *other.skips, *other.findings, *other.pictures):
         if record.case in cases:
             result.add(record)
     result.finished += [n for n in other.finished if n in cases and n not in result.finished]

@@ -63,6 +63,8 @@ Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(as_seconds)]
 Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
+Label = Annotated[int, Field(ge=0)]
+Labels = Annotated[tuple[Label, ...], Field(strict=False, min_length=1, max_length=100_000)]
 Grid = Annotated[Count, Field(le=64)]
 
 
@@ -148,13 +150,7 @@ class ImageSettings(_Table):
     image_size: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] | None = None
     grid_size: Grid | None = None
     usual_grid: Grid = 24  # where neither the checkpoint nor the two keys above say
-    class_labels: (
-        Annotated[
-            tuple[Annotated[int, Field(ge=0)], ...],
-            Field(strict=False, min_length=1, max_length=100_000),
-        ]
-        | None
-    ) = None
+    class_labels: Labels | None = None
     cfg_scale: Annotated[float, Field(ge=0)] = 4.0
     cfg_interval: Annotated[int, Field(ge=-1)] = -1
 

@@ -188,12 +188,9 @@ def same_code(targets: Sequence[Target], launches: Sequence[Launch]) -> Iterator
     """Yields a warning where two targets that name different places imported the same folder."""
     sources = {launch.target: launch.source for launch in launches}
     for one, other in itertools.combinations(targets, 2):
-        if (
-            one.where != other.where
-            and (source := sources.get(one.name))
-            and source == sources.get(other.name)
-        ):
+        source = sources.get(one.name)
+        if source and source == sources.get(other.name) and one.where != other.where:
+            sides = f"{one.text} and {other.text}"
             yield Notice(
-                text=f"{one.text} and {other.text} both imported {source}, so no change in that "
-                "code is being measured."
+                text=f"{sides} both imported {source}, so no change in it is being measured."
             )

@@ -123,18 +123,9 @@ def _places(spec: EngineSpec) -> list[str]:
 
 def _version_at(repository: Repository, place: str, commit: str) -> str | None:
     """The release that a commit is nearest to."""
-    for arguments in (
-        ("describe", "--tags", "--abbrev=0", "--match=v[0-9]*", "--exclude=*rc*", commit),
-        (
-            "grep",
-            "-h",
-            "^__version__ = ",
-            commit,
-            "--",
-            f"{place}/_version.py",
-            f"{place}/__init__.py",
-        ),
-    ):
+    tag = ["describe", "--tags", "--abbrev=0", "--match=v[0-9]*", "--exclude=*rc*", commit]
+    files = [f"{place}/_version.py", f"{place}/__init__.py"]
+    for arguments in (tag, ["grep", "-h", "^__version__ = ", commit, "--", *files]):
         with contextlib.suppress(BadInput):
             if version := re.search(r"\d+\.\d+\.\d+", repository.run(*arguments)):
                 return version[0]

@@ -1,11 +1,14 @@
 """How often the gate, the checks and the usual practices gave a wrong answer."""
 
 import math
+import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
 from pydantic import BaseModel
+from scipy.special import stdtr
 
 from abreast.results.experiments import (
     RIGHT_ENGINE,
@@ -15,7 +18,7 @@ from abreast.results.experiments import (
     CheckRun,
     Comparison,
 )
-from abreast.stats import sequential, usual
+from abreast.stats import sequential
 from abreast.stats.ratio import typical
 
 
@@ -62,8 +65,8 @@ def _count(calibration: Calibration, alike: list[Comparison]) -> Count:
         regression=verdicts.count("regression"),
         passed=verdicts.count("pass"),
         inconclusive=verdicts.count("inconclusive"),
-        slower_by_one_run=sum(any(usual.one_run_each(*c, margin) for c in cases) for cases in runs),
-        slower_by_t_test=sum(any(usual.t_test(*case) for case in cases) for cases in runs),
+        slower_by_one_run=sum(any(one_run_each(*c, margin) for c in cases) for cases in runs),
+        slower_by_t_test=sum(any(t_test(*case) for case in cases) for cases in runs),
         slowdown=1 / typical([comparison.speedup for comparison in alike]) - 1,
         median_measured_s=median(comparison.measured_s for comparison in alike),
         median_launches=median(len(comparison.launch_speedups) for comparison in alike),
@@ -102,3 +105,23 @@ def faulty_and_right(calibration: CheckCalibration) -> tuple[list[CheckRun], lis
     """Returns the runs with a planted fault, and those without."""
     runs = calibration.runs
     return [r for r in runs if r.area != RIGHT_ENGINE], [r for r in runs if r.area == RIGHT_ENGINE]
+
+
+RERUNS = 5
+
+
+def one_run_each(baseline_s: Sequence[float], candidate_s: Sequence[float], margin: float) -> bool:
+    """Returns whether, of two adjacent runs, the candidate's is over half the margin slower."""
+    return candidate_s[0] > baseline_s[-1] * (1 + margin / 2)
+
+
+def t_test(baseline_s: Sequence[float], candidate_s: Sequence[float]) -> bool:
+    """Returns whether Welch's test, two-sided at 5%, finds the candidate slower."""
+    sides = (baseline_s, candidate_s)
+    variances = [statistics.variance(side) / len(side) for side in sides]
+    gap = statistics.fmean(candidate_s) - statistics.fmean(baseline_s)
+    if not sum(variances):
+        return gap > 0
+    shares = (v**2 / (len(side) - 1) for v, side in zip(variances, sides, strict=True))
+    freedom = sum(variances) ** 2 / sum(shares)
+    return bool(stdtr(freedom, -gap / math.sqrt(sum(variances))) < 0.025)

@@ -10,7 +10,7 @@ from abreast.results.summary import MetricSummary
 from abreast.stats import ratio
 from abreast.stats.ratio import ratio_interval, spread, typical
 from abreast.verdict.outputs import failures
-from abreast.verdict.stopping import Estimate, rule_of
+from abreast.verdict.stopping import rule_of
 
 # A goodput of zero has no ratio. On such a launch it counts as this share of the other side's.
 _LEAST_RATIO = 0.01
@@ -30,34 +30,23 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
     for name, metric in METRICS.items():
         if not (ours := _series(whole[baseline], name)):
             continue
-        alone = MetricSummary(
-            case=case.name,
-            name=name,
-            unit=metric.unit,
-            baseline=typical(ours),
-            baseline_target=baseline,
-            baseline_spread=spread(ours),
-            rounds=rounds,
-            samples=thin.get(name),
-        )
+        alone = _baseline_row(result, case, name, ours, ours, thin)
         others = {other: _series(whole[other], name) for other in candidates}
         if not any(others.values()):
             yield alone
         for other, theirs in others.items():
             if not theirs:
                 continue
-            comparison: dict[str, object] = {
-                "candidate": typical(theirs),
-                "candidate_target": other,
-                "candidate_spread": spread(theirs),
-            }
+            row = _with_candidate(alone, other, theirs, theirs)
             if all(ours + theirs):
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
-                interval = ratio_interval(ratios) if fair else None
-                comparison |= {"speedup": typical(ratios), "interval": interval}
-                comparison["verdict"] = ratio.verdict(interval, result.margin)
-            yield alone.model_copy(update=comparison)
+                row.speedup, row.interval = (
+                    typical(ratios),
+                    ratio_interval(ratios) if fair else None,
+                )
+                row.verdict = ratio.verdict(row.interval, result.margin)
+            yield row
 
 
 def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[MetricSummary]:
@@ -77,26 +66,42 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         ours, theirs = ([_mean(block, name) for block in side] for side in sides)
         ratios = [_ratio(metric, old, new) for old, new in zip(ours, theirs, strict=True)]
         is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
-        unsure = Estimate(ratios, None, "inconclusive")
-        _, interval, verdict = rule.estimate(ratios) if same_work and is_sure else unsure
-        yield MetricSummary(
-            case=case.name,
-            name=name,
-            unit=metric.unit,
-            baseline=typical(ours),
-            candidate=typical(theirs),
-            speedup=typical(ratios) if any(theirs) else 0,
-            interval=interval if any(theirs) or not interval else (0, interval[1]),
-            verdict=verdict,
-            baseline_target=result.targets[0].name,
-            candidate_target=result.targets[1].name,
-            baseline_spread=spread(values[0]),
-            candidate_spread=spread(values[1]),
-            rounds=len(values[0]),
-            gated=name in result.gate.metrics,
-            launch_speedups=ratios,
-            samples=thin.get(name),
-        )
+        row = _baseline_row(result, case, name, ours, values[0], thin)
+        row = _with_candidate(row, result.targets[1].name, theirs, values[1])
+        row.gated, row.launch_speedups = name in result.gate.metrics, ratios
+        row.speedup, row.verdict = typical(ratios), "inconclusive"
+        if same_work and is_sure:
+            _, row.interval, row.verdict = rule.estimate(ratios)
+        if not any(theirs):
+            row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])
+        yield row
+
+
+def _baseline_row(
+    result: Result,
+    case: CaseRecord,
+    name: str,
+    means: list[float],
+    rounds: list[float],
+    thin: dict[str, int],
+) -> MetricSummary:
+    return MetricSummary(
+        case=case.name,
+        name=name,
+        unit=METRICS[name].unit,
+        baseline=typical(means),
+        baseline_target=result.targets[0].name,
+        baseline_spread=spread(rounds),
+        rounds=len(rounds),
+        samples=thin.get(name),
+    )
+
+
+def _with_candidate(
+    row: MetricSummary, target: str, means: list[float], rounds: list[float]
+) -> MetricSummary:
+    figures = {"candidate": typical(means), "candidate_spread": spread(rounds)}
+    return row.model_copy(update=figures | {"candidate_target": target})
 
 
 def _series(trials: Sequence[Trial], name: str) -> list[float]:

@@ -107,11 +107,7 @@ def _under_load(result: Result, summary: Summary) -> Iterator[str]:
                 f"{target.name} failed ({causes}). They add no tokens, and rank as the slowest."
             )
         yield from _of_trials(target.name, trials, cases)
-    thin = [
-        metric
-        for metric in summary.metrics
-        if metric.name in result.shown_metrics and metric.samples is not None
-    ]
+    thin = [m for m in summary.metrics if m.name in result.shown_metrics and m.samples is not None]
     if thin:
         names = ", ".join(dict.fromkeys(metric.name for metric in thin))
         fewest = min(metric.samples or 0 for metric in thin)

@@ -55,11 +55,9 @@ class _EnvironmentFirst:
             entry for entry in sys.path if entry not in self._path and "-packages" not in entry
         ]
         local = PathFinder.find_spec(name, added)
-        if (
-            not (local and local.origin)
-            or name in _OF_TESTS
-            or Path(local.origin).resolve() == self._tests
-        ):
+        if name in _OF_TESTS or not (local and local.origin):
+            return None
+        if Path(local.origin).resolve() == self._tests:
             return None
         for finder in (each for each in sys.meta_path if each is not self):
             found = finder.find_spec(name, self._path if finder is PathFinder else None)

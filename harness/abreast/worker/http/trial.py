@@ -63,7 +63,6 @@ class ServerTrial:
         answer: dict[str, Any] = {
             "duration_s": load.ended_ns / 1e9,
             "peak_memory_bytes": device.peak_host_memory(),
-            "peak_device_memory_bytes": None,
             "counters": self._counters,
             "outputs": self._outputs,
             "failure_details": self._details,
