@@ -130,9 +130,8 @@ def bisect(
     output: PathLike = "results",
 ) -> dict[str, list[str]]:
     """Returns, by symptom, the first bad commit, or all that it may be."""
-    search = bisecting.Bisection(
-        (good, bad), os.fspath(suite), settings or {}, target, Path(output)
-    )
+    name, keys = os.fspath(suite), settings or {}
+    search = bisecting.Bisection((good, bad), name, keys, target, Path(output))
     return {culprit.symptom: culprit.commits for culprit in search.culprits()}
 
 

@@ -8,14 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import (
-    SMALL,
-    UNJUDGED,
-    compare,
-    invoke,
-    junit,
-    stored,
-)
+from support import SMALL, UNJUDGED, compare, invoke, junit, stored
 from timed_server import TimedServer
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")

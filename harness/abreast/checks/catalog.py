@@ -17,6 +17,8 @@ from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe, pa
 from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
 
+Test = Callable[[EngineUnderTest, list[Probe]], Outcome]
+_Run = Callable[[EngineUnderTest, list[Probe]], Answers]
 _SUSPICIOUS = 0.3  # a first p-value that is worth more tokens
 _UNJUDGED = Outcome(
     "skipped", "with no reference, the engine's own log-probabilities say too little"
@@ -86,9 +88,8 @@ def _independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     if math.isnan(p_value):
         return _UNJUDGED
     count = sum(map(len, answers))
-    return Outcome(
-        "passed", f"{count} samples agree no more than chance has it (p = {p_value:.2g})"
-    )
+    detail = f"{count} samples agree no more than chance has it (p = {p_value:.2g})"
+    return Outcome("passed", detail)
 
 
 def _one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
@@ -109,9 +110,7 @@ def _repeats(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     return match_outputs(engine.judge, probes, expected, again, engine.exact, same_stream=True)
 
 
-def _as_alone(
-    run: Callable[[EngineUnderTest, list[Probe]], Answers], same_stream: bool = True
-) -> Callable[[EngineUnderTest, list[Probe]], Outcome]:
+def _as_alone(run: _Run, same_stream: bool = True) -> Test:
     def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
         expected: list[list[Answer] | None] = engine.alone(probes)
         if not engine.has("seeded"):  # one stream serves its whole batch
@@ -150,16 +149,14 @@ _EVIDENCE = {
 
 @dataclass(frozen=True)
 class Check:
+    """A batch of probes, and a test that takes any probes, so that a failure can shrink."""
+
     name: str
     probes: Callable[[EngineUnderTest], list[Probe]]
-    test: Callable[
-        [EngineUnderTest, list[Probe]], Outcome
-    ]  # of any probes, so that a failure can shrink
+    test: Test
     needs: str | None = None  # a feature
     variations: tuple[str, ...] = ()  # it runs under the first that the engine offers
-    prepare: Callable[[EngineUnderTest, list[Probe]], object] | None = (
-        None  # on the target as given
-    )
+    prepare: Callable[[EngineUnderTest, list[Probe]], object] | None = None  # before the variation
     each_case: bool = False
 
 
@@ -175,7 +172,7 @@ def with_evidence(outcome: Outcome, variation: str | None, engine: EngineUnderTe
 
 def _invariance(
     name: str,
-    run: Callable[[EngineUnderTest, list[Probe]], Answers] = EngineUnderTest.generate,
+    run: _Run = EngineUnderTest.generate,
     variations: tuple[str, ...] = (),
     same_stream: bool = True,
 ) -> Check:
@@ -183,7 +180,7 @@ def _invariance(
     return Check(f"{name}-invariance", ask.company, test, None, variations, EngineUnderTest.alone)
 
 
-def _contract(rules: set[str], claim: str) -> Callable[[EngineUnderTest, list[Probe]], Outcome]:
+def _contract(rules: set[str], claim: str) -> Test:
     return partial(_holds, rules=rules, claim=claim)
 
 
@@ -191,56 +188,38 @@ _RIGHT = _contract({"token"}, "{tokens} are right to within rounding")
 _STOPS = _contract(
     {"once", "ending", "stop-in-prompt", "text"}, "{outputs} end where they should, once each"
 )
+_LOGPROBS = _contract({"logprob", "sum"}, "those of {tokens} are right")
+_BEAMS = _contract(
+    {"once", "beams", "token", "sum"}, "{outputs} are distinct, in order and rightly scored"
+)
+_REPEATS = Check("batch-repeatability", ask.company, _repeats, prepare=EngineUnderTest.first)
+_CHUNKS = _invariance("chunk", variations=("chunks",))
 _SPECULATING = ("speculating", "speculation")
 CHECKS = {
     check.name: check
     for check in (
         Check("workload", lambda engine: ask.workload(engine.case), _RIGHT, each_case=True),
-        Check(
-            "logprobs",
-            ask.logprobs,
-            _contract({"logprob", "sum"}, "those of {tokens} are right"),
-            needs="logprobs",
-        ),
+        Check("logprobs", ask.logprobs, _LOGPROBS, needs="logprobs"),
         Check("penalties", ask.penalties, _RIGHT),
         Check("sampling", ask.sampling, _fits),
         Check("independent-samples", ask.samples, _independent, needs="n"),
-        Check(
-            "beam-search",
-            ask.beams,
-            _contract(
-                {"once", "beams", "token", "sum"},
-                "{outputs} are distinct, in order and rightly scored",
-            ),
-            needs="beam_width",
-        ),
+        Check("beam-search", ask.beams, _BEAMS, needs="beam_width"),
         Check("stopping", ask.stopping, _STOPS),
         Check("different-seeds", ask.seeds, _one_by_one),
-        Check("batch-repeatability", ask.company, _repeats),
+        _REPEATS,
         _invariance("batch"),
         _invariance("order", _backwards),
         _invariance("neighbour", _among_neighbours),
         # Apart, so that a fault in seeds, or its waiver, does not hide one in attention.
-        replace(_invariance("chunk", variations=("chunks",)), probes=ask.greedy_company),
-        replace(
-            _invariance("seeded-chunk", variations=("chunks",)),
-            probes=ask.seeded_company,
-            needs="seeded",
-        ),
+        replace(_CHUNKS, probes=ask.greedy_company),
+        replace(_CHUNKS, name="seeded-chunk-invariance", probes=ask.seeded_company, needs="seeded"),
         _invariance("preemption", variations=("preemption",)),
         _invariance("prefix-cache", _on_a_warm_cache, ("prefix-cache",)),
         # Rejection sampling keeps the distribution, but may spend random numbers differently.
         _invariance("speculation", variations=("speculation", "no-speculation"), same_stream=False),
         Check("speculation-sampling", ask.repeating, _fits, variations=_SPECULATING),
         Check("speculation-stopping", ask.stopping, _STOPS, variations=_SPECULATING),
-        Check(
-            "launch-repeatability",
-            ask.company,
-            _repeats,
-            None,
-            (NEW_LAUNCH,),
-            EngineUnderTest.first,
-        ),
+        replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
     )
 }
 
@@ -256,9 +235,8 @@ def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
             if name not in valid:
                 source = suite.source_of(key)
                 raise BadInput(f"{source}: unknown check {name!r} in {key}; {suggest(name, valid)}")
-    return [
-        check for name, check in CHECKS.items() if name in (otherwise if only is None else only)
-    ]
+    wanted = otherwise if only is None else only
+    return [check for name, check in CHECKS.items() if name in wanted]
 
 
 def matches_baseline(golden: Sequence[Golden]) -> Check:

@@ -127,9 +127,8 @@ class Checker:
                     check.prepare(engine, self._probes(check))
         # Those that need no new start come first.
         for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
-            yield from self._under(
-                variation, offered.get(variation or "", {}), by_variation[variation]
-            )
+            options = offered.get(variation or "", {})
+            yield from self._under(variation, options, by_variation[variation])
         yield from self._skipped(lacking, f"{target.engine} has no option for that")
 
     def _under(
@@ -142,9 +141,8 @@ class Checker:
             try:
                 engine.start(options, new_process=variation == NEW_LAUNCH)
             except BadInput as refusal:  # our options do not go with the target's own
-                yield from self._skipped(
-                    checks, f"it would not start for that ({one_line(refusal)})"
-                )
+                reason = f"it would not start for that ({one_line(refusal)})"
+                yield from self._skipped(checks, reason)
                 return
         for check in checks:
             for engine.case in self._cases if check.each_case else self._cases[:1]:
@@ -162,9 +160,8 @@ class Checker:
         except Unsupported as lack:
             return [], Outcome("skipped", str(lack))
         if not probes:
-            return [], Outcome(
-                "skipped", f"{engine.target.engine} has no {check.needs or 'setting for that'}"
-            )
+            lacking = check.needs or "setting for that"
+            return [], Outcome("skipped", f"{engine.target.engine} has no {lacking}")
         engine.counters.clear()
         outcome = with_evidence(self._test(check, probes), variation, engine)
         is_known = check.name in self._replay or check.name in settings.waivers

@@ -156,9 +156,8 @@ class Judge:
             if probe.temperature:
                 scaled = (penalized - penalized[best]) / probe.temperature
                 guess = index.lookup(1)
-                yield Reading(
-                    *facts, *_drawn(scaled, probe, slack / probe.temperature, token, guess)
-                )
+                drawn = _drawn(scaled, probe, slack / probe.temperature, token, guess)
+                yield Reading(*facts, *drawn)
                 index.extend([token])
             else:
                 # A beam's token is among the likeliest, stop tokens and spares included.

@@ -61,9 +61,8 @@ def match_outputs(
         detail += f"; {len(sampled):,} sampled differ, as rounding explains"
         return Outcome("passed", detail, agreement="within rounding")
     if same_stream:
-        why = (
-            f"and rounding does not turn so many seeded outputs ({len(sampled)}; p = {p_value:.2g})"
-        )
+        odds = f"p = {p_value:.2g}"
+        why = f"and rounding does not turn so many seeded outputs ({len(sampled)}; {odds})"
         return _wrong(_split(judge, sampled[0], "seed", why))
     return _new_stream(judge, probes, actual, f"{detail}; the random stream has changed")
 
@@ -113,11 +112,8 @@ def _new_stream(judge: Judge, probes: Sequence[Probe], actual: Answers, detail: 
         return Outcome("skipped", detail, agreement="unjudged")
     if fit.p_value < ALPHA:
         return _wrong(fit.violation(probes))
-    return Outcome(
-        "passed",
-        f"{detail}, and its {fit.tokens:,} tokens fit their distribution (p = {fit.p_value:.2g})",
-        agreement="new stream",
-    )
+    detail += f", and its {fit.tokens:,} tokens fit their distribution (p = {fit.p_value:.2g})"
+    return Outcome("passed", detail, agreement="new stream")
 
 
 def _split(judge: Judge, pair: _Pair, rule: str, why: str) -> Violation:
@@ -130,6 +126,5 @@ def _split(judge: Judge, pair: _Pair, rule: str, why: str) -> Violation:
 
     at = pair.split or 0
     problem = f"it gave {token(pair.actual)} in place of {token(pair.expected)}, {why}"
-    return located(
-        Violation(rule, problem, at), pair.request, pair.probe, pair.actual, judge.vocabulary
-    )
+    violation = Violation(rule, problem, at)
+    return located(violation, pair.request, pair.probe, pair.actual, judge.vocabulary)

@@ -60,9 +60,8 @@ class Reference:
         if self._worker is None:
             if self.checkpoint.revision == self.checkpoint.folder.name != UNKNOWN:  # from the hub
                 find_checkpoint(self.checkpoint.name, Path(), weights=True)
-            self._worker = self._launcher.helper(
-                "reference", limits_of(self._case.settings.measure)
-            )
+            limits = limits_of(self._case.settings.measure)
+            self._worker = self._launcher.helper("reference", limits)
         return self._worker
 
 
@@ -91,12 +90,10 @@ def measure_rounding(
     reference: Reference, sample: Sequence[Scored], device: str, dtype: str
 ) -> Rounding:
     """Returns how far the reference moves on a sample when it runs in this precision."""
-    errors, distances = map(
-        np.concatenate, zip(*_errors(reference, sample, device, dtype), strict=True)
-    )
-    return Rounding(
-        _factor(dtype) * float(np.percentile(errors, 95)), _FLIP_FACTOR * float(distances.mean())
-    )
+    found = zip(*_errors(reference, sample, device, dtype), strict=True)
+    errors, distances = map(np.concatenate, found)
+    tolerance = _factor(dtype) * float(np.percentile(errors, 95))
+    return Rounding(tolerance, _FLIP_FACTOR * float(distances.mean()))
 
 
 def tolerances(

@@ -68,11 +68,8 @@ def _whole(probe: Probe, answers: list[Answer], judge: Judge) -> Iterator[Violat
         if len({tuple(answer.token_ids) for answer in answers}) < len(answers):
             yield Violation("beams", "two of its beams are the same")
         # Engines differ on how to weigh lengths, and on whether a last end-of-sequence counts.
-        alike = [
-            a
-            for a in answers
-            if a.token_ids[-1:] and a.token_ids[-1] not in judge.vocabulary.eos_ids
-        ]
+        eos_ids = judge.vocabulary.eos_ids
+        alike = [a for a in answers if a.token_ids and a.token_ids[-1] not in eos_ids]
         sums = [a.cumulative_logprob or 0 for a in alike if len(a.token_ids) == probe.max_tokens]
         if sums != sorted(sums, reverse=True):
             listed = ", ".join(f"{each:.3f}" for each in sums)
@@ -146,9 +143,8 @@ def _sum(answer: Answer, read: list[Reading]) -> Iterator[Violation]:
     if answer.logprobs:
         parts = math.fsum(v for v in answer.logprobs if v is not None and math.isfinite(v))
         if not math.isclose(total, parts, rel_tol=1e-5, abs_tol=1e-5):
-            yield Violation(
-                "sum", f"its running sum is {total:,.4f}, and its tokens' add up to {parts:,.4f}"
-            )
+            problem = f"its running sum is {total:,.4f}, and its tokens' add up to {parts:,.4f}"
+            yield Violation("sum", problem)
     elif read:
         true = math.fsum(reading.logprob for reading in read)
         # Errors of both signs; and float32 has only so many digits for the sum itself.
@@ -214,9 +210,8 @@ def _text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterat
         return
     if vocabulary.tokenizer.decode(probe.prompt[-1:]).endswith(UNFINISHED):
         return  # the prompt ends inside a character, and engines differ on whose it is
-    whole = vocabulary.continuation(
-        probe.prompt, ids[: -1 if ids[-1] in stop_ids(probe, vocabulary.eos_ids) else None]
-    )
+    stopped = ids[-1] in stop_ids(probe, vocabulary.eos_ids)
+    whole = vocabulary.continuation(probe.prompt, ids[:-1] if stopped else ids)
     if _stop_string_at(probe, ids, vocabulary):
         cut = whole.startswith(text) and whole[len(text) :].startswith(probe.stop)
         right = cut and (probe.min_tokens > 0 or not any(stop in text for stop in probe.stop))

@@ -85,9 +85,8 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
 def _judgeable(result: Result, case: str, target: str) -> list[Trial]:
     """A server may give no ids, or have answered other ids than the workload's."""
     altered = {launch.id for launch in result.launches if "retokenizes" in launch.features}
-    as_asked = (
-        t for t in result.trials_of(case, target) if t.salt is None and t.launch not in altered
-    )
+    trials = result.trials_of(case, target)
+    as_asked = (trial for trial in trials if trial.salt is None and trial.launch not in altered)
     return [trial for trial in as_asked if all(output.token_ids for output in trial.outputs)]
 
 
@@ -105,9 +104,7 @@ def pictures(plan: Plan, result: Result, launcher: Launcher) -> Iterator[Picture
     cuda = [launch.device for launch in result.launches if launch.device.startswith("cuda")]
     drawn = {picture.case for picture in result.pictures}
     for case in (case for case in plan.cases if case.checkpoint.decoder and case.name not in drawn):
-        firsts = [
-            t for target in result.targets for t in result.trials_of(case.name, target.name)[:1]
-        ]
+        firsts = [t for side in result.targets for t in result.trials_of(case.name, side.name)[:1]]
         launcher.progress.announce(f"decoding the images of {case.name}")
         decoder = launcher.helper("decoder", limits_of(case.settings.measure))
         yield from draw_pictures(firsts, case.checkpoint, decoder, [*cuda, "cpu"][0])

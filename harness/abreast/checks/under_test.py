@@ -75,9 +75,7 @@ class EngineUnderTest:
             extras["logprobs"] = None
         elif self.judge.reference is None:
             extras["logprobs"] = OWN_TOP
-        fitted = (
-            p.but(**extras).but(logprobs=None) if p.beam_width else p.but(**extras) for p in probes
-        )
+        fitted = (p.but(**extras | ({"logprobs": None} if p.beam_width else {})) for p in probes)
         able = [probe for probe in fitted if all(map(self.has, self._needs(probe)))]
         return list(map(_banning_eos, able)) if self.has("bans_eos") else able
 

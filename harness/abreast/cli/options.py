@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -99,14 +100,10 @@ def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
         parameters = list(inspect.signature(command).parameters.values())
         for name, each in shared.items():
             info = option(each.metavar, each.help, *filter(None, [each.flag]))
-            kind = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(
-                inspect.Parameter(name, kind, default=info, annotation=each.kind | None)
-            )
+            kind, hint = Parameter.KEYWORD_ONLY, each.kind | None
+            parameters.append(Parameter(name, kind, default=info, annotation=hint))
         without_shared.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        without_shared.__annotations__ = {
-            parameter.name: parameter.annotation for parameter in parameters
-        }
+        without_shared.__annotations__ = {each.name: each.annotation for each in parameters}
         return without_shared
 
     return decorate
@@ -141,9 +138,7 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
     from abreast.commands.recording import Invocation
     from abreast.system.terminal import console
 
-    output, profile = (
-        Path(given[name]) if given.get(name) else None for name in ("output", "profile")
-    )
+    output, profile = (Path(given[n]) if given.get(n) else None for n in ("output", "profile"))
     return Invocation(
         command=shlex.join(["abreast", *sys.argv[1:]]),
         suite=given.get("suite", ""),

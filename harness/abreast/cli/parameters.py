@@ -143,9 +143,8 @@ def calibrate(
     from abreast.commands.calibrate_gate import Effort, deadline_after
 
     effort = Effort(comparisons, fault or None, deadline_after(time_limit))
-    call = options.invocation(
-        context.params | {"suite": suite or ""}, None if target is None else [target]
-    )
+    targets = None if target is None else [target]
+    call = options.invocation(context.params | {"suite": suite or ""}, targets)
     figures = calibrate(call, effort, busy)
     if as_json:
         print(json.dumps(figures, indent=2))

@@ -29,6 +29,7 @@ from abreast.targets.git import Repository
 from abreast.targets.locate import engine_of
 
 SLOWER, WRONG = "slower", "wrong outputs"
+_ALONG = ("--first-parent", "--reverse")
 
 
 class Culprit(BaseModel):
@@ -75,9 +76,7 @@ class Bisection:
         self._repository = Repository(locator_for(chosen).repo)
         self._good, bad = map(self._repository.commit, ends)
         span = f"{self._good}..{bad}"
-        self._commits = self._repository.run(
-            "rev-list", "--first-parent", "--reverse", span
-        ).split()
+        self._commits = self._repository.run("rev-list", *_ALONG, span).split()
         if not self._commits or self._repository.commit(f"{self._commits[0]}^") != self._good:
             raise BadInput(
                 f"{ends[0]} is not among the first parents of {ends[1]}; give GOOD first."
@@ -109,10 +108,8 @@ class Bisection:
     def _find_symptoms(self) -> None:
         self._log.print(f"comparing the ends, {counted(len(self._commits), 'commit')} apart")
         summary = self._compare(self._commits[-1], "ends", {}).summary
-        slower = [
-            typical(m.launch_speedups) for m in summary.metrics if m.gated and m.verdict == "slower"
-        ]
-        self._state.speedup = min(slower, default=None)
+        slower = (m for m in summary.metrics if m.gated and m.verdict == "slower")
+        self._state.speedup = min((typical(m.launch_speedups) for m in slower), default=None)
         self._state.checks = sorted({check.name for check in summary.checks if check.counts})
         if summary.verdict != "regression":
             raise BadInput(
@@ -131,9 +128,8 @@ class Bisection:
             except AbreastError as error:
                 marks[commit], why = "skipped", f" ({error})"
             self._save()
-        self._log.print(
-            printable(f"{symptom}? {commit[:10]} is {marks[commit]}{why}"), style="bold"
-        )
+        line = f"{symptom}? {commit[:10]} is {marks[commit]}{why}"
+        self._log.print(printable(line), style="bold")
         return marks[commit]
 
     def _speed(self, commit: str) -> Mark:
@@ -162,14 +158,12 @@ class Bisection:
     def _chosen(self, commits: list[str], more: Mapping[str, Any]) -> Suite:
         engine, comma, options = self._target.partition(",")
         targets = [f"{engine}@git:{commit[:12]}{comma}{options}" for commit in commits]
-        return read_suite(
-            self._suite, {**self._overrides, **more, "targets": targets}, compare=True
-        )
+        settings = {**self._overrides, **more, "targets": targets}
+        return read_suite(self._suite, settings, compare=True)
 
     def _call(self, suite: Suite, commit: str, purpose: str) -> Invocation:
-        return Invocation(
-            BISECT, output=self.folder / f"{commit[:10]}-{purpose}.json", loaded=suite
-        )
+        output = self.folder / f"{commit[:10]}-{purpose}.json"
+        return Invocation(BISECT, output=output, loaded=suite)
 
     def _save(self) -> None:
         store.save(self._state, self._file)

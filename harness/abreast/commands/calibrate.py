@@ -20,9 +20,8 @@ def calibrate(call: Invocation, effort: Effort, busy: bool) -> dict[str, Any]:
     """
     faults, figures = effort.faults or (), dict[str, Any]()
     # The name of an output fault has a hyphen, and no slowdown has.
-    only_checks = call.suite == "determinism" or any(
-        "-" in f and not is_slowdown(f) for f in faults
-    )
+    has_output_fault = any("-" in fault and not is_slowdown(fault) for fault in faults)
+    only_checks = call.suite == "determinism" or has_output_fault
     only_gate = call.suite or faults or busy or call.output or call.settings.keys() - {"model"}
     if only_checks or not only_gate:
         settings = {"targets": ["builtin"], "model": "tiny"}

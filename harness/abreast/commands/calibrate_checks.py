@@ -68,9 +68,8 @@ def calibrate_checks(call: Invocation, effort: Effort) -> CheckCalibration:
     cases, _ = plan_cases(suite)
     digest = calibration_digest(target.text, cases[:1], Host.here())
     path = call.output or Path("results", f"calibration-of-checks-{digest[:8]}.json")
-    calibration = resume_calibration(
-        CheckCalibration(digest=digest, model=cases[0].checkpoint.name), path
-    )
+    fresh = CheckCalibration(digest=digest, model=cases[0].checkpoint.name)
+    calibration = resume_calibration(fresh, path)
     wanted = [(name, first) for name in faults] if effort.comparisons else []
     seeded = ((change, seed) for seed in itertools.count(first) for change in RIGHT)
     wanted += itertools.islice(seeded, effort.comparisons)
@@ -98,9 +97,8 @@ class _Runner:
     def run(self, change: str, seed: int) -> CheckRun:
         if seed != self._seed:
             self._run_baseline(seed)
-        options = RIGHT.get(change, f"fault={change}").format(
-            other_threads=1 + (self._threads == 1)
-        )
+        other_threads = 2 if self._threads == 1 else 1
+        options = RIGHT.get(change, f"fault={change}").format(other_threads=other_threads)
         checker = self._checker(options)
         judge = checker.engine.judge
         judge.largest_error = 0
@@ -129,9 +127,8 @@ class _Runner:
         self._usual = _usual_answers(checker.engine, self._asked)
 
     def _checker(self, options: str) -> Checker:
-        plan = make_plan(
-            self._seeded.with_targets([f"{self._suite.settings.targets[0]},{options}"])
-        )
+        target = f"{self._suite.settings.targets[0]},{options}"
+        plan = make_plan(self._seeded.with_targets([target]))
         checker = Checker(plan, plan.targets[0], plan.cases, self._judges, shrinks=0)
         if failure := checker.engine.judge.failure:
             raise BadInput(f"A calibration needs the reference model. {failure}")

@@ -93,10 +93,8 @@ def reported(
 def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
     """Compares the suite's first target with itself until there are enough of each kind."""
     suite = call.read_suite(compare=True)
-    kinds, text = (
-        _kinds(effort.faults, suite.settings.margin),
-        (suite.settings.targets or ["transformers"])[0],
-    )
+    kinds = _kinds(effort.faults, suite.settings.margin)
+    text = (suite.settings.targets or ["transformers"])[0]
     plan, host = make_plan(suite.with_targets([text, text])), Host.here()
     if any(case.slowdown_for(plan.targets[0]).share for case in plan.cases):
         raise BadInput("The target has a fault of its own; leave it out, and pass --fault instead.")
@@ -151,9 +149,8 @@ def _one_of_each(
     schedule = Schedule(replace(plan, cases=every), launcher, pacing, first, reruns=RERUNS)
     while results:
         for record in schedule.measure([n for r in results.values() for n in cases_wanted(r)]):
-            for result in (
-                [by_case[record.case]] if isinstance(record, OfCase) else results.values()
-            ):
+            owners = [by_case[record.case]] if isinstance(record, OfCase) else results.values()
+            for result in owners:
                 result.add(record)
         for fault, result in list(results.items()):
             result.summary = summarise(result)

@@ -70,9 +70,8 @@ def _stored_outputs(stored: Result, path: str, plan: Plan) -> list[Golden]:
 
 def _in_cases(batches: Sequence[Golden], plan: Plan) -> list[Golden]:
     names = [case.name for case in plan.cases]
-    changes = (
-        {"case": b.case if b.case in names else names[0], "of_baseline": True} for b in batches
-    )
+    cases = (batch.case if batch.case in names else names[0] for batch in batches)
+    changes = ({"case": case, "of_baseline": True} for case in cases)
     return [batch.model_copy(update=change) for batch, change in zip(batches, changes, strict=True)]
 
 
@@ -91,9 +90,8 @@ def _other_environment(stored: Result, now: Result) -> Iterator[Notice]:
 
     first = [launch for launch in stored.launches if launch.target == stored.targets[0].name]
     old, new = facts(stored, first), facts(now, now.launches)
-    if changed := [
-        f"{name}: {old[name]}, now {new[name]}" for name in old if old[name] != new[name]
-    ]:
+    changed = [f"{name}: {old[name]}, now {new[name]}" for name in old if old[name] != new[name]]
+    if changed:
         yield Notice(
             text=f"The golden outputs come from another environment ({'; '.join(changed)}), so "
             "near ties and the random stream may differ."

@@ -116,10 +116,8 @@ def _submit(ray: Any, node: dict[str, Any], command: _Command, call: Invocation)
 def _alone(call: Invocation, plan: Plan, case: PlannedCase, budget: float | None) -> Invocation:
     settings = case.settings
     searches = settings.capacity.search and case is plan.cases[-1]
-    change = {
-        "budget": budget,
-        "capacity": settings.capacity.model_copy(update={"search": searches}),
-    }
+    capacity = settings.capacity.model_copy(update={"search": searches})
+    change = {"budget": budget, "capacity": capacity}
     suite = replace(plan.suite, cases=[Case(case.name, settings.model_copy(update=change))])
     suite = suite.with_targets([target.text for target in plan.targets])
     return Invocation(call.command, loaded=suite, cases_in_all=len(plan.cases))

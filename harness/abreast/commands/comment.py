@@ -36,9 +36,8 @@ def comment(path: Path, pull: int | None, commit: str | None, key: str) -> None:
         else:
             print("No open pull request has that head any more, so nothing was posted.")
     except _ReadOnly as refusal:
-        print_warnings(
-            console(stderr=True), [f"nothing was posted, as with any fork's token. {refusal}"]
-        )
+        warning = f"nothing was posted, as with any fork's token. {refusal}"
+        print_warnings(console(stderr=True), [warning])
 
 
 def comment_body(markdown: str, key: str) -> str:

@@ -3,6 +3,7 @@
 import itertools
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from abreast.checks.catalog import chosen_checks
 from abreast.checks.checker import check_target
@@ -41,11 +42,15 @@ def compare(call: Invocation) -> Result:
         files = list(filter(names_a_file, map(str, sides))) if isinstance(sides, list) else []
         if files:
             _files(call, recording, files)
-        elif call.suite.rstrip("/").rpartition("/")[2] == "micro" or call.suite.endswith(".py"):
+        elif _is_micro(call.suite):
             _microbenchmarks(call, recording)
         else:
             _engines(call, recording)
     return recording.result
+
+
+def _is_micro(suite: str) -> bool:
+    return Path(suite).name == "micro" or suite.endswith(".py")
 
 
 def _engines(call: Invocation, recording: Recording) -> None:
@@ -99,19 +104,14 @@ def _microbenchmarks(call: Invocation, recording: Recording) -> None:
             if not block:  # which says what the cases are
                 sides = [(t.record(), run.figures) for t, run in zip(targets, runs, strict=True)]
                 result = result_of_figures("compare", sides, call.command, settings.margin)
-                result.gate = gate = gate_record(
-                    settings, result.shown_metrics[:1], call.allow_inconclusive
-                )
-                result.host, gate.outputs = Host.here(), False
+                gate = gate_record(settings, result.shown_metrics[:1], call.allow_inconclusive)
+                result.gate, result.host, gate.outputs = gate, Host.here(), False
                 result.notices += [*locator.warnings, *_unused(call, "budget", "git.", "measure.")]
                 recording.begin(result)
-            recording.add(
-                [*(run.launch for run in by_place.values()), *unproven_code(targets, runs)]
-            )
-            for run in runs:
-                recording.add(
-                    as_trials(result, run.figures, run.launch.target, run.launch.id, block)
-                )
+            recording.add(run.launch for run in by_place.values())
+            recording.add(unproven_code(targets, runs))
+            for launch, figures, _ in runs:
+                recording.add(as_trials(result, figures, launch.target, launch.id, block))
             share = seconds / len(result.cases)
             recording.add(
                 Block(case=c.name, index=block, interleave="launches", duration_s=share)
@@ -119,10 +119,8 @@ def _microbenchmarks(call: Invocation, recording: Recording) -> None:
             )
             recording.log.print(f"launch {block + 1}: {seconds:.0f} s")
             # Every benchmark runs each time, settled or not.
-            if (
-                not cases_wanted(result)
-                or seconds + sum(b.duration_s for b in result.blocks) > gate.budget_s
-            ):
+            spent_s = sum(each.duration_s for each in result.blocks)
+            if not cases_wanted(result) or spent_s + seconds > gate.budget_s:
                 return
 
 
@@ -131,10 +129,8 @@ def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
         raise BadInput(
             f"{files[0]} is a file, and the other side is not; give two files or two targets."
         )
-    is_suite = call.suite != "micro" and not call.suite.endswith(".py")
-    settings = (
-        replace(call, suite=call.suite if is_suite else "gate").read_suite(compare=True).settings
-    )
+    suite = "gate" if _is_micro(call.suite) else call.suite
+    settings = replace(call, suite=suite).read_suite(compare=True).settings
     result = imported(list(map(user_path, files)), call.command, settings.margin)
     result.gate = gate_record(settings, [], call.allow_inconclusive)
     result.notices += _unused(call)
@@ -146,6 +142,5 @@ def _unused(call: Invocation, *used: str) -> list[str]:
     """Another tool did the timing, so most settings have nothing to act on."""
     keys = [key for key in call.settings if not key.startswith(("targets", "margin", *used))]
     keys += [f"--{flag}" for flag in ("profile", "ray") if getattr(call, flag)]
-    return [f"These settings do not apply here, and were left unused: {', '.join(keys)}."] * bool(
-        keys
-    )
+    notice = f"These settings do not apply here, and were left unused: {', '.join(keys)}."
+    return [notice] if keys else []

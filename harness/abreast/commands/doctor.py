@@ -30,9 +30,8 @@ _NOISY = 0.03
 
 def doctor(target_texts: Sequence[str]) -> bool:
     """Prints its tables, and returns whether the targets can run. With none, it tries all."""
-    targets = parse_targets(
-        target_texts or [name for name in engine_names() if not spec_of(name).is_server]
-    )
+    engines = [name for name in engine_names() if not spec_of(name).is_server]
+    targets = parse_targets(target_texts or engines)
     out = console()
     warnings = interference(watch_s=1)
     if (noise := _timing_noise()) > _NOISY:
@@ -61,9 +60,8 @@ def _try(target: Target) -> list[str]:
     logs = Path(tempfile.mkdtemp(prefix="abreast-"))
     try:
         with Launcher(logs) as launcher:
-            worker = launcher.spawn(
-                Locator().locate(target), target.options, limits_of(MeasureSettings())
-            )
+            located, limits = Locator().locate(target), limits_of(MeasureSettings())
+            worker = launcher.spawn(located, target.options, limits)
             worker.load()()
             facts = worker.describe()()
         if url := target.options.get("url"):

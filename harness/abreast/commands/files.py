@@ -78,19 +78,15 @@ def show_dataset(name: str, as_json: bool) -> None:
 def list_shipped() -> None:
     """Prints the shipped suites, datasets and checks."""
     settings = {name: load_suite(name, {}).settings for name in shipped_suites()}
-    suites = [
-        [name, ", ".join(s.targets) or "yours", s.description] for name, s in settings.items()
-    ]
+    suites = [[n, ", ".join(s.targets) or "yours", s.description] for n, s in settings.items()]
     datasets = [
         [name, f"{describe(path)['requests']} model-written prompts"]
         for name, path in shipped_datasets().items()
     ]
     datasets.append(["random", "seeded random token ids, of --input-len tokens"])
-    tables = (
-        Table(["Suite", "Targets", "Measures"], suites, 3),
-        Table(["Dataset", "Holds"], datasets, 2),
-    )
-    print_blocks(console(), [*tables, Paragraph(f"Checks: {', '.join(CHECKS)}")])
+    print_blocks(out := console(), [Table(["Suite", "Targets", "Measures"], suites, 3)])
+    print_blocks(out, [Table(["Dataset", "Holds"], datasets, 2)])
+    out.print(f"Checks: {', '.join(CHECKS)}")
 
 
 def list_cache(pruning: bool, unused_days: float) -> None:
@@ -102,6 +98,5 @@ def list_cache(pruning: bool, unused_days: float) -> None:
             rows.append([name, entry.label, size(entry.size()), f"{days:.1f} days ago"])
             rows[-1] += ["removed" if prune(entry) else "in use"] if pruning else []
     table = Table(["Folder", "Holds", "Size", "Last used", *([""] if pruning else [])], rows, 2)
-    print_blocks(
-        console(), [Paragraph(f"{portable(cache_dir())}: {counted(len(rows), 'folder')}"), table]
-    )
+    title = Paragraph(f"{portable(cache_dir())}: {counted(len(rows), 'folder')}")
+    print_blocks(console(), [title, table])

@@ -133,9 +133,8 @@ class Recording:
             # A comparison is saved by the block: a small model finishes many trials in a second.
             is_step = isinstance(record, Trial) and result.kind == "run"
             if is_step or isinstance(record, Block | Finding | Finished | Capacity | Skip):
-                result.summary = summarise(
-                    result, [record.case] if isinstance(record, OfCase) else []
-                )
+                changed = [record.case] if isinstance(record, OfCase) else []
+                result.summary = summarise(result, changed)
                 self._save()
             if self._bar:
                 self._bar.added(record)
@@ -173,9 +172,9 @@ class Recording:
         if not hasattr(self, "result") and not self._replace_with_refusal():
             return
         result = self.result
-        result.status = (
-            "interrupted" if isinstance(error, Interrupted) else "failed" if error else "complete"
-        )
+        result.status = "failed" if error else "complete"
+        if isinstance(error, Interrupted):
+            result.status = "interrupted"
         result.error = str(error) if error else None
         if error and self._previous:
             result.add(Notice(text=f"The earlier result is now {portable(self._previous)}."))

@@ -51,9 +51,8 @@ def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Re
 
 def first_outputs(stored: Result) -> list[Golden]:
     """Returns the first trial of the first target in each case, if its token ids are known."""
-    trials = (
-        (c, t) for c in stored.cases for t in stored.trials_of(c.name, stored.targets[0].name)[:1]
-    )
+    first = stored.targets[0].name
+    trials = ((c, trial) for c in stored.cases for trial in stored.trials_of(c.name, first)[:1])
     batches = (case.golden(trial) for case, trial in trials if trial.salt is None)
     return [batch for batch in batches if any(batch.token_ids)]
 
@@ -88,9 +87,8 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     options = case.options_for(target).items()
     text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in target.options)
     model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
-    tables = settings.model_dump(
-        include={"measure", "checks", "git", "image"}, exclude_defaults=True
-    )
+    repeated = {"measure", "checks", "git", "image"}
+    tables = settings.model_dump(include=repeated, exclude_defaults=True)
     keys = {key: value for key, value in flatten(tables).items() if key not in _NOT_REPEATED}
     if case.wants_prefix_cache:
         keys["measure.reset_prefix_cache"] = False
@@ -101,7 +99,6 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
         if value is not None:
             value = from_here(key, value)
-            words += (
-                [_FLAGS[key], str(value)] if key in _FLAGS else [f"--set={key}={json.dumps(value)}"]
-            )
+            assignment = f"--set={key}={json.dumps(value)}"
+            words += [_FLAGS[key], str(value)] if key in _FLAGS else [assignment]
     return words

@@ -24,9 +24,8 @@ def run(call: Invocation) -> Result:
             tokens = sum(case.output_tokens * case.settings.measure.repeats for case in todo)
             bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
             with recording.launcher(bar) as launcher:
-                schedule = Schedule(
-                    plan, launcher, FixedRounds(todo or plan.cases), result, call.profile
-                )
+                pacing = FixedRounds(todo or plan.cases)
+                schedule = Schedule(plan, launcher, pacing, result, call.profile)
                 recording.add(schedule.measure([case.name for case in todo]))
                 # One flipped near tie changes the rest of an image, so equality would say little.
                 if any(case.kind == "image" for case in result.cases):

@@ -27,11 +27,7 @@ def next_rate(tried: list[RateTried]) -> float | None:
 
 
 def search_capacity(
-    case: PlannedCase,
-    side: Side,
-    busiest: Trial,
-    allowed_s: float,
-    progress: Progress,
+    case: PlannedCase, side: Side, busiest: Trial, allowed_s: float, progress: Progress
 ) -> Iterator[Capacity]:
     """Yields the state of the search after each rate, starting from the `busiest` trial."""
     settings, began = case.settings, time.perf_counter()

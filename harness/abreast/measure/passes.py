@@ -93,9 +93,8 @@ def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: i
     outputs, duration_s, width = trial.outputs, trial.duration_s, case.settings.sampling.width
     # A server counts its own template's tokens, and none of a request that failed.
     asked = 0 if trial.fatal else case.workload.prompt_tokens
-    trial.metrics = trial_metrics(
-        outputs, trial.counters.get("prompt_tokens", asked), duration_s, width
-    )
+    prompt_tokens = trial.counters.get("prompt_tokens", asked)
+    trial.metrics = trial_metrics(outputs, prompt_tokens, duration_s, width)
     trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)
     trial.metrics |= counter_metrics(trial.counters, duration_s)
     if case.settings.kind == "image":

@@ -151,25 +151,22 @@ class Schedule:
             self._blocks[case.name] += 1
             together: Interleave = "steps" if passes.can_take_turns(case, sides) else "trials"
             how, spent_s = together if share == 1 else "launches", group.spent_s.pop(case.name)
-            yield self._pacing.close(
-                Block(case=case.name, index=index, interleave=how, duration_s=spent_s)
-            )
+            block = Block(case=case.name, index=index, interleave=how, duration_s=spent_s)
+            yield self._pacing.close(block)
 
     def _rounds(
         self, case: PlannedCase, sides: Sequence[Side], block: int, numbers: Iterable[int]
     ) -> Iterator[Trial]:
-        comparing = self._pacing.is_comparison
+        comparing, progress = self._pacing.is_comparison, self._progress
         abreast = passes.can_take_turns(case, sides) and (comparing or case.settings.measure.turns)
         # The warm-up has collected start-up's garbage. What comes later is the engine's cost.
         jobs = [passes.job(case, side) | {"collect_garbage": not comparing} for side in sides]
         for number, order in zip(numbers, self._pacing.orders(len(sides)), strict=False):
-            self._progress.begin_round(f"{case.name}: round {number + 1}")
+            progress.begin_round(f"{case.name}: round {number + 1}")
             replies = passes.in_turns(case, sides, jobs, order) if abreast else []
             for place in order:
                 side = sides[place]
-                reply = (
-                    replies[place] if abreast else side.worker.trial(jobs[place], self._progress)
-                )
+                reply = replies[place] if abreast else side.worker.trial(jobs[place], progress)
                 trial = passes.as_trial(case, side, reply, block, number)
                 # A candidate's wrong count is a finding, and not all servers can be held to one.
                 is_held = not (side.target.spec.is_server or (comparing and side.target.position))

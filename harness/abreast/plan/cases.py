@@ -16,12 +16,7 @@ from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings
 from abreast.system import machine
 from abreast.system.paths import user_path
-from abreast.targets.syntax import (
-    Slowdown,
-    Target,
-    is_slowdown,
-    parse_targets,
-)
+from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
 from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
 from abreast.workload.traces import Trace

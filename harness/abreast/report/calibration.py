@@ -20,9 +20,9 @@ _MOST_NAMED = 3
 
 def calibration_blocks(calibration: Calibration | CheckCalibration) -> Iterator[ReportBlock]:
     """Yields the counts of wrong answers, beside those of the usual practices."""
-    return (
-        _of_gate(calibration) if isinstance(calibration, Calibration) else _of_checks(calibration)
-    )
+    if isinstance(calibration, Calibration):
+        return _of_gate(calibration)
+    return _of_checks(calibration)
 
 
 def comparison_line(last: Comparison, done: int, wanted: int) -> str:
@@ -121,9 +121,8 @@ def _of_checks(calibration: CheckCalibration) -> Iterator[ReportBlock]:
             runs = [run for run in right if run.change == change]
             used = max(run.tolerance_used for run in runs)
             rows.append([change, str(len(runs)), *map(str, _alarms(runs)), f"{used:.0%}"])
-        yield Table(
-            ["Change", "Runs", "Checks", "Exact matching", "Top 5", "Tolerance used"], rows, 1
-        )
+        headings = ["Change", "Runs", "Checks", "Exact matching", "Top 5", "Tolerance used"]
+        yield Table(headings, rows, 1)
 
 
 def _alarms(runs: list[CheckRun]) -> tuple[int, int, int]:

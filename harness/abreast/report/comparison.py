@@ -29,7 +29,10 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Heading(headline(result), verdict=result.summary.verdict)
     yield from map(Paragraph, _outputs(result))
     yield _metrics_table(result)
-    yield Paragraph(f"{_sides(result)} {_footnote(result) or ''}".strip())
+    baseline, candidate = result.targets
+    ungated = not _is_overview(result) and not all(m.gated for m in text.shown_metrics(result))
+    note = " Verdicts in brackets are not gated." if ungated else ""
+    yield Paragraph(f"Baseline: {baseline.text}. Candidate: {candidate.text}.{note}")
     yield from map(Paragraph, _explanations(result))
     yield from features.speculation_tables(result)
     yield _hotspots_table(result)
@@ -44,9 +47,8 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         "look and all gated rows together. An unchanged engine is called slower, and a slowdown "
         f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
     )
-    how = Bullets(
-        [*method.workloads(result), *_measured(result)], [promise, *method.environment(result)]
-    )
+    fine_print = [promise, *method.environment(result)]
+    how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
     yield Folded(
         "How this was measured, and how to repeat it",
         [_breakdown_table(result), how, Command(result.command)],
@@ -104,15 +106,13 @@ def _missing(result: Result) -> str:
 def _figure(result: Result, metric: MetricSummary) -> str:
     speedup, moved = metric.speedup, text.change_in(metric)
     where = f" at {metric.case}" if len(result.cases) > 1 else ""
-    facts = [
-        f"{text.level(result)} {text.bounds(metric)}" if metric.interval else "no interval yet"
-    ]
+    bounds = f"{text.level(result)} {text.bounds(metric)}"
+    facts = [bounds if metric.interval else "no interval yet"]
     if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of
         old, new = text.number(metric.baseline), text.number(metric.candidate or 0)
         title = text.metric_title(metric.name)
-        return (
-            f"the candidate's {title}{where} is {new} {metric.unit}, against the baseline's {old}"
-        )
+        against = f"against the baseline's {old}"
+        return f"the candidate's {title}{where} is {new} {metric.unit}, {against}"
     if not 0.8 < speedup < 1.25:
         facts.insert(0, f"{text.times(speedup)} as fast")
     return (
@@ -165,11 +165,8 @@ def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:
 
 def _explanations(result: Result) -> Iterator[str]:
     """Yields where the time went, for the changes that are known to be real."""
-    changed = {
-        m.case for m in result.summary.metrics if m.gated and m.verdict in ("slower", "faster")
-    }
-    if len(result.cases) > text.MANY_CASES:
-        changed &= {m.case for m in result.summary.metrics if m.gated and m.verdict == "slower"}
+    shown = ("slower",) if len(result.cases) > text.MANY_CASES else ("slower", "faster")
+    changed = {m.case for m in result.summary.metrics if m.gated and m.verdict in shown}
     for case in result.summary.cases:
         if case.case in changed and case.phases:
             yield (f"At {case.case}, a" if len(result.cases) > 1 else "A") + _explanation(case)
@@ -242,17 +239,16 @@ def _measured(result: Result) -> Iterator[str]:
 _SIDES = ["Baseline", "Candidate"]
 
 
+def _is_overview(result: Result) -> bool:
+    one_gated = result.gate and len(result.gate.metrics) == 1
+    return bool(len(result.cases) > text.MANY_CASES and one_gated and result.summary.metrics)
+
+
 def _metrics_table(result: Result) -> Table:
     last = f"Verdict (margin {text.percent(result.margin)})"
-    one_gated = result.gate and len(result.gate.metrics) == 1
-    if len(result.cases) > text.MANY_CASES and one_gated and result.summary.metrics:
-        return text.overview(
-            text.shown_metrics(result),
-            {
-                text.level(result): lambda m: text.interval(m.interval),
-                last: lambda m: str(m.verdict),
-            },
-        )
+    if _is_overview(result):
+        columns = {text.level(result): lambda m: text.interval(m.interval)}
+        return text.overview(text.shown_metrics(result), columns | {last: lambda m: str(m.verdict)})
     rows = [
         [
             metric.case,
@@ -267,11 +263,6 @@ def _metrics_table(result: Result) -> Table:
     ]
     headings = ["Case", "Metric", *_SIDES, "Change", text.level(result), last]
     return text.without_lone_case(result, Table(headings, rows, 2))
-
-
-def _footnote(result: Result) -> str | None:
-    ungated = any(row[-1].startswith("(") for row in _metrics_table(result).rows)
-    return "Verdicts in brackets are not gated." if ungated else None
 
 
 def _breakdown_table(result: Result) -> Table:
@@ -295,24 +286,14 @@ def _breakdown_table(result: Result) -> Table:
 
 
 def _hotspots_table(result: Result) -> Table:
-    rows = [
-        [
-            case.case,
-            spot.name,
-            spot.kind,
-            *(f"{ms:,.2f}" for ms in spot.ms),
-            f"{spot.ms[1] - spot.ms[0]:+,.2f}",
-        ]
-        for case in result.summary.cases
-        for spot in case.hotspots
-    ]
+    rows = []
+    for case in result.summary.cases:
+        for spot in case.hotspots:
+            old, new = spot.ms
+            figures = [f"{old:,.2f}", f"{new:,.2f}", f"{new - old:+,.2f}"]
+            rows.append([case.case, spot.name, spot.kind, *figures])
     headings = ["Case", "Own time under the profiler (ms)", "Kind", *_SIDES, "Change"]
     return text.without_lone_case(result, Table(headings, rows, 3))
-
-
-def _sides(result: Result) -> str:
-    baseline, candidate = result.targets
-    return f"Baseline: {baseline.text}. Candidate: {candidate.text}."
 
 
 def _amount(value: float) -> str:

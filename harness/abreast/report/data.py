@@ -154,9 +154,7 @@ def _tests(result: Result) -> Iterator[_Test]:
         name = f"{metric.name} [{metric.candidate_target or metric.baseline_target}]"
         yield _Test(metric.case, name, _outcome(result, metric), _figures(metric))
     for check in summary.checks:
-        outcome = {"passed": None, "failed": "failure" if check.gated else "skipped"}.get(
-            check.status, "skipped"
-        )
+        outcome = "failure" if check.counts else None if check.status == "passed" else "skipped"
         note = "" if check.gated else f"{check.excuse or 'not gated'}: "
         message = note + check.detail + (f". {check.evidence.command}" if check.evidence else "")
         yield _Test(check.case, f"{check.name} [{check.target}]", outcome, message)
@@ -174,9 +172,8 @@ def _figures(metric: MetricSummary) -> str:
     figures = f"{text.number(metric.baseline)} {metric.unit}"
     if metric.candidate is not None and metric.speedup is not None:
         moved = text.signed(text.change_in(metric, metric.speedup))
-        figures = f"{metric.verdict}: {figures} became {text.number(metric.candidate)}, {moved}" + (
-            f" ({text.bounds(metric)})" if metric.interval else ""
-        )
+        figures = f"{metric.verdict}: {figures} became {text.number(metric.candidate)}, {moved}"
+        figures += f" ({text.bounds(metric)})" if metric.interval else ""
     return figures if metric.gated else f"not gated: {figures}"
 
 

@@ -6,15 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from abreast.errors import BadInput
-from abreast.report import (
-    comparison,
-    history,
-    html,
-    markdown,
-    measurement,
-    output_checks,
-    text,
-)
+from abreast.report import comparison, history, html, markdown, measurement, output_checks, text
 from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
 from abreast.report.data import as_csv, as_junit, as_vllm_bench
 from abreast.report.plots import plot

@@ -29,21 +29,12 @@ def load_tables(result: Result) -> Iterator[Table]:
         ]
         headings = [text.metric_heading(name, thin.get(name)) for name in names]
         yield Table([target, *headings, "Failed"], rows, 1)
-    if result.summary.capacities:
-        rows = [
-            [
-                capacity.target,
-                text.number(t.rate),
-                f"{t.requests:,}",
-                f"{t.good_share:.0%}",
-                _MET[t.met],
-            ]
-            for capacity in result.summary.capacities
-            for t in sorted(capacity.tried, key=lambda tried: tried.rate)
-        ]
-        yield Table(
-            ["Capacity search", "Rate (req/s)", "Requests", "Within targets", "Met"], rows, 1
-        )
+    rows = [
+        [each.target, text.number(t.rate), f"{t.requests:,}", f"{t.good_share:.0%}", _MET[t.met]]
+        for each in result.summary.capacities
+        for t in sorted(each.tried, key=lambda tried: tried.rate)
+    ]
+    yield Table(["Capacity search", "Rate (req/s)", "Requests", "Within targets", "Met"], rows, 1)
 
 
 _MET = {True: "yes", False: "no"}
@@ -62,11 +53,7 @@ def capacities(result: Result) -> Iterator[str]:
 
 
 def _rate(capacity: Capacity) -> str:
-    missed = [
-        text.number(tried.rate)
-        for tried in sorted(capacity.tried, key=lambda t: t.rate)
-        if not tried.met
-    ]
+    missed = [text.number(rate) for rate in sorted(t.rate for t in capacity.tried if not t.met)]
     if capacity.rate is None:
         return f"not met even at {missed[0]} requests/s"
     if missed:
@@ -175,17 +162,11 @@ def _row(result: Result, case: CaseRecord, time: MetricSummary, rate: MetricSumm
 
 
 def _outputs(result: Result, case: CaseRecord, target: str) -> str:
-    match = output_match(result, case, target)
-    if match.agreement != "unjudged":
-        return {"identical": "same codes", "wrong": "WRONG"}.get(
-            match.agreement, "right, as judged"
-        )
-    rows = (
-        c
-        for c in result.summary.checks
-        if (c.case, c.name, c.target) == (case.name, MATCHES, target)
-    )
-    return "DIFFER" if any(row.status == "failed" for row in rows) else "not judged"
+    agreement = output_match(result, case, target).agreement
+    if agreement != "unjudged":
+        return {"identical": "same codes", "wrong": "WRONG"}.get(agreement, "right, as judged")
+    failed = {(c.case, c.name, c.target) for c in result.summary.checks if c.status == "failed"}
+    return "DIFFER" if (case.name, MATCHES, target) in failed else "not judged"
 
 
 def _count(parameters: int) -> str:

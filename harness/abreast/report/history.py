@@ -54,6 +54,5 @@ def _row(trend: Trend) -> list[str]:
 
 
 def _drift(trend: Trend) -> str:
-    return (
-        f"{text.times(trend.drift)} ({text.interval(trend.drift_interval)})" if trend.drift else "-"
-    )
+    figures = f"{text.times(trend.drift or 1)} ({text.interval(trend.drift_interval)})"
+    return figures if trend.drift else "-"

@@ -7,10 +7,7 @@ from collections.abc import Sequence
 from markdown_it import MarkdownIt
 
 from abreast.report import markdown
-from abreast.report.blocks import (
-    Heading,
-    ReportBlock,
-)
+from abreast.report.blocks import Heading, ReportBlock
 from abreast.report.text import MARK
 from abreast.system.text import printable
 

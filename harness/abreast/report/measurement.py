@@ -41,22 +41,16 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Warnings(Heading("Warnings"), result.summary.warnings)
     yield Heading("How it was measured")
     yield _launches_table(result)
-    workloads, shown = (
-        method.workloads(result),
-        1 if len(result.cases) > text.MANY_CASES else text.MANY_CASES,
-    )
-    yield Bullets(
-        workloads[:shown], [*workloads[shown:], *_rounds(result), *method.environment(result)]
-    )
+    workloads = method.workloads(result)
+    shown = 1 if len(result.cases) > text.MANY_CASES else text.MANY_CASES
+    fine_print = [*workloads[shown:], *_rounds(result), *method.environment(result)]
+    yield Bullets(workloads[:shown], fine_print)
     yield Command(result.command)
 
 
 def _beside_the_margin(result: Result) -> Iterator[str]:
-    worse = (
-        m
-        for m in text.shown_metrics(result)
-        if m.speedup is not None and m.speedup < 1 / (1 + result.margin)
-    )
+    least = 1 / (1 + result.margin)
+    worse = (m for m in text.shown_metrics(result) if m.speedup is not None and m.speedup < least)
     names = ", ".join(dict.fromkeys(text.metric_title(metric.name) for metric in worse))
     yield f"Worse by more than the margin of {text.percent(result.margin)}: {names or 'nothing'}."
 
@@ -128,9 +122,7 @@ def _speed_tables(result: Result) -> Iterator[Table]:
     baseline = result.targets[0].name
     for candidate, metrics in text.by_candidate(result).items():
         if len(result.cases) > text.MANY_CASES:
-            yield text.overview(
-                metrics, {"95% interval": lambda first: text.interval(first.interval)}
-            )
+            yield text.overview(metrics, {"95% interval": lambda m: text.interval(m.interval)})
             continue
         rows = [
             [

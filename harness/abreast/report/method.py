@@ -58,9 +58,8 @@ def _arrivals(case: CaseRecord) -> str:
 
 
 def _sampling(sampling: Sampling) -> str:
-    shown = sampling.needs() | (
-        {"temperature", "top_p", "top_k"} if sampling.temperature else set()
-    )
+    always = {"temperature", "top_p", "top_k"} if sampling.temperature else set()
+    shown = sampling.needs() | always
     pairs = text.pairs({name: value for name, value in vars(sampling).items() if name in shown})
     return pairs if sampling.temperature or sampling.beam_width else f"greedy, {pairs}".strip(", ")
 

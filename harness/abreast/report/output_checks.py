@@ -81,14 +81,8 @@ def differences(result: Result) -> Iterator[ReportBlock]:
         [d.case, d.target, f"{d.request}, {d.where}", d.shared, d.baseline, d.candidate]
         for d in result.differences
     ]
-    headings = [
-        "Case",
-        "Target",
-        "Request",
-        "Both wrote",
-        "Then the baseline",
-        "Then the candidate",
-    ]
+    headings = ["Case", "Target", "Request", "Both wrote"]
+    headings += ["Then the baseline", "Then the candidate"]
     if rows:
         table = text.without_lone_case(result, Table(headings, rows, 6))
         yield Folded("Where the outputs first differ", [table], on_terminal=False)

@@ -6,6 +6,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable
+from typing import Final
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -25,6 +26,7 @@ from abreast.system.text import counted, printable
 from abreast.verdict.trends import History, Trend
 
 _COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
+_BELOW: Final = "outside lower center"
 _STYLE = {
     "text.parse_math": False,  # a "$" in a name is a dollar sign
     "text.usetex": False,
@@ -89,12 +91,8 @@ def _bars(result: Result) -> bytes | None:
             if len(result.cases) > 1 and index % columns == 0:
                 labels = [_label(case.replace(",", ", "), 32) for case in cases]
                 axes.set_yticks(range(len(cases)), labels)
-        figure.legend(
-            handles=[Patch(color=_colour(i), label=_label(t, 45)) for i, t in enumerate(targets)],
-            loc="outside lower center",
-            ncols=min(3, len(targets)),
-            frameon=False,
-        )
+        handles = [Patch(color=_colour(i), label=_label(t, 45)) for i, t in enumerate(targets)]
+        figure.legend(handles=handles, loc=_BELOW, ncols=min(3, len(targets)), frameon=False)
 
     return _png(title, height, draw)
 
@@ -129,18 +127,15 @@ def _loads(result: Result) -> bytes:
         for place, latency in enumerate(("ttft", "tpot"), 1):
             _load_panel(figure.add_subplot(1, 2, place), result, latency)
         handles = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=2, frameon=False)
+        figure.legend(*handles, loc=_BELOW, ncols=2, frameon=False)
 
     return _png(f"{result.suite}: latency against throughput, {result.cases[0].model}", 4.6, draw)
 
 
 def _load_panel(axes: Axes, result: Result, latency: str) -> None:
     for position, target in enumerate(result.targets):
-        points = [
-            point
-            for point in result.summary.loads
-            if point.target == target.name and f"median_{latency}_ms" in point.metrics
-        ]
+        points = [point for point in result.summary.loads if point.target == target.name]
+        points = [point for point in points if f"median_{latency}_ms" in point.metrics]
         rates = [point.metrics["output_throughput"] for point in points]
         for statistic, style in (("p90", ".:"), ("median", "o-")):
             values = [point.metrics[f"{statistic}_{latency}_ms"] for point in points]
@@ -239,14 +234,13 @@ def _pairs_plot(result: Result) -> bytes | None:
     gated = [metric for metric in result.summary.metrics if metric.gated and metric.name in METRICS]
     if not gated:
         return None
+
     # What stands in the way of a pass comes first, and then what changed most.
-    shown = sorted(
-        gated,
-        key=lambda m: (
-            clears(m.interval, result.margin),
-            -abs(math.log(typical(m.launch_speedups))),
-        ),
-    )[:_MOST_ROWS]
+    def urgency(metric: MetricSummary) -> tuple[bool, float]:
+        change = math.log(typical(metric.launch_speedups))
+        return clears(metric.interval, result.margin), -abs(change)
+
+    shown = sorted(gated, key=urgency)[:_MOST_ROWS]
     title = comparison.headline(result)
     if len(shown) < len(gated):
         title += f" The {len(shown)} most telling of {len(gated)} gated rows:"
@@ -261,14 +255,9 @@ def _pairs_plot(result: Result) -> bytes | None:
                 axes.set_xlabel("round (grey lines: a fresh launch of both sides)")
                 for edge in _edges(blocks)[1:-1]:
                     axes.axvline(edge, color="#dddddd", linewidth=0.8, zorder=0)
-        handles = [
-            pair
-            for axes in figure.axes[:2]
-            for pair in zip(*axes.get_legend_handles_labels(), strict=True)
-        ]
-        figure.legend(
-            *zip(*handles, strict=True), loc="outside lower center", ncols=6, frameon=False
-        )
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        more, names = figure.axes[1].get_legend_handles_labels()
+        figure.legend(handles + more, labels + names, loc=_BELOW, ncols=6, frameon=False)
 
     return _png(title, 3 * len(shown) + 0.9, draw)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import rich.box
 import rich.table
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.text import Text
 
 from abreast.report.blocks import Bullets, Command, Folded, Heading, Paragraph, ReportBlock, Table
@@ -23,11 +23,8 @@ def print_blocks(out: Console, blocks: Iterable[ReportBlock]) -> None:
             case Heading(words, _, verdict):
                 out.print(printable(words), style=f"bold {_COLOURS[verdict]}")
             case Paragraph(words, lead):
-                out.print(
-                    Text.assemble(
-                        (printable(lead), "bold"), " " * bool(lead and words), printable(words)
-                    )
-                )
+                space = " " if lead and words else ""
+                out.print(Text.assemble((printable(lead), "bold"), space, printable(words)))
             case Bullets([_, *_] as items, _):
                 out.print(*(f"  {printable(item)}" for item in items), sep="\n", soft_wrap=True)
             case Command(command, label) if label:
@@ -52,11 +49,8 @@ def _print_table(out: Console, table: Table) -> None:
         box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     for index, heading in enumerate(table.headings):
-        grid.add_column(
-            Text(printable(heading)),
-            justify="left" if index < table.text_columns else "right",
-            overflow="fold",
-        )
+        side: JustifyMethod = "left" if index < table.text_columns else "right"
+        grid.add_column(Text(printable(heading)), justify=side, overflow="fold")
     for row in table.rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     out.print(grid)

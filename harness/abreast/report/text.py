@@ -135,10 +135,8 @@ def overview(
     for case, by_name in by_case.items():
         row = [case, *(_both(by_name[name]) if name in by_name else "-" for name in titles)]
         if compared and (first := by_name.get(lead.name)):
-            row += [
-                times(first.speedup) if first.speedup else "-",
-                *(cell(first) for cell in last.values()),
-            ]
+            row.append(times(first.speedup) if first.speedup else "-")
+            row += [cell(first) for cell in last.values()]
         rows.append(row)
     corner = f"{lead.baseline_target} → {lead.candidate_target}" if compared else "Case"
     more = [f"Speed-up in {metric_title(lead.name)}", *last] if compared else []

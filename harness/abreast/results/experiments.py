@@ -105,9 +105,6 @@ def load_calibration(kind: type[_Stored], path: Path) -> _Stored:
     try:
         return kind.model_validate_json(text)
     except ValidationError:
-        what = (
-            "is damaged, of another kind, or from a later abreast"
-            if _MARK in text[:256]
-            else "is no calibration"
-        )
+        ours = "is damaged, of another kind, or from a later abreast"
+        what = ours if _MARK in text[:256] else "is no calibration"
         raise BadInput(f"{path} {what}; choose another --output.") from None

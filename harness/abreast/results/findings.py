@@ -98,17 +98,12 @@ class Golden(OfCase):
     @classmethod
     def of(cls, case: str, probes: list[Probe], answers: Answers) -> "Golden":
         """Keeps the ids of these answers."""
-        return cls(
-            case=case,
-            probes=probes,
-            token_ids=[[a.token_ids for a in samples] for samples in answers],
-        )
+        ids = [[answer.token_ids for answer in samples] for samples in answers]
+        return cls(case=case, probes=probes, token_ids=ids)
 
     def answers(self) -> Answers:
         """Returns the ids in the form that an engine gives them."""
-        return [
-            [Answer(ids, index) for index, ids in enumerate(samples)] for samples in self.token_ids
-        ]
+        return [[Answer(ids, i) for i, ids in enumerate(samples)] for samples in self.token_ids]
 
 
 def paired(probes: Sequence[Probe], answers: Answers) -> list[tuple[Probe, Answer]]:

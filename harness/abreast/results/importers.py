@@ -107,9 +107,8 @@ def _of_vllm_bench(rows: list[dict[str, Any]], path: Path) -> Figures:
     if any(_kind_of(row) != kind for row in rows):
         raise BadInput(f"{path} mixes kinds of benchmark; give each kind a file of its own.")
     setting = ("model_id", "num_prompts", "num_requests", *_LOAD)
-    found = Figures(
-        f"vllm bench {kind}", kind, _SHOWN[kind], {}, model=str(rows[0].get("model_id") or "")
-    )
+    model = str(rows[0].get("model_id") or "")
+    found = Figures(f"vllm bench {kind}", kind, _SHOWN[kind], {}, model=model)
     found.setting = {key: str(rows[0][key]) for key in setting if key in rows[0]}
     varying = [key for key in (*_LOAD, "label") if len({str(row.get(key)) for row in rows}) > 1]
     for row in rows:
@@ -223,14 +222,11 @@ def result_of_figures(
         margin=margin,
         host=first.host,
         targets=[target for target, _ in sides],
-        cases=[
-            CaseRecord.of_figures(name, first.model or first.tool, first.tool) for name in names
-        ],
+        cases=[CaseRecord.of_figures(n, first.model or first.tool, first.tool) for n in names],
     )
     if lone := sorted({name for file in files for name in file.rounds} - set(names)):
-        result.notices = [
-            f"Left out {len(lone)} benchmark(s) that a side lacks, such as {lone[0]}."
-        ]
+        notice = f"Left out {len(lone)} benchmark(s) that a side lacks, such as {lone[0]}."
+        result.add(Notice(text=notice))
     return result
 
 
@@ -264,9 +260,7 @@ def imported(paths: Sequence[Path], command: str, margin: float) -> Result:
         for key, value in file.setting.items():
             if (first := files[0].setting.get(key, value)) != value:
                 result.add(Notice(text=f"The files differ in {key} ({first} and {value})."))
-    known = [
-        {name for t in result.trials if t.target == side for name in t.metrics} for side in names
-    ]
+    known = [{n for t in result.trials if t.target == side for n in t.metrics} for side in names]
     if len(names) > 1 and not any(known[0] & other for other in known[1:]):
         raise BadInput("The files have no metric in common; give two of the same kind.")
     return result

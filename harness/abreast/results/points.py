@@ -132,9 +132,8 @@ def _work(case: dict[str, Any]) -> str:
     settings = case["settings"]
     sampling = {name: value for name, value in settings["sampling"].items() if value and value != 1}
     load, sampled = settings["workload"].get("concurrency"), settings["sampling"]["temperature"]
-    return repr(
-        [case["workload"]["digest"], load, sampled, sampling, settings.get("options") or {}]
-    )
+    options = settings.get("options") or {}
+    return repr([case["workload"]["digest"], load, sampled, sampling, options])
 
 
 def _link(metric: dict[str, Any], targets: dict[str, Any], launches: dict[str, Any]) -> Link | None:

@@ -190,9 +190,8 @@ class Trial(Pass):
         """Returns the first request with a wrong count of tokens, the count asked, and its own."""
         for index, output in enumerate(self.outputs):
             request = index * len(workload.requests) // len(self.outputs)
-            if not output.error and output.count != (
-                asked := workload.requests[request].max_tokens
-            ):
+            asked = workload.requests[request].max_tokens
+            if not output.error and output.count != asked:
                 return request, asked, output.count
         return None
 

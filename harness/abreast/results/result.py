@@ -234,10 +234,8 @@ class Result(BaseModel):
             case Notice():
                 self.notices += [] if record.text in self.notices else [record.text]
             case Capacity():
-                self.capacities = [
-                    *(c for c in self.capacities if c.target != record.target),
-                    record,
-                ]
+                others = [each for each in self.capacities if each.target != record.target]
+                self.capacities = [*others, record]
             case Finding():
                 earlier = self.finding(record.case, record.name, record.target)
                 place = self.findings.index(earlier) if earlier else len(self.findings)

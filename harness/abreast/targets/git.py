@@ -119,9 +119,8 @@ class Base(NamedTuple):
         file = self.package / "_version.py"
         text = file.read_text() if file.is_file() else ""
         commits = re.findall(r"['+]g([0-9a-f]{7,40})", text)
-        return commits or [
-            f"v{version}" for version in re.findall(r"version = '([\d.]+)['+]", text)
-        ]
+        versions = re.findall(r"version = '([\d.]+)['+]", text)
+        return commits or [f"v{version}" for version in versions]
 
 
 def overlay(repository: Repository, tree: str, spec: EngineSpec, base: Base, label: str) -> Path:

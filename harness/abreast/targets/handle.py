@@ -138,9 +138,8 @@ class Worker:
     def _answer(self, doing: str, slow: bool, progress: Progress | None = None) -> dict[str, Any]:
         """A reply, or the end of a turn. After either, the worker is stopped."""
         # A server's client gives up by itself, and then has what it got to parse.
-        patience = (
-            self.limits.start_s if slow or self.target.spec.is_server else self.limits.silence_s
-        )
+        is_patient = slow or self.target.spec.is_server
+        patience = self.limits.start_s if is_patient else self.limits.silence_s
         while answer := self._listen(patience, doing):
             if "error" in answer:
                 raise self.failures.raised(answer["error"], doing)

@@ -108,8 +108,8 @@ class Launcher:
             (worker := idle[-1][1]).configure(start.target, start.options)
             # What the last engine left behind may be the cause: vLLM trips over numba, for one.
             with contextlib.suppress(MeasurementFailed):
-                return self._load([worker], [start], hurry=True)[0]
-        return self._load([self.spawn(*start[:3])], [start], hurry=True)[0]
+                return self._load([worker], [start], hurry=True, known_to_fit=False)[0]
+        return self._load([self.spawn(*start[:3])], [start], hurry=True, known_to_fit=False)[0]
 
     def unload(self, side: Side, start: Start) -> None:
         """Ends the engine, and keeps its process if it can serve again, which saves an import."""
@@ -135,9 +135,7 @@ class Launcher:
                     f"imported {facts['source']}, and not the code of its ref; unset env.PYTHONPATH"
                 )
             facts["commit"] = worker.target.commit
-        if str(settings.get("model")).startswith(
-            "/"
-        ):  # a server names a folder's model by its path
+        if str(settings.get("model")).startswith("/"):  # a server names a folder by its path
             settings["model"] = portable(settings["model"])
         facts["source"] = facts["source"] and portable(facts["source"])
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
@@ -145,11 +143,7 @@ class Launcher:
             return Launch(startup_s=worker.startup_s, settings=settings, **facts)
 
     def _load(
-        self,
-        workers: list[Worker],
-        starts: Sequence[Start],
-        hurry: bool,
-        known_to_fit: bool = False,
+        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
     ) -> list[Side]:
         free = machine.available_memory()
         try:
@@ -190,7 +184,5 @@ def same_code(targets: Sequence[Target], launches: Sequence[Launch]) -> Iterator
     for one, other in itertools.combinations(targets, 2):
         source = sources.get(one.name)
         if source and source == sources.get(other.name) and one.where != other.where:
-            sides = f"{one.text} and {other.text}"
-            yield Notice(
-                text=f"{sides} both imported {source}, so no change in it is being measured."
-            )
+            sides = f"{one.text} and {other.text} both imported {source}"
+            yield Notice(text=f"{sides}, so no change in it is being measured.")

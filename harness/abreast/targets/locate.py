@@ -94,9 +94,8 @@ class Locator:
             return
         known = (name for name in base.built_from() if repository.find(f"{name}^{{commit}}"))
         if built := next(known, None):
-            if changed := repository.run(
-                "diff-tree", "-r", "--name-only", built, tree, "--", *paths
-            ):
+            changed = repository.run("diff-tree", "-r", "--name-only", built, tree, "--", *paths)
+            if changed:
                 raise BadInput(
                     f"Target {target.text}: its compiled sources, such as "
                     f"{changed.split()[0]}, are not those of {built}, whose binaries it would "

@@ -127,15 +127,13 @@ def load_points(result: Result) -> Iterator[LoadPoint]:
     for case in (case for case in result.cases if _is_under_load(result, case)):
         for target in result.targets:
             if trials := result.trials_of(case.name, target.name):
-                shared = set(METRICS).intersection(*(trial.metrics for trial in trials))
+                shared = sorted(set(METRICS).intersection(*(trial.metrics for trial in trials)))
                 yield LoadPoint(
                     case=case.name,
                     target=target.name,
                     requests=len(trials) * len(case.workload.requests),
                     failures=_failures(case, trials),
-                    metrics={
-                        name: fmean(t.metrics[name] for t in trials) for name in sorted(shared)
-                    },
+                    metrics={name: fmean(t.metrics[name] for t in trials) for name in shared},
                 )
 
 

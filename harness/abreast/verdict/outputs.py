@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, REPEATS, Agreement, Finding
 from abreast.results.records import Status, Trial, Unit, Workload
@@ -12,6 +13,7 @@ from abreast.stats.sequential import ERROR_RATE
 from abreast.worker.registry import spec_of
 
 _ALTERED = "each trial's prompts begin otherwise, to keep the server's prefix cache cold"
+_NO_PAIR = "no request has two outputs that can be compared"
 _EXEMPTIONS = {
     "already there": "already there: the baseline fails it too",
     "known difference": "known difference: this engine defines it otherwise",
@@ -57,9 +59,7 @@ def _match(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
             if parting := ours.difference(theirs):
                 partings.append((index, *parting))
     if not units:
-        return OutputMatch(
-            "unjudged", total, obstacle="no request has two outputs that can be compared"
-        )
+        return OutputMatch("unjudged", total, obstacle=_NO_PAIR)
     return OutputMatch(
         "unjudged" if partings else "identical",
         total,
@@ -93,10 +93,8 @@ def _of_finding(finding: Finding) -> CheckSummary:
 def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     """In a comparison, the candidate is held to whatever the baseline manages itself."""
     baseline, *candidates = result.targets
-    is_gated, greedy = (
-        bool(result.gate and result.gate.outputs),
-        not case.settings.sampling.temperature,
-    )
+    is_gated = bool(result.gate and result.gate.outputs)
+    greedy = not case.settings.sampling.temperature
     ours = result.trials_of(case.name, baseline.name)
     yield (steady := _repeatability(case, baseline.name, ours))
     for target in candidates:
@@ -112,9 +110,8 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
         elif case.settings.checks.exact and match.differing:
             matches.gated = is_gated or case.kind == "image"
         elif greedy:
-            matches.gated = is_gated and (
-                steady.status != "failed" or _differs_where_steady(ours, theirs)
-            )
+            is_telling = steady.status != "failed" or _differs_where_steady(ours, theirs)
+            matches.gated = is_gated and is_telling
         elif match.differing and target.engine != baseline.engine:
             matches.status = "skipped"
             matches.detail += " (different engines draw different random numbers)"
@@ -159,14 +156,8 @@ def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
         if (is_served or result.kind == "import") and failures(ours)[1] and failures(theirs)[1]:
             found[FAILURES] = _more_failures(ours, theirs)
         for name, (status, detail) in found.items():
-            yield CheckSummary(
-                case=case.name,
-                name=name,
-                target=target.name,
-                status=status,
-                detail=detail,
-                gated=result.is_gate,
-            )
+            row: dict[str, Any] = {"case": case.name, "name": name, "target": target.name}
+            yield CheckSummary(**row, status=status, detail=detail, gated=result.is_gate)
 
 
 def _token_counts(

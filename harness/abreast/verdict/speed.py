@@ -1,5 +1,6 @@
 """Each metric of a case, for the baseline and each candidate: the speed-up and its interval."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -41,10 +42,8 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
             if all(ours + theirs):
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
-                row.speedup, row.interval = (
-                    typical(ratios),
-                    ratio_interval(ratios) if fair else None,
-                )
+                row.speedup = typical(ratios)
+                row.interval = ratio_interval(ratios) if fair else None
                 row.verdict = ratio.verdict(row.interval, result.margin)
             yield row
 
@@ -114,9 +113,8 @@ def _mean(trials: Sequence[Trial], name: str) -> float:
     """Always a mean of times, so that one long pause costs what it really costs."""
     values = [trial.metrics[name] for trial in trials]
     if METRICS[name].may_be_zero:  # where trials count other amounts of work
-        return sum(t.metrics[name] * t.duration_s for t in trials) / sum(
-            t.duration_s for t in trials
-        )
+        seconds = [trial.duration_s for trial in trials]
+        return sum(map(operator.mul, values, seconds)) / sum(seconds)
     if METRICS[name].higher_is_better:
         return 1 / fmean(1 / value for value in values)
     return fmean(values)

@@ -68,9 +68,8 @@ def _rows(result: Result, changed: Collection[str] | None) -> Summary:
     fresh = {case.name: case for case in result.cases if changed is None or case.name in changed}
     for name, case in fresh.items():
         if skip := skips.get(name):
-            new.checks.append(
-                CheckSummary(**dict(skip), name=MEASURED, status="skipped", detail=skip.reason)
-            )
+            row = CheckSummary(**dict(skip), name=MEASURED, status="skipped", detail=skip.reason)
+            new.checks.append(row)
             continue
         new.checks += (checks := check_rows(result, case))
         if result.kind != "compare":

@@ -189,9 +189,8 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
     unclear = [e for each in standings.values() for e in each.estimates if not rule.clears(e)]
     bounds = [estimate.interval for estimate in unclear if estimate.interval]
     if len(bounds) == len(unclear):
-        reached = (
-            f"at a resolution of ±{max(math.sqrt(high / low) - 1 for low, high in bounds):.1%}"
-        )
+        widest = max(math.sqrt(high / low) - 1 for low, high in bounds)
+        reached = f"at a resolution of ±{widest:.1%}"
     elif min(len(estimate.ratios) for estimate in unclear) < sequential.FIRST_LOOK:
         reached = f"before the {sequential.FIRST_LOOK} launches that an interval takes"
     else:
