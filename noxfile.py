@@ -63,10 +63,10 @@ def gate(session: nox.Session) -> None:
 def determinism(session: nox.Session) -> None:
     """Every output check, on vLLM where there is one. Arguments go to `abreast check`."""
     vllm = _install_with_vllm_if_possible(session)
-    own = vllm is None or any(
+    chosen = vllm is None or any(
         a.startswith("--target") or a.endswith(".toml") for a in session.posargs
     )
-    _abreast(session, "check", *([] if own else ["--target", str(vllm)]), *session.posargs)
+    _abreast(session, "check", *([] if chosen else ["--target", str(vllm)]), *session.posargs)
 
 
 @nox.session
@@ -74,8 +74,8 @@ def speculation(session: nox.Session) -> None:
     """The speculation and crossover suites on builtin, or on the --target given after --."""
     _install_with_vllm_if_possible(session)
     # A dataset of the user's may not have the 64 prompts that the crossover takes.
-    own = any(a.startswith(("--dataset", "--output=")) or a == "--output" for a in session.posargs)
-    for suite in ("speculation", *([] if own else ["crossover"])):
+    alone = any(a.startswith(("--dataset", "--output")) for a in session.posargs)
+    for suite in ("speculation", *([] if alone else ["crossover"])):
         _abreast(session, "run", suite, *session.posargs)
 
 
@@ -144,11 +144,12 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff on all code, and mypy on the source."""
+    """ruff on all code, and mypy and the layers of imports on the source."""
     _install_for_cpu(session, "--group", "lint", "nox")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 def _abreast(session: nox.Session, *arguments: str) -> None:
@@ -160,10 +161,13 @@ def _abreast(session: nox.Session, *arguments: str) -> None:
 
 def _install_with_vllm_if_possible(session: nox.Session) -> str | None:
     """Returns the target that vLLM is here."""
-    if _has_gpu():
-        _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]")
-        return "vllm"
-    _install_for_cpu(session)
+    try:
+        if _has_gpu():
+            _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]")
+            return "vllm"
+        _install_for_cpu(session)
+    except nox.command.CommandFailed:
+        sys.exit(3)  # nox would exit with 1, which means a regression
     return f"vllm@{CPU_VLLM_ENV}" if _CPU_VLLM_READY.exists() else None
 
 
