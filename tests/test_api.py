@@ -38,3 +38,13 @@ def test_the_manuals_example_runs(capsys):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     exec(example, {})
     assert "output_throughput" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("allowed", "code"), [(False, 4), (True, 0)])
+def test_compare_takes_files_and_gives_the_commands_exit_code(allowed, code):
+    for name in ("old.json", "new.json"):
+        api.run("throughput", ["fake"], settings=TINY | {"measure.repeats": 1}, output=name)
+    sides = (Path("old.json"), Path("new.json"))
+    result = api.compare("gate", *sides, output="r.json", allow_inconclusive=allowed)
+    assert (result.verdict, result.exit_code) == ("inconclusive", code)
+    assert Path("r.xml").is_file()

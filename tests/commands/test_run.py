@@ -167,3 +167,17 @@ def test_help_imports_nothing_heavy():
 
 def test_list_shows_the_shipped_suites(abreast):
     assert {"throughput", "latency", "chat"} <= set(abreast("list").stdout.split())
+
+
+def test_engines_that_do_not_fit_together_run_one_at_a_time_and_it_is_said():
+    done = run("fake,fault=needs-all-memory", "fake,tag=b")
+    assert done.exit_code == 0
+    assert "do not fit in memory together" in done.stderr
+    assert {metric.rounds for metric in stored().summary.metrics} == {3}
+
+
+@pytest.mark.engine
+def test_two_places_that_import_the_same_code_are_pointed_out():
+    place = Path(sys.executable)
+    assert "no change in it is being measured" not in run("fake", "fake,tag=b").stderr
+    assert "no change in it is being measured" in run("builtin", f"builtin@{place}").stderr

@@ -3,7 +3,7 @@
 import pytest
 
 from abreast.results import store
-from abreast.verdict.outputs import check_rows
+from abreast.verdict.outputs import check_rows, output_match
 from abreast.verdict.speed import by_round
 from abreast.worker.engine import Sampling
 from support import ROOT
@@ -51,4 +51,18 @@ def test_sampled_outputs_need_match_only_within_one_engine(temperature, engine, 
     case.settings.sampling = Sampling(temperature=temperature)
     candidate.engine = engine or baseline.engine
     result.trials_of(case.name, candidate.name)[0].outputs[0].token_ids[0] += 1
+    assert check_rows(result, case)[-1].status == status
+
+
+@pytest.mark.parametrize(
+    ("failing", "agreement", "status"), [(1, "identical", "passed"), (None, "unjudged", "skipped")]
+)
+def test_only_requests_that_both_sides_answered_count_as_compared(failing, agreement, status):
+    result = store.load(V1)
+    case, candidate = result.cases[0], result.targets[1].name
+    outputs = result.trials_of(case.name, candidate)[0].outputs
+    for output in outputs[:failing]:
+        output.error = "HTTP 500"
+    match = output_match(result, case, candidate)
+    assert (match.agreement, match.compared) == (agreement, sum(not o.error for o in outputs))
     assert check_rows(result, case)[-1].status == status
