@@ -21,7 +21,6 @@ FAULTS_BY_CHECK = {
         "min-p-ignored",
         "top-p-drops-crossing-token",
         "noise-in-half-precision",
-        "top-k-left-in-reused-slot",
     ],
     "independent-samples": ["samples-share-a-seed", "shared-block-not-copied"],
     "beam-search": ["beams-duplicated", "beam-from-wrong-parent", "beams-worst-first"],
@@ -49,6 +48,8 @@ FAULTS_BY_CHECK = {
         "preemption-loses-first-token",
         "preemption-uses-random-numbers",
         "logprobs-shifted-by-preemption",
+        # It touches too few tokens for `sampling`, and shows only where slots change hands often.
+        "top-k-left-in-reused-slot",
     ],
     "prefix-cache-invariance": ["prefix-key-ignores-earlier-blocks", "evicted-prefix-still-found"],
     "speculation-invariance": [

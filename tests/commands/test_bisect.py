@@ -57,14 +57,16 @@ def test_bisect_finds_a_slowdown_and_a_fault_skips_a_broken_commit_and_resumes(m
     with monkeypatch.context() as patch:
         patch.setattr(Bisection, "_outputs", interrupt)
         assert invoke(*command).exit_code == 130
-    monkeypatch.setattr(Bisection, "_compare", interrupt)  # all that is known by now
     done = invoke(*command)
-    found = {own["symptom"]: own["commits"] for own in json.loads(done.stdout)["culprits"]}
+    assert "comparing the ends" not in done.stderr
+    assert f"slower? {commits[0][:10]} is bad (as found before)" in done.stderr
+    found = {each["symptom"]: each["commits"] for each in json.loads(done.stdout)["culprits"]}
     assert found == {"slower": commits[:1], "wrong outputs": commits[3:]}
     assert f"{commits[1][:10]} is skipped" in done.stderr
 
 
 @pytest.mark.engine
+@pytest.mark.usefixtures("_few_steps_suffice")
 def test_a_commit_that_failed_to_start_once_is_tried_again():
     repository = Scratch("harness/abreast", ROOT / "harness/abreast")
     flaky = f"import os, random\nassert not os.path.exists({str(Path('outage').absolute())!r})\n"
@@ -75,7 +77,7 @@ def test_a_commit_that_failed_to_start_once_is_tried_again():
     repository.edit("engine/core.py", step, f"        time.sleep(0.02)\n{step}")
     culprit = repository.commit()
     command = ("bisect", repository.first, "HEAD", "--model=tiny", "--repo=repo", "--margin=50%")
-    command += ("--set=gate.outputs=false", "--set=gate.block=0.5s", "--json")
+    command += ("--set=gate.outputs=false", "--set=gate.block=0.5s", "--output-len=8", "--json")
     Path("outage").touch()
     assert invoke(*command).exit_code == 4
     Path("outage").unlink()
