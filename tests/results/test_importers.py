@@ -107,6 +107,7 @@ def test_two_files_get_a_headline_about_their_failures_the_margin_and_junit():
     assert stored().margin == 0.2
     assert "20%" in done.stdout
     assert junit("failure") == ["failed-requests"]
+    assert "as fast as" not in done.stdout
 
 
 def write(name, **seconds):

@@ -18,6 +18,7 @@ from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.system.text import counted
+from abreast.verdict.outputs import did_other_work
 
 
 def blocks(result: Result) -> Iterator[ReportBlock]:
@@ -65,6 +66,8 @@ def _headlines(result: Result) -> Iterator[str]:
         yield f"WRONG OUTPUTS from {target}."
     yield from features.capacities(result)
     yield from features.crossover_sentence(result)
+    if did_other_work(result.summary.checks):  # its speed is no news then
+        return
     for metrics in text.by_candidate(result).values():
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
         yield f"Unpaired: {headline}" if result.unpaired else headline
