@@ -55,21 +55,21 @@ def flags(requests: int, tokens: int, concurrency: int) -> list[str]:
     return [f"--model={MODEL}", "--ignore-eos", *(f"--{k}={v}" for k, v in sizes.items())]
 
 
-def through_abreast(url: str, own: list[str]) -> dict[str, Any]:
+def through_abreast(url: str, given: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "result.json")
         command = [sys.executable, "-m", "abreast", "run", "serving", f"--target=openai@{url}"]
-        subprocess.run([*command, *own, f"--output={output}"], check=True, capture_output=True)
+        subprocess.run([*command, *given, f"--output={output}"], check=True, capture_output=True)
         [trial] = load(output).trials
     return trial.metrics | {"failed": sum(bool(output.error) for output in trial.outputs)}
 
 
 def through_vllm_bench(
-    url: str, own: list[str], environment: str, close: bool = False
+    url: str, given: list[str], environment: str, close: bool = False
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "result.json")
-        command = [f"{environment}/bin/python", "-c", VLLM_BENCH.format(suite="serve"), *own]
+        command = [f"{environment}/bin/python", "-c", VLLM_BENCH.format(suite="serve"), *given]
         command += [f"--base-url={url}", "--temperature=0", "--disable-tqdm", "--save-result"]
         command += [f"--result-filename={output}", "--percentile-metrics=ttft,tpot,itl,e2el"]
         # llama-server closes connections unannounced, which fails the next request sent on them.
@@ -80,8 +80,8 @@ def through_vllm_bench(
 
 def accuracy(environment: str) -> None:
     with metronome(0.1, 0.02) as url:
-        own = flags(8 * STREAMS, 32, STREAMS)
-        both = (through_abreast(url, own), through_vllm_bench(url, own, environment))
+        given = flags(8 * STREAMS, 32, STREAMS)
+        both = (through_abreast(url, given), through_vllm_bench(url, given, environment))
     for name, truth in (("median_ttft_ms", 100), ("median_itl_ms", 20)):
         print(f"{name}: truth {truth}, abreast {both[0][name]:.2f}, vllm bench {both[1][name]:.2f}")
 
@@ -118,7 +118,7 @@ def agreement(url: str, environment: str, path: Path, name: str) -> None:
         "theirs": lambda: through_vllm_bench(url, flags(16, 32, 4), environment, close=True),
     }
     found = {side: tools[side]() for side in random.sample(list(tools), 2)}
-    if failed := {side: own["failed"] for side, own in found.items() if own["failed"]}:
+    if failed := {side: row["failed"] for side, row in found.items() if row["failed"]}:
         raise SystemExit(f"Requests failed, so the pair is left out: {failed}")
     for metric in AGREED:
         pairs.append(path, f"{name}, {metric}", found["ours"][metric], found["theirs"][metric])

@@ -27,8 +27,10 @@ def points_of_draws(generator, temperature, count):
     logits = -np.sort(generator.exponential(3, (count, 6)))
     true, drawn = softmax(logits, 1), softmax(logits / temperature, 1)
     tokens = (drawn.cumsum(1) < generator.random((count, 1))).sum(1)
-    own = true[range(count), tokens]
-    return fit.points(np.column_stack([true.cumsum(1)[range(count), tokens] - own, own]), generator)
+    chance = true[range(count), tokens]
+    return fit.points(
+        np.column_stack([true.cumsum(1)[range(count), tokens] - chance, chance]), generator
+    )
 
 
 @pytest.mark.parametrize("count", [5, 400])

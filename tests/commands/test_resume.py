@@ -97,12 +97,12 @@ def cluster(monkeypatch):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         address, nodes = f"{HOST}:{(port := free_port())}", []
-        for own in (
+        for role in (
             ["--head", f"--port={port}", "--include-dashboard=false"],
             [f"--address={address}"],
         ):
             command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-            command += [f"--node-ip-address={HOST}", "--object-store-memory=100000000", *own]
+            command += [f"--node-ip-address={HOST}", "--object-store-memory=100000000", *role]
             log = Path(f"node-{len(nodes)}.log")
             output = stack.enter_context(log.open("w"))
             unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
@@ -121,8 +121,8 @@ def test_a_lost_nodes_case_runs_again_and_no_finished_case_is_lost(cluster):
     seeds = "--set=matrix.workload.seed=[0,1,2,3,4]"
 
     def working_on_the_second():
-        own = {child.pid for child in psutil.Process(second.pid).children(recursive=True)}
-        return own & {entry["pid"] for entry in journal("request")}
+        theirs = {child.pid for child in psutil.Process(second.pid).children(recursive=True)}
+        return theirs & {entry["pid"] for entry in journal("request")}
 
     with start("run", *targets, *MATRIX, seeds, "--repeats=6", f"--ray={address}") as process:
         wait_until(lambda: len(so_far("finished")) >= 2 and working_on_the_second(), 120)

@@ -78,11 +78,11 @@ CHANGES["all"] = st.tuples(*CHANGES.values()).map(
 
 
 def assert_same(ours, theirs):
-    for own, other in zip(ours, theirs, strict=True):
-        assert [(s.output, s.finish_reason, s.text) for s in own] == [
+    for one, other in zip(ours, theirs, strict=True):
+        assert [(s.output, s.finish_reason, s.text) for s in one] == [
             (s.output, s.finish_reason, s.text) for s in other
         ]
-        for seq, twin in zip(own, other, strict=True):
+        for seq, twin in zip(one, other, strict=True):
             assert seq.cumulative_logprob == pytest.approx(twin.cumulative_logprob, abs=1e-4)
             assert [[t for t, _ in d.top] for d in seq.draws] == [
                 [t for t, _ in d.top] for d in twin.draws

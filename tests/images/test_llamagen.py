@@ -64,7 +64,7 @@ def test_the_reference_and_builtin_give_the_authors_codes_and_the_same_logits(in
 def test_guidance_survives_preemption_in_builtin():
     engine = make_engine(find(gpt_model="tiny").folder, block_size=4, num_gpu_blocks_override=6)
     outputs = generate(engine, [([label], SamplingParams(16)) for label in (60, 7, 60)])
-    assert [own[0].output for own in outputs] == [CODES[-1][place] for place in (1, 0, 1)]
+    assert [held[0].output for held in outputs] == [CODES[-1][place] for place in (1, 0, 1)]
     assert engine.counters["preemptions"]
 
 
@@ -79,20 +79,20 @@ def test_the_decoder_gives_the_authors_pixels():
 @pytest.mark.parametrize(
     "layout",
     [
-        lambda own: own,
-        lambda own: {"model": own, "optimizer": {}, "args": argparse.Namespace(lr=1e-4)},
-        lambda own: {"module": own},
-        lambda own: {"state_dict": {f"module._orig_mod.{k}": v for k, v in own.items()}},
+        lambda held: held,
+        lambda held: {"model": held, "optimizer": {}, "args": argparse.Namespace(lr=1e-4)},
+        lambda held: {"module": held},
+        lambda held: {"state_dict": {f"module._orig_mod.{k}": v for k, v in held.items()}},
     ],
     ids=["fsdp", "ddp", "deepspeed", "wrapped"],
 )
 def test_every_layout_loads_and_a_saved_buffer_gives_the_shape(layout):
-    own = weights(ODD)
-    torch.save(layout(own | {"freqs_cis": torch.zeros(37, 12, 2)}), "gpt.pt")
+    held = weights(ODD)
+    torch.save(layout(held | {"freqs_cis": torch.zeros(37, 12, 2)}), "gpt.pt")
     checkpoint = find(gpt_ckpt="gpt.pt")
     config = json.loads((checkpoint.folder / "config.json").read_text())
     assert (config["head_dim"], checkpoint.image.grid, checkpoint.decoder) == (24, 6, None)
-    torch.testing.assert_close(read_weights(str(checkpoint.folder)), own)
+    torch.testing.assert_close(read_weights(str(checkpoint.folder)), held)
 
 
 @pytest.mark.usefixtures("own_cache")

@@ -30,4 +30,4 @@ def test_the_report_shows_words_as_words_and_loads_nothing_in_light_or_dark():
             assert "</td></table>**b**" in page.inner_text("details")
             assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [1200, 1200]
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-            assert len([own for own in fetched if not own.url.startswith("data:")]) == 1
+            assert len([each for each in fetched if not each.url.startswith("data:")]) == 1

@@ -40,7 +40,7 @@ def figures(*names):
     ],
 )
 def test_each_of_vllm_benchs_files_is_read_however_it_was_saved(row, name, value):
-    text = json.dumps({key.upper(): own for key, own in row.items()}, indent=4)
+    text = json.dumps({key.upper(): entry for key, entry in row.items()}, indent=4)
     Path("saved.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     found = figures("saved.txt")
     assert found[name]["baseline"] == pytest.approx(value)
@@ -73,9 +73,9 @@ def test_what_is_written_for_vllm_bench_reads_back():
     invoke("report", "r.json", "--format=vllm-bench", "--output=bench.json")
     row, ours = json.loads(Path("bench.json").read_text()), stored().trials[0].metrics
     assert (row["completed"], row["total_output_tokens"], row["total_num_tokens"]) == (3, 12, 27)
-    assert {name: own["baseline"] for name, own in figures("bench.json").items()} == pytest.approx(
-        ours
-    )
+    assert {
+        name: entry["baseline"] for name, entry in figures("bench.json").items()
+    } == pytest.approx(ours)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_two_files_get_a_headline_about_their_failures_the_margin_and_junit():
 
 def write(name, **seconds):
     stats = {name: {"mean": s, "median": s / 2, "rounds": 5} for name, s in seconds.items()}
-    listed = [{"name": n, "fullname": f"t.py::{n}", "stats": own} for n, own in stats.items()]
+    listed = [{"name": n, "fullname": f"t.py::{n}", "stats": entry} for n, entry in stats.items()]
     Path(name).write_text(json.dumps({"benchmarks": listed}))
     return name
 

@@ -120,7 +120,7 @@ def speculate(target, *flags):
     assert done.exit_code == 0, done.stderr
     summary = json.loads(done.stdout)
     assert {check["status"] for check in summary["checks"]} == {"passed"}
-    return {own["case"].removeprefix("proposer="): own for own in summary["drafting"]}
+    return {row["case"].removeprefix("proposer="): row for row in summary["drafting"]}
 
 
 @pytest.mark.engine
@@ -145,8 +145,8 @@ def test_lookahead_runs_inside_vllm_and_is_reset_between_trials(vllm_target):
 
 @pytest.mark.engine
 def test_prompt_lookup_in_transformers_is_counted():
-    [own] = speculate(
+    [row] = speculate(
         "transformers,dtype=float32", f"--model={SMOLLM}", "--set=proposer=ngram"
     ).values()
-    assert 0 < own["acceptance_rate"] < 1
-    assert own["mean_accepted_length"] == pytest.approx(1 + sum(own["acceptance_by_position"]))
+    assert 0 < row["acceptance_rate"] < 1
+    assert row["mean_accepted_length"] == pytest.approx(1 + sum(row["acceptance_by_position"]))

@@ -195,7 +195,7 @@ def test_the_search_brackets_the_capacity_to_a_tenth(limit):
     while rate:
         tried.append(RateTried(rate=rate, requests=1, good_share=0, met=rate <= limit))
         rate = next_rate(tried)
-    assert limit / 1.1 <= max(own.rate for own in tried if own.met) <= limit
+    assert limit / 1.1 <= max(step.rate for step in tried if step.met) <= limit
 
 
 @pytest.mark.plots

@@ -36,8 +36,8 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
                 imported |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
-        own = more.get(path.parent.name) or more.get(path.stem, set())
-        assert {name.partition(".")[0] for name in imported} <= allowed | own, path
+        extra = more.get(path.parent.name) or more.get(path.stem, set())
+        assert {name.partition(".")[0] for name in imported} <= allowed | extra, path
 
 
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(1, 50))), st.integers(1, 6))

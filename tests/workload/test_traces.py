@@ -41,8 +41,8 @@ def calls(content):
 
 
 def workload(**keys):
-    own = {f"workload.{key}": value for key, value in keys.items()}
-    suite = read_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | own)
+    dotted = {f"workload.{key}": value for key, value in keys.items()}
+    suite = read_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | dotted)
     [case], warnings = plan_cases(suite)
     return case.workload, warnings
 
