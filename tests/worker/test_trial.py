@@ -1,15 +1,17 @@
 import ast
+import socket
 import subprocess
 import sys
 import types
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast import worker
-from abreast.worker import clock, describe, device, trial
+from abreast.worker import clock, describe, device, serve, trial
 from abreast.worker.adapters.transformers import static_batches
 from abreast.worker.arrivals import Arrivals
 from abreast.worker.engine import Request
@@ -165,3 +167,19 @@ def test_the_commit_is_that_of_the_imported_source(monkeypatch):
     assert commit_of("installed.py") is None
     Path("tracked.py").write_text("changed")
     assert commit_of("tracked.py") == git("rev-parse", "HEAD") + "-dirty"
+
+
+def test_the_first_call_of_a_vector_function_is_too_small_to_be_split_among_threads():
+    sizes = {}
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, args=(), kwargs=None):
+            made = function(*args, **kwargs or {})
+            sizes.setdefault((function.__name__, made.dtype), made.numel())
+            return made
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs, Watch():
+        serve._Worker(theirs).load("fake", {}, hurry=False)
+    for name in ("cos", "sin", "exp", "log"):
+        assert sizes[name, torch.float32] == sizes[name, torch.float64] == 1

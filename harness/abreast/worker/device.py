@@ -11,6 +11,8 @@ from typing import Any
 
 from .engine import BadOption, UnknownName
 
+_MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
+
 
 def _cuda(device: str) -> Any:
     """torch.cuda, if the engine runs there. An engine that needs no torch never imports it."""
@@ -43,6 +45,19 @@ def choose_dtype(device: str, folder: str) -> str:
     stored = config.get("dtype") or config.get("torch_dtype")
     has_bfloat16 = cuda.get_device_capability(device)[0] >= 8
     return "bfloat16" if has_bfloat16 and stored != "float16" else "float16"
+
+
+def settle_math_kernels() -> None:
+    """Calls each of MKL's vector functions once on one thread, if torch is imported.
+
+    A first call on several threads can run a kernel with errors of 1e-4 (pytorch#188792). In a
+    rotary table that lasts for the whole launch, and checks would blame the engine.
+    """
+    if not (torch := sys.modules.get("torch")):
+        return
+    for name in _MKL_FUNCTIONS.split():
+        for dtype in (torch.float32, torch.float64):
+            getattr(torch.ones(1, dtype=dtype, device="cpu"), name)()
 
 
 def cache_share(device: str, engines_loaded: int) -> int:

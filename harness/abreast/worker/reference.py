@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .device import model_config
+from .device import model_config, settle_math_kernels
 from .llamagen.model import LlamaGen
 
 _TOKENS_AT_ONCE = 1024
@@ -48,6 +48,7 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
 def _load(folder: str, device: str, dtype: str) -> Callable[[Tensor, int], Tensor]:
     """From ids, to the logits of at least so many last positions."""
     _load.cache_clear()  # before the next one takes its room
+    settle_math_kernels()
     if model_config(folder).get("model_type") == "llamagen":
         image_model = LlamaGen(folder, device, dtype, cast_on_use=True)
         return lambda ids, _: image_model.guided_logits(ids)

@@ -49,6 +49,7 @@ class _Worker:
             # Until started, or the collector scans the growing heap again and again.
             gc.set_threshold(_NEVER)
         self._engine = load_adapter(engine)(options)
+        device.settle_math_kernels()
         return {"device": self._engine.device}
 
     def describe(self) -> dict[str, Any]:
