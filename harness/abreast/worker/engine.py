@@ -80,6 +80,15 @@ class Request(Generation):
     # It wants a Completion, as a beam search always does.
     detailed: bool = field(default=False, kw_only=True)
 
+    def __init__(
+        self, id: int, prompt: list[int], max_tokens: int, seed: int = 0, *rest: Any, **named: Any
+    ) -> None:
+        """Settings may also be given by position, in the order of the first release."""
+        named |= zip(_BY_POSITION[: len(rest)], rest, strict=True)
+        detailed = named.pop("detailed", False)
+        super().__init__(**named)
+        vars(self).update(id=id, prompt=prompt, max_tokens=max_tokens, seed=seed, detailed=detailed)
+
     def sampling(self) -> dict[str, Any]:
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
         names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
@@ -91,11 +100,13 @@ class Request(Generation):
 _ALWAYS_HONOURED = frozenset(
     {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
 )
-# It never grows, so that an engine that claims these does not come to claim a later setting.
-FEATURES = frozenset(
-    {"min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "n", "beam_width"}
-    | {"logprobs", "ignore_eos", "min_tokens", "stop_token_ids", "stop", "seeded", "detailed"}
+_BY_POSITION = (
+    *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"),
+    *("repetition_penalty", "n", "beam_width", "logprobs", "ignore_eos", "min_tokens"),
+    *("stop_token_ids", "stop", "seeded", "detailed"),
 )
+# It never grows, so that an engine that claims these does not come to claim a later setting.
+FEATURES = frozenset(_BY_POSITION) - _ALWAYS_HONOURED
 
 
 def features_of(settings: Mapping[str, Any]) -> set[str]:
