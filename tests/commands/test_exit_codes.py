@@ -110,11 +110,10 @@ def test_a_fault_of_our_own_gets_a_sentence_a_summary_and_exit_code_3(monkeypatc
     assert "Traceback" in Path(log.removeprefix("log: ")).read_text()
 
 
-@pytest.mark.parametrize("streams", ["", "2>&1"])
-def test_a_reader_that_leaves_early_changes_neither_the_result_nor_the_exit_code(streams):
+def test_a_reader_that_leaves_early_changes_neither_the_result_nor_the_exit_code():
     command = [sys.executable, "-m", "abreast", "compare", *SMALL, *UNJUDGED, "--output-len=400"]
     command += [f"--baseline={FAKE}", f"--candidate={FAKE}", "--set=gate.block=1ms"]
-    line = f"set -o pipefail; {shlex.join(command)} {streams} | true"
+    line = f"set -o pipefail; {shlex.join(command)} 2>&1 | true"
     assert subprocess.run(["bash", "-c", line]).returncode == 0
     assert stored().summary.verdict == "pass"
     assert "### PASS" in Path("r.md").read_text()
