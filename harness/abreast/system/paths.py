@@ -28,6 +28,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abreast"
 
 
+def site_packages(environment: Path) -> Path:
+    """Returns the folder of a virtual environment's packages."""
+    return next(environment.glob("lib/python*/site-packages"))
+
+
 def user_path(text: str) -> Path:
     """Expands a `~`, which shells leave alone after `@` or `=`, and TOML always does."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on "~nobody"

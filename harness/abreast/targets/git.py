@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput, one_line
-from abreast.system.paths import made_once
+from abreast.system.paths import made_once, site_packages
 from abreast.worker.registry import EngineSpec
 
 WORKING_TREE = "."
@@ -129,7 +129,7 @@ def overlay(repository: Repository, tree: str, spec: EngineSpec, base: Base, lab
     def fill(folder: Path) -> None:
         if subprocess.call([base.python, "-I", "-m", "venv", "--without-pip", folder]):
             raise BadInput(f"{base.python} cannot make environments; pass another --base-env.")
-        [site] = folder.glob("lib/python*/site-packages")
+        site = site_packages(folder)
         lines = (f"import site; site.addsitedir({path!a})\n" for path in base.sites)
         (site / "base.pth").write_text("".join(lines))
         repository.write_out(tree, site / spec.package)

@@ -36,8 +36,11 @@ class EngineSpec:
     built: str = ""  # a pattern for the files that a git ref borrows from an installed copy
     release: str = ""  # the distribution, if it comes by version
     shares_torch: bool = False  # each release gets abreast's torch, so that only it differs
-    cpu_release: str = ""  # the community's distribution for a machine with no GPU
-    not_on_cpu: tuple[str, ...] = ()  # dependencies of that one to remove
+    tested: tuple[str, ...] = ()  # the releases that the adapter is known to fit, oldest first
+    pythons: Mapping[str, str] = field(default_factory=dict)  # what they need, from each on
+    cpu_release: str = ""  # NAME==VERSION: the community's last build for a machine with no GPU
+    not_on_cpu: tuple[str, ...] = ()  # dependencies of its builds to remove
+    emulated_with: tuple[str, ...] = ()  # what a later release needs to run on its binaries
 
 
 @cache

@@ -1,0 +1,47 @@
+"""Runs vLLM's GPU model runner on a CPU, under Triton's interpreter: for outputs, never for speed.
+
+targets/releases.py copies this file into such an environment, so it imports nothing of abreast.
+"""
+
+import ast
+import os
+from functools import cache
+from typing import Any
+
+
+def choose_cpu() -> None:
+    """Sets the variables that vLLM and Triton read on import. It runs as Python starts."""
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", VLLM_TARGET_DEVICE="cpu")
+
+
+@cache
+def behave_as_on_a_gpu() -> None:
+    """Removes the two known differences. vLLM calls it, as a plug-in, in each of its processes."""
+    from triton.runtime.interpreter import ASTTransformer
+    from vllm.platforms.cpu import CpuPlatform
+
+    ASTTransformer.visit_For = _with_a_tensor_index
+    update = CpuPlatform.check_and_update_config.__func__
+
+    def keeping_async_scheduling(platform: type, config: Any) -> None:
+        wanted = config.scheduler_config.async_scheduling
+        update(platform, config)
+        config.scheduler_config.async_scheduling = wanted
+
+    CpuPlatform.check_and_update_config = classmethod(keeping_async_scheduling)
+
+
+def _with_a_tensor_index(transformer: ast.NodeTransformer, loop: ast.For) -> ast.For:
+    """Triton's compiler makes a loop's index a tensor, and its interpreter leaves it an int."""
+    transformer.generic_visit(loop)
+    match loop:
+        case ast.For(ast.Name(index), ast.Call(function)) if ast.unparse(function) in _RANGES:
+            # The interpreter turns whatever is assigned into a tensor.
+            [assignment] = ast.parse(f"{index} = {index}").body
+            for node in ast.walk(assignment):
+                ast.copy_location(node, loop.target)
+            loop.body.insert(0, transformer.visit(assignment))
+    return loop
+
+
+_RANGES = ("range", "tl.range")
