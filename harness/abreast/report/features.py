@@ -88,7 +88,7 @@ def _drafting_table(result: Result) -> Table:
             " ".join(f"{share * 100:.0f}" for share in row.acceptance_by_position[:_POSITIONS]),
             f"{row.acceptance_rate:.0%}",
             f"{row.mean_accepted_length:.2f}",
-            text.number(row.proposer_step_ms),
+            text.number(row.proposer_step_ms) if row.proposer_step_ms else "not measured",
         ]
         for row in result.summary.drafting
     ]

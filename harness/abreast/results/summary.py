@@ -98,7 +98,7 @@ class Drafting(BaseModel):
     acceptance_rate: float  # of draft tokens
     acceptance_by_position: list[float]  # the share of drafts that got this far
     mean_accepted_length: float
-    proposer_step_ms: float
+    proposer_step_ms: float | None  # None if the engine does not let it be timed
 
 
 class Crossover(BaseModel):

@@ -96,7 +96,7 @@ def drafting(result: Result, case: str) -> Iterator[Drafting]:
             acceptance_rate=total["accepted_tokens"] / max(1, total["draft_tokens"]),
             acceptance_by_position=[accepted / drafts for accepted in reached],
             mean_accepted_length=1 + total["accepted_tokens"] / max(1, drafts),
-            proposer_step_ms=total["proposer_us"] / 1000 / total["steps"],
+            proposer_step_ms=total["proposer_us"] / 1000 / total["steps"] or None,
         )
 
 

@@ -1,4 +1,4 @@
-"""Lookahead as a custom proposer of vLLM. It drafts one branch, since vLLM verifies chains."""
+"""Lookahead inside vLLM. It drafts one branch, since vLLM verifies chains."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +8,8 @@ from abreast.engine.proposers.config import SpeculativeConfig
 from abreast.engine.proposers.draft import Drafter
 
 
-class LookaheadProposer:
-    """Its own options come from `additional_config["lookahead"]`."""
+class Lookahead:
+    """What both of vLLM's interfaces share. Its options are `additional_config["lookahead"]`."""
 
     def __init__(self, vllm_config: Any) -> None:
         most = vllm_config.speculative_config.num_speculative_tokens
@@ -23,7 +23,18 @@ class LookaheadProposer:
         self.reset()
 
     def reset(self) -> None:
+        """Forgets all that it has learned."""
         self.proposer = self._config.proposer(self._folder, self._eos_ids)
+
+    def _draft(self, drafter: Drafter, length: int) -> list[int]:
+        return list(drafter.draft(self._most, max(0, self._context - length - 1)).tokens)
+
+
+class LookaheadProposer(Lookahead):
+    """The custom proposer of the V1 model runner, which vLLM has up to 0.33."""
+
+    def reset(self) -> None:
+        super().reset()
         self._drafters: dict[bytes, Drafter] = {}
 
     def propose(
@@ -46,8 +57,7 @@ class LookaheadProposer:
             drafter = known.pop(before.tobytes(), None) or self.proposer.open(before.tolist())
             drafter.extend(new)
             self._drafters[row[:length].tobytes()] = drafter
-            room = max(0, self._context - int(length) - 1)
-            drafts.append(list(drafter.draft(self._most, room).tokens))
+            drafts.append(self._draft(drafter, int(length)))
         return drafts
 
     def load_model(self, *_: object, **__: object) -> None:

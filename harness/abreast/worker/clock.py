@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import device
+from .device import Devices
 
 # How far a trial has come: its tokens, then the steps since the last one (chunks of a prompt).
 Position = tuple[int, int]
@@ -27,15 +27,15 @@ class Clock:
 class TurnClock(Clock):
     """`hand_over` freezes this process, and returns the terms of its next turn."""
 
-    def __init__(self, device_name: str, hand_over: Callable[[Position], dict[str, Any]]) -> None:
-        self._device, self._hand_over = device_name, hand_over
+    def __init__(self, devices: Devices, hand_over: Callable[[Position], dict[str, Any]]) -> None:
+        self._devices, self._hand_over = devices, hand_over
         self._wait((0, 0), 0)
 
     def between_steps(self, position: Position) -> None:
         if self.now() < self._until_ns or position < self._until_position:
             return
         # Kernels that are still queued would run in the other side's turn, and on its clock.
-        device.synchronize(self._device)
+        self._devices.synchronize()
         self._wait(position, self.now())
 
     def _wait(self, position: Position, elapsed: int) -> None:

@@ -7,9 +7,9 @@ import re
 import resource
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from .engine import BadOption, UnknownName
+from .engine import BadOption, Engine, UnknownName
 
 _MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 
@@ -74,16 +74,44 @@ def device_name(device: str) -> str | None:
     return str(cuda.get_device_name(device)) if cuda else None
 
 
-def synchronize(device: str) -> None:
-    if cuda := _cuda(device):
-        cuda.synchronize(device)
+class Devices(Protocol):
+    """Where an engine's work is queued and its memory is held."""
+
+    def synchronize(self) -> None:
+        """Waits until nothing is queued."""
+
+    def reset_peak_memory(self) -> None: ...
+
+    def peak_memory(self) -> int | None:
+        """Returns the bytes on all of them together, or None if that is not known."""
 
 
-def reset_peak_memory(device: str) -> None:
+class OwnDevice:
+    """The one device of this process."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._cuda = name, _cuda(name)
+
+    def synchronize(self) -> None:
+        if self._cuda:
+            self._cuda.synchronize(self._name)
+
+    def reset_peak_memory(self) -> None:
+        if self._cuda:
+            self._cuda.reset_peak_memory_stats(self._name)
+
+    def peak_memory(self) -> int | None:
+        return int(self._cuda.max_memory_allocated(self._name)) if self._cuda else None
+
+
+def devices_of(engine: Engine) -> Devices:
+    """Returns the engine's own `devices`, or else the one that this process uses."""
+    return getattr(engine, "devices", None) or OwnDevice(engine.device)
+
+
+def reset_peak_host_memory() -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-    if cuda := _cuda(device):
-        cuda.reset_peak_memory_stats(device)
 
 
 def release_memory() -> None:
@@ -98,8 +126,3 @@ def peak_host_memory() -> int:
                 return int(line.split()[1]) * 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
-
-
-def peak_device_memory(device: str) -> int | None:
-    cuda = _cuda(device)
-    return int(cuda.max_memory_allocated(device)) if cuda else None

@@ -116,7 +116,7 @@ class _Worker:
             _send(self._channel, progress=tokens)
 
         def run() -> dict[str, Any]:
-            turns = partial(TurnClock, engine.device, partial(self._hand_over, core))
+            turns = partial(TurnClock, device.devices_of(engine), partial(self._hand_over, core))
             clock = turns if in_turns else Clock
             if whole := getattr(engine, "run_trial", None):
                 return dict(whole(asked, arrivals, timeout_s, clock, progress))

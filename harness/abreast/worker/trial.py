@@ -121,8 +121,10 @@ def run_trial(
 ) -> dict[str, Any]:
     """Times one pass, and returns its outputs, counters and peak memory."""
     recorder = _Recorder(requests, arrivals, slowdown, progress)
-    device.synchronize(engine.device)
-    device.reset_peak_memory(engine.device)
+    devices = device.devices_of(engine)
+    devices.synchronize()
+    devices.reset_peak_memory()
+    device.reset_peak_host_memory()
 
     recorder.clock = start_clock()
     while True:
@@ -132,7 +134,7 @@ def run_trial(
             engine.step(recorder.emit)
         elif not recorder.await_arrival():
             break
-    device.synchronize(engine.device)
+    devices.synchronize()
     duration_ns = recorder.clock.now()
 
     slowdown.end_trial(duration_ns)
@@ -145,7 +147,7 @@ def run_trial(
     return details | {
         "duration_s": duration_ns / 1e9,
         "peak_memory_bytes": device.peak_host_memory(),
-        "peak_device_memory_bytes": device.peak_device_memory(engine.device),
+        "peak_device_memory_bytes": devices.peak_memory(),
         "counters": {**recorder.counters, **engine.counters()},
         "outputs": [
             {"token_ids": ids, "times_us": times, "arrival_us": arrival}

@@ -60,6 +60,9 @@ class BuiltinEngine:
             )
             self._engine = Engine(Path(setup.model), read_config(settings))
         self.variations = like_vllm(settings, setup.longest_request, block_size=16)
+        self.kv_capacity_tokens = self._engine.pool.size * self._engine.config.block_size
+        is_chosen = self._options.keys() & {"kv_cache_memory_bytes", "num_gpu_blocks_override"}
+        self.cache_is_rationed = setup.engines_loaded > 1 and not is_chosen
         in_force = self._engine.config.model_dump(exclude={"device"}, exclude_none=True)
         if speculation := self._options["speculative_config"]:
             in_force["speculative_config"] = speculation

@@ -4,24 +4,26 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
-import dataclasses
-import inspect
 import os
-from collections import Counter
 from itertools import chain, repeat
-from pathlib import Path
 from typing import Any
 
 import vllm.config
 import vllm.distributed
+from vllm.exceptions import VLLMValidationError
+from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
-from ..device import cache_share, choose_dtype, model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, check_names
+from ..device import Devices, model_config
+from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from .vllm_plugins import in_vllms_terms, register_llamagen, watch_drafts
+from ..vllm.devices import Unreachable, WorkerDevices
+from ..vllm.options import check_options, defaults, in_one_process, sizes_the_cache
+from ..vllm.plugins import in_vllms_terms, register_llamagen
+from ..vllm.proposer import ProposerTimer, proposer_of, without_padding
+from ..vllm.scheduling import SchedulerWatch
 
 SPEC = EngineSpec(
     adapter="VllmEngine",
@@ -62,81 +64,73 @@ _RECORDED = {
 class VllmEngine:
     package = "vllm"
     features = FEATURES
+    devices: Devices
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = in_vllms_terms(options)
-        _check_options(self._options)
-        self._counters: Counter[str] = Counter()
+        check_options(self._options)
+        self._watch: SchedulerWatch | None = None
+        self._timer: ProposerTimer | None = None
         self._lookahead: Any = None
         self._searches: list[Request] = []
         self.device = str(current_platform.device_type)
+        self.emulated = os.environ.get("TRITON_INTERPRET") == "1"
         if not self.device:
             raise BadOption("this vLLM finds no device to run on; without a GPU, use a CPU build")
 
     def start(self, setup: Setup) -> dict[str, Any]:
         if model_config(setup.model).get("model_type") == "llamagen":
             register_llamagen()
-        settings = _defaults(setup, self.device, self._options) | self._options
-        length = settings["max_model_len"]
-        if isinstance(length, int) and 0 < length < setup.longest_request:
+        settings = defaults(setup, self.device, self._options) | self._options
+        if _has_lookahead(settings) and not in_one_process(settings):
             raise BadOption(
-                f"a request of {setup.longest_request:,} tokens is over its context of "
-                f"max_model_len={length}; raise that, or lower --input-len or --output-len"
+                "Lookahead's trie can be reset only in the worker's own process; run vLLM there"
             )
-        try:
-            self._llm = vllm.LLM(model=setup.model, **settings)
-        except ValueError as error:
-            if not hasattr(error, "errors"):
-                raise
-            first = error.errors()[0]  # pydantic's, from one of vLLM's configuration classes
-            where = ".".join(map(str, first["loc"][:1])) or "its options"
-            raise BadOption(f"vLLM refuses {where} ({first['msg']}); change that") from error
+        self._llm = _started(setup, settings)
         self._engine = self._llm.llm_engine
         self._trial = 0
         config = self._engine.vllm_config
         core = getattr(self._engine.engine_core, "engine_core", None)
-        self._scheduler = getattr(core, "scheduler", None)
-        # Work that another process has queued, on a GPU or a Ray node, cannot be waited for here.
-        self.can_step = bool(core) and config.parallel_config.distributed_executor_backend == "uni"
+        executor = config.parallel_config.distributed_executor_backend if core else None
+        # A core in another process works on by itself, and Ray's workers are not ours to stop.
+        self.can_step = executor in ("uni", "mp")
+        if core:
+            self.devices = WorkerDevices(self._llm.collective_rpc, self.device == "cuda")
+            self._observe(core.scheduler, config, in_process=executor == "uni")
+        else:
+            self.devices = Unreachable()
+        if self.device == "cpu" and executor == "uni":  # a GPU is freed only with the process
+            self.close = self._close
         self.variations = like_vllm(
             settings, setup.longest_request, 32 if self.device == "cpu" else 16
         )
-        if self._scheduler:
-            self._watch(self._scheduler)
-        if "lookahead" in settings.get("additional_config", ()) and not self._lookahead:
-            raise BadOption(
-                "Lookahead's trie can be reset only in the worker's own process; run vLLM there"
-            )
-        if self.device == "cpu" and self.can_step:  # a GPU's memory is freed only with the process
-            self.close = self._close
+        self.kv_capacity_tokens = config.cache_config.kv_cache_size_tokens
+        is_chosen = sizes_the_cache(self._options) or "num_gpu_blocks_override" in self._options
+        self.cache_is_rationed = setup.engines_loaded > 1 and not is_chosen
         for section, names in _RECORDED.items():
             settings |= {name: getattr(getattr(config, section), name, None) for name in names}
-        return settings | {"dtype": str(config.model_config.dtype).removeprefix("torch.")}
+        return settings | {
+            "dtype": str(config.model_config.dtype).removeprefix("torch."),
+            "model_runner": "V2" if _runs_v2(config) else "V1",
+        }
 
-    def _watch(self, scheduler: Any) -> None:
-        if preempt := getattr(scheduler, "_preempt_request", None):
-
-            def preempting(*arguments: Any, **named: Any) -> Any:
-                self._counters["preemptions"] += 1
-                return preempt(*arguments, **named)
-
-            scheduler._preempt_request = preempting
-        if "speculative_config" in self._options:
-            drafter = None
-            if self.can_step:
-                [drafter] = self._llm.collective_rpc(
-                    lambda w: getattr(w.model_runner, "drafter", None)
-                )
-            watch_drafts(scheduler, drafter, self._counters)
-            if "lookahead" in self._options.get("additional_config", ()):
-                self._lookahead, self.remember = drafter, self._remember
+    def _observe(self, scheduler: Any, config: Any, in_process: bool) -> None:
+        speculation, is_v2 = config.speculative_config, _runs_v2(config)
+        [proposer] = self._llm.collective_rpc(proposer_of) if in_process else [None]
+        unpadded = without_padding(speculation, proposer) if speculation and is_v2 else None
+        self._watch = SchedulerWatch(scheduler, unpadded)
+        if proposer:
+            self._timer = ProposerTimer(proposer, on_gpu=is_v2 and self.device == "cuda")
+        if proposer and _has_lookahead(self._options):
+            self._lookahead, self.remember = proposer, self._remember
 
     def _remember(self, prompt: list[int], output: list[int]) -> None:
         self._lookahead.proposer.open(prompt).extend(output)
 
     def _close(self) -> None:
         self._engine.engine_core.shutdown()
-        del self._llm, self._engine, self._scheduler
+        del self._llm, self._engine, self.devices
+        self._watch = self._timer = self._lookahead = None
         vllm.distributed.cleanup_dist_env_and_memory()
 
     def add_request(self, request: Request) -> None:
@@ -150,7 +144,7 @@ class VllmEngine:
             output_kind=RequestOutputKind.DELTA,
         )
         name = f"{self._trial}:{request.id}"
-        self._engine.add_request(name, {"prompt_token_ids": request.prompt}, sampling)
+        self._engine.add_request(name, tokens_input(request.prompt), sampling)
         self._ids[name] = request.id
         if request.detailed:
             self._deltas[name] = []
@@ -163,19 +157,19 @@ class VllmEngine:
             self._search(emit)
             return
         outputs = self._engine.step()
-        # The step's token budget runs out on the last request scheduled.
-        running = getattr(self._scheduler, "running", None)
-        emit(
-            (
-                (self._ids[output.request_id] + sample.index, sample.token_ids)
-                for output in outputs
-                for sample in output.outputs
-            ),
-            prefill=bool(running and getattr(running[-1], "is_prefill_chunk", False)),
+        new = (
+            (self._ids[output.request_id] + sample.index, sample.token_ids)
+            for output in outputs
+            for sample in output.outputs
         )
+        if self._watch is None:
+            emit(new)
+        elif outputs or self._watch.returned:  # or the step has only queued a batch
+            emit(new, prefill=any(self._watch.returned))
+            self._watch.returned.clear()
         for output in outputs:
             if output.finished:
-                self._counters["cached_prompt_tokens"] += output.num_cached_tokens or 0
+                self._cached_tokens += output.num_cached_tokens or 0
             if output.request_id in self._deltas:
                 self._deltas[output.request_id] += output.outputs
 
@@ -210,19 +204,52 @@ class VllmEngine:
         ]
 
     def reset(self, keep_prefix_cache: bool) -> None:
+        # A batch may have been queued for requests that the one before it ended.
+        while self._watch and self._watch.in_flight:
+            self._engine.step()
         if not keep_prefix_cache and self._engine.reset_prefix_cache() is False:
             raise RuntimeError("vLLM would not reset its prefix cache")
         self._trial += 1
         self._ids: dict[str, int] = {}
         self._beams: list[Completion] = []
         self._deltas: dict[str, list[Any]] = {}
-        self._counters.clear()
-        self._counters["cached_prompt_tokens"] = 0
-        if self._lookahead:
-            self._lookahead.reset()
+        self._cached_tokens = 0
+        for part in (self._watch, self._timer, self._lookahead):
+            if part:
+                part.reset()
 
     def counters(self) -> dict[str, int]:
-        return dict(self._counters)
+        counters = {"cached_prompt_tokens": self._cached_tokens}
+        for part in (self._watch, self._timer):
+            counters |= part.counters() if part else {}
+        return counters
+
+
+def _started(setup: Setup, settings: dict[str, Any]) -> Any:
+    length = settings["max_model_len"]
+    if isinstance(length, int) and 0 < length < setup.longest_request:
+        raise BadOption(
+            f"a request of {setup.longest_request:,} tokens is over its context of "
+            f"max_model_len={length}; raise that, or lower --input-len or --output-len"
+        )
+    try:
+        return vllm.LLM(model=setup.model, **settings)
+    except VLLMValidationError as error:
+        raise BadOption(f"vLLM refuses its options ({error}); change them") from error
+    except ValueError as error:
+        if not hasattr(error, "errors"):
+            raise
+        first = error.errors()[0]  # pydantic's, from one of vLLM's configuration classes
+        where = ".".join(map(str, first["loc"][:1])) or "its options"
+        raise BadOption(f"vLLM refuses {where} ({first['msg']}); change that") from error
+
+
+def _runs_v2(config: Any) -> bool:
+    return bool(getattr(config, "use_v2_model_runner", True))  # from 0.34 there is no other
+
+
+def _has_lookahead(options: dict[str, Any]) -> bool:
+    return "lookahead" in options.get("additional_config", ())
 
 
 def _joined(request_id: int, deltas: list[Any]) -> Completion:
@@ -242,71 +269,3 @@ def _joined(request_id: int, deltas: list[Any]) -> Completion:
         completion["top_logprobs"] = [[(t, e.logprob) for t, e in p.items()] for p in places]
         completion["cumulative_logprob"] = last.cumulative_logprob
     return completion
-
-
-_MIB = 1024**2
-_CPU_BLOCK = 128  # tokens in a KV block
-_CPU_CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
-
-
-def _defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, Any]:
-    chosen = {
-        "dtype": choose_dtype(device, setup.model),
-        # The whole context of the model may not fit in the cache.
-        "max_model_len": _context_for(setup),
-        "enable_prefix_caching": setup.prefix_caching,
-        "seed": setup.seed,
-    }
-    if not any(Path(setup.model).glob("tokenizer*")):
-        chosen["skip_tokenizer_init"] = True
-    if device != "cpu":
-        # The rest is for each process's CUDA context, and for graphs.
-        return chosen | {"gpu_memory_utilization": round(0.9 / setup.engines_loaded, 3)}
-    chosen["enforce_eager"] = True  # compiling takes minutes and needs a C++ compiler
-    if not any(name.endswith("_parallel_size") for name in options):
-        chosen["distributed_executor_backend"] = "uni"
-    if not (_CPU_CACHE_OPTIONS & set(options) or os.getenv("VLLM_CPU_KVCACHE_SPACE")):
-        chosen["kv_cache_memory_bytes"] = _cpu_cache_bytes(setup)
-    return chosen
-
-
-def _check_options(options: dict[str, Any]) -> None:
-    valid = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
-    valid |= set(inspect.signature(vllm.LLM).parameters) - {"kwargs"}
-    if "model" in options:
-        raise BadOption("all targets run one model; pass --model instead")
-    check_names(options, valid - {"model"})
-    _check_nested(options, "")
-
-
-def _check_nested(options: dict[str, Any], prefix: str) -> None:
-    """LLM() drops unknown keys of compilation_config and its like without a word."""
-    classes = {name.lower(): value for name, value in vars(vllm.config).items()}
-    for name, value in options.items():
-        config = classes.get(name.replace("_", ""))
-        if isinstance(value, dict) and dataclasses.is_dataclass(config):
-            fields = (field.name for field in dataclasses.fields(config) if field.init)
-            check_names(value, fields, f"{prefix}{name}.")
-            _check_nested(value, f"{prefix}{name}.")
-
-
-def _context_for(setup: Setup) -> int:
-    """A little over the longest request: vLLM stops drafting near the end of its context."""
-    limit = model_config(setup.model).get("max_position_embeddings", 0)
-    return max(setup.longest_request, min(limit, setup.longest_request + _CPU_BLOCK))
-
-
-def _cpu_cache_bytes(setup: Setup) -> int:
-    """Room for the whole workload at once. Left alone, vLLM claims most of the machine."""
-    config = model_config(setup.model)
-
-    def first(*keys: str) -> int:
-        return next((int(config[key]) for key in keys if config.get(key)), 0)
-
-    heads = first("num_attention_heads", "n_head") or 1
-    width = first("head_dim") or first("hidden_size", "n_embd") // heads
-    layers = first("num_hidden_layers", "n_layer")
-    per_token = 2 * layers * (first("num_key_value_heads") or heads) * width * 4
-    tokens = setup.total_tokens + (setup.num_requests + 4) * _CPU_BLOCK
-    fair_share = cache_share("cpu", setup.engines_loaded)
-    return min(max(per_token * tokens, 256 * _MIB), fair_share) if per_token else fair_share

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..device import synchronize
+from ..device import OwnDevice
 from .model import read_weights
 
 
@@ -66,10 +66,10 @@ def write_pixels(folder: str, device: str, grids: list[list[list[int]]], path: s
     decoder, codes = Decoder(folder, device), torch.tensor(grids, device=device)
     with torch.inference_mode():
         decoder.pixels(codes[:1, :2, :2])  # kernels are loaded off the clock
-        synchronize(device)
+        OwnDevice(device).synchronize()
         began = time.perf_counter()
         pixels = torch.cat([decoder.pixels(one) for one in codes.split(1)])
-        synchronize(device)
+        OwnDevice(device).synchronize()
         seconds = time.perf_counter() - began
     levels = ((pixels.clamp(-1, 1) + 1) * 127.5).round().byte()
     levels.permute(0, 2, 3, 1).cpu().numpy().tofile(path)

@@ -1,16 +1,12 @@
-"""Our plug-ins, in a vLLM whose environment need not have abreast, and counting its drafts."""
+"""Our plug-ins, in a vLLM whose environment need not have abreast."""
 
-import importlib
 import importlib.util
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ..engine import BadOption
-from ..variations import count_draft, timed
 
-_PLUGIN = "abreast.vllm_plugin.lookahead.LookaheadProposer"
 _LOOKAHEAD_OPTIONS = ("branch_length", "stop_words", "max_trie_nodes")
 
 
@@ -26,33 +22,13 @@ def in_vllms_terms(options: dict[str, Any]) -> dict[str, Any]:
     lookahead = {name: config.pop(name) for name in _LOOKAHEAD_OPTIONS if name in config}
     longest = min(config.pop("decoding_length", 63), lookahead.get("branch_length", 12))
     _make_abreast_importable()
+    from abreast.vllm_plugin import lookahead_config
+
+    method = lookahead_config.register()
     return options | {
-        "speculative_config": {"num_speculative_tokens": longest, **config}
-        | {"method": "custom_class", "model": _PLUGIN},
+        "speculative_config": {"num_speculative_tokens": longest, **config, **method},
         "additional_config": options.get("additional_config", {}) | {"lookahead": lookahead},
     }
-
-
-def watch_drafts(scheduler: Any, drafter: Any, counters: Counter[str]) -> None:
-    """Counts drafts, which vLLM does only with statistics that slow every step."""
-    if count := getattr(scheduler, "make_spec_decoding_stats", None):
-
-        def counting(*arguments: Any, **named: Any) -> Any:
-            count_draft(counters, named["num_draft_tokens"], named["num_accepted_tokens"])
-            return count(*arguments, **named)
-
-        scheduler.make_spec_decoding_stats = counting
-    if drafter:
-        drafter.propose = timed(drafter.propose, counters)
-
-
-def _make_abreast_importable() -> None:
-    """This package alone, and not the harness's environment around it."""
-    if "abreast" not in sys.modules and importlib.util.find_spec("abreast") is None:
-        source = Path(__file__).parents[2] / "__init__.py"
-        spec = importlib.util.spec_from_file_location("abreast", source)
-        assert spec is not None
-        sys.modules["abreast"] = importlib.util.module_from_spec(spec)
 
 
 def register_llamagen() -> None:
@@ -61,3 +37,12 @@ def register_llamagen() -> None:
     from abreast.vllm_plugin import llamagen, llamagen_config
 
     llamagen_config.register(llamagen.LlamaGenForImageGeneration)
+
+
+def _make_abreast_importable() -> None:
+    """This package alone, and not the harness's environment around it."""
+    source = Path(__file__).parents[2] / "__init__.py"
+    if "abreast" not in sys.modules and importlib.util.find_spec("abreast") is None:
+        spec = importlib.util.spec_from_file_location("abreast", source)
+        assert spec is not None
+        sys.modules["abreast"] = importlib.util.module_from_spec(spec)

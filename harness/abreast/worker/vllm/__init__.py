@@ -1,0 +1,1 @@
+"""The parts of the vLLM adapter. tests/worker/vllm_names.py lists what they rely on in vLLM."""
