@@ -152,6 +152,8 @@ def _one_of_each(
             owners = [by_case[record.case]] if isinstance(record, OfCase) else results.values()
             for result in owners:
                 result.add(record)
+        if first.is_emulated:
+            raise BadInput("Emulated timing is never gated; calibrate on a GPU, or another target.")
         for fault, result in list(results.items()):
             result.summary = summarise(result)
             if not cases_wanted(result):

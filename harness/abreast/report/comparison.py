@@ -1,6 +1,7 @@
 """The report of a comparison: the answer, the outputs, where the change lies, and what to do."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from abreast.report import features, method, output_checks, text
 from abreast.report.blocks import (
@@ -66,6 +67,8 @@ def headline(result: Result) -> str:
     wrong = _failed(result)
     margin = text.percent(result.margin)
     figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else "no figures"
+    if result.is_emulated:
+        figure = "speed was not judged, since the timing is emulated"
     if summary.verdict == "error":
         return f"NO VERDICT ({text.status(result)}): so far, {figure}."
     if other_work := _other_work(wrong):
@@ -75,6 +78,10 @@ def headline(result: Result) -> str:
         return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
     if slower:
         return f"SLOWER: {figure}."
+    if result.is_emulated:
+        if summary.verdict == "pass":
+            return f"PASS on outputs alone: {figure}."
+        return f"INCONCLUSIVE: not every case had its outputs gated, and {figure}."
     if summary.verdict == "inconclusive" and not unclear:
         return f"INCONCLUSIVE: {_missing(result)}."
     if summary.verdict == "inconclusive":
@@ -248,7 +255,9 @@ def _metrics_table(result: Result) -> Table:
     last = f"Verdict (margin {text.percent(result.margin)})"
     if _is_overview(result):
         columns = {text.level(result): lambda m: text.interval(m.interval)}
-        return text.overview(text.shown_metrics(result), columns | {last: lambda m: str(m.verdict)})
+        return text.overview(
+            text.shown_metrics(result), columns | {last: partial(_verdict_cell, result)}
+        )
     rows = [
         [
             metric.case,
@@ -257,12 +266,18 @@ def _metrics_table(result: Result) -> Table:
             text.number(metric.candidate or 0),
             text.signed(text.change_in(metric)),
             text.bounds(metric),
-            str(metric.verdict) if metric.gated else f"({metric.verdict})",
+            _verdict_cell(result, metric),
         ]
         for metric in text.shown_metrics(result)
     ]
     headings = ["Case", "Metric", *_SIDES, "Change", text.level(result), last]
     return text.without_lone_case(result, Table(headings, rows, 2))
+
+
+def _verdict_cell(result: Result, metric: MetricSummary) -> str:
+    if result.is_emulated:
+        return "(emulated)"
+    return str(metric.verdict) if metric.gated else f"({metric.verdict})"
 
 
 def _breakdown_table(result: Result) -> Table:

@@ -70,7 +70,8 @@ def _headlines(result: Result) -> Iterator[str]:
         return
     for metrics in text.by_candidate(result).values():
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
-        yield f"Unpaired: {headline}" if result.unpaired else headline
+        label = "Unpaired: " if result.unpaired else "Emulated timing: " * result.is_emulated
+        yield label + headline
 
 
 def _headline(cases: list[MetricSummary]) -> str:
@@ -184,6 +185,7 @@ def _launches_table(result: Result) -> Table:
         if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
             memory += f" + {text.size(on_device)} on the GPU"
         device = [launch.device_name or launch.device, launch.settings.get("dtype")]
+        device += ["emulated"] * launch.emulated
         rows.append(
             [
                 launch.target,

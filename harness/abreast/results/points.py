@@ -50,13 +50,14 @@ class Points(NamedTuple):
     read: list[tuple[Key, Point]]
     unread: list[Path]  # damaged or unfinished
     bisection_steps: list[Path]  # which visit old commits, in no order
+    emulated: list[Path]
 
 
 def read_points(folder: Path) -> Points:
     """Reads every result under a folder. Other files are passed over."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder; name the one that holds the results.")
-    found = Points([], [], [])
+    found = Points([], [], [], [])
     for parent, _, names in os.walk(folder):
         for name in sorted(name for name in names if name.lower().endswith((".json", ".json.gz"))):
             path = Path(parent, name)
@@ -67,6 +68,8 @@ def read_points(folder: Path) -> Points:
                     found.bisection_steps.append(path)
                 elif result["status"] != "complete":
                     found.unread.append(path)
+                elif result["summary"].get("emulated"):
+                    found.emulated.append(path)
                 else:
                     found.read.extend(list(_points(result)))
             except (BadInput, OSError, ValueError, LookupError, TypeError):

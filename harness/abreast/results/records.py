@@ -101,7 +101,7 @@ class Launch(Record):
     device: str
     device_name: str | None
     can_step: bool = True
-    emulated: bool = False  # its outputs are real, and its times are not
+    emulated: bool = False  # under Triton's interpreter: its outputs are real, its times not
     kv_capacity_tokens: int | None = None
     cache_is_rationed: bool = False  # its size follows from sharing the device
     features: list[str] = []

@@ -220,6 +220,11 @@ class Result(BaseModel):
         return self.kind in ("compare", "check") or self.gate is not None
 
     @property
+    def is_emulated(self) -> bool:
+        """Whether any target's times say nothing of its speed."""
+        return any(launch.emulated for launch in self.launches)
+
+    @property
     def is_empty(self) -> bool:
         """Whether nothing has been measured or checked."""
         return not (self.trials or self.findings)

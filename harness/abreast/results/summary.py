@@ -132,4 +132,5 @@ class Summary(BaseModel):
     crossovers: list[Crossover] = []
     loads: list[LoadPoint] = []
     capacities: list[Capacity] = []
+    emulated: bool = False  # if so, no speed is judged
     budget_needed_s: int | None = None

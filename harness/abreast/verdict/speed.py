@@ -43,7 +43,7 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
                 row.speedup = typical(ratios)
-                row.interval = ratio_interval(ratios) if fair else None
+                row.interval = ratio_interval(ratios) if fair and not result.is_emulated else None
                 row.verdict = ratio.verdict(row.interval, result.margin)
             yield row
 
@@ -67,9 +67,10 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
         row = _baseline_row(result, case, name, ours, values[0], thin)
         row = _with_candidate(row, result.targets[1].name, theirs, values[1])
-        row.gated, row.launch_speedups = name in result.gate.metrics, ratios
+        row.gated = name in result.gate.metrics and not result.is_emulated
+        row.launch_speedups = ratios
         row.speedup, row.verdict = typical(ratios), "inconclusive"
-        if same_work and is_sure:
+        if same_work and is_sure and not result.is_emulated:
             _, row.interval, row.verdict = rule.estimate(ratios)
         if not any(theirs):
             row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])

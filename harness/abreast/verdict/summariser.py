@@ -22,7 +22,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     If only some cases have `changed` since `result.summary`, the others' rows are taken from it.
     """
     summary = _rows(result, changed)
-    summary.capacities = result.capacities
+    summary.capacities, summary.emulated = result.capacities, result.is_emulated
     warnings = list(result.notices)
     if result.status != "running":
         summary.drafting = [row for case in result.cases for row in drafting(result, case.name)]
@@ -53,13 +53,17 @@ def cases_wanted(result: Result) -> list[str]:
     """
     if did_other_work(result.summary.checks):
         return []
-    return rule_of(result).wanted(standings_of(result, result.summary))
+    standings = standings_of(result, result.summary)
+    if result.is_emulated:  # one block gives the outputs
+        return [name for name, standing in standings.items() if not standing.block_s]
+    return rule_of(result).wanted(standings)
 
 
 def exit_code(result: Result) -> int:
     """Returns the verdict's code. --allow-inconclusive never passes what was not compared."""
     verdict, gate = result.summary.verdict, result.gate
-    allowed = gate and gate.allow_inconclusive and not unmeasured(result, result.summary)
+    is_uncompared = unmeasured(result, result.summary) or result.is_emulated
+    allowed = gate and gate.allow_inconclusive and not is_uncompared
     return _EXIT_CODES["pass" if verdict == "inconclusive" and allowed else verdict]
 
 
@@ -99,13 +103,20 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
         return "pass" if ran and not any(j.failure for j in result.judges) else "inconclusive"
     if result.kind == "import":  # unpaired figures can show no more than failures
         return "inconclusive"
+    if result.is_emulated:
+        return "pass" if _outputs_were_held(result, summary) else "inconclusive"
     verdict = rule_of(result).verdict(standings_of(result, summary))
     is_partial = result.skips or unmeasured(result, summary)
     return "inconclusive" if verdict == "pass" and is_partial else verdict
 
 
+def _outputs_were_held(result: Result, summary: Summary) -> bool:
+    held = {check.case for check in summary.checks if check.gated and check.status == "passed"}
+    return all(case.name in held for case in result.cases)
+
+
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:
     """None where more time would not help."""
-    if result.skips or unmeasured(result, summary):
+    if result.skips or result.is_emulated or unmeasured(result, summary):
         return None
     return rule_of(result).budget_needed_s(standings_of(result, summary))

@@ -69,6 +69,8 @@ def trends_of(points: Points, since: str | None = None) -> History:
         )
     if points.bisection_steps:
         warnings.append(f"Left out {counted(len(points.bisection_steps), 'step')} of a bisection.")
+    if points.emulated:
+        warnings.append(f"Left out {counted(len(points.emulated), 'result')} with emulated timing.")
     if (machines := len({key.machine for key in lines})) > 1:
         warnings.append(f"The results come from {machines} kinds of machine, which are kept apart.")
     if len({key._replace(work="") for key in lines}) < len(lines):

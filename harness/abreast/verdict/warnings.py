@@ -18,6 +18,12 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
     """Yields those that hold whether or not the command came to its end."""
     for skip in result.skips:
         yield f"Skipped the case {skip.case}, since {skip.reason}."
+    emulated = dict.fromkeys(launch.target for launch in result.launches if launch.emulated)
+    if emulated and result.trials:
+        yield (
+            f"The timing of {' and '.join(emulated)} is emulated (Triton's interpreter ran the "
+            "kernels), and says nothing of real speed; measure that on a GPU."
+        )
     yield from _unlike_settings(result)
     for judge in result.judges:
         if judge.failure:

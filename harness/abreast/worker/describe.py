@@ -36,7 +36,6 @@ def describe(engine: Engine) -> dict[str, Any]:
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
-        "emulated": getattr(engine, "emulated", False),
         "kv_capacity_tokens": getattr(engine, "kv_capacity_tokens", None),
         "cache_is_rationed": getattr(engine, "cache_is_rationed", False),
         "features": sorted(getattr(engine, "features", ())),
@@ -50,6 +49,7 @@ def describe_package(package: str | None) -> dict[str, Any]:
     return (_imported(package) if package else UNKNOWN_CODE) | {
         "python": platform.python_version(),
         "threads": torch.get_num_threads() if torch else None,
+        "emulated": os.environ.get("TRITON_INTERPRET") == "1",
         "variables": _STARTING_VARIABLES,
     }
 

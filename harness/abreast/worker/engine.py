@@ -152,7 +152,6 @@ class Engine(Protocol):
     - `variations`, once started: the options that checks lay over the target's (variations.py).
     - `remember(prompt, output)`, if its proposer learns from past requests until a reset.
     - `devices`, if its work runs in other processes (`Devices` in device.py).
-    - `emulated = True`, if its times say nothing of its speed on the hardware that it is for.
     - `kv_capacity_tokens`, once started, and `cache_is_rationed` if it would hold more alone.
     - `close()`, after which another engine may start in the same process.
     """

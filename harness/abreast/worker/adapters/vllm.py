@@ -4,7 +4,6 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
-import os
 from itertools import chain, repeat
 from typing import Any
 
@@ -74,7 +73,6 @@ class VllmEngine:
         self._lookahead: Any = None
         self._searches: list[Request] = []
         self.device = str(current_platform.device_type)
-        self.emulated = os.environ.get("TRITON_INTERPRET") == "1"
         if not self.device:
             raise BadOption("this vLLM finds no device to run on; without a GPU, use a CPU build")
 

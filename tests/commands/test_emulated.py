@@ -1,0 +1,30 @@
+"""A target whose kernels run under Triton's interpreter: its outputs count, and its times do not."""
+
+from support import SMALL, compare, invoke, run, stored
+
+EMULATED = "fake,virtual=true,env.TRITON_INTERPRET=1"
+
+
+def test_a_comparison_judges_outputs_alone():
+    done = compare("fake,virtual=true", f"{EMULATED},step_ms=1")
+    assert done.exit_code == 0
+    assert done.stdout.startswith("PASS on outputs alone: speed was not judged")
+    result = stored()
+    assert len(result.blocks) == 1
+    assert result.summary.emulated
+    assert not any(metric.gated or metric.interval for metric in result.summary.metrics)
+    assert compare(EMULATED, f"{EMULATED},fault=wrong").exit_code == 1
+
+
+def test_with_outputs_ungated_nothing_passes():
+    flags = ["--set=gate.outputs=false", "--allow-inconclusive"]
+    assert compare(EMULATED, EMULATED, flags).exit_code == 4
+
+
+def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration():
+    assert "Emulated timing: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
+    assert "1 result with emulated timing" in invoke("history", ".").output
+    done = invoke(
+        "calibrate", *SMALL[:-1], f"--target={EMULATED}", "--fault=slow:5%", "--budget=1ms"
+    )
+    assert (done.exit_code, "never gated" in done.stderr) == (2, True)
