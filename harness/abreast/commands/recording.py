@@ -19,7 +19,17 @@ from abreast.report.text import MARK
 from abreast.results import store
 from abreast.results.findings import Finding
 from abreast.results.points import read_head
-from abreast.results.records import Block, Capacity, Finished, Notice, OfCase, Record, Skip, Trial
+from abreast.results.records import (
+    Block,
+    Capacity,
+    Finished,
+    Launch,
+    Notice,
+    OfCase,
+    Record,
+    Skip,
+    Trial,
+)
 from abreast.results.result import FORMAT, Kind, Result
 from abreast.results.store import ResultFiles, absorb, resume
 from abreast.suite.load import Suite
@@ -29,6 +39,7 @@ from abreast.system.paths import portable
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
 from abreast.targets.launcher import Launcher
+from abreast.targets.releases import untested
 from abreast.verdict.summariser import as_error, summarise
 
 _REPORTS = (".md", ".png", ".xml")
@@ -130,6 +141,9 @@ class Recording:
                 absorb(result, record, [record.cases[0].name])
                 continue
             result.add(record)
+            if isinstance(record, Launch):
+                engine = next(each.engine for each in result.targets if each.name == record.target)
+                self.add(Notice(text=text) for text in untested(engine, record.version))
             # A comparison is saved by the block: a small model finishes many trials in a second.
             is_step = isinstance(record, Trial) and result.kind == "run"
             if is_step or isinstance(record, Block | Finding | Finished | Capacity | Skip):

@@ -1,5 +1,6 @@
 """Released versions of an engine, each installed once into an environment of its own."""
 
+import contextlib
 import os
 import platform
 import re
@@ -61,6 +62,18 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
         f"come from the engine's makers; for a build of your own, write {engine}@PATH."
     )
     return folder / "bin" / "python", [note] if community else []
+
+
+def untested(engine: str, version: str | None) -> list[str]:
+    """Returns a warning if this version is of a later release than the adapter is known to fit."""
+    tested = spec_of(engine).tested
+    with contextlib.suppress(InvalidVersion):
+        if tested and Version(version or "").release[:2] > Version(tested[-1]).release:
+            return [
+                f"{engine} {version} is newer than {tested[-1]}, the last release that abreast was "
+                "tested with; if a figure is missing or looks wrong, update abreast."
+            ]
+    return []
 
 
 def _python_for(spec: EngineSpec, version: Version) -> str:
