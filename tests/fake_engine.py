@@ -59,6 +59,12 @@ class FakeEngine:
         )
         if self.fault == "needs-all-memory" and setup.engines_loaded > 1:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        if self.fault == "worker-needs-all-memory" and setup.engines_loaded > 1:
+            subprocess.run([sys.executable, "-c", "raise MemoryError('CUDA out of memory')"])
+            raise Exception("WorkerProc initialization failed. See stack trace for root cause.")
+        if tokens := self.options.get("cache_tokens"):
+            self.kv_capacity_tokens = tokens // setup.engines_loaded
+            self.cache_is_rationed = setup.engines_loaded > 1
         if self.fault == "crash-at-start":
             os._exit(7)
         if self.fault == "hang-at-start":

@@ -23,10 +23,14 @@ from abreast.targets.syntax import Target
 _APART = (
     "The engines do not fit in memory together, so each ran alone, which cancels far less noise."
 )
+_STARVED = (
+    "A share of the device would starve an engine, so each had all of it in turn, which cancels "
+    "far less noise."
+)
 
 
 class _NoRoom(Exception):
-    """The targets ran out of memory before they had been seen to fit together."""
+    """The targets turn out not to fit together. The message is the warning."""
 
 
 @dataclass
@@ -85,7 +89,7 @@ class Schedule:
                     yield from self._launch(group, targets, seed)
                 except _NoRoom as error:
                     group.fits = False
-                    yield Notice(text=f"{_APART} With both loaded: {error}")
+                    yield Notice(text=str(error))
             for target in targets if group.fits is False else ():
                 if group.todo:
                     yield from self._launch(group, [target], seed, last=target is targets[-1])
@@ -100,6 +104,9 @@ class Schedule:
         with self._finding_room(group, []):
             hash_seed = seed if self._pacing.is_comparison else None
             sides = self._launcher.launch(starts, hash_seed, known_to_fit=bool(group.fits))
+        if group.fits is None and (shortage := next(_shortages(group.cases, sides), None)):
+            self._launcher.stop([side.worker for side in sides])
+            raise _NoRoom(f"{_STARVED} {shortage}")
         yield from (launches := [side.launch for side in sides])
         yield from same_code(self._plan.targets, launches)
         sides.sort(key=lambda side: side.target.position)
@@ -127,7 +134,7 @@ class Schedule:
             if group.fits is not None:
                 raise
             self._launcher.stop([side.worker for side in sides])
-            raise _NoRoom(error) from None
+            raise _NoRoom(f"{_APART} With both loaded: {error}") from None
 
     def _block(
         self, group: _Group, case: PlannedCase, sides: Sequence[Side], launch_s: float, last: bool
@@ -195,6 +202,17 @@ class Schedule:
     def _note(self, trial: Trial) -> None:
         trials = (self._busiest.get(trial.target, trial), trial)
         self._busiest[trial.target] = max(trials, key=lambda t: t.metrics["request_throughput"])
+
+
+def _shortages(cases: Sequence[PlannedCase], sides: Sequence[Side]) -> Iterator[str]:
+    """Yields a sentence for each engine that sharing has left with too small a KV cache."""
+    for launch in (side.launch for side in sides if side.launch.cache_is_rationed):
+        needed = max(case.tokens_at_once(launch.settings.get("max_num_seqs")) for case in cases)
+        if (held := launch.kv_capacity_tokens) and held < needed:
+            yield (
+                f"With both loaded, the KV cache of {launch.target} held {held:,} tokens, and the "
+                f"workload takes up to {needed:,}."
+            )
 
 
 def _skip(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:

@@ -38,6 +38,14 @@ class PlannedCase:
         """The number that one trial generates."""
         return self.workload.output_tokens * self.settings.sampling.width
 
+    def tokens_at_once(self, most_sequences: int | None) -> int:
+        """Returns the most that a KV cache could be asked to hold."""
+        width, concurrency = self.settings.sampling.width, self.settings.workload.concurrency
+        lengths = sorted(
+            (len(r.prompt) + r.max_tokens for r in self.workload.requests), reverse=True
+        )
+        return sum([n for n in lengths[:concurrency] for _ in range(width)][:most_sequences])
+
     def options_for(self, target: Target) -> dict[str, Any]:
         """Returns those that go to the engine."""
         options = options_of(self.settings, target)

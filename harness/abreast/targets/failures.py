@@ -24,11 +24,15 @@ _LESS_MEMORY = "use a smaller model, fewer prompts or fewer targets"
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can(no|')t allocate memory|(free|available) memory|bad_alloc", re.I
 )
+# The last line of a traceback, bare or as vLLM logs it for a worker. A warning is no failure.
+_EXCEPTION = re.compile(r"^(?:.* ERROR .*?\] |\(.*?\) )?([\w.]*Error: .*)", re.M)
+_LOG_TAIL = 2**18
 
 
 class Failures:
     def __init__(self, target: str, log: Path) -> None:
         self._target, self._log = target, log
+        self._log_start = log.stat().st_size if log.exists() else 0  # earlier launches wrote that
 
     def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
         """Returns the failure for an exception inside the worker."""
@@ -47,8 +51,10 @@ class Failures:
                     f"its environment has no module {error['name']!r}; install it there."
                 )
         cause = f"{error['type']}: {message}" if message else error["type"]
-        if _OUT_OF_MEMORY.search(cause):
-            return self._no_memory(f"ran out of memory while {doing} ({cause})")
+        # An engine with several processes may say no more than that one of them failed.
+        for each in (cause, *self._logged_exceptions()):
+            if _OUT_OF_MEMORY.search(each):
+                return self._no_memory(f"ran out of memory while {doing} ({one_line(each)})")
         return self._crashed(f"failed while {doing}", cause)
 
     def died(self, status: int | None, doing: str) -> AbreastError:
@@ -102,6 +108,11 @@ class Failures:
 
     def cannot_run(self, error: Exception) -> AbreastError:
         return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")
+
+    def _logged_exceptions(self) -> list[str]:
+        with self._log.open("rb") as file:
+            file.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL))
+            return _EXCEPTION.findall(file.read().decode(errors="replace"))
 
     def _bad_input(self, problem: str) -> AbreastError:
         return BadInput(f"Target {self._target}: {problem}", self._log)

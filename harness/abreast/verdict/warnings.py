@@ -9,9 +9,11 @@ from abreast.results.records import Launch, Trial
 from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import Summary
 from abreast.stats import sequential
-from abreast.system.text import spelled
+from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import failures
 from abreast.verdict.stopping import rule_of, standings_of
+
+_ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
 
 
 def doubts(result: Result, summary: Summary) -> Iterator[str]:
@@ -25,6 +27,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
             "kernels), and says nothing of real speed; measure that on a GPU."
         )
     yield from _unlike_settings(result)
+    yield from _of_caches(result)
     for judge in result.judges:
         if judge.failure:
             yield f"Outputs were judged with no reference model. {judge.failure}"
@@ -73,6 +76,7 @@ def _unlike_settings(result: Result) -> Iterator[str]:
         facts: dict[str, Sequence[object]] = {
             "device": [launch.device_name or launch.device for launch in launches],
             "dtype": [launch.settings.get("dtype") for launch in launches],
+            "model runner": [launch.settings.get("model_runner") for launch in launches],
             "thread count": [each.threads if each.device == "cpu" else None for each in launches],
         }
         for fact, values in facts.items():
@@ -80,6 +84,28 @@ def _unlike_settings(result: Result) -> Iterator[str]:
             if len(set(known.values())) > 1:
                 listed = ", ".join(f"{target}: {value}" for target, value in known.items())
                 yield f"The targets differ in {fact} ({listed}), and the speed-up includes that."
+
+
+def _of_caches(result: Result) -> Iterator[str]:
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)  # by engine and target, the smallest
+    for target in result.targets:
+        trials = [trial for trial in result.trials if trial.target == target.name]
+        if most := max((trial.counters.get("preemptions", 0) for trial in trials), default=0):
+            yield (
+                f"{target.name} ran out of KV cache, with up to {counted(most, 'preemption')} in a "
+                "trial, so its times include work done twice; unless that is meant, give it more "
+                "memory or fewer requests at once."
+            )
+        launches = (launch for launch in result.launches if launch.target == target.name)
+        if trials and (held := [n for launch in launches if (n := launch.kv_capacity_tokens)]):
+            sizes[target.engine][target.name] = min(held)
+    for tokens in sizes.values():
+        if max(tokens.values()) > _ALIKE_CACHES * min(tokens.values()):
+            listed = ", ".join(f"{name}: {count:,} tokens" for name, count in tokens.items())
+            yield (
+                f"The targets' KV caches differ in size ({listed}), so one may run fewer requests "
+                "at once; to make them equal, set num_gpu_blocks_override."
+            )
 
 
 def _of_import(result: Result) -> Iterator[str]:
