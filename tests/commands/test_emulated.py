@@ -1,4 +1,4 @@
-"""A target whose kernels run under Triton's interpreter: its outputs count, and its times do not."""
+"""Under Triton's interpreter, a target's outputs count, and its times do not."""
 
 from support import SMALL, compare, invoke, run, stored
 

@@ -1,6 +1,7 @@
 """The order of work in checking: a target as it was given, then once under each variation."""
 
 import random
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ from abreast.checks import probes as ask
 from abreast.checks.catalog import CHECKS, NEW_LAUNCH, Check, matches_baseline, with_evidence
 from abreast.checks.judge import Judges
 from abreast.checks.outcome import Outcome, Violation, failed, shrink
-from abreast.checks.under_test import EngineUnderTest
+from abreast.checks.under_test import EngineUnderTest, Replies
 from abreast.errors import BadInput, Crashed, Unsupported, one_line
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
@@ -84,8 +85,8 @@ class Checker:
         """Starts the engine, with room for the probes and for a request of `longest` tokens."""
         self._cases, self._replay, self._shrinks_left = cases, replay or {}, shrinks
         self._announce = judges.launcher.progress.announce
-        # The reference model counts as a second engine.
-        start = plan.start(target, cases, loaded=2, nonce=random.getrandbits(48))
+        loaded = 2 if cases[0].settings.checks.score_afterwards is False else 1
+        start = plan.start(target, cases, loaded, nonce=random.getrandbits(48))
         stored = [evidence.longest_request for evidence in self._replay.values()]
         self._longest = max(stored or [start.setup.longest_request, ask.LONGEST, longest])
         setup = replace(
@@ -95,6 +96,8 @@ class Checker:
             total_tokens=max(start.setup.total_tokens, ask.MOST_AT_ONCE * 40, longest, *stored),
         )
         self.engine = EngineUnderTest(start._replace(setup=setup), cases[0], judges)
+        if self.engine.takes_the_device:  # each try would load both the engine and the reference
+            self._shrinks_left = 0
 
     def golden(self) -> Iterator[Golden]:
         """Yields outputs for a later check to compare with. Call it before `run`."""
@@ -144,12 +147,17 @@ class Checker:
                 reason = f"it would not start for that ({one_line(refusal)})"
                 yield from self._skipped(checks, reason)
                 return
-        for check in checks:
-            for engine.case in self._cases if check.each_case else self._cases[:1]:
-                self._announce(f"checking {check.name}")
-                probes, outcome = self._one(check, variation)
-                where = (engine.case.name, check.name, engine.target)
-                yield outcome.finding(*where, probes, options, self._longest)
+        work = [(c, case) for c in checks for case in self._cases[: None if c.each_case else 1]]
+        ahead, early = list[Replies](), work if engine.takes_the_device else []
+        for check, engine.case in early:
+            self._announce(f"generating for {check.name}")
+            ahead.append(engine.ask_ahead(partial(self._one, check, variation)))
+        for check, engine.case in work:
+            self._announce(f"checking {check.name}")
+            engine.answer_from(ahead.pop(0) if ahead else deque())
+            probes, outcome = self._one(check, variation)
+            where = (engine.case.name, check.name, engine.target)
+            yield outcome.finding(*where, probes, options, self._longest)
 
     def _one(self, check: Check, variation: str | None) -> tuple[list[Probe], Outcome]:
         engine, settings = self.engine, self.engine.case.settings
@@ -183,7 +191,7 @@ class Checker:
         """A fault of the engine, unless it answers nothing at all or the reference crashed."""
         # A replay may ask nothing but what crashed it, after it had answered other requests.
         crashed_before = any(evidence.rule == "crash" for evidence in self._replay.values())
-        if not (self.engine.has_answered or crashed_before) or self.engine.is_loaded:
+        if not (self.engine.has_answered or crashed_before) or crash is not self.engine.last_crash:
             raise crash
         return failed(Violation("crash", f"the engine crashed ({crash.cause})"))
 

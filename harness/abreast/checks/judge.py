@@ -1,7 +1,7 @@
 """What a reference says of each token of an output, and how much of a difference is rounding."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -207,6 +207,7 @@ class Judges:
         self.launcher = launcher
         self._references: dict[Checkpoint, Reference] = {}
         self.made: dict[object, Judge] = {}
+        self.make_room: Callable[[], None] = lambda: None  # before a reference scores anything
 
     def of(self, case: PlannedCase, launch: Launch) -> Judge:
         """Returns the judge of this launch's outputs. It may have no reference."""
@@ -219,6 +220,11 @@ class Judges:
             self.made[key] = self._judge(case, device, dtype)
         return self.made[key]
 
+    def leave_the_device(self) -> None:
+        """Unloads every reference. Each loads again when it is next needed."""
+        for reference in self._references.values():
+            reference.close()
+
     def records(self) -> list[JudgeRecord]:
         """Returns one for each judge that was made."""
         return [judge.record() for judge in self.made.values()]
@@ -227,7 +233,8 @@ class Judges:
         vocabulary = _vocabulary(case.checkpoint)
         if not case.settings.checks.reference:
             return Judge(vocabulary, None, device, dtype)
-        reference = self._references.setdefault(case.checkpoint, Reference(case, self.launcher))
+        fresh = Reference(case, self.launcher, lambda: self.make_room())
+        reference = self._references.setdefault(case.checkpoint, fresh)
         try:
             rounding = measure_rounding(reference, _sample(case, vocabulary), device, dtype)
         except (BadInput, MeasurementFailed) as error:

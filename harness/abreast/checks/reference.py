@@ -1,7 +1,7 @@
 """The reference model, and how much rounding explains: its own logits in two precisions."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,10 +24,13 @@ Scored = tuple[Sequence[int], int]  # tokens, and how many at their end are to b
 class Reference:
     """The model that outputs are scored by. Its worker starts when it is first asked."""
 
-    def __init__(self, case: PlannedCase, launcher: Launcher) -> None:
+    def __init__(
+        self, case: PlannedCase, launcher: Launcher, make_room: Callable[[], None]
+    ) -> None:
+        """`make_room` is called before anything is scored."""
         self.checkpoint = case.checkpoint
         self.name = "plain PyTorch" if case.settings.kind == "image" else "transformers"
-        self._case, self._launcher = case, launcher
+        self._case, self._launcher, self._make_room = case, launcher, make_room
         self._worker: Worker | None = None
 
     def logits(
@@ -48,6 +51,7 @@ class Reference:
         self._worker = None
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[NDArray[np.float32]]:
+        self._make_room()
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
             terms = {"folder": str(self.checkpoint.folder), "device": device, "dtype": dtype}
             reply = self._started().ask(

@@ -2,8 +2,9 @@
 
 import itertools
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from abreast.checks.judge import OWN_TOP, Judges
@@ -12,9 +13,16 @@ from abreast.errors import Crashed, Unsupported
 from abreast.model.checkpoint import UNKNOWN
 from abreast.plan.cases import PlannedCase
 from abreast.results.findings import Answer, Answers, Probe
+from abreast.system import machine
 from abreast.system.dotted import flatten
 from abreast.targets.handle import Job
 from abreast.targets.launcher import Side, Start
+
+Replies = deque[Job | Crashed]
+
+
+class _NotYet(Exception):
+    """A test has come to its scoring, while the engine still has the device."""
 
 
 class EngineUnderTest:
@@ -23,21 +31,25 @@ class EngineUnderTest:
     def __init__(self, start: Start, case: PlannedCase, judges: Judges) -> None:
         """Starts the target as it was given."""
         self.target, self.case = start.target, case  # the case whose requests are being checked
-        self.as_given = True  # the loaded engine is the target itself, on its first launch
+        self.as_given = True  # the loaded engine is the target itself, under no variation
         self.has_answered = False
+        self.last_crash: Crashed | None = None
         self.counters: Counter[str] = Counter()
-        self._given, self._launcher = start, judges.launcher
+        self._given, self._judges, self._launcher = start, judges, judges.launcher
         self._side: Side | None = None
         self._first: dict[tuple[Probe, ...], Answers] = {}
+        self._ahead: Replies = deque()
+        self._is_asking_ahead = False
+        asked = case.settings.checks.score_afterwards
+        # If so, the engine and the reference are never loaded together.
+        self.takes_the_device = bool(machine.gpus()) if asked is None else asked
         self._launcher.progress.announce(f"starting {self.target.name}")
         self.variations: dict[str, Job] = self.start({}).variations
+        self.takes_the_device &= asked or self.launch.device.startswith("cuda")
+        judges.make_room = self._make_room
         self._launcher.progress.announce("measuring how much is rounding")
         self.judge = judges.of(case, self.launch)
-
-    @property
-    def is_loaded(self) -> bool:
-        """False after a crash, until it is next asked."""
-        return self._side is not None
+        self.takes_the_device &= bool(self.judge.reference)
 
     @property
     def exact(self) -> bool:
@@ -48,6 +60,8 @@ class EngineUnderTest:
         """Starts it again, with these options over the target's."""
         last = self._side.worker if self._side and new_process else None
         self.stop()
+        if self.takes_the_device:
+            self._judges.leave_the_device()
         self._changes = changes
         start = self._given._replace(options={**self._given.options, **flatten(changes)})
         self._side = self._launcher.relaunch(start, other_than=last)
@@ -81,7 +95,32 @@ class EngineUnderTest:
 
     def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
         """Returns its answers to one batch. Raises Crashed or Unsupported."""
-        side = self._side or self.start(self._changes)
+        if self._ahead and not self._is_asking_ahead:
+            reply = self._ahead.popleft()
+        else:
+            reply = self._reply(probes, keep_prefix_cache)
+            self._ahead += [reply] * self._is_asking_ahead
+        return self._answers(probes, reply)
+
+    def ask_ahead(self, test: Callable[[], object]) -> Replies:
+        """Runs a test until it needs the reference, and returns what the engine replied to it."""
+        self._ahead, self._is_asking_ahead = deque(), True
+        with suppress(_NotYet):
+            test()
+        self._is_asking_ahead = False
+        return self._ahead
+
+    def answer_from(self, replies: Replies) -> None:
+        """Makes `generate` give these first, as the same test runs again."""
+        self._ahead = replies
+
+    def _make_room(self) -> None:
+        if self._is_asking_ahead:
+            raise _NotYet
+        if self.takes_the_device:
+            self.stop()
+
+    def _reply(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Job | Crashed:
         if self.has("retokenizes"):
             raise Unsupported("checks send token ids; leave out endpoint=chat and prompts=text")
         if self.case.checkpoint.revision == UNKNOWN:
@@ -94,25 +133,31 @@ class EngineUnderTest:
             "slowdown": {},
         }
         try:
-            reply = side.worker.trial(job)
-        except Crashed:
+            return (self._side or self.start(self._changes)).worker.trial(job)
+        except Crashed as crash:
             self.stop()
-            raise
+            return crash
+
+    def _answers(self, probes: Sequence[Probe], reply: Job | Crashed) -> Answers:
+        if isinstance(reply, Crashed):
+            self.last_crash = reply
+            raise reply
         self.has_answered = True
         self.counters.update(reply["counters"])
         streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
         firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]
         answers: Answers = [[] for _ in probes]
         for given in sorted(reply.get("completions", streamed), key=lambda given: given["id"]):
-            place = bisect_right(firsts, output_id := given.pop("id")) - 1
-            answers[place].append(Answer(index=output_id - firsts[place], **given))
+            place = bisect_right(firsts, given["id"]) - 1
+            fields = {name: value for name, value in given.items() if name != "id"}
+            answers[place].append(Answer(index=given["id"] - firsts[place], **fields))
         return answers
 
     def first(self, probes: Sequence[Probe]) -> Answers | None:
         """Returns the target's own answers to this very batch. None if it was not asked in time."""
         key = tuple(probes)
         if key not in self._first and self.as_given:
-            self._first[key] = self.generate(probes)
+            self._first[key] = self._answers(probes, self._reply(probes))
         return self._first.get(key)
 
     def alone(self, probes: Sequence[Probe]) -> list[list[Answer] | None]:

@@ -23,6 +23,8 @@ from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import OutputMatch, output_match
 from abreast.verdict.warnings import unmeasured
 
+_EMULATED = "speed was not judged, since the timing is emulated"
+
 
 def blocks(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report."""
@@ -66,9 +68,8 @@ def headline(result: Result) -> str:
     faster = [metric for metric in gated if metric.verdict == "faster"]
     wrong = _failed(result)
     margin = text.percent(result.margin)
-    figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else "no figures"
-    if result.is_emulated:
-        figure = "speed was not judged, since the timing is emulated"
+    no_figure = _EMULATED if result.is_emulated else "no figures"
+    figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else no_figure
     if summary.verdict == "error":
         return f"NO VERDICT ({text.status(result)}): so far, {figure}."
     if other_work := _other_work(wrong):
@@ -78,14 +79,11 @@ def headline(result: Result) -> str:
         return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
     if slower:
         return f"SLOWER: {figure}."
-    if result.is_emulated:
-        if summary.verdict == "pass":
-            return f"PASS on outputs alone: {figure}."
-        return f"INCONCLUSIVE: not every case had its outputs gated, and {figure}."
-    if summary.verdict == "inconclusive" and not unclear:
-        return f"INCONCLUSIVE: {_missing(result)}."
     if summary.verdict == "inconclusive":
-        return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
+        doubt = f"{figure}, which neither shows a slowdown nor rules out {margin}"
+        return f"INCONCLUSIVE: {doubt if unclear else _missing(result)}."
+    if result.is_emulated:
+        return f"PASS on outputs alone: {figure}."
     if len(faster) > 1 and len(result.cases) > 1:
         count = f"{len({metric.case for metric in faster})} of {len(result.cases)} cases"
         return f"FASTER in {count}: at best, {_figure(result, faster[-1])}."
@@ -105,6 +103,8 @@ def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
 def _missing(result: Result) -> str:
     if result.kind == "import":
         return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
+    if result.is_emulated:
+        return f"not every case had its outputs held to the baseline's, and {_EMULATED}"
     if names := unmeasured(result, result.summary):
         return f"there is no figure to compare for {text.metric_title(names[0])}"
     return f"{len(result.skips)} of {len(result.cases)} cases could not be measured"

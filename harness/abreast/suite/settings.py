@@ -123,6 +123,7 @@ class CheckSettings(_Table):
     exact: bool = False
     reference: bool = True
     shrink: Seconds = 15.0
+    score_afterwards: bool | None = None  # by default, on a GPU
 
 
 class GoodputSettings(_Table):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import TypeVar
 
-from abreast.results.findings import MEASURED
+from abreast.results.findings import MATCHES, MEASURED
 from abreast.results.result import UNFINISHED_RUN, Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Summary, Verdict
 from abreast.verdict.explanations import crossovers, drafting, explain, load_points
@@ -111,8 +111,8 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
 
 
 def _outputs_were_held(result: Result, summary: Summary) -> bool:
-    held = {check.case for check in summary.checks if check.gated and check.status == "passed"}
-    return all(case.name in held for case in result.cases)
+    held = {row.case for row in summary.checks if row.name == MATCHES and row.status == "passed"}
+    return bool(result.gate and result.gate.outputs) and len(held) == len(result.cases)
 
 
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:
