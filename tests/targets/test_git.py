@@ -9,6 +9,7 @@ from abreast.errors import BadInput
 from abreast.system.paths import made_once
 from abreast.targets.git import Base
 from abreast.targets.locate import Locator
+from abreast.targets.process import worker_variables
 from abreast.targets.syntax import parse_targets
 from repositories import Scratch
 from support import SMALL, checks, invoke, stored
@@ -132,3 +133,11 @@ def test_a_released_version_is_installed_and_run():
     done = invoke("run", "--target=transformers@5.999.0", *SMALL)
     assert done.exit_code == 2
     assert "Cannot install transformers==5.999.0" in done.stderr
+
+
+def test_each_ref_keeps_compiler_caches_of_its_own(clone, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", "/shared")
+    clone.edit("__init__.py", "merged", "fused")
+    old, new, again = (worker_variables(t, {}) for t in locate(clone, "HEAD", ".", "HEAD"))
+    for name in ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        assert again[name] == old[name] != new[name]

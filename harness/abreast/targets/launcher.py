@@ -137,6 +137,8 @@ class Launcher:
             facts["commit"] = worker.target.commit
         if str(settings.get("model")).startswith("/"):  # a server names a folder by its path
             settings["model"] = portable(settings["model"])
+        for name, value in facts["variables"].items():
+            facts["variables"][name] = portable(value) if value.startswith("/") else value
         facts["source"] = facts["source"] and portable(facts["source"])
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():

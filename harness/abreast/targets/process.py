@@ -21,6 +21,7 @@ _BOOT = Path(worker.__file__).with_name("boot.py")
 # worker could not do the job while the worker is stopped or stuck in native code.
 _GUARD = 'read _; kill -s KILL -- "-$0"'
 _RELIST_EVERY_S = 3.0
+_COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
 class WorkerProcess:
@@ -127,6 +128,10 @@ def worker_variables(
         # These would make two environments import the same code.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
+    if target.home:
+        # Their keys leave out much of the source, so two refs could load one compiled graph.
+        names = (*_COMPILER_CACHES, *target.spec.caches)
+        variables |= {name: str(target.home / "caches" / name.lower()) for name in names}
     variables |= {
         "PATH": os.pathsep.join([str(target.python.parent), os.environ.get("PATH", os.defpath)]),
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported

@@ -39,6 +39,7 @@ SPEC = EngineSpec(
     compiled=("csrc", "cmake", "rust", "CMakeLists.txt"),
     # Binaries, and the Python files that its build writes or fetches.
     built=r".*\.so(\.|$)|_version\.py|vllm_flash_attn/|third_party/",
+    caches=("VLLM_CACHE_ROOT",),
     release="vllm",
     tested=("0.27", "0.28", "0.29", "0.30", "0.31", "0.32", "0.33", "0.34", "0.35"),
     pythons={"0.32": ">=3.11,<3.15"},
