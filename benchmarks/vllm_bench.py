@@ -85,7 +85,7 @@ def through_vllm_bench(suite: str, environment: str, output: Path) -> float:
     else:
         flags |= {"batch_size": work.requests, "num_iters": work.passes, "num_iters_warmup": 1}
         flags |= {"input_len": work.input_len, "output_len": work.output_len}
-    target = Locator().locate(*parse_targets([f"vllm@{environment}"]))
+    [target] = Locator().locate(parse_targets([f"vllm@{environment}"]))
     command = [str(target.python), "-c", VLLM_BENCH.format(suite=suite)]
     for name, value in flags.items():
         command.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))

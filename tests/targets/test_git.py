@@ -7,12 +7,15 @@ import pytest
 
 from abreast.errors import BadInput
 from abreast.system.paths import made_once
-from abreast.targets.git import Base
+from abreast.targets.git import Repository
 from abreast.targets.locate import Locator
+from abreast.targets.overlay import Base
 from abreast.targets.process import worker_variables
+from abreast.targets.releases import nearest_release, untested
 from abreast.targets.syntax import parse_targets
+from abreast.worker.registry import EngineSpec, spec_of
 from repositories import Scratch
-from support import SMALL, checks, invoke, stored
+from support import SMALL, checks, invoke, run, stored
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -36,7 +39,7 @@ def clone():
 
 def locate(repository, *refs):
     locator = Locator(repo=repository.root, base_env="base")
-    return [locator.locate(target) for target in parse_targets([f"vllm@git:{r}" for r in refs])]
+    return locator.locate(parse_targets([f"vllm@git:{ref}" for ref in refs]))
 
 
 def imported(python):
@@ -67,9 +70,7 @@ def test_other_compiled_sources_are_refused(clone, tagged):
     clone.edit("../csrc/kernel.cpp", "fast", "faster")
     if not tagged:
         clone.git("tag", "--delete", "v1.2.3")
-    with pytest.raises(
-        BadInput, match="such as csrc/kernel.cpp" if tagged else "compiled sources of"
-    ):
+    with pytest.raises(BadInput, match=r"such as csrc/kernel.cpp.*pass --build"):
         locate(clone, "HEAD", ".")
 
 
@@ -141,3 +142,35 @@ def test_each_ref_keeps_compiler_caches_of_its_own(clone, monkeypatch):
     old, new, again = (worker_variables(t, {}) for t in locate(clone, "HEAD", ".", "HEAD"))
     for name in ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         assert again[name] == old[name] != new[name]
+
+
+def test_a_pull_request_off_main_borrows_the_binaries_of_the_clones_own_environment(clone):
+    Path("base").rename(clone.root / ".venv")
+    (clone.root / ".git/info").mkdir(exist_ok=True)
+    (clone.root / ".git/info/exclude").write_text(".venv")
+    clone.edit("../csrc/kernel.cpp", "fast", "as on main")
+    clone.commit()
+    clone.edit("../rust/main.rs", "", "// never runs")
+    clone.edit("__init__.py", "merged", "proposed")
+    locator = Locator(repo=clone.root)
+    sides = locator.locate(parse_targets(["vllm@git:main", "vllm@git:."]))
+    assert all("_C.so" in imported(side.python) for side in sides)
+    assert "so both run the base environment's binaries. Those are of v1.2.3" in locator.warnings[0]
+    locator.locate(parse_targets(["vllm@git:."]))  # as the command that repeats a failure does
+    with pytest.raises(BadInput, match="not those of v1"):
+        locator.locate(parse_targets(["vllm@git:.", "vllm@repo/.venv"]))
+
+
+@pytest.mark.parametrize(
+    ("tag", "release"), [("v1.3.0rc1", "1.2.3"), ("v1.2.4", "1.2.4"), ("v0.33.1rc0", "0.33.0")]
+)
+def test_the_base_of_a_commit_on_main_is_a_release_and_not_a_candidate(clone, tag, release):
+    commit = clone.commit()
+    clone.git("tag", tag)
+    assert nearest_release(Repository(clone.root), "vllm", commit, spec_of("vllm")) == release
+
+
+def test_a_later_release_than_any_tested_gets_a_warning(monkeypatch):
+    monkeypatch.setattr("abreast.targets.releases.spec_of", lambda _: EngineSpec(tested=("0.9",)))
+    assert "fake 1.0 is newer than 0.9" in run("fake", flags=["--repeats=1"]).stderr
+    assert not untested("fake", "0.9.7+cpu") + untested("fake", "dev") + untested("fake", None)

@@ -83,6 +83,7 @@ GIT = {
     "base_env": Shared(
         "git.base_env", str, "PATH_OR_VERSION", "Lends git: targets its libraries and binaries."
     ),
+    "build": Shared("git.build", str, "COMMAND", "Builds git: targets whose kernels differ."),
 }
 EXACT = {"exact": Shared("checks.exact", bool, "", "Demand identical tokens.", "--exact")}
 REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}

@@ -92,11 +92,12 @@ def _with_two_sides(suite: Suite) -> Suite:
 
 def _microbenchmarks(call: Invocation, recording: Recording) -> None:
     suite = _with_two_sides(replace(call, suite="gate").read_suite())
-    settings, locator, orders = suite.settings, locator_for(suite), balanced_orders()
-    targets = list(map(locator.locate, parse_targets(settings.targets)))
+    logs = recording.claim("micro").logs
+    settings, locator, orders = suite.settings, locator_for(suite, logs), balanced_orders()
+    targets = locator.locate(parse_targets(settings.targets))
     tests = user_path(call.suite) if call.suite != "micro" else micro_folder()
     limits = limits_of(settings.measure)
-    with Launcher(recording.claim("micro").logs) as launcher:
+    with Launcher(logs) as launcher:
         for block in itertools.count():
             began = time.perf_counter()
             by_place = {p: run_pytest(launcher, targets[p], tests, limits) for p in next(orders)}

@@ -60,7 +60,7 @@ def _try(target: Target) -> list[str]:
     logs = Path(tempfile.mkdtemp(prefix="abreast-"))
     try:
         with Launcher(logs) as launcher:
-            located, limits = Locator().locate(target), limits_of(MeasureSettings())
+            [located], limits = Locator().locate([target]), limits_of(MeasureSettings())
             worker = launcher.spawn(located, target.options, limits)
             worker.load()()
             facts = worker.describe()()

@@ -107,6 +107,9 @@ class Recording:
             raise BadInput("A node's profiles would be lost; leave out --profile or --ray.")
         if self._call.profile:
             make_writable_folder(self._call.profile, "--profile")
+        return self._claim_files(suite)
+
+    def _claim_files(self, suite: str) -> ResultFiles:
         self.files = ResultFiles.claim(self._call.output, suite)
         for suffix in _REPORTS if self._kind in ("compare", "check") else _REPORTS[:2]:
             protect_foreign_file(self.files.beside(suffix), MARK)
@@ -183,7 +186,7 @@ class Recording:
                 path.unlink()
 
     def _conclude(self, error: AbreastError | None, summarising: bool = True) -> None:
-        if not hasattr(self, "result") and not self._replace_with_refusal():
+        if not hasattr(self, "result") and not self._record_refusal():
             return
         result = self.result
         result.status = "failed" if error else "complete"
@@ -204,15 +207,20 @@ class Recording:
         if self._previous and not error:
             self._previous.unlink()
 
-    def _replace_with_refusal(self) -> bool:
-        """A gate that was refused writes a result only in place of one that has a verdict."""
+    def _record_refusal(self) -> bool:
+        """A refused gate writes a result to its --output, so that CI has something to post."""
         if self._kind not in ("compare", "check") or not self._call.output:
             return False
         self.files = ResultFiles(self._call.output)
         self._retire_earlier_verdict()
-        if self._previous:  # the command line is left out, since a secret in it may be the cause
-            self.result = Result.refused(self._kind, f"abreast {self._kind}")
-        return bool(self._previous)
+        try:
+            self._claim_files("")
+        except (AbreastError, OSError):  # they are another's, or cannot be written
+            if not self._previous:
+                return False
+        # The command line is left out, since a secret in it may be the cause.
+        self.result = Result.refused(self._kind, f"abreast {self._kind}")
+        return True
 
     def _save(self) -> None:
         if self._plan:

@@ -21,6 +21,7 @@ from abreast.system.paths import portable
 from abreast.targets.syntax import Target
 
 _FLAGS = {"workload.seed": "--seed", "git.repo": "--repo", "git.base_env": "--base-env"}
+_FLAGS |= {"git.build": "--build"}
 # These bear on timing, or on which checks run.
 _NOT_REPEATED = {
     *("measure.repeats", "measure.warmup_tokens", "measure.turns", "checks.only", "checks.shrink")
@@ -98,7 +99,7 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     words = ["--target", text, "--model", model]
     for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
         if value is not None:
-            value = from_here(key, value)
+            value = value if key == "git.build" else from_here(key, value)
             assignment = f"--set={key}={json.dumps(value)}"
             words += [_FLAGS[key], str(value)] if key in _FLAGS else [assignment]
     return words

@@ -126,7 +126,7 @@ class Plan:
 
 def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None = None) -> Plan:
     """Locates the targets and builds the cases. Raises BadInput for whatever cannot run."""
-    targets, warnings = plan_targets(suite)
+    targets, warnings = plan_targets(suite, logs)
     try:
         cases, notes = plan_cases(suite, workload)
     except ModelUnfit as error:

@@ -23,12 +23,12 @@ from abreast.targets.syntax import (
 from abreast.worker.registry import is_installed, shipped_engines
 
 
-def plan_targets(suite: Suite) -> tuple[list[Target], list[str]]:
+def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], list[str]]:
     """Returns the located targets, the baseline first, and any warnings. Raises BadInput."""
     try:
         targets, warnings = _present_targets(suite)
-        locator = locator_for(suite)
-        planned = [locator.locate(target) for target in targets]
+        locator = locator_for(suite, logs)
+        planned = locator.locate(targets)
     except BadInput as error:
         if "targets" in suite.overridden:
             raise
@@ -49,11 +49,12 @@ def plan_targets(suite: Suite) -> tuple[list[Target], list[str]]:
     return planned, warnings + list(dict.fromkeys(locator.warnings))
 
 
-def locator_for(suite: Suite) -> Locator:
+def locator_for(suite: Suite, logs: Path | None = None) -> Locator:
     """Returns one that reads each path against the folder of whatever named it."""
     git = suite.settings.git
     repo = suite.folder_of("git.repo") / user_path(git.repo) if git.repo else Path()
-    return Locator(suite.folder_of("targets"), repo, git.base_env, suite.folder_of("git.base_env"))
+    base_folder = suite.folder_of("git.base_env")
+    return Locator(suite.folder_of("targets"), repo, git.base_env, base_folder, git.build, logs)
 
 
 def _check_kind(target: Target, settings: Settings) -> None:

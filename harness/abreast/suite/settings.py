@@ -159,6 +159,7 @@ class ImageSettings(_Table):
 class GitSettings(_Table):
     repo: Text | None = None
     base_env: Text | None = None
+    build: Text | None = None
 
 
 class Settings(_Table):
@@ -220,7 +221,7 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
-    *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env"),
+    *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )
 
 

@@ -1,21 +1,13 @@
-"""A git ref's sources, read without writing to the clone and laid over an environment."""
+"""A git ref's sources, read without writing to the clone."""
 
 import contextlib
-import filecmp
-import hashlib
-import json
 import os
-import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from abreast.errors import BadInput, one_line
-from abreast.system.paths import made_once, site_packages
-from abreast.worker.registry import EngineSpec
 
 WORKING_TREE = "."
 _MAINS = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
@@ -54,7 +46,7 @@ class Repository:
     def commit(self, ref: str) -> str:
         """Resolves a ref. `REF...` is its merge base with HEAD, and `...` that of main."""
         if ref.endswith("..."):
-            other = ref[:-3] or next((name for name in _MAINS if self.find(name)), "main")
+            other = ref[:-3] or self._main()
             ends = self.commit(other), self.commit("HEAD")
             try:
                 return self.run("merge-base", *ends)
@@ -65,6 +57,15 @@ class Repository:
         if not (commit := self.find(f"{'HEAD' if ref == WORKING_TREE else ref}^{{commit}}")):
             raise BadInput(f"{self.root} has no commit {ref!r}; fetch it, or check --repo.")
         return commit
+
+    def fork_point(self, commit: str) -> str | None:
+        """Returns where a commit left the main branch. For one on that branch, it is itself."""
+        with contextlib.suppress(BadInput):
+            return self.run("merge-base", self._main(), commit)
+        return None
+
+    def _main(self) -> str:
+        return next((name for name in _MAINS if self.find(name)), "main")
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[None]:
@@ -80,84 +81,20 @@ class Repository:
                 self._variables = {}
 
     def working_tree(self, paths: Sequence[str]) -> str:
-        """Returns HEAD's tree with these paths as they are now. Needs `scratch`."""
+        """Returns HEAD's tree with these paths or patterns as they are now. Needs `scratch`."""
         self.run("read-tree", "HEAD")
-        if present := [path for path in paths if (self.root / path).exists()]:
+        files = ("ls-files", "--cached", "--others", "--exclude-standard", "--")
+        if present := [path for path in paths if self.run(*files, path)]:
             self.run("add", "--all", "--", *present)
         return self.run("write-tree")
+
+    def files(self, tree: str, paths: Sequence[str]) -> dict[str, str]:
+        """Returns the object of each file of a tree under these paths. Needs `scratch`."""
+        self.run("read-tree", tree)
+        rows = self.run("ls-files", "--stage", "-z", "--", *paths).split("\0") if paths else []
+        return {name: entry for entry, _, name in (row.partition("\t") for row in rows) if name}
 
     def write_out(self, tree: str, folder: Path) -> None:
         """Writes a tree's files into a folder. Needs `scratch`."""
         self.run("read-tree", tree)
         self.run("checkout-index", "--all", f"--prefix={folder}/")
-
-
-_PROBE = """
-import importlib.util, json, sys
-spec = importlib.util.find_spec(sys.argv[1])
-sites = [path for path in sys.path if path.endswith("-packages")]
-print(json.dumps([sites, spec and spec.origin]))
-"""
-
-
-class Base(NamedTuple):
-    python: Path
-    sites: list[str]
-    package: Path  # the installed copy
-
-    @classmethod
-    def of(cls, python: Path, package: str) -> "Base | None":
-        """Returns this interpreter's environment, if it has the package."""
-        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-            answer = subprocess.check_output([python, "-I", "-c", _PROBE, package], timeout=60)
-            sites, origin = json.loads(answer.splitlines()[-1])
-            return cls(python, sites, Path(origin).parent) if origin else None
-        return None
-
-    def built_from(self) -> list[str]:
-        """Returns the names that its commit may have in a clone."""
-        file = self.package / "_version.py"
-        text = file.read_text() if file.is_file() else ""
-        commits = re.findall(r"['+]g([0-9a-f]{7,40})", text)
-        versions = re.findall(r"version = '([\d.]+)['+]", text)
-        return commits or [f"v{version}" for version in versions]
-
-
-def overlay(repository: Repository, tree: str, spec: EngineSpec, base: Base, label: str) -> Path:
-    """Returns a virtual environment with the ref's code, so that subprocesses import it too."""
-
-    def fill(folder: Path) -> None:
-        if subprocess.call([base.python, "-I", "-m", "venv", "--without-pip", folder]):
-            raise BadInput(f"{base.python} cannot make environments; pass another --base-env.")
-        site = site_packages(folder)
-        lines = (f"import site; site.addsitedir({path!a})\n" for path in base.sites)
-        (site / "base.pth").write_text("".join(lines))
-        repository.write_out(tree, site / spec.package)
-        _borrow(base.package, site / spec.package, spec.built)
-
-    binaries = [(path.name, path.stat().st_mtime_ns) for path in sorted(base.package.glob("*.so"))]
-    key = hashlib.sha256(repr([tree, base, binaries]).encode()).hexdigest()[:16]
-    return made_once("environments", f"{spec.package}-git-{key}", fill, label)
-
-
-def _borrow(installed: Path, ours: Path, built: str) -> None:
-    for theirs in installed.rglob("*"):
-        name = theirs.relative_to(installed)
-        if "__pycache__" in name.parts or not theirs.is_file():
-            continue
-        if (copy := ours / name).is_file():
-            if name.suffix == ".py" and filecmp.cmp(theirs, copy, shallow=False):
-                _borrow_bytecode(theirs, copy)
-        elif built and re.match(built, name.as_posix()):  # any other, the ref has deleted
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.symlink_to(theirs)
-
-
-def _borrow_bytecode(theirs: Path, copy: Path) -> None:
-    """It is valid for a source of the same size and time, and saves most of a first import."""
-    if copy.is_symlink():
-        return
-    os.utime(copy, ns=(theirs.stat().st_mtime_ns,) * 2)
-    (copy.parent / "__pycache__").mkdir(exist_ok=True)
-    for compiled in theirs.parent.glob(f"__pycache__/{theirs.stem}.*.pyc"):
-        shutil.copyfile(compiled, copy.parent / "__pycache__" / compiled.name)

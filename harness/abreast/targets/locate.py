@@ -2,21 +2,25 @@
 
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from abreast.errors import BadInput, suggest
-from abreast.system.paths import portable, user_path
-from abreast.targets.git import WORKING_TREE, Base, Repository, overlay
-from abreast.targets.releases import VERSION, release_python
+from abreast.system.paths import cache_dir, portable, user_path
+from abreast.targets.binaries import binaries_for
+from abreast.targets.build import Sources
+from abreast.targets.git import WORKING_TREE, Repository
+from abreast.targets.overlay import Base, overlay
+from abreast.targets.releases import VERSION, nearest_release, release_python
 from abreast.targets.syntax import Target
 from abreast.worker import registry
 from abreast.worker.registry import EngineSpec, shipped_engines
 
-_BUILD_IT = "build each side in an environment of its own, and write ENGINE@PATH"
+# What --build compiles, in an engine that has no binaries of its own.
+_C_LIKE = tuple(f"*.{suffix}" for suffix in ("c", "cc", "cpp", "cu", "cuh", "h", "hpp", "pyx"))
+_BUILD_FILES = ("setup.py", "pyproject.toml", "Makefile")
 
 
 @dataclass
@@ -27,14 +31,21 @@ class Locator:
     repo: Path = field(default_factory=Path)
     base_env: str | None = None
     base_relative_to: Path = field(default_factory=Path)
+    build: str | None = None  # the command
+    logs: Path | None = None  # the folder for its output
     warnings: list[str] = field(default_factory=list)
-    _unproven: dict[str, str] = field(default_factory=dict)  # compiled sources, by target
 
-    def locate(self, target: Target) -> Target:
-        """Returns the target with its interpreter, installing or laying out its code if need be."""
-        if (target.where or "").startswith("git:"):
-            return self._from_git(target, str(target.where).removeprefix("git:"))
-        return replace(target, python=self._python(target, self.relative_to))
+    def locate(self, targets: Sequence[Target]) -> list[Target]:
+        """Returns them with their interpreters, installing, building or laying out their code."""
+        refs = [target for target in targets if (target.where or "").startswith("git:")]
+        others = [target for target in targets if target not in refs]
+        found = [replace(each, python=self._python(each, self.relative_to)) for each in others]
+        if self.build and not refs:
+            self.warnings.append("No target is a git ref, so --build was left unused.")
+        for engine in dict.fromkeys(target.engine for target in refs):
+            ours = [target for target in refs if target.engine == engine]
+            found += self._from_git(ours, any(target.engine == engine for target in others))
+        return sorted(found, key=lambda target: target.position)
 
     def _python(self, target: Target, relative_to: Path) -> Path:
         version = VERSION.fullmatch(target.where or "")
@@ -44,38 +55,49 @@ class Locator:
         self.warnings += warnings
         return python
 
-    def _from_git(self, target: Target, ref: str) -> Target:
-        if not (spec := target.spec).sources:
+    def _from_git(self, targets: Sequence[Target], beside_others: bool) -> list[Target]:
+        """The refs of one engine are settled together, since they may share their binaries."""
+        if not (spec := targets[0].spec).sources:
             able = ", ".join(name for name, each in shipped_engines().items() if each.sources)
-            raise BadInput(f"Only {able} come from git; write {target.engine}@PATH.")
-        repository, package, places = Repository(self.repo), spec.package, _places(spec)
-        compiled, commit = spec.compiled, repository.commit(ref)
+            raise BadInput(f"Only {able} come from git; write {targets[0].engine}@PATH.")
+        repository, located = Repository(self.repo), []
+        paths = spec.compiled or (_C_LIKE if self.build else ())
         with repository.scratch():
-            tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
-            if ref == WORKING_TREE:
-                tree = repository.working_tree([*places, *compiled])
-            place = next((p for p in places if repository.find(f"{tree}:{p}/__init__.py")), None)
-            if place is None:
-                raise BadInput(
-                    f"Target {target.text}: {portable(repository.root)} has no {places[0]}/ at "
-                    f"{ref}; name a clone of {package} with --repo."
-                )
-            base = self._base(target, repository, package, place, commit)
-            self._check_binaries(target, repository, tree, compiled, base)
-            sources = repository.run("rev-parse", f"{tree}:{place}")
-            commit += "" if tree == committed else "-dirty"
-            folder = overlay(repository, sources, spec, base, f"{target.engine}@git:{commit}")
-        return replace(target, commit=commit, home=folder, python=folder / "bin" / "python")
+            refs = [self._sources(target, repository, paths) for target in targets]
+            logs = self.logs or cache_dir() / "logs"
+            chosen = binaries_for(repository, refs, paths, beside_others, self.build, logs)
+            for ref, (base, built, warning) in zip(refs, chosen, strict=True):
+                self.warnings += [warning] if warning else []
+                package = repository.run("rev-parse", f"{ref.tree}:{ref.place}")
+                label = f"{ref.target.engine}@git:{ref.commit}"
+                home = overlay(repository, package, spec, base, built, label)
+                python = home / "bin" / "python"
+                located.append(replace(ref.target, commit=ref.commit, home=home, python=python))
+        return located
 
-    def _base(
-        self, target: Target, repository: Repository, package: str, place: str, commit: str
-    ) -> Base:
-        near = [Path(sys.executable), repository.root / ".venv" / "bin" / "python"]
-        for python in () if self.base_env else near:
+    def _sources(self, target: Target, repository: Repository, paths: Sequence[str]) -> Sources:
+        ref, places = str(target.where).removeprefix("git:"), _places(target.spec)
+        commit = repository.commit(ref)
+        tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
+        if ref == WORKING_TREE:
+            tree = repository.working_tree([*places, *paths, *(_BUILD_FILES if self.build else ())])
+        place = next((p for p in places if repository.find(f"{tree}:{p}/__init__.py")), None)
+        if place is None:
+            raise BadInput(
+                f"Target {target.text}: {portable(repository.root)} has no {places[0]}/ at "
+                f"{ref}; name a clone of {target.spec.package} with --repo."
+            )
+        base = self._base(target, repository, place, commit)
+        commit += "" if tree == committed else "-dirty"
+        return Sources(target, commit, tree, place, repository.files(tree, paths), base)
+
+    def _base(self, target: Target, repository: Repository, place: str, commit: str) -> Base:
+        package, found = target.spec.package, None
+        own = [repository.root / name / "bin" / "python" for name in (".venv", "venv")]
+        for python in () if self.base_env else (*own, Path(sys.executable)):
             if found := Base.of(python, package):
                 return found
-        found = None
-        if where := self.base_env or _version_at(repository, place, commit):
+        if where := self.base_env or nearest_release(repository, place, commit, target.spec):
             python = self._python(replace(target, where=where), self.base_relative_to)
             found = Base.of(python, package)
         if not found:
@@ -85,48 +107,10 @@ class Locator:
             )
         return found
 
-    def _check_binaries(
-        self, target: Target, repository: Repository, tree: str, paths: Sequence[str], base: Base
-    ) -> None:
-        if not paths:
-            return
-        known = (name for name in base.built_from() if repository.find(f"{name}^{{commit}}"))
-        if built := next(known, None):
-            changed = repository.run("diff-tree", "-r", "--name-only", built, tree, "--", *paths)
-            if changed:
-                raise BadInput(
-                    f"Target {target.text}: its compiled sources, such as "
-                    f"{changed.split()[0]}, are not those of {built}, whose binaries it would "
-                    f"run; pass a --base-env with its own, or {_BUILD_IT}."
-                )
-            return
-        self._unproven[target.text] = repository.run("ls-tree", tree, "--", *paths)
-        if len(set(self._unproven.values())) > 1:
-            raise BadInput(
-                f"The compiled sources of {' and '.join(self._unproven)} differ, and both would "
-                f"run the same binaries; {_BUILD_IT}."
-            )
-        if self._unproven[target.text]:
-            self.warnings.append(
-                "The repository does not have the commit that the binaries were built from, so "
-                "they may not match its compiled sources; fetch its tags."
-            )
-
 
 def _places(spec: EngineSpec) -> list[str]:
     """Its package may also lie at the top of a repository."""
     return list(dict.fromkeys([spec.sources, spec.package])) if spec.sources else []
-
-
-def _version_at(repository: Repository, place: str, commit: str) -> str | None:
-    """The release that a commit is nearest to."""
-    tag = ["describe", "--tags", "--abbrev=0", "--match=v[0-9]*", "--exclude=*rc*", commit]
-    files = [f"{place}/_version.py", f"{place}/__init__.py"]
-    for arguments in (tag, ["grep", "-h", "^__version__ = ", commit, "--", *files]):
-        with contextlib.suppress(BadInput):
-            if version := re.search(r"\d+\.\d+\.\d+", repository.run(*arguments)):
-                return version[0]
-    return None
 
 
 def engine_of(repo: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""A worker's process group, which cannot outlive the harness."""
+"""A process group, such as a worker's, which cannot outlive the harness."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,26 +24,53 @@ _RELIST_EVERY_S = 3.0
 _COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
-class WorkerProcess:
-    def __init__(self, python: Path, variables: Mapping[str, str], log: Path) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs, log.open("ab") as output:
-            self._process = subprocess.Popen(
-                [python, _BOOT, str(theirs.fileno())],
+class ProcessGroup:
+    """A command and all that it starts, writing to a log."""
+
+    def __init__(
+        self, command: Sequence[str | Path], variables: Mapping[str, str], log: Path, **more: Any
+    ) -> None:
+        with log.open("ab") as output:
+            self.leader = subprocess.Popen(
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=variables,
-                pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                **more,
             )
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(self._process.pid)],
+            ["/bin/sh", "-c", _GUARD, str(self.leader.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    @property
+    def is_killed(self) -> bool:
+        """If so, its id may be another's by now."""
+        return self._guard.returncode is not None
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.leader.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self._guard.kill()
+        self._guard.communicate()
+        self.leader.wait()
+
+
+class WorkerProcess:
+    def __init__(self, python: Path, variables: Mapping[str, str], log: Path) -> None:
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            command = (python, _BOOT, str(theirs.fileno()))
+            self._group = ProcessGroup(command, variables, log, pass_fds=[theirs.fileno()])
+        self._process = self._group.leader
         self._family: list[psutil.Process] = []
         self._listed_at = -_RELIST_EVERY_S
 
@@ -56,7 +83,7 @@ class WorkerProcess:
 
     def pause(self) -> None:
         """Stops the group, whose idle thread pools would spin and slow other engines."""
-        self._signal_group(signal.SIGSTOP)
+        self._group.signal(signal.SIGSTOP)
 
     def wait_until_stopped(self) -> None:
         """Waits for a stop to reach every thread, which takes a moment."""
@@ -66,7 +93,7 @@ class WorkerProcess:
                 self._process.returncode = os.waitstatus_to_exitcode(status)
 
     def resume(self) -> None:
-        self._signal_group(signal.SIGCONT)
+        self._group.signal(signal.SIGCONT)
 
     def log_stacks(self) -> None:
         """Makes it write where each of its threads stands to its log."""
@@ -97,20 +124,13 @@ class WorkerProcess:
 
     def close(self, grace: float) -> None:
         """Dismisses the worker, and kills its group after `grace` seconds."""
-        if self._guard.returncode is not None:
-            return  # closed already, and its id may be another's by now
+        if self._group.is_killed:
+            return
         try:
             self.dismiss()
             self.exit_status(grace)
         finally:
-            self._signal_group(signal.SIGKILL)
-            self._guard.kill()
-            self._guard.communicate()
-            self._process.wait()
-
-    def _signal_group(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+            self._group.kill()
 
 
 def worker_variables(

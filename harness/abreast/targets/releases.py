@@ -20,6 +20,7 @@ from abreast import vllm_plugin
 from abreast.errors import BadInput, one_line
 from abreast.system import machine
 from abreast.system.paths import made_once, site_packages
+from abreast.targets.git import Repository
 from abreast.worker.registry import EngineSpec, shipped_engines, spec_of
 
 VERSION = re.compile(r"v?(\d+\.\d+[0-9a-z.]*)")
@@ -62,6 +63,26 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
         f"come from the engine's makers; for a build of your own, write {engine}@PATH."
     )
     return folder / "bin" / "python", [note] if community else []
+
+
+def nearest_release(
+    repository: Repository, place: str, commit: str, spec: EngineSpec
+) -> str | None:
+    """Returns the release that a commit is nearest to, by its tags or its `__version__`."""
+    with contextlib.suppress(BadInput, InvalidVersion):
+        tag = Version(repository.run("describe", "--tags", "--abbrev=0", "--match=v[0-9]*", commit))
+        if not tag.is_prerelease:
+            return tag.base_version
+        # Releases are cut on branches, so main has only their candidates, some not yet released.
+        tags = re.findall(r"^v(\d+\.\d+\.\d+)$", repository.run("tag", "--list"), re.M)
+        known = map(Version, [*tags, *(f"{minor}.0" for minor in spec.tested)])
+        candidate = Version(tag.base_version)
+        return str(max((each for each in known if each <= candidate), default=candidate))
+    files = [f"{place}/_version.py", f"{place}/__init__.py"]
+    with contextlib.suppress(BadInput):
+        line = repository.run("grep", "-h", "^__version__ = ", commit, "--", *files)
+        return next(iter(re.findall(r"\d+\.\d+\.\d+", line)), None)
+    return None
 
 
 def untested(engine: str, version: str | None) -> list[str]:

@@ -33,7 +33,7 @@ class EngineSpec:
     known_differences: tuple[str, ...] = ()  # rules of the checks that it breaks by design
     sources: str = ""  # where the package lies in its repository, if it comes by git ref
     compiled: tuple[str, ...] = ()  # the sources of its binaries there
-    built: str = ""  # a pattern for the files that a git ref borrows from an installed copy
+    built: str = r".*\.so(\.|$)"  # the files that a git ref borrows from a build
     caches: tuple[str, ...] = ()  # variables that place what it compiles as it runs
     release: str = ""  # the distribution, if it comes by version
     shares_torch: bool = False  # each release gets abreast's torch, so that only it differs

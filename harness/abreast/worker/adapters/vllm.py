@@ -36,7 +36,7 @@ SPEC = EngineSpec(
         "VLLM_NO_USAGE_STATS": "1",
     },
     sources="vllm",
-    compiled=("csrc", "cmake", "rust", "CMakeLists.txt"),
+    compiled=("csrc", "cmake", "CMakeLists.txt"),  # rust/ is a front end that never runs here
     # Binaries, and the Python files that its build writes or fetches.
     built=r".*\.so(\.|$)|_version\.py|vllm_flash_attn/|third_party/",
     caches=("VLLM_CACHE_ROOT",),
