@@ -63,7 +63,7 @@ class Reference:
     def _started(self) -> Worker:
         if self._worker is None:
             if self.checkpoint.revision == self.checkpoint.folder.name != UNKNOWN:  # from the hub
-                find_checkpoint(self.checkpoint.name, Path(), weights=True)
+                find_checkpoint(self.checkpoint.name, Path(), True, self.checkpoint.revision)
             limits = limits_of(self._case.settings.measure)
             self._worker = self._launcher.helper("reference", limits)
         return self._worker

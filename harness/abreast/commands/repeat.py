@@ -97,6 +97,7 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
         model = "tiny" if settings.model == "tiny" else LLAMAGEN
         keys["image.grid_size"] = checkpoint.image.grid
     words = ["--target", text, "--model", model]
+    words += ["--revision", settings.revision] if settings.revision else []
     for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
         if value is not None:
             value = value if key == "git.build" else from_here(key, value)

@@ -31,9 +31,15 @@ class Checkpoint:
     decoder: Path | None = None  # the folder of an image model's
 
 
-def find_checkpoint(name: str, relative_to: Path, weights: bool = True) -> Checkpoint:
-    """Finds or fetches a model, without `weights` for a server. Raises ModelUnfit."""
+def find_checkpoint(
+    name: str, relative_to: Path, weights: bool = True, revision: str | None = None
+) -> Checkpoint:
+    """Finds or fetches a model, without `weights` if no target loads them. Raises ModelUnfit."""
     local = relative_to / user_path(name)
+    if revision and (name == "tiny" or local.is_dir()):
+        raise ModelUnfit(
+            f"the model {name} is not from the hub, and has no revisions; leave that out."
+        )
     if name == "tiny":
         folder, revision = tiny.tiny_folder(), tiny.REVISION
     elif local.is_dir():
@@ -41,7 +47,7 @@ def find_checkpoint(name: str, relative_to: Path, weights: bool = True) -> Check
     elif local.exists() or name.startswith((".", "/", "~")):
         raise ModelUnfit(f"the model {name} is not a folder; name the one with its config.json.")
     else:
-        folder = _download(name, weights)
+        folder = _download(name, weights, revision)
         revision = folder.name
     config = read_json(folder / "config.json")
     config = config.get("text_config") or config
@@ -72,7 +78,7 @@ def _context(config: dict[str, Any]) -> int | None:
     return length
 
 
-def _download(name: str, weights: bool) -> Path:
+def _download(name: str, weights: bool, revision: str | None) -> Path:
     import huggingface_hub
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -82,7 +88,10 @@ def _download(name: str, weights: bool) -> Path:
     def fetch(*patterns: str) -> Path:
         return Path(
             huggingface_hub.snapshot_download(
-                name, allow_patterns=[*_SMALL_FILES, *patterns], ignore_patterns=_OTHER_COPIES
+                name,
+                revision=revision,
+                allow_patterns=[*_SMALL_FILES, *patterns],
+                ignore_patterns=_OTHER_COPIES,
             )
         )
 
@@ -94,7 +103,7 @@ def _download(name: str, weights: bool) -> Path:
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason = first_sentence(error)
         raise ModelUnfit(
-            f"the model {name} is not a folder and could not be fetched from Hugging Face "
+            f"the model {name}{f' at {revision}' if revision else ''} is not a folder and could not be fetched from Hugging Face "
             f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."
         ) from error
 

@@ -1,6 +1,6 @@
 """From a suite to its cases, each with its model and its requests."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -20,6 +20,11 @@ from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
 from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
 from abreast.workload.traces import Trace
+
+_DUMMY = (
+    "With load_format=dummy the weights are random, so no reference model can judge the outputs, "
+    "and drafts and experts do not behave as with real ones."
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class PlannedCase:
         options = options_of(self.settings, target)
         if is_slowdown(options.get("fault")):
             del options["fault"]
+        options.pop("revision", None)  # the model has been fetched at it
         return options
 
     @property
@@ -79,7 +85,7 @@ def plan_cases(
     }
     targets = parse_targets(suite.settings.targets)
     urls = [target.options.get("url") for target in targets if "command" not in target.options]
-    weights = len(list(filter(None, urls))) < max(1, len(targets))
+    weights = _needs_weights(suite.settings, targets)
     served, warnings = None, list[str]()
     if any(urls) and "model" not in suite.settings.model_fields_set:
         served, warnings = served_checkpoint(next(filter(None, urls)), weights)
@@ -91,14 +97,45 @@ def plan_cases(
             requests = workload or image_workload(case.settings, checkpoint)
         else:
             name, folder = case.settings.model, suite.folder_of("model")
-            checkpoint = served or checkpoint_of(name, folder, weights)
+            wants = _needs_weights(case.settings, targets), _revision(case.settings, targets)
+            checkpoint = served or checkpoint_of(name, folder, *wants)
             dataset = datasets.get(wanted.dataset)
             build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
             requests, notes = (workload, []) if workload else build()
             rebuild = partial(_rebuilt, dataset, checkpoint)
-        cases.append(PlannedCase(case.name, case.settings, checkpoint, requests, rebuild=rebuild))
+        settings = case.settings
+        if settings.checks.reference and any(_is_dummy(settings, target) for target in targets):
+            settings = settings.model_copy(
+                update={"checks": settings.checks.model_copy(update={"reference": False})}
+            )
+            warnings.append(_DUMMY)
+        cases.append(PlannedCase(case.name, settings, checkpoint, requests, rebuild=rebuild))
         warnings += notes
     return cases, list(dict.fromkeys(warnings))
+
+
+def _needs_weights(settings: Settings, targets: Sequence[Target]) -> bool:
+    def loads_them(target: Target) -> bool:
+        is_remote = target.options.get("url") and "command" not in target.options
+        return not (is_remote or _is_dummy(settings, target))
+
+    return not targets or any(map(loads_them, targets))
+
+
+def _is_dummy(settings: Settings, target: Target) -> bool:
+    return options_of(settings, target).get("load_format") == "dummy"
+
+
+def _revision(settings: Settings, targets: Sequence[Target]) -> str | None:
+    """vLLM's option of that name is read too, since engines are only given a folder."""
+    given = (options_of(settings, target).get("revision") for target in targets)
+    revisions = sorted({str(each) for each in (settings.revision, *given) if each})
+    if len(revisions) > 1:
+        raise BadInput(
+            f"All targets run one model, and {' and '.join(revisions)} are two revisions; "
+            "pass one, with --revision."
+        )
+    return next(iter(revisions), None)
 
 
 def _rebuilt(dataset: Path | None, checkpoint: Checkpoint, wanted: WorkloadSettings) -> Workload:

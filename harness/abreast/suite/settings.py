@@ -165,6 +165,7 @@ class GitSettings(_Table):
 class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    revision: Text | None = None  # of the model on the hub
     targets: list[Text] = []
     skip_missing_engines: bool = False
     stand_in: str = ""
