@@ -20,8 +20,10 @@ from abreast.system import machine
 from abreast.system.machine import interference
 from abreast.system.terminal import console
 from abreast.system.text import counted
+from abreast.targets.cuda import driver_problems
 from abreast.targets.launcher import Launcher
 from abreast.targets.locate import Locator
+from abreast.targets.releases import untested
 from abreast.targets.syntax import Target, parse_targets
 from abreast.worker.registry import engine_names, spec_of
 
@@ -47,7 +49,7 @@ def doctor(target_texts: Sequence[str]) -> bool:
         ["timing noise", f"{noise:.1%} between repeats of a fixed loop"],
     ]
     print_blocks(out, [Table(["Machine", ""], facts, 2)])
-    rows = [_try(target) for target in targets]
+    rows = [_try(target, warnings) for target in targets]
     print_blocks(out, [Table(["Target", "Runs", "Detail"], rows, 3)])
     print_warnings(out, warnings)
     if not warnings:
@@ -55,12 +57,13 @@ def doctor(target_texts: Sequence[str]) -> bool:
     return not target_texts or all(runs == "yes" for _, runs, _ in rows)
 
 
-def _try(target: Target) -> list[str]:
+def _try(target: Target, warnings: list[str]) -> list[str]:
     """Imports the engine in a real worker: being installed is not being able to run."""
     logs = Path(tempfile.mkdtemp(prefix="abreast-"))
     try:
         with Launcher(logs) as launcher:
             [located], limits = Locator().locate([target]), limits_of(MeasureSettings())
+            warnings += driver_problems(located)
             worker = launcher.spawn(located, target.options, limits)
             worker.load()()
             facts = worker.describe()()
@@ -72,8 +75,10 @@ def _try(target: Target) -> list[str]:
         problem = str(error).removeprefix(f"Target {target.text}").lstrip(": ")
         return [target.text, "no", problem + (f" Log: {error.log}" if error.log else "")]
     shutil.rmtree(logs)
+    warnings += untested(target.engine, facts["version"])
     packages = "".join(f"{name} {version}, " for name, version in facts["packages"].items())
-    return [target.text, "yes", f"{packages}on {facts['device_name'] or facts['device']}"]
+    device = (facts["device_name"] or facts["device"]) + ", emulated" * facts["emulated"]
+    return [target.text, "yes", f"{packages}on {device}"]
 
 
 def _timing_noise(repeats: int = 20) -> float:
