@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from abreast.model.checkpoint import find_checkpoint
+from abreast.worker.registry import spec_of
 from support import invoke
 
 hypothesis.settings.register_profile(
@@ -60,6 +61,19 @@ def vllm_target():
         reason = "set ABREAST_TEST_VLLM to an environment with vLLM, as `nox -s tests` does"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return f"vllm@{environment}"
+
+
+@pytest.fixture(scope="session")
+def newest_vllm(vllm_target):
+    """The official release, emulated. It runs wherever the build for a CPU does."""
+    last = f"{spec_of('vllm').tested[-1]}.0"
+    return f"vllm@{os.environ.get('ABREAST_TEST_NEWEST_VLLM', last)}"
+
+
+@pytest.fixture(params=["vllm_target", "newest_vllm"])
+def any_vllm(request):
+    """One with the V1 model runner, and one with V2."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

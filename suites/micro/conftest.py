@@ -1,5 +1,8 @@
 """The n-gram benchmark's options, and its table."""
 
+import os
+from collections import Counter
+
 from tabulate import tabulate
 
 OPTIONS = {
@@ -41,6 +44,13 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    skipped = Counter(report.longrepr[-1] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in skipped.items():
+        terminalreporter.line(f"{reason} ({count} benchmarks).", yellow=True)
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        terminalreporter.line(
+            "vLLM's timing is emulated, and says nothing of its speed.", yellow=True
+        )
     for proposer, rows in config.ngram_rows.items():
         terminalreporter.section(f"n-gram proposer, a step of the whole batch: {proposer}")
         terminalreporter.line(tabulate(sorted(rows), COLUMNS, tablefmt="grid", floatfmt=".1f"))

@@ -1,12 +1,13 @@
 """A decode step of each n-gram proposer: every request gains a token, and gets a draft."""
 
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from vllm_code import runs_v2, v1_ngram, v2_ngram
 
 from abreast.engine.proposers.ngram import NgramProposer, lookup
+from abreast.worker.vllm.scheduling import ngram_draft_length
 
 
 def ours(tokens, length, shortest, longest, most):
@@ -24,32 +25,16 @@ def ours(tokens, length, shortest, longest, most):
     return step
 
 
-def vllms(tokens, length, shortest, longest, most):
-    module = pytest.importorskip("vllm.v1.spec_decode.ngram_proposer")
-    speculation = SimpleNamespace(
-        prompt_lookup_min=shortest, prompt_lookup_max=longest, num_speculative_tokens=most
-    )
-    config = SimpleNamespace(
-        speculative_config=speculation,
-        model_config=SimpleNamespace(max_model_len=tokens.shape[1] + most),
-        scheduler_config=SimpleNamespace(max_num_seqs=len(tokens)),
-        parallel_config=SimpleNamespace(tensor_parallel_size=1),
-    )
-    proposer = module.NgramProposer(config)
-    return lambda new, lengths: proposer.propose(most, new, lengths, tokens)
-
-
-PROPOSERS = {"ours": ours, "vllm": vllms}
-
-
-@pytest.mark.parametrize("proposer", PROPOSERS)
+@pytest.mark.parametrize("proposer", ["ours", "vllm"])
 def test_ngram(benchmark, pytestconfig, proposer, num_token, max_ngram):
     option = pytestconfig.option
     requests, steps = option.num_req, option.num_iteration
     sizes = (option.min_ngram, max_ngram, option.num_spec_token)
     shape = (requests, num_token + steps + 1)
     tokens = np.random.default_rng(0).integers(option.vocab_size, size=shape, dtype=np.int32)
-    step = PROPOSERS[proposer](tokens, num_token, *sizes)
+    is_v2 = proposer == "vllm" and runs_v2(benchmark, requests * steps * num_token <= 10**5)
+    make = ours if proposer == "ours" else v2_ngram if is_v2 else v1_ngram
+    step = make(tokens, num_token, *sizes)
     length = num_token
 
     def next_tokens():
@@ -66,7 +51,12 @@ def test_ngram(benchmark, pytestconfig, proposer, num_token, max_ngram):
     benchmark.group = f"n-gram, {num_token:,} tokens, at most {max_ngram:>2}"
     drafts = benchmark.pedantic(step, setup=next_tokens, rounds=steps)
     for row, draft in list(zip(tokens, drafts, strict=True))[:4]:
-        assert draft == lookup(row[:length].tolist(), *sizes)
+        text = row[:length].tolist()
+        if is_v2:  # it takes the last match, and not the first, and pads
+            found = text[length - ngram_draft_length(text, *sizes[:2]) :]
+            assert draft == (found + [-1] * sizes[2])[: sizes[2]]
+        else:
+            assert draft == lookup(text, *sizes)
     if benchmark.stats:
         times = (benchmark.stats["mean"], benchmark.stats["max"], first)
         row = [requests, num_token, *sizes[:2], *(seconds * 1e6 for seconds in times)]

@@ -23,7 +23,7 @@ def test_with_outputs_ungated_nothing_passes():
 
 def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration():
     assert "Emulated timing: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
-    assert "1 result with emulated timing" in invoke("history", ".").output
+    assert "only emulated timing" in invoke("history", ".").output
     done = invoke(
         "calibrate", *SMALL[:-1], f"--target={EMULATED}", "--fault=slow:5%", "--budget=1ms"
     )

@@ -111,7 +111,7 @@ def _microbenchmarks(call: Invocation, recording: Recording) -> None:
                 recording.begin(result)
             recording.add(run.launch for run in by_place.values())
             recording.add(unproven_code(targets, runs))
-            for launch, figures, _ in runs:
+            for launch, figures, *_ in runs:
                 recording.add(as_trials(result, figures, launch.target, launch.id, block))
             share = seconds / len(result.cases)
             recording.add(

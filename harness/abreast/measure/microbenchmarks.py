@@ -9,6 +9,7 @@ from abreast.errors import BadInput, suggest
 from abreast.results.importers import Figures, read_figures
 from abreast.results.records import Launch, Notice
 from abreast.system.dotted import nest
+from abreast.system.text import counted
 from abreast.targets.handle import Limits
 from abreast.targets.launcher import Launcher, same_code
 from abreast.targets.syntax import Target
@@ -22,6 +23,7 @@ class BenchmarkRun(NamedTuple):
     launch: Launch
     figures: Figures
     lacking: list[str]  # modules that came from the benchmark's clone, for want of any other
+    skipped: dict[str, int]  # by reason
 
 
 def run_pytest(launcher: Launcher, target: Target, tests: Path, limits: Limits) -> BenchmarkRun:
@@ -48,11 +50,12 @@ def run_pytest(launcher: Launcher, target: Target, tests: Path, limits: Limits) 
             f"has no {package} of its own, and would time the benchmark's clone; install it there"
         )
     facts = reply["facts"] | {"device": "pytest", "device_name": None}
-    return BenchmarkRun(launcher.record(worker, {}, facts), figures, reply["lacking"])
+    launch = launcher.record(worker, {}, facts)
+    return BenchmarkRun(launch, figures, reply["lacking"], reply["skipped"])
 
 
 def unproven_code(targets: Sequence[Target], runs: Sequence[BenchmarkRun]) -> Iterator[Notice]:
-    """Yields a warning wherever the sides may have timed the same code."""
+    """Yields a warning wherever the sides may have timed the same code, or left some untimed."""
     yield from same_code(targets, [run.launch for run in runs])
     for target, run in zip(targets, runs, strict=True):
         if run.lacking and target.where:
@@ -60,6 +63,8 @@ def unproven_code(targets: Sequence[Target], runs: Sequence[BenchmarkRun]) -> It
                 text=f"{target.text} has no {', '.join(run.lacking)}, so that came from beside the "
                 "benchmark, and no change in it is being measured."
             )
+        for reason, count in run.skipped.items():
+            yield Notice(text=f"{target.text} skipped {counted(count, 'benchmark')} ({reason}).")
         if not run.launch.source:
             yield Notice(
                 text=f"The benchmarks import nothing of {target.engine}, so the result cannot say "

@@ -101,9 +101,9 @@ def _download(name: str, weights: bool, revision: str | None) -> Path:
         folder = fetch("*.safetensors")
         return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin")
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        reason = first_sentence(error)
+        reason, at = first_sentence(error), f" at {revision}" if revision else ""
         raise ModelUnfit(
-            f"the model {name}{f' at {revision}' if revision else ''} is not a folder and could not be fetched from Hugging Face "
+            f"the model {name}{at} is not a folder and could not be fetched from Hugging Face "
             f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."
         ) from error
 

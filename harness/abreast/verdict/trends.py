@@ -61,7 +61,8 @@ def trends_of(points: Points, since: str | None = None) -> History:
         if point.started >= first:
             lines[key].append(point)
     if not lines:
-        raise BadInput("The folder holds no finished measurement; name another, or drop --since.")
+        what = "only emulated timing" if points.emulated else "no finished measurement"
+        raise BadInput(f"The folder holds {what}; name another, or drop --since.")
     warnings = []
     if unread:
         warnings.append(

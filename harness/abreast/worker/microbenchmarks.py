@@ -1,6 +1,7 @@
 """pytest-benchmark on this environment's code, wherever the benchmark's own file lies."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -12,17 +13,33 @@ _OF_TESTS = ("test", "tests", "conftest")  # never the code under test, even if 
 
 
 def run_benchmarks(tests: str, arguments: list[str], package: str) -> dict[str, Any]:
-    """Runs pytest, and returns its exit code and which code it imported."""
+    """Runs pytest, and returns its exit code, which code it imported, and what it skipped."""
     import pytest
 
     finder = _EnvironmentFirst(Path(tests).resolve())
     sys.meta_path.insert(0, finder)
     # Rewriting assertions would put pytest's finder before ours.
-    code = pytest.main([tests, "--assert=plain", "-p", "no:abreast", *arguments])
+    code = pytest.main(
+        [tests, "--assert=plain", "-p", "no:abreast", *arguments], [skips := _Skips()]
+    )
     timed = next(
         (name for name in (*finder.around, package, *finder.installed) if name in sys.modules), None
     )
-    return {"exit_code": int(code), "facts": describe_package(timed), "lacking": finder.lacking}
+    facts = {"facts": describe_package(timed), "lacking": finder.lacking, "skipped": skips.reasons}
+    return {"exit_code": int(code), **facts}
+
+
+class _Skips:
+    """A plug-in of pytest's that counts what is skipped, a whole file included."""
+
+    def __init__(self) -> None:
+        self.reasons: Counter[str] = Counter()
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.skipped and isinstance(report.longrepr, tuple):
+            self.reasons[report.longrepr[-1].removeprefix("Skipped: ")] += 1
+
+    pytest_collectreport = pytest_runtest_logreport
 
 
 class _EnvironmentFirst:
