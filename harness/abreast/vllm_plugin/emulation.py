@@ -8,6 +8,8 @@ import os
 from functools import cache
 from typing import Any
 
+_RANGES = ("range", "tl.range")
+
 
 def choose_cpu() -> None:
     """Sets the variables that vLLM and Triton read on import. It runs as Python starts."""
@@ -17,10 +19,11 @@ def choose_cpu() -> None:
 @cache
 def behave_as_on_a_gpu() -> None:
     """Removes the two known differences. vLLM calls it, as a plug-in, in each of its processes."""
-    from triton.runtime.interpreter import ASTTransformer
+    from triton.runtime import interpreter
     from vllm.platforms.cpu import CpuPlatform
 
-    ASTTransformer.visit_For = _with_a_tensor_index
+    interpreter.ASTTransformer.visit_For = _with_a_tensor_index
+    _patch_once_a_launch(interpreter)
     update = CpuPlatform.check_and_update_config.__func__
 
     def keeping_async_scheduling(platform: type, config: Any) -> None:
@@ -44,4 +47,17 @@ def _with_a_tensor_index(transformer: ast.NodeTransformer, loop: ast.For) -> ast
     return loop
 
 
-_RANGES = ("range", "tl.range")
+def _patch_once_a_launch(interpreter: Any) -> None:
+    """The interpreter patches its language anew at every inner call, which takes half its time."""
+    patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set[int]()
+
+    def patching(function: Any) -> Any:
+        is_new = id(function.__globals__) not in patched
+        patched.add(id(function.__globals__))
+        return patch(function) if is_new else None
+
+    def launching(*arguments: Any, **named: Any) -> Any:
+        patched.clear()
+        return launch(*arguments, **named)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patching, launching
