@@ -26,7 +26,7 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
     allowed = sys.stdlib_module_names | {"torch", "vllm", "transformers"}
     more = {
         "builtin": {"abreast"},  # its engine is the abreast of the target's environment
-        "vllm_plugins": {"abreast"},  # which it makes importable
+        "plugins": {"abreast"},  # vLLM's, for which it is made importable
         "microbenchmarks": {"pytest"},
         "llamagen": {"safetensors"},
         "http": {"httptools", "orjson", "tokenizers", "uvloop"},  # the client runs beside abreast
@@ -126,7 +126,7 @@ def test_queued_kernels_end_within_their_own_turn_and_waiting_is_off_the_clock(m
         gpu.now += 10**9  # the other side's turn
         return {"woken_ns": gpu.now, "slice_ns": 1, "position": position}
 
-    measured = time_trial(gpu, lambda: clock.TurnClock("cuda", hand_over))
+    measured = time_trial(gpu, lambda: clock.TurnClock(device.OwnDevice("cuda"), hand_over))
     assert queued_at_hand_over == [0, 0, 0]
     assert measured["outputs"][0]["times_us"] == [11_000, 25_000, 39_000]
     assert measured["duration_s"] == 0.043
