@@ -1,0 +1,135 @@
+"""What abreast relies on in vLLM beyond its imports, and the releases that must have each part.
+
+Run as a script, it fetches the Python sources of those releases into a folder:
+
+    python tests/worker/vllm_names.py FOLDER [VERSION...]
+"""
+
+import subprocess
+import sys
+import tarfile
+import tempfile
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import tomli
+
+from abreast.worker.registry import spec_of
+
+V1, V2 = "<0.34", ">=0.32"  # the model runners, as far as abreast reaches into them
+GPU = "vllm.v1.worker.gpu"
+
+# Modules that only some releases have. Any other import must resolve in all of them.
+MODULES = {
+    "vllm.v1.sample": V1,
+    "vllm.v1.spec_decode": V1,
+    "vllm.v1.worker.cpu": V2,
+    GPU: V2,
+    f"{GPU}.spec_decode.speculator": ">=0.34",
+    f"{GPU}.spec_decode.speculator_config": ">=0.34",
+}
+
+# A class, the releases, and its members. A method's keyword arguments follow it in brackets.
+MEMBERS = [
+    ("vllm.entrypoints.llm:LLM", "", "llm_engine collective_rpc"),
+    ("vllm.v1.engine.llm_engine:LLMEngine", "", "vllm_config engine_core add_request step"),
+    ("vllm.v1.engine.llm_engine:LLMEngine", "", "has_unfinished_requests reset_prefix_cache"),
+    ("vllm.entrypoints.llm:LLM", "", "beam_search"),
+    ("vllm.v1.engine.core_client:InprocClient", "", "engine_core shutdown"),
+    ("vllm.v1.engine.core:EngineCore", "", "scheduler"),
+    ("vllm.v1.core.sched.scheduler:Scheduler", "", "schedule update_from_output requests"),
+    ("vllm.v1.core.sched.scheduler:Scheduler", "", "_preempt_request"),
+    ("vllm.v1.core.sched.output:SchedulerOutput", "", "num_scheduled_tokens"),
+    ("vllm.v1.core.sched.output:SchedulerOutput", "", "scheduled_spec_decode_tokens"),
+    ("vllm.v1.outputs:ModelRunnerOutput", "", "req_ids sampled_token_ids"),
+    ("vllm.v1.request:Request", "", "request_id is_prefill_chunk is_finished num_tokens"),
+    ("vllm.v1.request:Request", "", "all_token_ids"),
+    ("vllm.outputs:RequestOutput", "", "request_id outputs finished num_cached_tokens"),
+    ("vllm.outputs:CompletionOutput", "", "index token_ids text logprobs cumulative_logprob"),
+    ("vllm.outputs:CompletionOutput", "", "finish_reason"),
+    ("vllm.logprobs:Logprob", "", "logprob"),
+    ("vllm.sampling_params:RequestOutputKind", "", "DELTA"),
+    ("vllm.sampling_params:SamplingParams", "", "detokenize output_kind"),
+    ("vllm.entrypoints.generate.beam_search.utils:BeamSearchOutput", "", "sequences"),
+    ("vllm.entrypoints.generate.beam_search.utils:BeamSearchSequence", "", "tokens cum_logprob"),
+    ("vllm.config.vllm:VllmConfig", "", "model_config cache_config scheduler_config"),
+    ("vllm.config.vllm:VllmConfig", "", "parallel_config speculative_config additional_config"),
+    ("vllm.config.vllm:VllmConfig", V1, "use_v2_model_runner"),
+    ("vllm.config.model:ModelConfig", "", "model dtype hf_config max_model_len enforce_eager"),
+    ("vllm.config.cache:CacheConfig", "", "block_size num_gpu_blocks enable_prefix_caching"),
+    ("vllm.config.cache:CacheConfig", "", "kv_cache_size_tokens"),
+    ("vllm.config.scheduler:SchedulerConfig", "", "max_num_seqs max_num_batched_tokens"),
+    ("vllm.config.scheduler:SchedulerConfig", "", "enable_chunked_prefill async_scheduling"),
+    ("vllm.config.parallel:ParallelConfig", "", "distributed_executor_backend world_size"),
+    ("vllm.config.speculative:SpeculativeConfig", "", "method num_speculative_tokens"),
+    ("vllm.config.speculative:SpeculativeConfig", "", "prompt_lookup_min prompt_lookup_max"),
+    ("vllm.engine.arg_utils:EngineArgs", "", "dtype max_model_len enable_prefix_caching seed"),
+    ("vllm.engine.arg_utils:EngineArgs", "", "skip_tokenizer_init gpu_memory_utilization"),
+    ("vllm.engine.arg_utils:EngineArgs", "", "kv_cache_memory_bytes num_gpu_blocks_override"),
+    ("vllm.engine.arg_utils:EngineArgs", "", "enforce_eager load_format block_size"),
+    ("vllm.platforms.interface:Platform", "", "device_type"),
+    ("vllm.platforms.cpu:CpuPlatform", "", "check_and_update_config"),
+    ("vllm.model_executor.models.registry:_ModelRegistry", "", "register_model"),
+    ("vllm.model_executor.layers.rotary_embedding.base:RotaryEmbeddingBase", "", "rotary_dim"),
+    (
+        "vllm.model_executor.layers.rotary_embedding.base:RotaryEmbeddingBase",
+        "",
+        "_compute_cos_sin_cache",
+    ),
+    ("vllm.model_executor.layers.linear:ReplicatedLinear", "", "__init__(bias,return_bias,prefix)"),
+    (
+        "vllm.model_executor.layers.attention.attention:Attention",
+        "",
+        "__init__(scale,cache_config,prefix)",
+    ),
+    ("vllm.v1.worker.worker_base:WorkerBase", "", "model_runner"),
+    ("vllm.v1.worker.gpu_model_runner:GPUModelRunner", V1, "drafter"),
+    ("vllm.v1.spec_decode.ngram_proposer:NgramProposer", V1, "propose"),
+    (f"{GPU}.model_runner:GPUModelRunner", "", "speculator"),
+    (f"{GPU}.model_runner:GPUModelRunner", ">=0.34", "extensible_kv_cache"),
+    ("vllm.v1.worker.extensible_kv_cache:ExtensibleKVCache", ">=0.34", "physical_bytes"),
+    (f"{GPU}.states:RequestState", V2, "__init__(use_dense_all_token_ids) add_request"),
+    (f"{GPU}.states:RequestState", V2, "all_token_ids total_len apply_staged_writes"),
+    (f"{GPU}.buffer_utils:StagedWriteTensor", V2, "gpu"),
+    (f"{GPU}.input_batch:InputBatch", V2, "req_ids num_reqs idx_mapping make_dummy"),
+    (f"{GPU}.sample.sampler:Sampler", V2, "add_request apply_staged_writes"),
+    (f"{GPU}.spec_decode.speculator:BaseSpeculator", ">=0.34", "propose(num_sampled,dummy_run)"),
+    (f"{GPU}.spec_decode.speculator:BaseSpeculator", ">=0.34", "on_requests_finished reset_state"),
+    (f"{GPU}.spec_decode.speculator:BaseSpeculator", ">=0.34", "init_cudagraph_manager capture"),
+    (
+        f"{GPU}.spec_decode.speculator_config:SpeculatorConfig",
+        ">=0.34",
+        "speculator_class default_model",
+    ),
+]
+
+
+def fetch(folder, release):
+    """Unpacks the package from the source archive of a release's last patch, unless it is there."""
+    if (folder / release).is_dir():
+        return
+    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--quiet", "--no-deps"]
+    command += ["--format=pylock.toml", "--python-version=3.12", "--python-platform=linux"]
+    lock = subprocess.check_output(command, input=f"vllm=={release}.*", text=True, cwd="/")
+    url = tomli.loads(lock)["packages"][0]["sdist"]["url"]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with urllib.request.urlopen(url) as reply, tarfile.open(fileobj=reply, mode="r|gz") as tar:
+            for member in tar:
+                _, *parts = Path(member.name).parts
+                if parts[:1] == ["vllm"] and member.name.endswith(".py") and ".." not in parts:
+                    (file := Path(scratch, release, *parts)).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    file.write_bytes(tar.extractfile(member).read() if member.isfile() else b"")
+        Path(scratch, release).rename(folder / release)
+
+
+if __name__ == "__main__":
+    (sources := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda release: fetch(sources, release), sys.argv[2:] or spec_of("vllm").tested
+            )
+        )
