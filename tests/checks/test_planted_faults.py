@@ -78,3 +78,9 @@ def test_transformers_fails_only_by_its_known_fault(checker_of):
     found = unpassed(statuses(checker_of, "transformers@5.27.1,dtype=float32"))
     lacking = ["seeded-chunk-invariance", "preemption-invariance", "prefix-cache-invariance"]
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
+
+
+@pytest.mark.parametrize("speculating", [False, True])
+def test_the_newest_vllm_passes_every_check(checker_of, newest_vllm, speculating):
+    checks = [check for name, check in CHECKS.items() if ("speculation" in name) == speculating]
+    assert not unpassed(statuses(checker_of, newest_vllm, checks))

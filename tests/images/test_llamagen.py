@@ -167,9 +167,9 @@ def test_sampled_images_of_another_random_stream_are_judged_right():
 
 
 @pytest.mark.engine
-def test_head_size_100_on_vllm_matches_the_baseline_under_preemption(vllm_target, monkeypatch):
+def test_head_size_100_on_vllm_matches_the_baseline_under_preemption(any_vllm, monkeypatch):
     monkeypatch.setattr("abreast.system.machine.available_memory", lambda: 1)  # so one at a time
-    tight = f"{vllm_target},block_size=32,num_gpu_blocks_override=7,max_model_len=101"
+    tight = f"{any_vllm},block_size=32,num_gpu_blocks_override=7,max_model_len=101"
     flags = ("--model=tiny", "--num-prompts=5", "--set=image.grid_size=10")
     done = images("llamagen", tight, flags=(*flags, "--set=measure.memory_limit=8GiB"))
     result = stored()

@@ -134,9 +134,9 @@ def test_the_trie_is_in_the_stated_state_at_the_start_of_every_trial():
 
 
 @pytest.mark.engine
-def test_lookahead_runs_inside_vllm_and_is_reset_between_trials(vllm_target):
+def test_lookahead_runs_inside_vllm_and_is_reset_between_trials(any_vllm):
     matrix = "--set=matrix.workload.history=['none', 'same']"
-    target = f"{vllm_target},dtype=float32,speculative_config.method=lookahead"
+    target = f"{any_vllm},dtype=float32,speculative_config.method=lookahead"
     drafting = speculate(target, "--model=tiny", matrix)
     assert drafting["history=none"]["mean_accepted_length"] < 2
     assert drafting["history=same"]["mean_accepted_length"] > 5

@@ -165,3 +165,35 @@ def test_unlike_engines_take_turns_and_give_the_tokens_they_give_alone(vllm_targ
     prefill, _ = result.summary.cases[0].phases
     assert prefill.steps[0] == 1
     assert prefill.steps[1] >= 120 / 16
+
+
+def test_the_newest_vllm_is_counted_rightly_under_asynchronous_scheduling(newest_vllm):
+    ngram = "speculative_config={method='ngram',num_speculative_tokens=3,prompt_lookup_max=9}"
+    chunked = f"{newest_vllm},max_num_batched_tokens=8,max_num_seqs=1"
+    flags = ["--num-prompts=1", "--input-len=20", "--output-len=6", "--budget=1ms"]
+    done = compare(chunked, f"{newest_vllm},{ngram}", flags)
+    assert (done.exit_code, done.stdout[:21]) == (0, "PASS on outputs alone")
+    result = stored()
+    runners = {
+        (s["model_runner"], s["async_scheduling"]) for s in (x.settings for x in result.launches)
+    }
+    assert runners == {("V2", True)}
+    prefill, decode = result.summary.cases[0].phases
+    assert (prefill.steps, decode.steps[0]) == ((3, 1), 5)
+    counters = result.trials_of("default", result.targets[1].name)[0].counters
+    assert "drafts" not in counters  # no 9 tokens repeat, so all that vLLM verified was padding
+    assert counters["proposer_us"] > 0
+    assert not any("raw prompts" in log.read_text("utf-8") for log in Path("r.logs").iterdir())
+
+
+def test_two_workers_take_turns_and_count_in_the_peak(vllm_target):
+    ngram = "speculative_config={method='ngram',num_speculative_tokens=3,prompt_lookup_max=1}"
+    flags = ["--input-len=99", "--output-len=8", "--set=gate.slice=0.001ms", "--budget=1ms"]
+    done = compare(vllm_target, f"{vllm_target},tensor_parallel_size=2,{ngram}", flags)
+    assert "Outputs identical" in done.stdout
+    summary = stored().summary
+    assert summary.cases[0].interleave == "steps"
+    one, two = summary.cases[0].peak_memory_bytes
+    assert two > 1.5 * one
+    assert summary.drafting[0].proposer_step_ms is None
+    assert "not measured" in done.stdout
