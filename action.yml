@@ -19,6 +19,9 @@ inputs:
   comment-for-run:
     description: Measure nothing, and post the result of this workflow run. For workflow_run.
     default: ""
+  cache:
+    description: Whether GitHub's cache keeps packages and models. A lasting runner has its own.
+    default: "true"
   token:
     description: Only the steps that fetch the artifact and post the comment get it.
     default: ${{ github.token }}
@@ -29,11 +32,42 @@ outputs:
 runs:
   using: composite
   steps:
+    - id: key
+      if: inputs.comment-for-run == '' && inputs.cache == 'true'
+      shell: bash
+      env:
+        TERMS: ${{ inputs.baseline }} ${{ inputs.candidate }} ${{ inputs.suite }} ${{ inputs.args }}
+      # It changes each week too, since a cache is never updated.
+      run: |
+        digest=$({ echo "$TERMS"; date +%G-%V; cat "$GITHUB_ACTION_PATH/pyproject.toml"; } | sha256sum)
+        echo "digest=${digest:0:16}" >> "$GITHUB_OUTPUT"
+
+    - if: steps.key.outputs.digest != ''
+      uses: actions/cache@v4
+      with:
+        path: |
+          ~/.cache/uv
+          ~/.cache/huggingface/hub
+        key: abreast-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.digest }}
+        restore-keys: abreast-${{ runner.os }}-${{ runner.arch }}-
+
     - id: install
       shell: bash
+      env:
+        ONLY_COMMENT: ${{ inputs.comment-for-run }}
       run: |
+        bin="$RUNNER_TEMP/abreast-env/bin"
         python3 -m venv "$RUNNER_TEMP/abreast-env"
-        "$RUNNER_TEMP/abreast-env/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        "$bin/pip" install --quiet "uv>=0.8"
+        # Away from the checkout, whose project must not choose what is installed.
+        install() { "$bin/uv" --quiet --directory="$RUNNER_TEMP" pip install --python="$bin/python" "$@" "$GITHUB_ACTION_PATH"; }
+        if [ -n "$ONLY_COMMENT" ]; then
+          printf '%s; sys_platform == "none"\n' torch transformers > "$RUNNER_TEMP/left-out.txt"
+          install --override=left-out.txt
+        else
+          # The torch for this runner's device, unless PyTorch's own index is out of reach.
+          install --compile-bytecode --torch-backend=auto || install --compile-bytecode
+        fi
 
     - id: compare
       if: inputs.comment-for-run == ''

@@ -126,12 +126,26 @@ def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github):
     assert "GITHUB_TOKEN" not in STEPS["compare"]["env"]
 
 
+@pytest.mark.engine
+def test_to_comment_alone_the_action_installs_no_torch(github):
+    Path("abreast").mkdir()
+    Path("abreast/result.json").write_bytes(Path(RESULT).read_bytes())
+    variables = {"RUNNER_TEMP": str(Path.cwd()), "GITHUB_ACTION_PATH": str(ROOT), "NAME": "abreast"}
+    variables |= {"ONLY_COMMENT": "1", "HEAD_SHA": "head-7"}
+    for name in ("install", "comment"):
+        command = ["bash", "-eo", "pipefail", "-c", STEPS[name]["run"]]
+        subprocess.run(command, env=os.environ | variables, check=True)
+    assert "Speed-up" in github.comments[-1]["body"]
+    assert not list(Path("abreast-env").glob("lib/*/site-packages/torch*"))
+
+
 def test_the_example_workflows_pass_actionlint_with_the_actions_inputs():
     folder = Path(".github/workflows")
     folder.mkdir(parents=True)
     Path(".git").mkdir()
     Path("action.yml").write_text((ROOT / "action.yml").read_text())
-    for name in ("gate.yml", "comment.yml"):
+    Path(".github/actionlint.yaml").write_text("self-hosted-runner: {labels: [gpu]}")
+    for name in ("gate.yml", "gpu.yml", "comment.yml"):
         text = (ROOT / "docs/ci" / name).read_text()
         (folder / name).write_text(text.replace("OWNER/abreast@main", "./"))
     assert subprocess.call([program("actionlint")]) == 0
