@@ -68,6 +68,7 @@ def build(repository: Repository, sources: Sources, command: str, log: Path) -> 
 
 def _run(command: str, checkout: Path, environment: Path, base: Base, log: Path) -> int:
     path = [environment / "bin", base.python.parent, os.environ.get("PATH", os.defpath)]
+    path.append(Path(sys.executable).parent)  # for uv
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     variables |= {"PATH": os.pathsep.join(map(str, path)), "VIRTUAL_ENV": str(environment)}
     log.parent.mkdir(parents=True, exist_ok=True)
