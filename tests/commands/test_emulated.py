@@ -1,5 +1,7 @@
 """Under Triton's interpreter, a target's outputs count, and its times do not."""
 
+from pathlib import Path
+
 from support import SMALL, compare, invoke, run, stored
 
 EMULATED = "fake,virtual=true,env.TRITON_INTERPRET=1"
@@ -21,8 +23,10 @@ def test_with_outputs_ungated_nothing_passes():
     assert compare(EMULATED, EMULATED, flags).exit_code == 4
 
 
-def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration():
+def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration(monkeypatch):
+    monkeypatch.setattr("abreast.report.plots._png", lambda title, *_: title.encode())
     assert "Emulated timing: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
+    assert Path("r.png").read_text().startswith("Emulated timing")
     assert "only emulated timing" in invoke("history", ".").output
     done = invoke(
         "calibrate", *SMALL[:-1], f"--target={EMULATED}", "--fault=slow:5%", "--budget=1ms"

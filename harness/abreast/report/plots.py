@@ -47,6 +47,11 @@ def _png(title: str, height: float, draw: Callable[[Figure], None]) -> bytes:
     return image.getvalue()
 
 
+def _of_timing(result: Result, title: str) -> str:
+    """A plot is passed around without its report, so it carries the caveat itself."""
+    return f"Emulated timing, not real speed. {title}" if result.is_emulated else title
+
+
 def _colour(position: int) -> str:
     return _COLOURS[position % len(_COLOURS)]
 
@@ -94,7 +99,7 @@ def _bars(result: Result) -> bytes | None:
         handles = [Patch(color=_colour(i), label=_label(t, 45)) for i, t in enumerate(targets)]
         figure.legend(handles=handles, loc=_BELOW, ncols=min(3, len(targets)), frameon=False)
 
-    return _png(title, height, draw)
+    return _png(_of_timing(result, title), height, draw)
 
 
 def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list[str]) -> None:
@@ -129,7 +134,8 @@ def _loads(result: Result) -> bytes:
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc=_BELOW, ncols=2, frameon=False)
 
-    return _png(f"{result.suite}: latency against throughput, {result.cases[0].model}", 4.6, draw)
+    title = f"{result.suite}: latency against throughput, {result.cases[0].model}"
+    return _png(_of_timing(result, title), 4.6, draw)
 
 
 def _load_panel(axes: Axes, result: Result, latency: str) -> None:
@@ -170,7 +176,7 @@ def _crossover(result: Result) -> bytes:
         axes.legend(frameon=False)
 
     sides = f"{result.targets[-1].name} against {result.targets[0].name}"
-    return _png(f"{result.suite}: {sides}, {result.cases[0].model}", 5, draw)
+    return _png(_of_timing(result, f"{result.suite}: {sides}, {result.cases[0].model}"), 5, draw)
 
 
 def _pictures(result: Result) -> bytes:
