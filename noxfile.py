@@ -249,7 +249,7 @@ def _newer_python(session: nox.Session) -> str | None:
     if not Path(session.bin).with_name("lib").joinpath("python3.10").exists():
         return None
     _install_uv(session)
-    uv = [f"{session.bin}/uv", "--quiet", "python"]
+    uv = [f"{session.bin}/uv", "python"]
     find = [*uv, "find", "--system", "--no-project", _VLLM_PYTHON]
     if subprocess.run(find, capture_output=True).returncode:
         subprocess.run([*uv, "install", "--no-bin", "3.12"], capture_output=True)
