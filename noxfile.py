@@ -238,9 +238,8 @@ def _newest_vllm(session: nox.Session) -> str:
 
 def _install_for_gpu(session: nox.Session, *extra: str) -> None:
     if python := _newer_python(session):
-        session.run_install(
-            python, "-m", "venv", "--clear", Path(session.bin).parent, external=True
-        )
+        again = ("-m", "virtualenv", "--quiet", "--clear", f"--python={python}")
+        session.run_install(sys.executable, *again, Path(session.bin).parent, external=True)
     _uv_install(session, "--torch-backend=auto", "-e", ".[vllm]", *extra)
 
 
