@@ -41,7 +41,7 @@ def seeded_chunk():
 
 
 def ngram_settings():
-    """What the rejection sampler reads as the temperature of three drafted tokens."""
+    """What V1's rejection sampler reads as the temperature of three drafted tokens."""
     engine(speculative_config=NGRAM)  # which puts the CPU's kernels in place
     from vllm.v1.sample.rejection_sampler import expand_batch_to_tokens
 
