@@ -33,6 +33,7 @@ def _fake_engine_installed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        patch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or a child's benchmarks switch off
         # The same cases and no warnings on every machine.
         patch.setattr("abreast.system.machine.gpus", list)
         patch.setattr("abreast.commands.recording.interference", list)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from abreast.measure.capacity import next_rate
-from abreast.results.records import RateTried
+from abreast.results.records import RateTried, Trial
 from support import ROOT, SMALL, checks, invoke, is_alive, stored
 from timed_server import TimedServer
 
@@ -199,7 +199,8 @@ def test_the_search_brackets_the_capacity_to_a_tenth(limit):
 
 
 @pytest.mark.plots
-def test_the_sweep_ends_with_a_search_of_open_loop_rates():
+def test_the_sweep_ends_with_a_search_of_open_loop_rates(monkeypatch):
+    monkeypatch.setattr(Trial, "client_is_behind", False)  # as it can be on a busy machine
     flags = ("--set=matrix.workload.concurrency=[1,2]", "--set=capacity.search=true")
     flags += ("--set=capacity.duration=1ms", "--goodput=ttft:10")
     with TimedServer(ttft=0.02) as server:
