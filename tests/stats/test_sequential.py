@@ -61,11 +61,18 @@ def test_verdicts(bounds, verdict):
     assert sequential.verdict(math.prod(bounds or [1]) ** 0.5, bounds, 0.03) == verdict
 
 
-@given(st.floats(0.001, 0.1), st.floats(0.01, 0.2), st.floats(0.8, 1.0))
-def test_the_launches_advised_settle_it_wherever_the_truth_lies(deviation, margin, speedup):
-    half = sequential.reach(sequential.launches_to_settle(deviation, margin, 1), deviation, 1)
+@given(st.floats(1.001, 1.1), st.floats(0.01, 0.2), st.floats(0.8, 1.0))
+def test_the_launches_advised_settle_the_effect_that_was_seen(step, margin, speedup):
+    seen = [speedup / step, speedup, speedup * step]
+    launches = sequential.launches_to_settle(seen, 1 / (1 + margin), 1, family=1)
+    half = sequential.reach(launches, math.log(step), 1)
     bounds = (speedup * math.exp(-half), speedup * math.exp(half))
     assert sequential.verdict(speedup, bounds, margin) != "inconclusive"
+
+
+def test_a_large_effect_is_advised_few_launches_however_they_scatter():
+    assert sequential.launches_to_settle([1.59, 1.46, 1.55], 1 / 1.03, 1, family=1) == 4
+    assert sequential.launches_to_settle([1.03, 0.94, 1.00], 1 / 1.03, 1, family=1) > 100
 
 
 def test_noise_is_split_between_rounds_and_launches():

@@ -33,16 +33,20 @@ def speedups(baseline, candidate):
     return baseline.sum(axis=-1) / candidate.sum(axis=-1)
 
 
-def decide(ratios, margin=MARGIN, family=1):
+def follow(rule, ratios):
     """Gives the rule one launch after another, of a second each, for as long as it wants them."""
-    rule = StoppingRule(margin, budget_s=len(ratios), family=family)
     done, standings = 0, {"case": Standing([], [], 0)}
     while rule.wanted(standings):
         done += 1
         standings = {
             "case": Standing([rule.estimate(ratios[:done])], [1] * done, done * runner.STEPS)
         }
-    return rule.verdict(standings)
+    return standings
+
+
+def decide(ratios, margin=MARGIN, family=1):
+    rule = StoppingRule(margin, budget_s=len(ratios), family=family)
+    return rule.verdict(follow(rule, ratios))
 
 
 def verdicts(ratios, **terms):
@@ -106,3 +110,12 @@ def test_a_rare_pause_counts_where_medians_would_pass_it(generator, monkeypatch)
     assert verdicts(np.median(old, axis=-1) / np.median(new, axis=-1))["pass"] > 0.9 * RUNS
     monkeypatch.setattr(sequential, "LEAST_STEPS", 0)
     assert verdicts(ratios)["pass"] > ALLOWED
+
+
+@pytest.mark.parametrize("change", [-0.1, -0.03, 0, 0.05])
+def test_the_budget_advised_settles_most_inconclusive_comparisons(generator, change):
+    rule, outcomes = StoppingRule(MARGIN, budget_s=4), []
+    for ratios in np.exp(generator.normal(change, 0.03, (200, 300))).tolist():
+        if rule.verdict(standings := follow(rule, ratios)) == "inconclusive":
+            outcomes.append(decide(ratios[: rule.budget_needed_s(standings)]))
+    assert outcomes.count("inconclusive") < len(outcomes) / 4

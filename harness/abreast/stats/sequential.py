@@ -70,10 +70,16 @@ def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -
     return "equivalent" if speedup < 1 + margin else "inconclusive"
 
 
-def launches_to_settle(deviation: float, margin: float, family: int) -> int:
-    """Returns how many make the interval too narrow for both no change and the margin."""
+def launches_to_settle(ratios: Sequence[float], low: float, high: float, family: int) -> int:
+    """Returns how many launches should lift the interval above `low`, or drop it below `high`.
+
+    The truth is taken to lie one standard error nearer to their middle than the ratios say.
+    """
+    scatter, middle = deviation(ratios), math.log(low * high) / 2
+    away = abs(statistics.fmean(map(math.log, ratios)) - middle) - scatter / math.sqrt(len(ratios))
+    room = math.log(high / low) / 2 + max(0, away)
     return next(
         launches
         for launches in itertools.count(FIRST_LOOK)
-        if 2 * reach(launches, deviation, family) < math.log1p(margin) or launches == _MOST_LAUNCHES
+        if reach(launches, scatter, family) < room or launches == _MOST_LAUNCHES
     )

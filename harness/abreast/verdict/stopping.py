@@ -75,15 +75,17 @@ class StoppingRule:
         return close and standing.steps is not None and standing.steps < sequential.LEAST_STEPS
 
     def budget_needed_s(self, standings: Mapping[str, Standing]) -> int:
-        """Returns a budget that settles it wherever the truth lies, if the noise stays."""
+        """Returns a budget that should settle it, if the effect and the noise stay as seen."""
         needed = 0.0
         for standing in (each for each in standings.values() if each.block_s):
             launches = [done := len(standing.block_s)]
             for estimate in (each for each in standing.estimates if not self.clears(each)):
                 launches += [_LEAST_LAUNCHES, done + 1]
                 if done > 1:
-                    scatter = sequential.deviation(estimate.ratios)
-                    launches += [sequential.launches_to_settle(scatter, self.margin, self.family)]
+                    edges = 1 / (1 + self.margin), 1
+                    launches += [
+                        sequential.launches_to_settle(estimate.ratios, *edges, self.family)
+                    ]
             needed += max(launches) * fmean(standing.block_s)
         return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
 
