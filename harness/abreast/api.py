@@ -101,10 +101,13 @@ def compare(
     ray: str | None = None,
     profile: PathLike | None = None,
     allow_inconclusive: bool = False,
+    continue_from: PathLike | None = None,
 ) -> Result:
     """Does what `abreast compare` does, with engines, microbenchmarks or two files."""
     call = _call("compare", suite, [baseline, candidate], settings, output, ray, profile)
-    return Result(comparing.compare(replace(call, allow_inconclusive=allow_inconclusive)))
+    earlier = Path(continue_from) if continue_from else None
+    call = replace(call, allow_inconclusive=allow_inconclusive, continues=earlier)
+    return Result(comparing.compare(call))
 
 
 def check(

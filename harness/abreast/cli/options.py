@@ -140,14 +140,15 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
     from abreast.commands.recording import Invocation
     from abreast.system.terminal import console
 
-    output, profile = (Path(given[n]) if given.get(n) else None for n in ("output", "profile"))
+    paths = {n: Path(given[n]) for n in ("output", "profile", "continues") if given.get(n)}
     return Invocation(
         command=shlex.join(["abreast", *sys.argv[1:]]),
         suite=given.get("suite", ""),
         settings=settings_from(given) | ({"targets": list(targets)} if targets else {}),
-        output=output,
         out=console(stderr=given["as_json"]),
-        profile=profile,
+        output=paths.get("output"),
+        profile=paths.get("profile"),
+        continues=paths.get("continues"),
         ray=given.get("ray"),
         allow_inconclusive=given.get("allow_inconclusive", False),
     )

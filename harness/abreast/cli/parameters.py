@@ -42,6 +42,9 @@ def compare(
     allow_inconclusive: bool = typer.Option(
         False, "--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."
     ),
+    continues: Path | None = option(
+        "RESULT", "Go on from this result of the same command, with a larger budget.", "--continue"
+    ),
     output: Path | None = options.OUTPUT,
     profile: Path | None = option(
         "DIR", "List the operators and functions that changed most, and save traces."

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from abreast.checks.catalog import chosen_checks
+from abreast.checks.catalog import Check, chosen_checks
 from abreast.checks.checker import check_target
 from abreast.checks.judge import Judges
 from abreast.checks.trials import differences, judge_trials, pictures
@@ -16,7 +16,7 @@ from abreast.measure.microbenchmarks import run_pytest, unproven_code
 from abreast.measure.pacing import FreshLaunches
 from abreast.measure.passes import balanced_orders
 from abreast.measure.schedule import Schedule
-from abreast.plan.plan import gate_record, make_plan
+from abreast.plan.plan import Plan, gate_record, make_plan
 from abreast.plan.targets import limits_of, locator_for
 from abreast.report.progress import BudgetBar
 from abreast.results.importers import as_trials, imported, result_of_figures
@@ -28,7 +28,7 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.locate import engine_of
 from abreast.targets.syntax import parse_targets
 from abreast.verdict.outputs import did_other_work
-from abreast.verdict.stopping import rule_of
+from abreast.verdict.stopping import rule_of, standings_of
 from abreast.verdict.summariser import cases_wanted
 
 
@@ -59,12 +59,16 @@ def _engines(call: Invocation, recording: Recording) -> None:
     plan = make_plan(suite, recording.claim(suite.name).logs)
     gate = plan.gate(call.allow_inconclusive).model_copy(update={"cases_in_all": call.cases_in_all})
     result = recording.begin(plan.new_result("compare", call.command, gate), plan)
+    checks = [check for check in checks if not _has_passed(check, plan, result)]
     if call.ray:
         recording.add(on_cluster(compare, call, plan, result, recording.files.logs))
     else:
         with recording.launcher(BudgetBar(recording.log, result)) as launcher:
             pacing = FreshLaunches(rule_of(result).longest_block_s)
             schedule = Schedule(plan, launcher, pacing, result, call.profile)
+            # Only a launch can show that the code is still what a continued result measured.
+            if call.continues and not cases_wanted(result):
+                recording.add(schedule.measure(list(standings_of(result, result.summary))[:1]))
             while wanted := cases_wanted(result):
                 recording.add(schedule.measure(wanted))
             if gate.outputs and not did_other_work(result.summary.checks):
@@ -74,6 +78,13 @@ def _engines(call: Invocation, recording: Recording) -> None:
                 recording.add(judges.records())
                 recording.add(pictures(plan, result, launcher))
     recording.add(differences(plan, result))
+
+
+def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
+    """In a result that is being continued or resumed."""
+    cases = (case for group in plan.groups() for case in group[: None if check.each_case else 1])
+    found = (result.finding(case.name, check.name, plan.targets[1].name) for case in cases)
+    return all(finding and finding.status == "passed" for finding in found)
 
 
 def _with_two_sides(suite: Suite) -> Suite:
@@ -142,6 +153,7 @@ def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
 def _unused(call: Invocation, *used: str) -> list[str]:
     """Another tool did the timing, so most settings have nothing to act on."""
     keys = [key for key in call.settings if not key.startswith(("targets", "margin", *used))]
-    keys += [f"--{flag}" for flag in ("profile", "ray") if getattr(call, flag)]
+    flags = {"--profile": call.profile, "--ray": call.ray, "--continue": call.continues}
+    keys += [flag for flag, value in flags.items() if value]
     notice = f"These settings do not apply here, and were left unused: {', '.join(keys)}."
     return [notice] if keys else []

@@ -31,7 +31,7 @@ from abreast.results.records import (
     Trial,
 )
 from abreast.results.result import FORMAT, Kind, Result
-from abreast.results.store import ResultFiles, absorb, resume
+from abreast.results.store import ResultFiles, absorb, continue_from, resume
 from abreast.suite.load import Suite
 from abreast.system.files import has_mark, make_writable_folder, protect_foreign_file
 from abreast.system.machine import interference
@@ -57,6 +57,7 @@ class Invocation:
     profile: Path | None = None
     ray: str | None = None
     allow_inconclusive: bool = False
+    continues: Path | None = None  # an earlier result of the same comparison
     loaded: Suite | None = None  # in place of `suite` and `settings`
     cases_in_all: int | None = None  # that share the error rate, on a node of a cluster
 
@@ -119,7 +120,9 @@ class Recording:
         """Starts from this result, or from where the file has an unfinished one of its plan."""
         if self._kind != "check" and result.kind != "import" and not self._call.ray:
             result.notices += interference()
-        if notice := plan and result.kind != "check" and resume(result, self.files.result):
+        if plan and self._call.continues:
+            result.add(continue_from(result, self._call.continues))
+        elif notice := plan and result.kind != "check" and resume(result, self.files.result):
             result.add(notice)
         self.result, self._plan, self._shown = result, plan, list(result.notices)
         result.summary = summarise(result)

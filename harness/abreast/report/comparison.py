@@ -215,11 +215,16 @@ def _advice(result: Result) -> str | None:
     if failed:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
-        return f"--budget {spelled(summary.budget_needed_s)} should settle it."
+        return f"--budget {spelled(summary.budget_needed_s)} should settle it.{_continuing(result)}"
     has_phases = any(case.phases for case in summary.cases)
     if summary.verdict == "regression" and has_phases and not result.profiles:
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
+
+
+def _continuing(result: Result) -> str:
+    is_possible = result.digest and not result.finished  # not of microbenchmarks, or on a cluster
+    return " Add --continue with this result's file, to keep what is measured." * bool(is_possible)
 
 
 def _measured(result: Result) -> Iterator[str]:

@@ -252,6 +252,8 @@ class Result(BaseModel):
                     raise BadInput(
                         f"Nothing can be measured, since {record.reason}; change [sampling]."
                     )
+            case JudgeRecord():
+                self.judges += [] if record in self.judges else [record]
             case Golden():
                 (self.baseline_golden if record.of_baseline else self.golden).append(record)
             case _:
@@ -291,5 +293,5 @@ class Result(BaseModel):
 
 _LISTS: dict[type, str] = {
     **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
-    **{JudgeRecord: "judges", Picture: "pictures", Difference: "differences"},
+    **{Picture: "pictures", Difference: "differences"},
 }

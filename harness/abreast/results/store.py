@@ -21,6 +21,7 @@ from abreast.system.files import (
     protect_foreign_file,
     write_atomically,
 )
+from abreast.system.text import counted
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,8 @@ def resume(result: Result, path: Path) -> Notice | None:
         return None
     if (stored.digest, stored.kind) != (result.digest, result.kind):
         return None
-    if stored.kind == "compare":  # whose unit is the block
-        closed = {(block.case, block.index) for block in stored.blocks}
-        stored.trials = [trial for trial in stored.trials if (trial.case, trial.block) in closed]
+    if stored.kind == "compare":
+        _drop_open_blocks(stored)
     if not (cases := {*stored.finished, *(block.case for block in stored.blocks)}):
         return None
     absorb(result, stored, cases)
@@ -139,6 +139,33 @@ def resume(result: Result, path: Path) -> Notice | None:
         text=f"Resumed with {len(cases)} of {len(result.cases)} cases from the unfinished "
         f"run of {stored.started}; to start afresh, delete the result."
     )
+
+
+def continue_from(result: Result, path: Path) -> Notice:
+    """Takes over an earlier comparison's blocks, and the checks that it passed.
+
+    Raises BadInput unless it is of this very plan.
+    """
+    stored = load(path)
+    was_on_a_cluster = bool(stored.finished)
+    if (stored.digest, stored.kind) != (result.digest, result.kind) or was_on_a_cluster:
+        raise BadInput(
+            f"{path} is not a comparison of these targets, with these settings, on this machine; "
+            "repeat its command, or leave out --continue."
+        )
+    _drop_open_blocks(stored)
+    stored.findings = [f for f in stored.findings if f.status == "passed" and f.name != MATCHES]
+    stored.pictures = []
+    absorb(result, stored, [case.name for case in result.cases])
+    return Notice(
+        text=f"Continued the comparison of {stored.started}, with its "
+        f"{counted(len(stored.blocks), 'block')} of rounds."
+    )
+
+
+def _drop_open_blocks(stored: Result) -> None:
+    closed = {(block.case, block.index) for block in stored.blocks}
+    stored.trials = [trial for trial in stored.trials if (trial.case, trial.block) in closed]
 
 
 def absorb(result: Result, other: Result, cases: Collection[str]) -> None:

@@ -1,0 +1,49 @@
+"""`compare --continue`: an inconclusive comparison goes on, and does not start again."""
+
+from pathlib import Path
+
+import pytest
+
+from abreast.results import store
+from support import compare, stored
+
+pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
+
+FAKE = "fake,virtual=true,step_ms=10"
+SLOWER = f"{FAKE},fault=slow:5%"
+
+
+@pytest.fixture
+def first():
+    done = compare(FAKE, SLOWER, ["--budget=1ms"])
+    assert (done.exit_code, "Add --continue" in done.stdout) == (4, True)
+    return stored()
+
+
+def test_it_keeps_what_was_measured_and_reaches_a_verdict(first):
+    assert compare(FAKE, SLOWER, ["--continue=r.json"]).exit_code == 1
+    result = stored()
+    assert [block.index for block in result.blocks] == [0, 1, 2]
+    assert result.trials[:2] == first.trials
+    assert len(result.launches) == 6
+
+
+def test_another_comparison_is_refused_and_loses_nothing(first):
+    done = compare(FAKE, FAKE, ["--continue=r.json"])
+    assert (done.exit_code, "is not a comparison of these targets" in done.stderr) == (2, True)
+    assert store.load(Path("r.previous.json")).trials == first.trials
+
+
+def test_changed_code_is_noticed_even_if_the_budget_is_spent(first):
+    first.launches[0].source_digest = "that of other code"
+    store.save(first, Path("old.json"))
+    done = compare(FAKE, SLOWER, ["--continue=old.json", "--budget=1ms"])
+    assert (done.exit_code, "has changed since its first launch" in done.stderr) == (3, True)
+
+
+def test_a_check_that_has_passed_is_not_run_again():
+    flags = ["--budget=1ms", "--set=checks.only=['batch-repeatability']"]
+    assert "checking batch-repeatability" in compare(FAKE, SLOWER, flags).stderr
+    done = compare(FAKE, SLOWER, [*flags, "--continue=r.json"])
+    assert "checking" not in done.stderr
+    assert "Output checks: 1 passed" in done.stdout
