@@ -101,12 +101,15 @@ def compare(
     ray: str | None = None,
     profile: PathLike | None = None,
     allow_inconclusive: bool = False,
+    require_gain: bool = False,
     continue_from: PathLike | None = None,
 ) -> Result:
     """Does what `abreast compare` does, with engines, microbenchmarks or two files."""
     call = _call("compare", suite, [baseline, candidate], settings, output, ray, profile)
     earlier = Path(continue_from) if continue_from else None
-    call = replace(call, allow_inconclusive=allow_inconclusive, continues=earlier)
+    call = replace(
+        call, allow_inconclusive=allow_inconclusive, require_gain=require_gain, continues=earlier
+    )
     return Result(comparing.compare(call))
 
 

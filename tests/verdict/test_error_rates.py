@@ -119,3 +119,14 @@ def test_the_budget_advised_settles_most_inconclusive_comparisons(generator, cha
         if rule.verdict(standings := follow(rule, ratios)) == "inconclusive":
             outcomes.append(decide(ratios[: rule.budget_needed_s(standings)]))
     assert outcomes.count("inconclusive") < len(outcomes) / 4
+
+
+def test_a_gain_is_proven_where_there_is_one_and_almost_nowhere_else(generator):
+    rule = StoppingRule(MARGIN, budget_s=20, require_gain=True)
+    noise = np.exp(generator.normal(0, 0.008, (RUNS // 4, 20)))
+
+    def passes(ratios):
+        return sum(rule.verdict(follow(rule, run)) == "pass" for run in ratios.tolist())
+
+    assert passes(noise) <= ALLOWED // 4
+    assert passes(noise * 1.02) >= 0.99 * len(noise)

@@ -42,6 +42,9 @@ def compare(
     allow_inconclusive: bool = typer.Option(
         False, "--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."
     ),
+    require_gain: bool = typer.Option(
+        False, "--require-gain", help="Go on until a gain is shown or ruled out; exit 0 if shown."
+    ),
     continues: Path | None = option(
         "RESULT", "Go on from this result of the same command, with a larger budget.", "--continue"
     ),

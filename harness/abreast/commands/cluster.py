@@ -120,7 +120,9 @@ def _alone(call: Invocation, plan: Plan, case: PlannedCase, budget: float | None
     change = {"budget": budget, "capacity": capacity}
     suite = replace(plan.suite, cases=[Case(case.name, settings.model_copy(update=change))])
     suite = suite.with_targets([target.text for target in plan.targets])
-    return Invocation(call.command, loaded=suite, cases_in_all=len(plan.cases))
+    return Invocation(
+        call.command, require_gain=call.require_gain, loaded=suite, cases_in_all=len(plan.cases)
+    )
 
 
 def _on_node(command: _Command, call: Invocation, folder: Path) -> _Answer:

@@ -21,7 +21,7 @@ from abreast.plan.targets import limits_of, locator_for
 from abreast.report.progress import BudgetBar
 from abreast.results.importers import as_trials, imported, result_of_figures
 from abreast.results.records import Block
-from abreast.results.result import Host, Result
+from abreast.results.result import GateRecord, Host, Result
 from abreast.suite.load import Suite
 from abreast.system.paths import micro_folder, names_a_file, user_path
 from abreast.targets.launcher import Launcher
@@ -57,7 +57,7 @@ def _engines(call: Invocation, recording: Recording) -> None:
     suite = _with_two_sides(call.read_suite(compare=True))
     checks = chosen_checks(suite, otherwise=())
     plan = make_plan(suite, recording.claim(suite.name).logs)
-    gate = plan.gate(call.allow_inconclusive).model_copy(update={"cases_in_all": call.cases_in_all})
+    gate = _as_asked(plan.gate(), call)
     result = recording.begin(plan.new_result("compare", call.command, gate), plan)
     checks = [check for check in checks if not _has_passed(check, plan, result)]
     if call.ray:
@@ -78,6 +78,12 @@ def _engines(call: Invocation, recording: Recording) -> None:
                 recording.add(judges.records())
                 recording.add(pictures(plan, result, launcher))
     recording.add(differences(plan, result))
+
+
+def _as_asked(gate: GateRecord, call: Invocation) -> GateRecord:
+    """Adds the terms that a suite cannot set."""
+    names = ("allow_inconclusive", "require_gain", "cases_in_all")
+    return gate.model_copy(update={name: getattr(call, name) for name in names})
 
 
 def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
@@ -116,7 +122,7 @@ def _microbenchmarks(call: Invocation, recording: Recording) -> None:
             if not block:  # which says what the cases are
                 sides = [(t.record(), run.figures) for t, run in zip(targets, runs, strict=True)]
                 result = result_of_figures("compare", sides, call.command, settings.margin)
-                gate = gate_record(settings, result.shown_metrics[:1], call.allow_inconclusive)
+                gate = _as_asked(gate_record(settings, result.shown_metrics[:1]), call)
                 result.gate, result.host, gate.outputs = gate, Host.here(), False
                 result.notices += [*locator.warnings, *_unused(call, "budget", "git.", "measure.")]
                 recording.begin(result)
@@ -144,7 +150,7 @@ def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
     suite = "gate" if _is_micro(call.suite) else call.suite
     settings = replace(call, suite=suite).read_suite(compare=True).settings
     result = imported(list(map(user_path, files)), call.command, settings.margin)
-    result.gate = gate_record(settings, [], call.allow_inconclusive)
+    result.gate = _as_asked(gate_record(settings, []), call)
     result.notices += _unused(call)
     recording.claim(result.suite)
     recording.begin(result)

@@ -74,7 +74,7 @@ class Plan:
         )
         return Start(target, first.options_for(target), limits_of(first.settings.measure), setup)
 
-    def gate(self, allow_inconclusive: bool = False) -> GateRecord:
+    def gate(self) -> GateRecord:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""
         settings = self.cases[0].settings
         metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
@@ -87,7 +87,7 @@ class Plan:
                 )
             if METRICS[name].may_be_zero and not case.settings.goodput.limits:
                 raise BadInput(f"{name} needs a latency target; pass --goodput ttft:500.")
-        return gate_record(settings, metrics, allow_inconclusive)
+        return gate_record(settings, metrics)
 
     def new_result(self, kind: Kind, command: str, gate: GateRecord | None = None) -> Result:
         """Returns a result with no records yet."""
@@ -138,14 +138,14 @@ def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None 
     return Plan(suite, targets, cases, warnings + notes)
 
 
-def gate_record(settings: Settings, metrics: list[str], allow_inconclusive: bool) -> GateRecord:
+def gate_record(settings: Settings, metrics: list[str]) -> GateRecord:
     """Returns the terms of a comparison that gates these metrics."""
     return GateRecord(
         metrics=metrics,
         outputs=settings.gate.outputs,
         budget_s=settings.budget or DEFAULT_BUDGET_S,
         error_rate=ERROR_RATE,
-        allow_inconclusive=allow_inconclusive,
+        allow_inconclusive=False,
     )
 
 

@@ -18,9 +18,10 @@ from abreast.report.blocks import (
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
-from abreast.stats.sequential import FIRST_LOOK, clears
+from abreast.stats.sequential import FIRST_LOOK, clears, proven_gain
 from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import OutputMatch, output_match
+from abreast.verdict.stopping import rule_of
 from abreast.verdict.warnings import unmeasured
 
 _EMULATED = "speed was not judged, since the timing is emulated"
@@ -30,7 +31,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report."""
     assert result.gate
     yield Heading(headline(result), verdict=result.summary.verdict)
-    yield from map(Paragraph, _outputs(result))
+    yield from map(Paragraph, (*_outputs(result), *_gains(result)))
     yield _metrics_table(result)
     baseline, candidate = result.targets
     ungated = not _is_overview(result) and not all(m.gated for m in text.shown_metrics(result))
@@ -65,7 +66,7 @@ def headline(result: Result) -> str:
     gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
     slower = [metric for metric in gated if metric.verdict == "slower"]
     unclear = [metric for metric in gated if not clears(metric.interval, result.margin)]
-    faster = [metric for metric in gated if metric.verdict == "faster"]
+    faster = [metric for metric in gated if _is_faster(result, metric)]
     wrong = _failed(result)
     margin = text.percent(result.margin)
     no_figure = _EMULATED if result.is_emulated else "no figures"
@@ -81,7 +82,7 @@ def headline(result: Result) -> str:
         return f"SLOWER: {figure}."
     if summary.verdict == "inconclusive":
         doubt = f"{figure}, which neither shows a slowdown nor rules out {margin}"
-        return f"INCONCLUSIVE: {doubt if unclear else _missing(result)}."
+        return f"INCONCLUSIVE: {doubt}." if unclear else _short_of_a_pass(result, gated)
     if result.is_emulated:
         return f"PASS on outputs alone: {figure}."
     if len(faster) > 1 and len(result.cases) > 1:
@@ -92,6 +93,33 @@ def headline(result: Result) -> str:
     return f"PASS: no slowdown of {margin} or more; {figure}."
 
 
+def _is_faster(result: Result, metric: MetricSummary) -> bool:
+    is_sought = result.gate and result.gate.require_gain
+    return bool(proven_gain(metric.interval)) if is_sought else metric.verdict == "faster"
+
+
+def _short_of_a_pass(result: Result, gated: Sequence[MetricSummary]) -> str:
+    """No figure allows a slowdown of the margin, so something else is lacking."""
+    if missing := _missing(result):
+        return f"INCONCLUSIVE: {missing}."
+    figure, least = _figure(result, gated[-1]), text.percent(rule_of(result).least_gain)
+    if result.summary.budget_needed_s:
+        return f"INCONCLUSIVE: {figure}, which neither shows a gain nor rules out one of {least}."
+    return f"NO GAIN of {least} or more: {figure}."
+
+
+def _gains(result: Result) -> Iterator[str]:
+    """Yields the sentence to paste, for the largest gain that a pass has proven."""
+    gated = (m for m in result.summary.metrics if m.gated and result.summary.verdict == "pass")
+    best = max(gated, key=lambda metric: proven_gain(metric.interval), default=None)
+    if best and result.gate and (gain := proven_gain(best.interval)):
+        where = f" at {best.case}" if len(result.cases) > 1 else ""
+        yield (
+            f"The candidate is at least {gain:.1%} faster in {text.metric_title(best.name)}"
+            f"{where}, with {text.percent(1 - result.gate.error_rate)} confidence."
+        )
+
+
 def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
     if failures := [check for check in wrong if check.name == FAILURES]:
         return f"MORE FAILURES: {failures[0].detail}"
@@ -100,14 +128,17 @@ def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
     return None
 
 
-def _missing(result: Result) -> str:
+def _missing(result: Result) -> str | None:
     if result.kind == "import":
         return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
     if result.is_emulated:
-        return f"not every case had its outputs held to the baseline's, and {_EMULATED}"
+        unheld = "not every case had its outputs held to the baseline's, and "
+        return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED
     if names := unmeasured(result, result.summary):
         return f"there is no figure to compare for {text.metric_title(names[0])}"
-    return f"{len(result.skips)} of {len(result.cases)} cases could not be measured"
+    if result.skips:
+        return f"{len(result.skips)} of {len(result.cases)} cases could not be measured"
+    return None
 
 
 def _figure(result: Result, metric: MetricSummary) -> str:
@@ -216,10 +247,18 @@ def _advice(result: Result) -> str | None:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
         return f"--budget {spelled(summary.budget_needed_s)} should settle it.{_continuing(result)}"
+    if summary.verdict == "pass" and _may_hide_a_gain(result):
+        return f"--require-gain goes on until a gain is shown or ruled out.{_continuing(result)}"
     has_phases = any(case.phases for case in summary.cases)
     if summary.verdict == "regression" and has_phases and not result.profiles:
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
+
+
+def _may_hide_a_gain(result: Result) -> bool:
+    gated = [metric for metric in result.summary.metrics if metric.gated]
+    is_likely = any((metric.speedup or 0) >= 1 + rule_of(result).least_gain for metric in gated)
+    return is_likely and not any(proven_gain(metric.interval) for metric in gated)
 
 
 def _continuing(result: Result) -> str:

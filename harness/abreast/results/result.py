@@ -48,6 +48,7 @@ class GateRecord(BaseModel):
     budget_s: float
     error_rate: float
     allow_inconclusive: bool
+    require_gain: bool = False
     cases_in_all: int | None = None  # that share the error rate, if others run elsewhere
 
 

@@ -57,6 +57,11 @@ def clears(bounds: tuple[float, float] | None, margin: float) -> bool:
     return bounds is not None and bounds[0] > 1 / (1 + margin)
 
 
+def proven_gain(bounds: tuple[float, float] | None) -> float:
+    """Returns the gain that the interval lies above, rounded down to 0.1%, or else 0."""
+    return max(0, math.floor((bounds[0] - 1) * 1000)) / 1000 if bounds else 0
+
+
 def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -> SpeedVerdict:
     """Returns what an interval says, at a look that others may follow."""
     if bounds is None:

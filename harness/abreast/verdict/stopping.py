@@ -1,7 +1,7 @@
 """When a comparison may stop, and what it has shown by then. docs/gate.md gives the argument."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -23,6 +23,15 @@ class Estimate(NamedTuple):
     verdict: SpeedVerdict
 
 
+class Doubt(NamedTuple):
+    """An interval that is neither above `low` nor below `high`."""
+
+    case: str
+    estimate: Estimate
+    low: float
+    high: float
+
+
 class Standing(NamedTuple):
     """How far a case has come."""
 
@@ -39,6 +48,12 @@ class StoppingRule:
     budget_s: float
     cases: int = 1  # that share the budget
     family: int = 1  # the figures that are gated together
+    require_gain: bool = False
+
+    @property
+    def least_gain(self) -> float:
+        """No interval can rule out every gain, so the search for one ends below this."""
+        return float(f"{self.margin / 3:.2g}")
 
     @property
     def longest_block_s(self) -> float:
@@ -52,18 +67,44 @@ class StoppingRule:
 
     def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
         """Returns the cases that need another block. None does once it is over."""
-        unsettled = [name for name, standing in standings.items() if not self._is_settled(standing)]
+        seeking = self.lacks_gain(standings)
+        unsettled = [
+            name
+            for name, standing in standings.items()
+            if not self._is_settled(standing)
+            or (seeking and any(map(self.may_be_a_gain, standing.estimates)))
+        ]
         spent = sum(sum(standing.block_s) for standing in standings.values())
         cost = sum(sum(standings[name].block_s[-1:]) for name in unsettled)
         is_lost = self.verdict(standings) == "regression"
         return [] if is_lost or spent + cost > self.budget_s else unsettled
 
     def verdict(self, standings: Mapping[str, Standing]) -> Verdict:
-        """Returns a pass only if there are estimates, and each rules out the margin."""
-        estimates = [each for standing in standings.values() for each in standing.estimates]
+        """Returns a pass only if each estimate rules out the margin, and no gain is lacking."""
+        estimates = estimates_of(standings)
         if any(estimate.verdict == "slower" for estimate in estimates):
             return "regression"
-        return "pass" if estimates and all(map(self.clears, estimates)) else "inconclusive"
+        is_clear = estimates and all(map(self.clears, estimates))
+        return "pass" if is_clear and not self.lacks_gain(standings) else "inconclusive"
+
+    def lacks_gain(self, standings: Mapping[str, Standing]) -> bool:
+        """Returns whether a gain is required, and no estimate has shown one."""
+        gains = (sequential.proven_gain(each.interval) for each in estimates_of(standings))
+        return self.require_gain and not any(gains)
+
+    def may_be_a_gain(self, estimate: Estimate) -> bool:
+        """Returns whether a gain that is worth the search has still to be ruled out."""
+        return estimate.interval is None or estimate.interval[1] >= 1 + self.least_gain
+
+    def doubts(self, standings: Mapping[str, Standing]) -> Iterator[Doubt]:
+        """Yields what more launches could settle."""
+        seeking = self.lacks_gain(standings)
+        for case, standing in standings.items():
+            for estimate in standing.estimates:
+                if not self.clears(estimate):
+                    yield Doubt(case, estimate, 1 / (1 + self.margin), 1)
+                if seeking and self.may_be_a_gain(estimate):
+                    yield Doubt(case, estimate, 1, 1 + self.least_gain)
 
     def clears(self, estimate: Estimate) -> bool:
         """Returns whether a slowdown of the margin is ruled out."""
@@ -74,19 +115,19 @@ class StoppingRule:
         close = any(estimate.verdict == "equivalent" for estimate in standing.estimates)
         return close and standing.steps is not None and standing.steps < sequential.LEAST_STEPS
 
-    def budget_needed_s(self, standings: Mapping[str, Standing]) -> int:
-        """Returns a budget that should settle it, if the effect and the noise stay as seen."""
-        needed = 0.0
-        for standing in (each for each in standings.values() if each.block_s):
-            launches = [done := len(standing.block_s)]
-            for estimate in (each for each in standing.estimates if not self.clears(each)):
-                launches += [_LEAST_LAUNCHES, done + 1]
-                if done > 1:
-                    edges = 1 / (1 + self.margin), 1
-                    launches += [
-                        sequential.launches_to_settle(estimate.ratios, *edges, self.family)
-                    ]
-            needed += max(launches) * fmean(standing.block_s)
+    def budget_needed_s(self, standings: Mapping[str, Standing]) -> int | None:
+        """Returns a budget that should settle every doubt, if the effect and noise stay as seen."""
+        if not (doubts := list(self.doubts(standings))):
+            return None
+        launches = {case: len(standing.block_s) for case, standing in standings.items()}
+        for case, (ratios, _, _), low, high in doubts:
+            wanted = [launches[case], _LEAST_LAUNCHES, len(ratios) + 1]
+            if len(ratios) > 1:
+                wanted += [sequential.launches_to_settle(ratios, low, high, self.family)]
+            launches[case] = max(wanted)
+        needed = sum(
+            launches[case] * fmean(s.block_s) for case, s in standings.items() if s.block_s
+        )
         return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
 
     def _is_settled(self, standing: Standing) -> bool:
@@ -99,7 +140,13 @@ def rule_of(result: Result) -> StoppingRule:
     """Returns the rule that a comparison's terms define."""
     assert result.gate
     family = (result.gate.cases_in_all or len(result.cases)) * len(result.gate.metrics)
-    return StoppingRule(result.margin, result.gate.budget_s, len(result.cases), family)
+    terms = result.gate.budget_s, len(result.cases), family, result.gate.require_gain
+    return StoppingRule(result.margin, *terms)
+
+
+def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
+    """Returns those of all cases."""
+    return [each for standing in standings.values() for each in standing.estimates]
 
 
 def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:

@@ -63,7 +63,7 @@ def exit_code(result: Result) -> int:
     """Returns the verdict's code. --allow-inconclusive never passes what was not compared."""
     verdict, gate = result.summary.verdict, result.gate
     is_uncompared = unmeasured(result, result.summary) or result.is_emulated
-    allowed = gate and gate.allow_inconclusive and not is_uncompared
+    allowed = gate and gate.allow_inconclusive and not (is_uncompared or gate.require_gain)
     return _EXIT_CODES["pass" if verdict == "inconclusive" and allowed else verdict]
 
 
@@ -104,15 +104,16 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
     if result.kind == "import":  # unpaired figures can show no more than failures
         return "inconclusive"
     if result.is_emulated:
-        return "pass" if _outputs_were_held(result, summary) else "inconclusive"
+        return "pass" if _outputs_suffice(result, summary) else "inconclusive"
     verdict = rule_of(result).verdict(standings_of(result, summary))
     is_partial = result.skips or unmeasured(result, summary)
     return "inconclusive" if verdict == "pass" and is_partial else verdict
 
 
-def _outputs_were_held(result: Result, summary: Summary) -> bool:
+def _outputs_suffice(result: Result, summary: Summary) -> bool:
     held = {row.case for row in summary.checks if row.name == MATCHES and row.status == "passed"}
-    return bool(result.gate and result.gate.outputs) and len(held) == len(result.cases)
+    is_enough = result.gate and result.gate.outputs and not result.gate.require_gain
+    return bool(is_enough) and len(held) == len(result.cases)
 
 
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:

@@ -218,7 +218,7 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
         )
     if not summary.budget_needed_s:
         return
-    unclear = [e for each in standings.values() for e in each.estimates if not rule.clears(e)]
+    unclear = [doubt.estimate for doubt in rule.doubts(standings)]
     bounds = [estimate.interval for estimate in unclear if estimate.interval]
     if len(bounds) == len(unclear):
         widest = max(math.sqrt(high / low) - 1 for low, high in bounds)
