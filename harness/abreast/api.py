@@ -102,13 +102,17 @@ def compare(
     profile: PathLike | None = None,
     allow_inconclusive: bool = False,
     require_gain: bool = False,
+    time_limit: str | None = None,
     continue_from: PathLike | None = None,
 ) -> Result:
     """Does what `abreast compare` does, with engines, microbenchmarks or two files."""
     call = _call("compare", suite, [baseline, candidate], settings, output, ray, profile)
-    earlier = Path(continue_from) if continue_from else None
     call = replace(
-        call, allow_inconclusive=allow_inconclusive, require_gain=require_gain, continues=earlier
+        call,
+        allow_inconclusive=allow_inconclusive,
+        require_gain=require_gain,
+        time_limit=time_limit,
+        continues=Path(continue_from) if continue_from else None,
     )
     return Result(comparing.compare(call))
 

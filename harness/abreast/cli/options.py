@@ -151,6 +151,7 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
         continues=paths.get("continues"),
         ray=given.get("ray"),
         allow_inconclusive=given.get("allow_inconclusive", False),
+        time_limit=given.get("time_limit"),
         require_gain=given.get("require_gain", False),
     )
 

@@ -45,6 +45,7 @@ def compare(
     require_gain: bool = typer.Option(
         False, "--require-gain", help="Go on until a gain is shown or ruled out; exit 0 if shown."
     ),
+    time_limit: str | None = option("20m", "The wall time allowed, start-up and checks included."),
     continues: Path | None = option(
         "RESULT", "Go on from this result of the same command, with a larger budget.", "--continue"
     ),
@@ -146,9 +147,10 @@ def calibrate(
 ) -> None:
     """Count the false alarms and misses of the gate, or of the checks (SUITE: determinism)."""
     from abreast.commands.calibrate import calibrate
-    from abreast.commands.calibrate_gate import Effort, deadline_after
+    from abreast.commands.calibrate_gate import Effort
+    from abreast.commands.time_limit import TimeLimit
 
-    effort = Effort(comparisons, fault or None, deadline_after(time_limit))
+    effort = Effort(comparisons, fault or None, TimeLimit(time_limit))
     targets = None if target is None else [target]
     call = options.invocation(context.params | {"suite": suite or ""}, targets)
     figures = calibrate(call, effort, busy)

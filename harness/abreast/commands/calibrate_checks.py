@@ -5,7 +5,6 @@ requests and the engine options of our own checks, the long sampling runs aside.
 """
 
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -78,7 +77,7 @@ def calibrate_checks(call: Invocation, effort: Effort) -> CheckCalibration:
     bar, logs = Progress(console(stderr=True), len(missing)), ResultFiles(path).logs
     with reported(call, calibration, path), bar, Launcher(logs) as launcher:
         runner = _Runner(suite, Judges(launcher))
-        while missing and time.monotonic() < effort.deadline:
+        while missing and effort.time_limit.left_s > 0:
             change, seed = missing.pop(0)
             bar.count(len(calibration.runs) - len(done))
             bar.announce(f"{change}, seed {seed}")

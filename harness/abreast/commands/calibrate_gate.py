@@ -1,9 +1,7 @@
 """Calibrating the gate: comparisons whose right answer is known, saved as they end."""
 
-import math
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.commands.recording import Invocation
+from abreast.commands.time_limit import TimeLimit
 from abreast.errors import BadInput, Interrupted, explained
 from abreast.measure.pacing import FreshLaunches
 from abreast.measure.schedule import Schedule
@@ -31,7 +30,6 @@ from abreast.results.experiments import (
 from abreast.results.records import OfCase
 from abreast.results.result import Host, Result
 from abreast.results.store import ResultFiles
-from abreast.suite.settings import as_seconds
 from abreast.system.files import make_writable_folder
 from abreast.system.machine import interference
 from abreast.system.terminal import Progress, console
@@ -59,15 +57,7 @@ class Effort(NamedTuple):
 
     comparisons: int  # of each kind, earlier ones included
     faults: Sequence[str] | None
-    deadline: float  # on the monotonic clock; nothing starts after it
-
-
-def deadline_after(time_limit: str | None) -> float:
-    """Returns the moment at which a `--time-limit` ends."""
-    try:
-        return time.monotonic() + (math.inf if time_limit is None else as_seconds(time_limit))
-    except ValueError as error:
-        raise BadInput(f"--time-limit {time_limit!r} {error}.") from None
+    time_limit: TimeLimit  # nothing starts after it
 
 
 @contextmanager
@@ -122,7 +112,7 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
             stack.enter_context(busy_neighbour())
         bar = stack.enter_context(Progress(log, effort.comparisons * len(kinds)))
         launcher = stack.enter_context(Launcher(ResultFiles(path).logs))
-        while missing() and time.monotonic() < effort.deadline:
+        while missing() and effort.time_limit.left_s > 0:
             bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
             for comparison in _one_of_each(plan, missing(), busy, launcher):
                 calibration.comparisons.append(comparison)

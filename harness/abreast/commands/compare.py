@@ -1,7 +1,8 @@
 """`abreast compare`: two targets abreast, launch after launch, until the verdict is known."""
 
-import itertools
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from abreast.checks.judge import Judges
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.recording import Invocation, Recording
+from abreast.commands.time_limit import OutOfTime, TimeLimit
 from abreast.errors import BadInput
 from abreast.measure.microbenchmarks import run_pytest, unproven_code
 from abreast.measure.pacing import FreshLaunches
@@ -18,11 +20,12 @@ from abreast.measure.passes import balanced_orders
 from abreast.measure.schedule import Schedule
 from abreast.plan.plan import Plan, gate_record, make_plan
 from abreast.plan.targets import limits_of, locator_for
-from abreast.report.progress import BudgetBar
+from abreast.report.progress import BudgetBar, CheckBar
 from abreast.results.importers import as_trials, imported, result_of_figures
 from abreast.results.records import Block
 from abreast.results.result import GateRecord, Host, Result
 from abreast.suite.load import Suite
+from abreast.suite.settings import Settings
 from abreast.system.paths import micro_folder, names_a_file, user_path
 from abreast.targets.launcher import Launcher
 from abreast.targets.locate import engine_of
@@ -38,14 +41,14 @@ def compare(call: Invocation) -> Result:
     It writes the result and its reports. A regression is a verdict, and raises nothing.
     """
     with Recording("compare", call) as recording:
-        sides = call.settings.get("targets")
+        sides, limit = call.settings.get("targets"), TimeLimit(call.time_limit)
         files = list(filter(names_a_file, map(str, sides))) if isinstance(sides, list) else []
         if files:
-            _files(call, recording, files)
+            _files(call, recording, files, limit)
         elif _is_micro(call.suite):
-            _microbenchmarks(call, recording)
+            _microbenchmarks(call, recording, limit)
         else:
-            _engines(call, recording)
+            _engines(call, recording, limit)
     return recording.result
 
 
@@ -53,37 +56,70 @@ def _is_micro(suite: str) -> bool:
     return Path(suite).name == "micro" or suite.endswith(".py")
 
 
-def _engines(call: Invocation, recording: Recording) -> None:
-    suite = _with_two_sides(call.read_suite(compare=True))
-    checks = chosen_checks(suite, otherwise=())
-    plan = make_plan(suite, recording.claim(suite.name).logs)
-    gate = _as_asked(plan.gate(), call)
+def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
+    if call.ray and limit.seconds:
+        raise BadInput("A cluster's nodes keep no time limit; use --budget, or leave out --ray.")
+    with limit.before_measuring():
+        suite = _with_two_sides(call.read_suite(compare=True))
+        checks = chosen_checks(suite, otherwise=())
+        plan = make_plan(suite, recording.claim(suite.name).logs)
+    gate = _as_asked(plan.gate(), call, suite.settings, limit)
     result = recording.begin(plan.new_result("compare", call.command, gate), plan)
     checks = [check for check in checks if not _has_passed(check, plan, result)]
     if call.ray:
         recording.add(on_cluster(compare, call, plan, result, recording.files.logs))
     else:
-        with recording.launcher(BudgetBar(recording.log, result)) as launcher:
-            pacing = FreshLaunches(rule_of(result).longest_block_s)
-            schedule = Schedule(plan, launcher, pacing, result, call.profile)
-            # Only a launch can show that the code is still what a continued result measured.
-            if call.continues and not cases_wanted(result):
-                recording.add(schedule.measure(list(standings_of(result, result.summary))[:1]))
-            while wanted := cases_wanted(result):
-                recording.add(schedule.measure(wanted))
-            if gate.outputs and not did_other_work(result.summary.checks):
-                (baseline, candidate), judges = plan.targets, Judges(launcher)
-                recording.add(judge_trials(plan, result, judges))
-                recording.add(check_target(plan, candidate, checks, judges, baseline=baseline))
-                recording.add(judges.records())
-                recording.add(pictures(plan, result, launcher))
+        if limit.seconds:  # timing can make do with the time that is left, and checks cannot
+            _outputs(plan, recording, limit, checks, of_trials=False)
+            checks = []
+        _timing(plan, recording, limit, call)
+        _outputs(plan, recording, limit, checks, of_trials=True)
     recording.add(differences(plan, result))
 
 
-def _as_asked(gate: GateRecord, call: Invocation) -> GateRecord:
-    """Adds the terms that a suite cannot set."""
+def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation) -> None:
+    result, bar = recording.result, BudgetBar(recording.log, recording.result)
+    rule = rule_of(result)
+    shortened = replace(rule, budget_s=min(rule.budget_s, limit.left_s))
+    # Only a launch can show that the code is still what a continued result measured.
+    wanted = (
+        cases_wanted(result) or list(standings_of(result, result.summary))[: bool(call.continues)]
+    )
+    with recording.launcher(bar) as launcher, suppress(OutOfTime), limit.enforced(closings=2):
+        pacing = FreshLaunches(shortened.longest_block_s)
+        schedule = Schedule(plan, launcher, pacing, result, call.profile)
+        for _ in limit.launches():
+            recording.add(schedule.measure(wanted))
+            if not (wanted := cases_wanted(result)):
+                return
+
+
+def _outputs(
+    plan: Plan, recording: Recording, limit: TimeLimit, checks: Sequence[Check], of_trials: bool
+) -> None:
+    result, (baseline, candidate) = recording.result, plan.targets
+    if not (result.gate and result.gate.outputs) or did_other_work(result.summary.checks):
+        return
+    with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
+        judges = Judges(launcher)
+        try:
+            with limit.enforced():
+                recording.add(judge_trials(plan, result, judges) if of_trials else ())
+                recording.add(check_target(plan, candidate, checks, judges, baseline=baseline))
+                recording.add(pictures(plan, result, launcher) if of_trials else ())
+        except OutOfTime:
+            result.outputs_cut_short = True
+        recording.add(judges.records())
+
+
+def _as_asked(
+    gate: GateRecord, call: Invocation, settings: Settings, limit: TimeLimit
+) -> GateRecord:
+    """Adds the terms that a suite cannot set. A time limit takes the default budget's place."""
     names = ("allow_inconclusive", "require_gain", "cases_in_all")
-    return gate.model_copy(update={name: getattr(call, name) for name in names})
+    terms = {name: getattr(call, name) for name in names} | {"time_limit_s": limit.seconds}
+    budget_s = settings.budget or limit.seconds or gate.budget_s
+    return gate.model_copy(update=terms | {"budget_s": budget_s})
 
 
 def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
@@ -107,22 +143,28 @@ def _with_two_sides(suite: Suite) -> Suite:
     return suite.with_targets(targets)
 
 
-def _microbenchmarks(call: Invocation, recording: Recording) -> None:
+def _microbenchmarks(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
     suite = _with_two_sides(replace(call, suite="gate").read_suite())
     logs = recording.claim("micro").logs
     settings, locator, orders = suite.settings, locator_for(suite, logs), balanced_orders()
-    targets = locator.locate(parse_targets(settings.targets))
+    with limit.before_measuring():
+        targets = locator.locate(parse_targets(settings.targets))
     tests = user_path(call.suite) if call.suite != "micro" else micro_folder()
     limits = limits_of(settings.measure)
-    with Launcher(logs) as launcher:
-        for block in itertools.count():
+    with Launcher(logs) as launcher, suppress(OutOfTime):
+        for block in limit.launches(at_least=1):
             began = time.perf_counter()
-            by_place = {p: run_pytest(launcher, targets[p], tests, limits) for p in next(orders)}
+            with limit.enforced() if block else limit.before_measuring():
+                by_place = {
+                    p: run_pytest(launcher, targets[p], tests, limits) for p in next(orders)
+                }
             runs, seconds = [by_place[0], by_place[1]], time.perf_counter() - began
             if not block:  # which says what the cases are
                 sides = [(t.record(), run.figures) for t, run in zip(targets, runs, strict=True)]
                 result = result_of_figures("compare", sides, call.command, settings.margin)
-                gate = _as_asked(gate_record(settings, result.shown_metrics[:1]), call)
+                gate = _as_asked(
+                    gate_record(settings, result.shown_metrics[:1]), call, settings, limit
+                )
                 result.gate, result.host, gate.outputs = gate, Host.here(), False
                 result.notices += [*locator.warnings, *_unused(call, "budget", "git.", "measure.")]
                 recording.begin(result)
@@ -142,7 +184,7 @@ def _microbenchmarks(call: Invocation, recording: Recording) -> None:
                 return
 
 
-def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
+def _files(call: Invocation, recording: Recording, files: list[str], limit: TimeLimit) -> None:
     if len(files) != 2:
         raise BadInput(
             f"{files[0]} is a file, and the other side is not; give two files or two targets."
@@ -150,7 +192,7 @@ def _files(call: Invocation, recording: Recording, files: list[str]) -> None:
     suite = "gate" if _is_micro(call.suite) else call.suite
     settings = replace(call, suite=suite).read_suite(compare=True).settings
     result = imported(list(map(user_path, files)), call.command, settings.margin)
-    result.gate = _as_asked(gate_record(settings, []), call)
+    result.gate = _as_asked(gate_record(settings, []), call, settings, limit)
     result.notices += _unused(call)
     recording.claim(result.suite)
     recording.begin(result)

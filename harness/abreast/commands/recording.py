@@ -58,6 +58,7 @@ class Invocation:
     ray: str | None = None
     allow_inconclusive: bool = False
     require_gain: bool = False
+    time_limit: str | None = None
     continues: Path | None = None  # an earlier result of the same comparison
     loaded: Suite | None = None  # in place of `suite` and `settings`
     cases_in_all: int | None = None  # that share the error rate, on a node of a cluster

@@ -22,7 +22,7 @@ from abreast.stats.sequential import FIRST_LOOK, clears, proven_gain
 from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import OutputMatch, output_match
 from abreast.verdict.stopping import rule_of
-from abreast.verdict.warnings import unmeasured
+from abreast.verdict.warnings import unmeasured, untimed
 
 _EMULATED = "speed was not judged, since the timing is emulated"
 
@@ -131,6 +131,10 @@ def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
 def _missing(result: Result) -> str | None:
     if result.kind == "import":
         return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
+    if result.outputs_cut_short or untimed(result):
+        return (
+            f"the time limit ended during the {'checks' if result.outputs_cut_short else 'timing'}"
+        )
     if result.is_emulated:
         unheld = "not every case had its outputs held to the baseline's, and "
         return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED

@@ -14,6 +14,7 @@ from abreast.report.text import MARK
 from abreast.results.result import FORMAT, Result
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 from abreast.verdict.trends import History
+from abreast.verdict.warnings import untimed
 
 _PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench}
 
@@ -60,7 +61,8 @@ def blocks(reported: Result | History) -> list[ReportBlock]:
     if isinstance(reported, History):
         return list(history.blocks(reported))
     if reported.is_empty:
-        headline = f"NO VERDICT ({text.status(reported)}): nothing was measured."
+        status = "out of time" if untimed(reported) else text.status(reported)
+        headline = f"NO VERDICT ({status}): nothing was measured."
         why = Warnings(Paragraph(lead="Warnings"), reported.summary.warnings)
         return [Heading(headline, verdict="error"), why, Command(reported.command)]
     by_kind = {"compare": comparison.blocks, "check": output_checks.blocks}

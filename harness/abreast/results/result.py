@@ -49,6 +49,7 @@ class GateRecord(BaseModel):
     error_rate: float
     allow_inconclusive: bool
     require_gain: bool = False
+    time_limit_s: float | None = None
     cases_in_all: int | None = None  # that share the error rate, if others run elsewhere
 
 
@@ -192,6 +193,7 @@ class Result(BaseModel):
     baseline_golden: list[Golden] = []
     pictures: list[Picture] = []
     differences: list[Difference] = []
+    outputs_cut_short: bool = False  # by the time limit, while they were being checked or judged
     digest: str | None = None  # of the plan, which a resumed run must share
     finished: list[str] = []  # cases
 

@@ -82,6 +82,8 @@ def check_rows(result: Result, case: CaseRecord) -> list[CheckSummary]:
     for row in rows:
         if row.counts and row.name in case.settings.waivers:
             row.gated, row.excuse = False, f"waived: {case.settings.waivers[row.name]}"
+        elif row.counts and result.outputs_cut_short and not did_other_work([row]):
+            row.gated, row.excuse = False, "the time limit ended before it was confirmed"
     return rows
 
 

@@ -62,7 +62,9 @@ def cases_wanted(result: Result) -> list[str]:
 def exit_code(result: Result) -> int:
     """Returns the verdict's code. --allow-inconclusive never passes what was not compared."""
     verdict, gate = result.summary.verdict, result.gate
-    is_uncompared = unmeasured(result, result.summary) or result.is_emulated
+    is_uncompared = (
+        unmeasured(result, result.summary) or result.is_emulated or result.outputs_cut_short
+    )
     allowed = gate and gate.allow_inconclusive and not (is_uncompared or gate.require_gain)
     return _EXIT_CODES["pass" if verdict == "inconclusive" and allowed else verdict]
 
@@ -106,14 +108,14 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
     if result.is_emulated:
         return "pass" if _outputs_suffice(result, summary) else "inconclusive"
     verdict = rule_of(result).verdict(standings_of(result, summary))
-    is_partial = result.skips or unmeasured(result, summary)
+    is_partial = result.skips or result.outputs_cut_short or unmeasured(result, summary)
     return "inconclusive" if verdict == "pass" and is_partial else verdict
 
 
 def _outputs_suffice(result: Result, summary: Summary) -> bool:
     held = {row.case for row in summary.checks if row.name == MATCHES and row.status == "passed"}
     is_enough = result.gate and result.gate.outputs and not result.gate.require_gain
-    return bool(is_enough) and len(held) == len(result.cases)
+    return bool(is_enough) and not result.outputs_cut_short and len(held) == len(result.cases)
 
 
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:

@@ -11,7 +11,7 @@ from abreast.results.summary import Summary
 from abreast.stats import sequential
 from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import failures
-from abreast.verdict.stopping import rule_of, standings_of
+from abreast.verdict.stopping import Estimate, rule_of, standings_of
 
 _ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
 
@@ -63,6 +63,12 @@ def unmeasured(result: Result, summary: Summary) -> list[str]:
     cases = {case.name for case in result.cases} - {skip.case for skip in result.skips}
     names = result.gate.metrics if result.gate else []
     return [name for name in names if any((case, name) not in known for case in cases)]
+
+
+def untimed(result: Result) -> bool:
+    """Returns whether a time limit has left some case of a comparison with no block."""
+    known = {record.case for record in (*result.blocks, *result.skips)}
+    return bool(result.gate and result.gate.time_limit_s) and len(known) < len(result.cases)
 
 
 def _unlike_settings(result: Result) -> Iterator[str]:
@@ -197,6 +203,11 @@ def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
 
 def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
     rule, standings = rule_of(result), standings_of(result, summary)
+    if result.outputs_cut_short:
+        yield "The time limit ended before all outputs were checked; raise --time-limit."
+    if untimed(result):
+        yield "The time limit ended before every case was timed; raise --time-limit."
+        return
     for name in unmeasured(result, summary):
         if not METRICS[name].may_be_zero:
             yield (
@@ -216,9 +227,12 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
             f"{which} passed on {steps} engine steps, and could have missed a rare pause; "
             f"raise --budget to allow {sequential.LEAST_STEPS:,}."
         )
-    if not summary.budget_needed_s:
-        return
-    unclear = [doubt.estimate for doubt in rule.doubts(standings)]
+    if summary.budget_needed_s:
+        unclear = [doubt.estimate for doubt in rule.doubts(standings)]
+        yield from _of_budget(result, unclear, spelled(summary.budget_needed_s))
+
+
+def _of_budget(result: Result, unclear: Sequence[Estimate], needed: str) -> Iterator[str]:
     bounds = [estimate.interval for estimate in unclear if estimate.interval]
     if len(bounds) == len(unclear):
         widest = max(math.sqrt(high / low) - 1 for low, high in bounds)
@@ -227,8 +241,11 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
         reached = f"before the {sequential.FIRST_LOOK} launches that an interval takes"
     else:
         reached = "before enough requests had met the latency targets"
-    needed = spelled(summary.budget_needed_s)
-    yield f"The budget ended {reached}; --budget {needed} should settle it."
+    if result.gate and result.gate.time_limit_s:
+        advice = f"--budget {needed} should settle it, with a --time-limit of about twice that"
+        yield f"The time ended {reached}; {advice}."
+    else:
+        yield f"The budget ended {reached}; --budget {needed} should settle it."
     cores = result.host.cores
     threads = [launch.threads or 0 for launch in result.launches if launch.device == "cpu"]
     if 1 < cores <= max(threads, default=0):

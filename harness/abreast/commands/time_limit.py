@@ -1,0 +1,78 @@
+"""`--time-limit`: a limit on wall time, which holds whatever the work is waiting for."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from abreast.errors import BadInput, MeasurementFailed
+from abreast.suite.settings import as_seconds
+
+_CLOSING_S = 8.0  # for Python to have started, and for the reports
+_LONGEST_ALARM_S = 1e8  # a timer overflows not far beyond
+
+
+class OutOfTime(BaseException):
+    """Like KeyboardInterrupt, it passes every handler of ordinary failures."""
+
+
+class TimeLimit:
+    """It runs from the moment that it is made. With no text, it never ends."""
+
+    def __init__(self, text: str | None) -> None:
+        try:
+            self.seconds = None if text is None else as_seconds(text)
+        except ValueError as error:
+            raise BadInput(f"--time-limit {text!r} {error}.") from None
+        self._end = time.monotonic() + (self.seconds or math.inf)
+
+    @property
+    def left_s(self) -> float:
+        """The seconds until it ends."""
+        return self._end - time.monotonic()
+
+    @contextmanager
+    def enforced(self, closings: int = 1) -> Iterator[None]:
+        """Raises OutOfTime inside, early enough for so many times the work of closing."""
+        if self.seconds is None:
+            yield
+            return
+        if threading.current_thread() is not threading.main_thread():
+            raise BadInput("A time limit needs the main thread; call abreast from there.")
+        left_s = max(self._left_before(closings), 1e-3)  # a timer of 0 would never ring
+        handler, timer = signal.signal(signal.SIGALRM, _ring), signal.getitimer(signal.ITIMER_REAL)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, min(left_s, _LONGEST_ALARM_S))
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, *timer)
+            signal.signal(signal.SIGALRM, handler)
+
+    @contextmanager
+    def before_measuring(self) -> Iterator[None]:
+        """Raises MeasurementFailed if it ends inside."""
+        try:
+            with self.enforced():
+                yield
+        except OutOfTime:
+            raise MeasurementFailed(
+                "The time limit ended before anything was measured; raise --time-limit. What has "
+                "been installed, built or fetched is cached."
+            ) from None
+
+    def launches(self, at_least: int = 0) -> Iterator[int]:
+        """Counts launches for as long as another, as long as the last, would end in time."""
+        number, took_s = 0, 0.0
+        while number < at_least or took_s < self._left_before(2):
+            began = time.monotonic()
+            yield number
+            number, took_s = number + 1, time.monotonic() - began
+
+    def _left_before(self, closings: int) -> float:
+        return self.left_s - closings * min(_CLOSING_S, (self.seconds or 0) / 10)
+
+
+def _ring(*_: object) -> None:
+    raise OutOfTime
