@@ -181,3 +181,16 @@ def test_two_places_that_import_the_same_code_are_pointed_out():
     place = Path(sys.executable)
     assert "no change in it is being measured" not in run("fake", "fake,tag=b").stderr
     assert "no change in it is being measured" in run("builtin", f"builtin@{place}").stderr
+
+
+def test_any_number_of_targets_take_turns_unless_told_not_to():
+    targets = [f"fake,virtual=true,step_ms=60,journal=journal,tag={tag}" for tag in "abc"]
+    flags = ["--repeats=1", "--output-len=12", "--set=measure.warmup_tokens=0"]
+    run(*targets, flags=flags)
+    assert "They take turns" in Path("r.md").read_text()
+    steps = [step["tag"] for step in journal("step")]
+    assert set(steps[:12]) == {"a", "b", "c"}
+    assert len({trial.duration_s // 0.01 for trial in stored().trials}) == 1
+    run(*targets, flags=[*flags, "--set=measure.turns=false"])
+    assert "".join(step["tag"] for step in journal("step")[36:]) == "a" * 12 + "b" * 12 + "c" * 12
+    assert "take turns" not in Path("r.md").read_text()

@@ -21,8 +21,9 @@ from abreast.worker.clock import on_core
 _PROFILE_TOKENS = 16
 _LEAST_OWN_S = 1e-5  # thousands of functions take less, and would fill the result
 _WARM_UP_REQUESTS = 64
-# Waiting for the GPU at a turn's end gives up one step's overlap, so turns there are longer.
-_CPU_SLICE_S, _GPU_SLICE_S = 0.01, 0.1
+# Each turn costs a little, in cold caches or in waiting for the GPU. A comparison on a CPU pays
+# more of that for less noise; a run's figures are read by themselves too.
+_SLICE_S, _SHORT_SLICE_S = 0.1, 0.01
 
 
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
@@ -72,17 +73,27 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
 
 
 def can_take_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
-    """Returns whether there are two sides, both can pause between steps, and the case lets them."""
-    stepping = len(sides) == 2 and all(side.launch.can_step for side in sides)
+    """Returns whether several sides can all pause between steps, and the case lets them."""
+    stepping = len(sides) > 1 and all(side.launch.can_step for side in sides)
     return stepping and case.settings.gate.interleave == "steps"
 
 
+def wants_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
+    """In a run. Unless asked, a server is never stopped, since its own latency is the figure."""
+    asked = case.settings.measure.turns
+    return not any(side.target.spec.is_server for side in sides) if asked is None else asked
+
+
 def in_turns(
-    case: PlannedCase, sides: Sequence[Side], jobs: Sequence[Job], order: Sequence[int]
+    case: PlannedCase,
+    sides: Sequence[Side],
+    jobs: Sequence[Job],
+    order: Sequence[int],
+    comparing: bool = True,
 ) -> list[Job]:
-    """Runs a job on each of two sides, abreast, and returns their replies."""
+    """Runs a job on each side, abreast, and returns their replies."""
     on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
-    slice_s = case.settings.gate.slice or (_CPU_SLICE_S if on_cpu else _GPU_SLICE_S)
+    slice_s = case.settings.gate.slice or (_SHORT_SLICE_S if on_cpu and comparing else _SLICE_S)
     return _take_turns([side.worker for side in sides], jobs, order, slice_s)
 
 
@@ -143,11 +154,12 @@ def _identity(case: PlannedCase, side: Side) -> dict[str, Any]:
     return {"case": case.name, "target": side.launch.target, "launch": side.launch.id}
 
 
-def balanced_orders() -> Iterator[tuple[int, int]]:
-    """Yields who goes first: each side once in every two, so that no periodic noise locks on."""
+def balanced_orders(count: int = 2) -> Iterator[tuple[int, ...]]:
+    """Yields orders in which each side leads once in every `count`, in no periodic pattern."""
     generator = random.Random()
+    rotations = [(*range(first, count), *range(first)) for first in range(count)]
     while True:
-        yield from generator.sample([(0, 1), (1, 0)], 2)
+        yield from generator.sample(rotations, count)
 
 
 def _take_turns(
@@ -155,26 +167,28 @@ def _take_turns(
 ) -> list[dict[str, Any]]:
     """Runs a job on each side, and returns their replies.
 
-    One side leads for a slice of time, and the other then catches up with it. Two copies of an
+    One side leads for a slice of time, and the others then catch up with it. Two copies of an
     engine thus run the same steps next to each other, and two unlike engines still spread their
     trials over the same stretch of time.
     """
     # A virtual machine's cores differ in speed for seconds at a time, and a thread keeps to its
-    # own. So both main threads wake on this one, which the harness leaves as they arrive.
+    # own. So all main threads wake on this one, which the harness leaves as they arrive.
     core = psutil.Process().cpu_num() if hasattr(os, "sched_setaffinity") else None
     with on_core(core):
         trials = {s: workers[s].trial_in_turns(jobs[s] | {"core": core}) for s in opening}
         _alternate(trials, opening, slice_s)
-    return [trials[side].reply or {} for side in (0, 1)]
+    return [trials[side].reply or {} for side in sorted(trials)]
 
 
 def _alternate(trials: Mapping[int, TrialInTurns], opening: Sequence[int], slice_s: float) -> None:
-    orders = balanced_orders()
+    orders = balanced_orders(len(trials))
     order: Sequence[int] = opening
     while any(trial.reply is None for trial in trials.values()):
-        leader, follower = (trials[side] for side in order)
-        if leader.reply is None and leader.position <= follower.position:
-            leader.run(slice_s, follower.position)
-        if follower.reply is None and follower.position < leader.position:
-            follower.run(0, leader.position)
+        leader, *followers = (trials[side] for side in order)
+        furthest = max(follower.position for follower in followers)
+        if leader.reply is None and leader.position <= furthest:
+            leader.run(slice_s, furthest)
+        for follower in followers:
+            if follower.reply is None and follower.position < leader.position:
+                follower.run(0, leader.position)
         order = next(orders)

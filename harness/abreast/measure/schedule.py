@@ -165,12 +165,14 @@ class Schedule:
         self, case: PlannedCase, sides: Sequence[Side], block: int, numbers: Iterable[int]
     ) -> Iterator[Trial]:
         comparing, progress = self._pacing.is_comparison, self._progress
-        abreast = passes.can_take_turns(case, sides) and (comparing or case.settings.measure.turns)
+        abreast = passes.can_take_turns(case, sides) and (
+            comparing or passes.wants_turns(case, sides)
+        )
         # The warm-up has collected start-up's garbage. What comes later is the engine's cost.
         jobs = [passes.job(case, side) | {"collect_garbage": not comparing} for side in sides]
         for number, order in zip(numbers, self._pacing.orders(len(sides)), strict=False):
             progress.begin_round(f"{case.name}: round {number + 1}")
-            replies = passes.in_turns(case, sides, jobs, order) if abreast else []
+            replies = passes.in_turns(case, sides, jobs, order, comparing) if abreast else []
             for place in order:
                 side = sides[place]
                 reply = replies[place] if abreast else side.worker.trial(jobs[place], progress)

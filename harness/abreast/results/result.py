@@ -105,7 +105,6 @@ class _StoredWorkload(_Stored):
 class _StoredMeasure(_Stored):
     repeats: int = 1
     reset_prefix_cache: bool = True
-    turns: bool = False
 
 
 class _StoredChecks(_Stored):

@@ -104,7 +104,7 @@ class MeasureSettings(_Table):
     repeats: Annotated[Count, Field(le=10_000)] = 3
     warmup_tokens: Annotated[int, Field(ge=0)] = 8
     reset_prefix_cache: bool = True
-    turns: bool = False
+    turns: bool | None = None  # by default, unless a target is a server
     timeout: Seconds = 300.0
     start_timeout: Seconds = 900.0
     memory_limit: Annotated[int, BeforeValidator(_as_bytes)] | None = None
@@ -207,7 +207,9 @@ class Settings(_Table):
                 if key in changed or key in _FIRST_KEYS
             }
 
-        return kept(self.model_dump(exclude={"budget"}), self.model_dump(exclude_defaults=True))
+        whole = self.model_dump(exclude={"budget"})
+        whole["measure"]["turns"] = bool(self.measure.turns)  # the first default
+        return kept(whole, self.model_dump(exclude_defaults=True))
 
     @property
     def kind(self) -> Literal["text", "image"]:
