@@ -14,6 +14,7 @@ import psutil
 
 from abreast import worker
 from abreast.system import machine
+from abreast.targets.bytecode import with_bytecode
 from abreast.targets.syntax import Target
 
 _BOOT = Path(worker.__file__).with_name("boot.py")
@@ -143,7 +144,7 @@ def worker_variables(
     variables |= target.spec.variables
     if not machine.gpus():
         variables["OMP_NUM_THREADS"] = str(machine.usable_cores())
-    variables |= os.environ
+    variables = with_bytecode(variables | os.environ, target)
     if target.where is not None:
         # These would make two environments import the same code.
         variables.pop("PYTHONPATH", None)
