@@ -47,3 +47,9 @@ def test_a_check_that_has_passed_is_not_run_again():
     done = compare(FAKE, SLOWER, [*flags, "--continue=r.json"])
     assert "checking" not in done.stderr
     assert "Output checks: 1 passed" in done.stdout
+
+
+def test_an_earlier_pass_does_not_stand_if_there_is_no_time_to_launch(monkeypatch):
+    assert compare(FAKE, FAKE).exit_code == 0
+    monkeypatch.setattr("abreast.commands.time_limit.TimeLimit.launches", lambda _: [])
+    assert compare(FAKE, FAKE, ["--continue=r.json", "--time-limit=10m"]).exit_code == 4

@@ -81,17 +81,18 @@ def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation
     result, bar = recording.result, BudgetBar(recording.log, recording.result)
     rule = rule_of(result)
     shortened = replace(rule, budget_s=min(rule.budget_s, limit.left_s))
-    # Only a launch can show that the code is still what a continued result measured.
-    wanted = (
-        cases_wanted(result) or list(standings_of(result, result.summary))[: bool(call.continues)]
-    )
+    wanted, launched = cases_wanted(result), len(result.launches)
+    if call.continues and not wanted:  # only a launch shows that the code is still the same
+        wanted = list(standings_of(result, result.summary))[:1]
     with recording.launcher(bar) as launcher, suppress(OutOfTime), limit.enforced(closings=2):
         pacing = FreshLaunches(shortened.longest_block_s)
         schedule = Schedule(plan, launcher, pacing, result, call.profile)
         for _ in limit.launches():
             recording.add(schedule.measure(wanted))
             if not (wanted := cases_wanted(result)):
-                return
+                break
+    if call.continues and len(result.launches) == launched:
+        result.outputs_cut_short = True
 
 
 def _outputs(
