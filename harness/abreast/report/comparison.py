@@ -19,10 +19,10 @@ from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
 from abreast.stats.sequential import FIRST_LOOK, clears, proven_gain
-from abreast.system.text import counted, spelled
+from abreast.system.text import counted
 from abreast.verdict.outputs import OutputMatch, output_match
 from abreast.verdict.stopping import rule_of
-from abreast.verdict.warnings import unmeasured, untimed
+from abreast.verdict.warnings import budget_advice, unmeasured, untimed
 
 _EMULATED = "speed was not judged, since the timing is emulated"
 
@@ -250,7 +250,7 @@ def _advice(result: Result) -> str | None:
     if failed:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
-        return f"--budget {spelled(summary.budget_needed_s)} should settle it.{_continuing(result)}"
+        return f"{budget_advice(result, summary.budget_needed_s)}.{_continuing(result)}"
     if summary.verdict == "pass" and _may_hide_a_gain(result):
         return f"--require-gain goes on until a gain is shown or ruled out.{_continuing(result)}"
     has_phases = any(case.phases for case in summary.cases)

@@ -65,6 +65,13 @@ def unmeasured(result: Result, summary: Summary) -> list[str]:
     return [name for name in names if any((case, name) not in known for case in cases)]
 
 
+def budget_advice(result: Result, needed_s: int) -> str:
+    """Returns the end of a sentence, on what would settle an inconclusive comparison."""
+    is_limited = bool(result.gate and result.gate.time_limit_s)
+    proviso = ", if --time-limit has room for that and for all its launches" * is_limited
+    return f"--budget {spelled(needed_s)} should settle it{proviso}"
+
+
 def untimed(result: Result) -> bool:
     """Returns whether a time limit has left some case of a comparison with no block."""
     known = {record.case for record in (*result.blocks, *result.skips)}
@@ -229,10 +236,10 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
         )
     if summary.budget_needed_s:
         unclear = [doubt.estimate for doubt in rule.doubts(standings)]
-        yield from _of_budget(result, unclear, spelled(summary.budget_needed_s))
+        yield from _of_budget(result, unclear, summary.budget_needed_s)
 
 
-def _of_budget(result: Result, unclear: Sequence[Estimate], needed: str) -> Iterator[str]:
+def _of_budget(result: Result, unclear: Sequence[Estimate], needed_s: int) -> Iterator[str]:
     bounds = [estimate.interval for estimate in unclear if estimate.interval]
     if len(bounds) == len(unclear):
         widest = max(math.sqrt(high / low) - 1 for low, high in bounds)
@@ -241,11 +248,8 @@ def _of_budget(result: Result, unclear: Sequence[Estimate], needed: str) -> Iter
         reached = f"before the {sequential.FIRST_LOOK} launches that an interval takes"
     else:
         reached = "before enough requests had met the latency targets"
-    if result.gate and result.gate.time_limit_s:
-        advice = f"--budget {needed} should settle it, with a --time-limit of about twice that"
-        yield f"The time ended {reached}; {advice}."
-    else:
-        yield f"The budget ended {reached}; --budget {needed} should settle it."
+    what = "time" if result.gate and result.gate.time_limit_s else "budget"
+    yield f"The {what} ended {reached}; {budget_advice(result, needed_s)}."
     cores = result.host.cores
     threads = [launch.threads or 0 for launch in result.launches if launch.device == "cpu"]
     if 1 < cores <= max(threads, default=0):
