@@ -80,6 +80,7 @@ def test_transformers_fails_only_by_its_known_fault(checker_of):
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
 
 
+@pytest.mark.timeout(1800)  # Triton's interpreter samples some ten tokens a second
 @pytest.mark.parametrize("speculating", [False, True])
 def test_the_newest_vllm_passes_every_check(checker_of, newest_vllm, speculating):
     checks = [check for name, check in CHECKS.items() if ("speculation" in name) == speculating]
