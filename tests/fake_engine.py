@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 __version__ = "1.0"
@@ -26,6 +27,9 @@ class FakeEngine:
         self.can_step = options.get("can_step", True)
         self.step_ms = options.get("step_ms", 0.1)
         self.elapsed_ns = 0
+        self.on_layer = None
+        if options.get("layers"):
+            self.before_layers = self.calling_before_layers
         if options.get("virtual"):
             sys.modules["abreast_worker.clock"].Clock.now = lambda _: self.read_virtual_clock()
 
@@ -33,6 +37,12 @@ class FakeEngine:
         """Steps take exactly `step_ms`, so that no verdict in a test depends on the machine."""
         self.elapsed_ns += 1000
         return self.elapsed_ns
+
+    @contextmanager
+    def calling_before_layers(self, call):
+        self.on_layer = call
+        yield
+        self.on_layer = None
 
     def note(self, event, **facts):
         if journal := self.options.get("journal"):
@@ -95,7 +105,10 @@ class FakeEngine:
         if self.passes == self.options.get("at_pass", 1) and self.misbehave(emit):
             return
         before = self.others() if self.options.get("watch") else None
-        self.forward()
+        for _ in range(self.options.get("layers", 1)):  # of `step_ms` each
+            if self.on_layer:
+                self.on_layer()
+            self.forward()
         if before is not None:
             cores = sorted(os.sched_getaffinity(0))
             self.note("watch", before=before, after=self.others(), cores=cores)

@@ -36,6 +36,17 @@ def test_short_steps_share_a_turn():
     assert {steps for _, steps in turns()} <= {5, 10}
 
 
+def test_a_long_step_takes_turns_between_its_layers_and_keeps_its_time():
+    compare(f"{A}{STEADY},layers=30", f"{B}{STEADY},layers=30", ONE_ROUND)
+    assert max(layers for _, layers in turns()) <= 6
+    assert [t.duration_s for t in stored().trials] == pytest.approx([1.2, 1.2], abs=0.001)
+
+
+def test_steps_stay_whole_if_one_side_shows_no_layers():
+    compare(f"{A}{STEADY},layers=30", f"{B},virtual=true,step_ms=300", ONE_ROUND)
+    assert {layers for tag, layers in turns() if tag == "a"} <= {30, 60}
+
+
 def test_a_clock_stands_still_during_the_other_sides_turn():
     compare(A, f"{B},step_ms=200", [*ONE_ROUND, "--set=gate.slice=0.001ms"])
     quick, slow = sorted(stored().trials, key=lambda trial: trial.target.count("step_ms"))

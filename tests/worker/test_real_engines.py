@@ -162,9 +162,17 @@ def test_unlike_engines_take_turns_and_give_the_tokens_they_give_alone(vllm_targ
     assert ("leaving one free" in done.stderr) == (crowded and result.launches[0].device == "cpu")
     assert statuses(result)["matches-baseline", "vllm"] == "passed"
     assert all(trial.counters["turns"] >= 4 for trial in result.trials)
+    assert all(launch.shows_layers == (launch.device == "cpu") for launch in result.launches)
     prefill, _ = result.summary.cases[0].phases
     assert prefill.steps[0] == 1
     assert prefill.steps[1] >= 120 / 16
+
+
+def test_builtin_and_transformers_take_turns_between_their_layers():
+    flags = ["--set=gate.slice=0.001ms", "--budget=1ms"]
+    done = compare("transformers,device=cpu", "builtin,device=cpu", flags)
+    assert "Outputs identical" in done.stdout
+    assert all(trial.counters["turns"] > 2 * trial.counters["steps"] for trial in stored().trials)
 
 
 def test_the_newest_vllm_is_counted_rightly_under_asynchronous_scheduling(newest_vllm):

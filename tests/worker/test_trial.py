@@ -124,7 +124,7 @@ def test_queued_kernels_end_within_their_own_turn_and_waiting_is_off_the_clock(m
     def hand_over(position):
         queued_at_hand_over.append(gpu.queued_ms)
         gpu.now += 10**9  # the other side's turn
-        return {"woken_ns": gpu.now, "slice_ns": 1, "position": position}
+        return {"woken_ns": gpu.now, "slice_ns": 1, "inside_ns": 1, "position": position}
 
     measured = time_trial(gpu, lambda: clock.TurnClock(device.OwnDevice("cuda"), hand_over))
     assert queued_at_hand_over == [0, 0, 0]

@@ -32,7 +32,7 @@ MODULES = {
 
 # A class, the releases, and its members. A method's keyword arguments follow it in brackets.
 MEMBERS = [
-    ("vllm.entrypoints.llm:LLM", "", "llm_engine collective_rpc"),
+    ("vllm.entrypoints.llm:LLM", "", "llm_engine collective_rpc apply_model"),
     ("vllm.v1.engine.llm_engine:LLMEngine", "", "vllm_config engine_core add_request step"),
     ("vllm.v1.engine.llm_engine:LLMEngine", "", "has_unfinished_requests reset_prefix_cache"),
     ("vllm.entrypoints.llm:LLM", "", "beam_search"),

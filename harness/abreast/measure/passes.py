@@ -13,7 +13,7 @@ from abreast.plan.cases import PlannedCase
 from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
 from abreast.results.records import Profile, Request, Trial, Warmup
 from abreast.system.paths import portable
-from abreast.targets.handle import Job, TrialInTurns, Worker
+from abreast.targets.handle import Job, Slice, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
 from abreast.worker.clock import on_core
 
@@ -24,6 +24,7 @@ _WARM_UP_REQUESTS = 64
 # Each turn costs a little, in cold caches or in waiting for the GPU. A comparison on a CPU pays
 # more of that for less noise; a run's figures are read by themselves too.
 _SLICE_S, _SHORT_SLICE_S = 0.1, 0.01
+_SLICES_INSIDE_A_STEP = 3  # shorter turns there cancelled no more noise, and cost more
 
 
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
@@ -94,7 +95,10 @@ def in_turns(
     """Runs a job on each side, abreast, and returns their replies."""
     on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
     slice_s = case.settings.gate.slice or (_SHORT_SLICE_S if on_cpu and comparing else _SLICE_S)
-    return _take_turns([side.worker for side in sides], jobs, order, slice_s)
+    by_layer = all(side.launch.shows_layers for side in sides)
+    least = Slice(slice_s, _SLICES_INSIDE_A_STEP * slice_s)
+    jobs = [work | {"by_layer": by_layer} for work in jobs]
+    return _take_turns([side.worker for side in sides], jobs, order, least)
 
 
 def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: int = 0) -> Trial:
@@ -163,7 +167,7 @@ def balanced_orders(count: int = 2) -> Iterator[tuple[int, ...]]:
 
 
 def _take_turns(
-    workers: Sequence[Worker], jobs: Sequence[Job], opening: Sequence[int], slice_s: float
+    workers: Sequence[Worker], jobs: Sequence[Job], opening: Sequence[int], least: Slice
 ) -> list[dict[str, Any]]:
     """Runs a job on each side, and returns their replies.
 
@@ -176,19 +180,19 @@ def _take_turns(
     core = psutil.Process().cpu_num() if hasattr(os, "sched_setaffinity") else None
     with on_core(core):
         trials = {s: workers[s].trial_in_turns(jobs[s] | {"core": core}) for s in opening}
-        _alternate(trials, opening, slice_s)
+        _alternate(trials, opening, least)
     return [trials[side].reply or {} for side in sorted(trials)]
 
 
-def _alternate(trials: Mapping[int, TrialInTurns], opening: Sequence[int], slice_s: float) -> None:
+def _alternate(trials: Mapping[int, TrialInTurns], opening: Sequence[int], least: Slice) -> None:
     orders = balanced_orders(len(trials))
     order: Sequence[int] = opening
     while any(trial.reply is None for trial in trials.values()):
         leader, *followers = (trials[side] for side in order)
         furthest = max(follower.position for follower in followers)
         if leader.reply is None and leader.position <= furthest:
-            leader.run(slice_s, furthest)
+            leader.run(furthest, least)
         for follower in followers:
             if follower.reply is None and follower.position < leader.position:
-                follower.run(0, leader.position)
+                follower.run(leader.position)
         order = next(orders)

@@ -101,6 +101,7 @@ class Launch(Record):
     device: str
     device_name: str | None
     can_step: bool = True
+    shows_layers: bool = False  # so that a turn can end inside a step
     emulated: bool = False  # under Triton's interpreter: its outputs are real, its times not
     kv_capacity_tokens: int | None = None
     cache_is_rationed: bool = False  # its size follows from sharing the device

@@ -15,12 +15,12 @@ from abreast.system.terminal import Progress
 from abreast.targets.failures import Failures
 from abreast.targets.process import WorkerProcess, worker_variables
 from abreast.targets.syntax import Target
-from abreast.worker.clock import Position
+from abreast.worker.clock import START, Position
 from abreast.worker.engine import Setup
 
 _LOOK_EVERY_S = 0.25
 _GRACE_S = 5.0
-_FINISHED = (2**62, 0)
+_FINISHED = (2**62, 0, 0)
 
 Job = dict[str, Any]  # the arguments of the worker's `trial` command
 Pending = Callable[[], dict[str, Any]]  # waits for the answer, so that workers can start together
@@ -197,21 +197,31 @@ class Worker:
             raise self.failures.over_memory(private, self.limits.memory_bytes, doing)
 
 
+class Slice(NamedTuple):
+    """The least time of a turn, if it ends between steps, and if it ends between layers."""
+
+    steps_s: float
+    layers_s: float
+
+
+_AT_ONCE = Slice(0, 0)
+
+
 class TrialInTurns:
     """A trial that stands still, with its clock, until it is given a turn."""
 
     def __init__(self, worker: Worker, job: Job) -> None:
         self._worker, self._activity = worker, _activity(job)
-        self.position: Position = (0, 0)
+        self.position: Position = START
         self.reply: dict[str, Any] | None = None
         self._turns = 0
         self._barren_s = 0.0
 
-    def run(self, slice_s: float, position: Position) -> None:
-        """Runs whole steps, until both the time has passed and the position is reached."""
+    def run(self, position: Position, least: Slice = _AT_ONCE) -> None:
+        """Runs until both the position is reached and the time has passed."""
         worker, began = self._worker, time.perf_counter_ns()
-        turn = {"woken_ns": began, "slice_ns": round(slice_s * 1e9), "position": position}
-        worker._send(turn, wake_first=False)
+        times = {"slice_ns": round(least.steps_s * 1e9), "inside_ns": round(least.layers_s * 1e9)}
+        worker._send({"woken_ns": began, "position": position} | times, wake_first=False)
         answer = worker._answer(*self._activity)
         self._turns += 1
         if "reply" in answer:
@@ -219,13 +229,13 @@ class TrialInTurns:
             self.reply.get("counters", {})["turns"] = self._turns
             self.position = _FINISHED
             return
-        tokens, empty_steps = answer["turn_over"]
+        tokens, empty_steps, layers = answer["turn_over"]
         # An engine that spins in place still ends its turns on time.
         spent_s = (time.perf_counter_ns() - began) / 1e9
         self._barren_s = 0 if tokens > self.position[0] else self._barren_s + spent_s
         if self._barren_s > worker.limits.silence_s:
             raise worker._hung(self._activity[0], slow=False)
-        self.position = (tokens, empty_steps)
+        self.position = (tokens, empty_steps, layers)
 
 
 def _activity(job: Job) -> tuple[str, bool]:

@@ -8,8 +8,10 @@ from typing import Any
 
 from .device import Devices
 
-# How far a trial has come: its tokens, then the steps since the last one (chunks of a prompt).
-Position = tuple[int, int]
+# How far a trial has come: its tokens, then the steps since the last one (chunks of a prompt),
+# then the layers that the current step has begun.
+Position = tuple[int, int, int]
+START: Position = (0, 0, 0)
 
 
 class Clock:
@@ -23,16 +25,25 @@ class Clock:
     def between_steps(self, position: Position) -> None:
         """Waits out the other side's turn, if this one's is over."""
 
+    def between_layers(self, position: Position) -> None:
+        """Likewise, inside a step."""
+
 
 class TurnClock(Clock):
     """`hand_over` freezes this process, and returns the terms of its next turn."""
 
     def __init__(self, devices: Devices, hand_over: Callable[[Position], dict[str, Any]]) -> None:
         self._devices, self._hand_over = devices, hand_over
-        self._wait((0, 0), 0)
+        self._wait(START, 0)
 
     def between_steps(self, position: Position) -> None:
-        if self.now() < self._until_ns or position < self._until_position:
+        self._end_turn(position, self._until_ns)
+
+    def between_layers(self, position: Position) -> None:
+        self._end_turn(position, self._inside_until_ns)
+
+    def _end_turn(self, position: Position, until_ns: int) -> None:
+        if self.now() < until_ns or position < self._until_position:
             return
         # Kernels that are still queued would run in the other side's turn, and on its clock.
         self._devices.synchronize()
@@ -43,6 +54,7 @@ class TurnClock(Clock):
         # From when the harness woke us: other threads may get to work before this one does.
         self._zero = turn["woken_ns"] - elapsed
         self._until_ns = elapsed + turn["slice_ns"]
+        self._inside_until_ns = elapsed + turn["inside_ns"]
         self._until_position = tuple(turn["position"])
 
 

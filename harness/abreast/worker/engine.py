@@ -147,6 +147,8 @@ class Engine(Protocol):
     """An engine may have these too:
 
     - `can_step = False`, if its work goes on while its process group is stopped.
+    - `before_layers(call)`, once started: a context manager within which each forward pass calls
+      before each of its layers. The call may last for the other side's turn.
     - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"
       comes `completions()`, which lists each Completion since the last reset, as they finished.
     - `variations`, once started: the options that checks lay over the target's (variations.py).

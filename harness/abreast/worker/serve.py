@@ -96,6 +96,7 @@ class _Worker:
         history: Sequence[dict[str, Any]] = (),
         collect_garbage: bool = True,
         in_turns: bool = False,
+        by_layer: bool = False,
         core: int | None = None,
         trace: str | None = None,
         profile: str | None = None,
@@ -120,7 +121,7 @@ class _Worker:
             clock = turns if in_turns else Clock
             if whole := getattr(engine, "run_trial", None):
                 return dict(whole(asked, arrivals, timeout_s, clock, progress))
-            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress)
+            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, by_layer)
 
         if trace:
             profiling.trace(run, trace)

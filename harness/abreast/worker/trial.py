@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from . import device
@@ -70,7 +71,7 @@ class _Recorder:
         self.counters = {"steps": 0, "prefill_steps": 0, "prefill_us": 0}
         self._arrivals, self._slowdown, self._progress = arrivals, slowdown, progress
         self._asked = sum(request.max_tokens * request.width for request in requests)
-        self._tokens = self._empty_steps = self._last_stamp = self._reported_at = 0
+        self._tokens = self._empty_steps = self._layers = self._last_stamp = self._reported_at = 0
         self.clock = Clock()
 
     def emit(self, new: Iterable[tuple[int, Sequence[int]]], prefill: bool = False) -> None:
@@ -94,8 +95,13 @@ class _Recorder:
         if self._tokens > before and now - self._reported_at > _PROGRESS_EVERY_NS:
             self._reported_at = now
             self._progress(self._tokens)
+        self._layers = 0
         if self._tokens < self._asked:
-            self.clock.between_steps((self._tokens, self._empty_steps))
+            self.clock.between_steps((self._tokens, self._empty_steps, 0))
+
+    def begin_layer(self) -> None:
+        self._layers += 1
+        self.clock.between_layers((self._tokens, self._empty_steps, self._layers))
 
     def await_arrival(self) -> bool:
         """With the engine idle. False once no request is left."""
@@ -118,24 +124,30 @@ def run_trial(
     start_clock: Callable[[], Clock],
     slowdown: Slowdown,
     progress: Callable[[int], None],
+    by_layer: bool = False,
 ) -> dict[str, Any]:
-    """Times one pass, and returns its outputs, counters and peak memory."""
+    """Times one pass, and returns its outputs, counters and peak memory.
+
+    With `by_layer`, the clock also hears of each layer, so that a turn can end inside a step.
+    """
     recorder = _Recorder(requests, arrivals, slowdown, progress)
     devices = device.devices_of(engine)
     devices.synchronize()
     devices.reset_peak_memory()
     device.reset_peak_host_memory()
 
-    recorder.clock = start_clock()
-    while True:
-        while arrivals.due:
-            engine.add_request(arrivals.due.popleft())
-        if engine.has_work():
-            engine.step(recorder.emit)
-        elif not recorder.await_arrival():
-            break
-    devices.synchronize()
-    duration_ns = recorder.clock.now()
+    watch = engine.before_layers if by_layer else nullcontext  # type: ignore[attr-defined]
+    with watch(recorder.begin_layer):
+        recorder.clock = start_clock()
+        while True:
+            while arrivals.due:
+                engine.add_request(arrivals.due.popleft())
+            if engine.has_work():
+                engine.step(recorder.emit)
+            elif not recorder.await_arrival():
+                break
+        devices.synchronize()
+        duration_ns = recorder.clock.now()
 
     slowdown.end_trial(duration_ns)
     details: dict[str, Any] = {}

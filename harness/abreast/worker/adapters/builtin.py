@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from abreast.engine.sequence import SamplingParams, Sequence
 
 from ..device import cache_share, choose_device, choose_dtype, model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..layers import before_items
 from ..registry import EngineSpec
 from ..variations import like_vllm
 
@@ -59,6 +61,8 @@ class BuiltinEngine:
                 "kv_cache_memory_bytes", self._cache_bytes(setup, settings["dtype"])
             )
             self._engine = Engine(Path(setup.model), read_config(settings))
+        if self.device == "cpu":
+            self.before_layers = partial(before_items, self._engine.runner.model)
         self.variations = like_vllm(settings, setup.longest_request, block_size=16)
         self.kv_capacity_tokens = self._engine.pool.size * self._engine.config.block_size
         is_chosen = self._options.keys() & {"kv_cache_memory_bytes", "num_gpu_blocks_override"}

@@ -4,7 +4,7 @@ import gc
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import transformers
 
 from ..device import choose_device, choose_dtype
 from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import CHUNK, count_draft, speculation, timed
 
@@ -85,6 +86,8 @@ class TransformersEngine:
         model = transformers.AutoModelForCausalLM.from_pretrained(setup.model, **loading)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
+        if self.device == "cpu":  # where `generate` compiles nothing
+            self.before_layers = partial(before_modules, layers_of(model))
         if settings.get("prompt_lookup_num_tokens"):
             self._watch_drafts()
         self.variations = speculation(settings, "prompt_lookup_num_tokens", 4)

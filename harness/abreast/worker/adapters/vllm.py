@@ -4,6 +4,7 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -16,6 +17,7 @@ from vllm.sampling_params import BeamSearchParams, RequestOutputKind
 
 from ..device import Devices, model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
+from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
 from ..vllm.devices import Unreachable, WorkerDevices
@@ -100,6 +102,9 @@ class VllmEngine:
             self.devices = Unreachable()
         if self.device == "cpu" and executor == "uni":  # a GPU is freed only with the process
             self.close = self._close
+            if config.model_config.enforce_eager:
+                [layers] = self._llm.apply_model(layers_of)
+                self.before_layers = partial(before_modules, layers)
         self.variations = like_vllm(
             settings, setup.longest_request, 32 if self.device == "cpu" else 16
         )
@@ -129,6 +134,7 @@ class VllmEngine:
     def _close(self) -> None:
         self._engine.engine_core.shutdown()
         del self._llm, self._engine, self.devices
+        vars(self).pop("before_layers", None)
         self._watch = self._timer = self._lookahead = None
         vllm.distributed.cleanup_dist_env_and_memory()
 

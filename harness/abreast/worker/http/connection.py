@@ -60,7 +60,7 @@ class _Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end("not HTTP")
-        self._pool.clock.between_steps((self._pool.events, 0))
+        self._pool.clock.between_steps((self._pool.events, 0, 0))
 
     def on_headers_complete(self) -> None:
         if self._transfer:
