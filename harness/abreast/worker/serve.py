@@ -1,5 +1,6 @@
 """The worker's loop: one JSON line in, then progress lines and one reply or error out."""
 
+import atexit
 import contextlib
 import faulthandler
 import gc
@@ -162,6 +163,10 @@ def serve(descriptor: int) -> None:
         # If memory runs out, the kernel should take the engine and spare the harness.
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel = socket.socket(fileno=descriptor)
+    # Registered first, it runs after the engine's own handlers. Taking the interpreter apart after
+    # them would cost seconds of every launch, as would the collections in vLLM's handler.
+    is_dismissed = False
+    atexit.register(lambda: is_dismissed and os._exit(0))
     worker = _Worker(channel)
     while arguments := worker._receive():
         try:
@@ -169,7 +174,7 @@ def serve(descriptor: int) -> None:
         except Exception as error:
             traceback.print_exc()
             _send(channel, error=_explain(error))
-    gc.freeze()  # a quicker exit
+    is_dismissed, gc.collect = True, lambda *_, **__: 0
 
 
 def _send(channel: socket.socket, **message: Any) -> None:
