@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from abreast.results.records import Block
-from support import SMALL, checks, compare, journal, junit, stored
+from support import SMALL, checks, compare, journal, junit, run, stored
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
 
@@ -159,6 +159,14 @@ def test_both_sides_share_a_hash_seed_that_is_new_at_each_launch():
     seeds = [entry["variables"]["PYTHONHASHSEED"] for entry in journal("start")]
     assert seeds[0::2] == seeds[1::2]
     assert len(set(seeds)) == 3
+
+
+def test_a_comparison_steadies_the_heap_unless_told_otherwise_and_a_run_does_not():
+    own = f"{FAKE},journal=journal,env.MALLOC_TRIM_THRESHOLD_=1"
+    compare(f"{FAKE},journal=journal", own, ["--budget=1ms"])
+    run(f"{FAKE},journal=journal")
+    *compared, ran = (e["variables"].get("MALLOC_TRIM_THRESHOLD_") for e in journal("start"))
+    assert (set(compared), ran) == ({"1", str(2**32)}, None)
 
 
 def test_trials_run_with_pythons_usual_garbage_collector():

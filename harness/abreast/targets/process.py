@@ -22,6 +22,9 @@ _BOOT = Path(worker.__file__).with_name("boot.py")
 # worker could not do the job while the worker is stopped or stuck in native code.
 _GUARD = 'read _; kill -s KILL -- "-$0"'
 _RELIST_EVERY_S = 3.0
+# By default glibc returns freed tensors to the system, or not, by the luck of the heap's layout.
+# One launch then takes far more page faults than the next.
+_STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 _COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
@@ -137,13 +140,17 @@ class WorkerProcess:
 def worker_variables(
     target: Target, asked: Mapping[str, Any], hash_seed: int | None = None
 ) -> dict[str, str]:
-    """Returns our defaults, under the user's environment, under the `env.` options."""
+    """Returns our defaults, under the user's environment, under the `env.` options.
+
+    Only a comparison's timed launches have a `hash_seed`.
+    """
     variables = {"DO_NOT_TRACK": "1", "TOKENIZERS_PARALLELISM": "false"}
     if hash_seed is not None:
         variables["PYTHONHASHSEED"] = str(hash_seed)
     variables |= target.spec.variables
     if not machine.gpus():
         variables["OMP_NUM_THREADS"] = str(machine.usable_cores())
+        variables |= _STEADY_HEAP if hash_seed is not None else {}
     variables = with_bytecode(variables | os.environ, target)
     if target.where is not None:
         # These would make two environments import the same code.
