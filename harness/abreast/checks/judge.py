@@ -220,6 +220,11 @@ class Judges:
             self.made[key] = self._judge(case, device, dtype)
         return self.made[key]
 
+    def expect(self, case: PlannedCase) -> None:
+        """Starts the case's reference, if it is to have one, beside whatever starts next."""
+        if case.settings.checks.reference and case.checkpoint not in self._references:
+            self._reference(case).start_early()
+
     def leave_the_device(self) -> None:
         """Unloads every reference. Each loads again when it is next needed."""
         for reference in self._references.values():
@@ -229,12 +234,15 @@ class Judges:
         """Returns one for each judge that was made."""
         return [judge.record() for judge in self.made.values()]
 
+    def _reference(self, case: PlannedCase) -> Reference:
+        fresh = Reference(case, self.launcher, lambda: self.make_room())
+        return self._references.setdefault(case.checkpoint, fresh)
+
     def _judge(self, case: PlannedCase, device: str, dtype: str) -> Judge:
         vocabulary = _vocabulary(case.checkpoint)
         if not case.settings.checks.reference:
             return Judge(vocabulary, None, device, dtype)
-        fresh = Reference(case, self.launcher, lambda: self.make_room())
-        reference = self._references.setdefault(case.checkpoint, fresh)
+        reference = self._reference(case)
         try:
             rounding = measure_rounding(reference, _sample(case, vocabulary), device, dtype)
         except (BadInput, MeasurementFailed) as error:

@@ -13,10 +13,11 @@ from abreast.checks.distribution import Floats
 from abreast.model.checkpoint import UNKNOWN, find_checkpoint
 from abreast.plan.cases import PlannedCase
 from abreast.plan.targets import limits_of
-from abreast.targets.handle import Worker
+from abreast.targets.handle import Pending, Worker
 from abreast.targets.launcher import Launcher
 
 _NUMBERS_AT_ONCE = 2**25
+_DOING = "scoring outputs"
 
 Scored = tuple[Sequence[int], int]  # tokens, and how many at their end are to be predicted
 
@@ -32,6 +33,16 @@ class Reference:
         self.name = "plain PyTorch" if case.settings.kind == "image" else "transformers"
         self._case, self._launcher, self._make_room = case, launcher, make_room
         self._worker: Worker | None = None
+        self._preparing: Pending | None = None
+
+    def start_early(self) -> None:
+        """Starts its worker, which imports its libraries while something else starts."""
+        if self._worker is None:
+            self._worker = self._launcher.helper(
+                "reference", limits_of(self._case.settings.measure)
+            )
+            folder = str(self.checkpoint.folder)
+            self._preparing = self._worker.ask_ahead("prepare_to_score", _DOING, folder=folder)
 
     def logits(
         self, texts: Sequence[Scored], device: str, dtype: str
@@ -48,24 +59,24 @@ class Reference:
     def close(self) -> None:
         """Ends its worker."""
         self._launcher.stop([self._worker] if self._worker else [])
-        self._worker = None
+        self._worker = self._preparing = None
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[NDArray[np.float32]]:
         self._make_room()
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
             terms = {"folder": str(self.checkpoint.folder), "device": device, "dtype": dtype}
-            reply = self._started().ask(
-                "score", "scoring outputs", texts=texts, path=file.name, **terms
-            )
+            reply = self._started().ask("score", _DOING, texts=texts, path=file.name, **terms)
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
         return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))
 
     def _started(self) -> Worker:
-        if self._worker is None:
+        self.start_early()
+        if preparing := self._preparing:
+            self._preparing = None
             if self.checkpoint.revision == self.checkpoint.folder.name != UNKNOWN:  # from the hub
                 find_checkpoint(self.checkpoint.name, Path(), True, self.checkpoint.revision)
-            limits = limits_of(self._case.settings.measure)
-            self._worker = self._launcher.helper("reference", limits)
+            preparing()
+        assert self._worker
         return self._worker
 
 

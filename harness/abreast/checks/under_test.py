@@ -44,6 +44,8 @@ class EngineUnderTest:
         # If so, the engine and the reference are never loaded together.
         self.takes_the_device = bool(machine.gpus()) if asked is None else asked
         self._launcher.progress.announce(f"starting {self.target.name}")
+        if not self.takes_the_device:
+            judges.expect(case)
         self.variations: dict[str, Job] = self.start({}).variations
         self.takes_the_device &= asked or self.launch.device.startswith("cuda")
         judges.make_room = self._make_room

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
 from abreast.system.dotted import nest
@@ -74,13 +74,16 @@ class Worker:
 
     def describe(self) -> Pending:
         """Asks which code it imported, and what it can do."""
-        self._send({"command": "describe"})
-        return lambda: dict(self._answer("starting", slow=True)["reply"])
+        return self.ask_ahead("describe", "starting")
 
     def ask(self, command: str, doing: str, **arguments: Any) -> dict[str, Any]:
         """Returns the reply to a command that may be as slow as a start."""
+        return self.ask_ahead(command, doing, **arguments)()
+
+    def ask_ahead(self, command: str, doing: str, **arguments: Any) -> Pending:
+        """Likewise, but it works on while the caller does something else."""
         self._send({"command": command, **arguments})
-        return dict(self._answer(doing, slow=True)["reply"])
+        return lambda: dict(self._answer(doing, slow=True)["reply"])
 
     def trial(self, job: Job, progress: Progress | None = None) -> dict[str, Any]:
         """Runs a job to its end, and returns the reply."""

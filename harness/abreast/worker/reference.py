@@ -1,5 +1,6 @@
 """The reference model: a plain forward pass over given tokens (teacher forcing)."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -14,6 +15,13 @@ from .llamagen.model import LlamaGen
 _TOKENS_AT_ONCE = 1024
 
 Scored = tuple[list[int], int]  # tokens, and how many at their end are to be predicted
+
+
+def import_libraries(folder: str) -> None:
+    """Does the slow part of a start that takes neither memory nor a device."""
+    if model_config(folder).get("model_type") != "llamagen":
+        importlib.import_module("transformers.models.auto.modeling_auto")
+        importlib.import_module("transformers.modeling_utils")
 
 
 def write_logits(folder: str, device: str, dtype: str, texts: list[Scored], path: str) -> int:

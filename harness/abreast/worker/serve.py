@@ -71,6 +71,12 @@ class _Worker:
         device.release_memory()
         return {"reusable": reusable}
 
+    def prepare_to_score(self, folder: str) -> dict[str, Any]:
+        from .reference import import_libraries
+
+        import_libraries(folder)
+        return {}
+
     def score(self, **arguments: Any) -> dict[str, Any]:
         from .reference import write_logits
 
