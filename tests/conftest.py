@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -46,9 +47,18 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _on_a_fresh_runner(tmp_path_factory, monkeypatch):
+    folder = cache(lambda: tmp_path_factory.mktemp("noise"))
+    monkeypatch.setattr("abreast.commands.noise_memory._folder", folder)
+
+
 @pytest.fixture
 def _few_steps_suffice(monkeypatch):
+    """And three launches, since a fake engine has no second mode."""
     monkeypatch.setattr("abreast.stats.sequential.LEAST_STEPS", 0)
+    monkeypatch.setattr("abreast.stats.sequential.LEAST_CALM_STEPS", 0)
+    monkeypatch.setattr("abreast.stats.sequential.FIRST_LOOK", 3)
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,22 @@ def with_launch_bias(sides, generator, size):
     return [side * generator.lognormal(0, size, (RUNS, LAUNCHES, 1)) for side in sides]
 
 
+def with_two_modes(sides, generator, gap):
+    """Each launch of each side is in the slower mode by the toss of a coin."""
+    return [side * (1 + gap * (generator.random((RUNS, LAUNCHES, 1)) < 0.5)) for side in sides]
+
+
+def with_own_noise(sides, generator, times):
+    """The candidate's steps and launches are so many times as noisy, and cost as much."""
+
+    def noisy(side, size):
+        steps, launches = 0.02 * size, 0.003 * size
+        side = side * generator.lognormal(-(steps**2) / 2, steps, side.shape)
+        return side * generator.lognormal(0, launches, (RUNS, LAUNCHES, 1))
+
+    return noisy(sides[0], 1), noisy(sides[1], times)
+
+
 def with_pauses(side, generator, share):
     """A pause in one step of a hundred, at random, that costs `share` in the long run."""
     return side + (generator.random(side.shape) < 0.01) * 100 * share * side.mean()

@@ -41,7 +41,7 @@ def test_an_unchanged_engine_passes_at_the_first_look(abreast):
 
 @pytest.mark.parametrize(("budget_in_launches", "launches"), [(100, 5), (4, 4)])
 def test_a_pass_waits_for_enough_steps_or_warns(monkeypatch, budget_in_launches, launches):
-    monkeypatch.setattr("abreast.stats.sequential.LEAST_STEPS", 20)
+    monkeypatch.setattr("abreast.stats.sequential.LEAST_CALM_STEPS", 20)
     charge_each_launch(monkeypatch, 300 / budget_in_launches)
     done = compare(FAKE, FAKE)
     assert (done.exit_code, len(stored().blocks)) == (0, launches)
@@ -78,7 +78,7 @@ def test_a_faster_candidate_passes_as_does_one_within_the_margin(step_ms, verdic
 def test_launches_that_differ_widen_the_interval_until_they_settle_it():
     assert compare(FAKE, UNSTEADY.replace("0.8,1.25", "0.99,1.01")).exit_code == 0
     [metric] = gated(stored())
-    assert len(metric.launch_speedups) == 5
+    assert len(metric.launch_speedups) == 6
     assert 1 / 1.03 < metric.interval[0] < 0.99
 
 

@@ -56,4 +56,8 @@ def test_a_released_result_gets_its_kind_and_its_records_give_the_same_rows(name
     result = store.load(RELEASED / f"{name}.json")
     assert (result.kind, result.cases[0].kind) == (kind, case)
     again = summarise(result)
-    assert (again.metrics, again.checks) == (result.summary.metrics, result.summary.checks)
+    assert again.checks == result.summary.checks
+    of_the_stopping_rule = {"interval", "verdict", "basis", "launch_rounds", "round_noise"}
+    left_out = of_the_stopping_rule if kind == "compare" else set()
+    for ours, theirs in zip(again.metrics, result.summary.metrics, strict=True):
+        assert ours.model_dump(exclude=left_out) == theirs.model_dump(exclude=left_out)

@@ -2,15 +2,16 @@
 
 import pytest
 
-from abreast.stats.sequential import LEAST_STEPS
+from abreast.stats.launches import Launches
+from abreast.stats.sequential import LEAST_CALM_STEPS, LEAST_STEPS
 from abreast.verdict.stopping import Standing, StoppingRule
 
 RULE = StoppingRule(margin=0.03, budget_s=100)
-SAME, SLOWER, NOISY = [1.0, 1.0001, 0.9999], [0.8, 0.8001, 0.7999], [0.9, 1.1, 1.0]
+SAME, SLOWER, NOISY = [1.0001, 0.9999] * 2, [0.8001, 0.7999] * 2, [0.9, 1.1] * 2
 
 
-def standing(*metrics, block_s=1.0, steps=LEAST_STEPS):
-    return Standing([RULE.estimate(ratios) for ratios in metrics], [block_s] * 3, steps)
+def standing(*metrics, block_s=1.0, steps=LEAST_STEPS, lag=1):
+    return Standing([RULE.estimate(Launches(each)) for each in metrics], [block_s] * 4, steps, lag)
 
 
 @pytest.mark.parametrize(
@@ -22,12 +23,14 @@ def standing(*metrics, block_s=1.0, steps=LEAST_STEPS):
         ({"a": standing(SLOWER), "b": standing(NOISY)}, "regression", []),
         ({"a": standing(NOISY, block_s=26)}, "inconclusive", []),
         ({"a": standing(SAME, steps=10)}, "pass", ["a"]),
+        ({"a": standing(SAME, steps=LEAST_CALM_STEPS)}, "pass", []),
+        ({"a": standing(SAME, steps=LEAST_CALM_STEPS, lag=2)}, "pass", ["a"]),
     ],
 )
 def test_the_verdict_so_far_and_the_cases_that_go_on(standings, verdict, wanted):
     assert (RULE.verdict(standings), RULE.wanted(standings)) == (verdict, wanted)
 
 
-@pytest.mark.parametrize("standings", [{}, {"a": standing()}, {"a": standing(SAME[:2])}])
+@pytest.mark.parametrize("standings", [{}, {"a": standing()}, {"a": standing(SAME[:3])}])
 def test_too_little_to_compare_is_never_a_pass(standings):
     assert RULE.verdict(standings) == "inconclusive"

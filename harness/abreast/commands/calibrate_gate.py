@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from abreast.commands.noise_memory import recall, remember
 from abreast.commands.recording import Invocation
 from abreast.commands.time_limit import TimeLimit
 from abreast.errors import BadInput, Interrupted, explained
@@ -36,7 +37,6 @@ from abreast.system.terminal import Progress, console
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Slowdown, Target, parse_slowdown
 from abreast.verdict.calibration import RERUNS, calibration_figures
-from abreast.verdict.stopping import rule_of
 from abreast.verdict.summariser import cases_wanted, summarise
 
 # One core, a fifth of the time, in bursts of 0.1 s on average. It ends when its input does.
@@ -135,7 +135,9 @@ def _one_of_each(
     # Case by case, so that the copies of one stay on one launch.
     every = [c for copies in zip(*(p.cases for p in plans.values()), strict=True) for c in copies]
     first = results[faults[0]]
-    pacing = FreshLaunches(rule_of(first).longest_block_s)
+    for fault, result in results.items():
+        result.usual_noise += recall(plans[fault], result)
+    pacing = FreshLaunches(by_case)
     schedule = Schedule(replace(plan, cases=every), launcher, pacing, first, reruns=RERUNS)
     while results:
         for record in schedule.measure([n for r in results.values() for n in cases_wanted(r)]):
@@ -148,6 +150,8 @@ def _one_of_each(
             result.summary = summarise(result)
             if not cases_wanted(result):
                 results.pop(fault).status = "complete"
+                if fault == faults[0]:  # the others share its launches
+                    remember(plans[fault], result)
                 measured = (case.case for case in result.summary.cases)
                 usual = [(schedule.reruns[name, 0], schedule.reruns[name, 1]) for name in measured]
                 yield _comparison(fault, busy, result, usual)

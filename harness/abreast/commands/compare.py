@@ -11,6 +11,7 @@ from abreast.checks.checker import check_target
 from abreast.checks.judge import Judges
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
+from abreast.commands.noise_memory import recall, remember
 from abreast.commands.recording import Invocation, Recording
 from abreast.commands.time_limit import OutOfTime, TimeLimit
 from abreast.errors import BadInput
@@ -31,7 +32,7 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.locate import engine_of
 from abreast.targets.syntax import parse_targets
 from abreast.verdict.outputs import did_other_work
-from abreast.verdict.stopping import rule_of, standings_of
+from abreast.verdict.stopping import standings_of
 from abreast.verdict.summariser import cases_wanted
 
 
@@ -79,19 +80,20 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
 
 def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation) -> None:
     result, bar = recording.result, BudgetBar(recording.log, recording.result)
-    rule = rule_of(result)
-    shortened = replace(rule, budget_s=min(rule.budget_s, limit.left_s))
+    recording.add(recall(plan, result))
     wanted, launched = cases_wanted(result), len(result.launches)
     if call.continues and not wanted:  # only a launch shows that the code is still the same
         wanted = list(standings_of(result, result.summary))[:1]
     with recording.launcher(bar) as launcher, suppress(OutOfTime), limit.enforced(closings=2):
-        pacing = FreshLaunches(shortened.longest_block_s)
+        pacing = FreshLaunches({case.name: result for case in plan.cases}, lambda: limit.left_s)
         schedule = Schedule(plan, launcher, pacing, result, call.profile)
         for _ in limit.launches():
             recording.add(schedule.measure(wanted))
             if not (wanted := cases_wanted(result)):
                 break
-    if call.continues and len(result.launches) == launched:
+    if not call.continues:  # or its earlier launches would count twice
+        remember(plan, result)
+    elif len(result.launches) == launched:
         result.outputs_cut_short = True
 
 

@@ -63,12 +63,12 @@ class TimeLimit:
             ) from None
 
     def launches(self, at_least: int = 0) -> Iterator[int]:
-        """Counts launches for as long as another, as long as the last, would end in time."""
-        number, took_s = 0, 0.0
-        while number < at_least or took_s < self._left_before(2):
+        """Counts launches for as long as another, as short as any so far, would end in time."""
+        took_s: list[float] = []
+        while len(took_s) < at_least or min(took_s, default=0) < self._left_before(2):
             began = time.monotonic()
-            yield number
-            number, took_s = number + 1, time.monotonic() - began
+            yield len(took_s)
+            took_s.append(time.monotonic() - began)
 
     def _left_before(self, closings: int) -> float:
         return self.left_s - closings * min(_CLOSING_S, (self.seconds or 0) / 10)

@@ -3,16 +3,37 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 from abreast.measure.passes import balanced_orders
 from abreast.plan.cases import PlannedCase
 from abreast.results.records import Block, Finished
+from abreast.results.result import Result
+from abreast.verdict.blocks import next_block
+from abreast.verdict.stopping import rule_of, standings_of
 
-# A block lasts about as long as its launch took, so that neither part of the cost dwarfs the other.
-_SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 1.0, 15.0
+# A comparison's first block only finds the cost and the noise of a round, and any large change.
+_SHORTEST_FIRST_S, _LONGEST_FIRST_S = 1.0, 15.0
+_ENOUGH_ROUNDS = 3
+
+
+class Allowance(NamedTuple):
+    """What a block of all targets may take."""
+
+    seconds: float
+    rounds: int | None = None
+    enough_s: float = math.inf  # at which it ends, once it has a few rounds
+
+    def numbers(self, share: float = 1) -> Iterator[int]:
+        """Yields the rounds of a share of the targets. None but the first starts to overrun."""
+        began = time.perf_counter()
+        for index in itertools.islice(itertools.count(), self.rounds):
+            most_s = self.seconds if index < _ENOUGH_ROUNDS else min(self.seconds, self.enough_s)
+            if index and (time.perf_counter() - began) * (index + 1) / index > most_s * share:
+                return
+            yield index
 
 
 class Pacing(Protocol):
@@ -23,8 +44,8 @@ class Pacing(Protocol):
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         """Yields the order of so many targets, for one launch or round after another."""
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
-        """Returns the most seconds and the most rounds for a block of all targets."""
+    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+        """Returns that of a case's next block, on a launch that took so long."""
 
     def close(self, block: Block) -> Block | Finished:
         """Returns the record that ends a block."""
@@ -42,8 +63,8 @@ class FixedRounds:
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return itertools.cycle([range(count), range(count)[::-1]])  # so a drift favours no target
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
-        return self._left_s / max(1, self._shares), case.settings.measure.repeats
+    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+        return Allowance(self._left_s / max(1, self._shares), case.settings.measure.repeats)
 
     def close(self, block: Block) -> Block | Finished:
         self._left_s, self._shares = self._left_s - block.duration_s, self._shares - 1
@@ -52,26 +73,28 @@ class FixedRounds:
 
 @dataclass
 class FreshLaunches:
-    """Launch after launch, each with a short block of rounds in random order."""
+    """Launch after launch, each with a block of rounds in random order."""
 
-    longest_block_s: float
+    results: Mapping[str, Result]  # of each case, as they grow
+    time_left_s: Callable[[], float] = lambda: math.inf
     is_comparison = True
+
+    def __post_init__(self) -> None:
+        self._time_s = self.time_left_s()
 
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return balanced_orders() if count == 2 else itertools.repeat(range(count))
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> tuple[float, int | None]:
-        usual = min(max(launch_s, _SHORTEST_BLOCK_S), _LONGEST_BLOCK_S)
-        return min(case.settings.gate.block or usual, self.longest_block_s), None
+    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+        rule = rule_of(result := self.results[case.name])
+        longest_s = replace(rule, budget_s=min(rule.budget_s, self._time_s)).longest_block_s
+        if asked_s := case.settings.gate.block:
+            return Allowance(min(asked_s, longest_s))
+        standings = standings_of(result, result.summary)
+        if size := next_block(rule, standings, case.name, launch_s, self.time_left_s()):
+            return Allowance(*size)
+        first_s = min(max(launch_s / 3, _SHORTEST_FIRST_S), _LONGEST_FIRST_S)
+        return Allowance(longest_s, enough_s=first_s)
 
     def close(self, block: Block) -> Block | Finished:
         return block  # the stopping rule holds a comparison to its budget
-
-
-def rounds_within(seconds: float, most: int | None) -> Iterator[int]:
-    """Yields the numbers of rounds. None but the first starts if it would overrun."""
-    began = time.perf_counter()
-    for index in itertools.islice(itertools.count(), most):
-        if index and (time.perf_counter() - began) * (index + 1) / index > seconds:
-            return
-        yield index

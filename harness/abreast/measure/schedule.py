@@ -12,7 +12,7 @@ from pathlib import Path
 from abreast.errors import OutOfMemory
 from abreast.measure import passes
 from abreast.measure.capacity import search_capacity
-from abreast.measure.pacing import Pacing, rounds_within
+from abreast.measure.pacing import Allowance, Pacing
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.results.records import Block, Interleave, Notice, Record, Skip, Trial
@@ -140,12 +140,12 @@ class Schedule:
         self, group: _Group, case: PlannedCase, sides: Sequence[Side], launch_s: float, last: bool
     ) -> Iterator[Record]:
         share, index = len(sides) / len(self._plan.targets), self._blocks[case.name]
-        seconds, most = self._pacing.allowance(case, launch_s / share)
+        allowance = self._pacing.allowance(case, launch_s / share)
         if case.name in group.rounds:
-            seconds, most = math.inf, group.rounds[case.name]
+            allowance = Allowance(math.inf, group.rounds[case.name])
         self._progress.announce(f"measuring {case.name}")
         began = time.perf_counter()
-        for trial in self._rounds(case, sides, index, rounds_within(seconds * share, most)):
+        for trial in self._rounds(case, sides, index, allowance.numbers(share)):
             group.rounds[case.name] = trial.round + 1
             self._note(trial)
             yield trial
@@ -197,7 +197,7 @@ class Schedule:
             self.reruns[case.name, side.target.position] = durations
         searches = case is self._plan.cases[-1] and case.settings.capacity.search and not comparing
         for side in sides if searches else ():
-            seconds = self._pacing.allowance(case, 0)[0] / len(self._plan.targets)
+            seconds = self._pacing.allowance(case, 0).seconds / len(self._plan.targets)
             busiest = self._busiest[side.launch.target]
             yield from search_capacity(case, side, busiest, seconds, self._progress)
 

@@ -23,6 +23,7 @@ from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
 DEFAULT_BUDGET_S = 300.0
+THREADS = "env.OMP_NUM_THREADS"  # as a target's option
 _NOT_TIMED = {"description", "stand_in", "checks", "waivers"}
 
 
@@ -34,6 +35,7 @@ class Plan:
     targets: list[Target]
     cases: list[PlannedCase]
     warnings: list[str]
+    threads: int | None = None  # for each engine, in place of one for every core
 
     def groups(self) -> list[list[PlannedCase]]:
         """Returns the runs of cases that one launch of each target can serve."""
@@ -72,7 +74,8 @@ class Plan:
             model_name=first.checkpoint.name,
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
         )
-        return Start(target, first.options_for(target), limits_of(first.settings.measure), setup)
+        options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
+        return Start(target, options, limits_of(first.settings.measure), setup)
 
     def gate(self) -> GateRecord:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""

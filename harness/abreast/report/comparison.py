@@ -18,7 +18,8 @@ from abreast.report.blocks import (
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
-from abreast.stats.sequential import FIRST_LOOK, clears, proven_gain
+from abreast.stats.launches import FRESH_CEILING, SAFETY
+from abreast.stats.sequential import clears, proven_gain
 from abreast.system.text import counted
 from abreast.verdict.outputs import OutputMatch, output_match
 from abreast.verdict.stopping import rule_of
@@ -47,11 +48,11 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
     yield Plot(text.PLOTS[text.plot_kind(result)])
     promise = (
-        f"Intervals rest on one ratio for each launch (at least {FIRST_LOOK}), and hold over every "
+        "Intervals rest on one ratio for each launch, and hold over every "
         "look and all gated rows together. An unchanged engine is called slower, and a slowdown "
         f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
     )
-    fine_print = [promise, *method.environment(result)]
+    fine_print = [promise, *_assumptions(result), *method.environment(result)]
     how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
     yield Folded(
         "How this was measured, and how to repeat it",
@@ -268,6 +269,23 @@ def _may_hide_a_gain(result: Result) -> bool:
 def _continuing(result: Result) -> str:
     is_possible = result.digest and not result.finished  # not of microbenchmarks, or on a cluster
     return " Add --continue with this result's file, to keep what is measured." * bool(is_possible)
+
+
+def _assumptions(result: Result) -> Iterator[str]:
+    """Yields what the gated intervals take for granted, beyond the launches themselves."""
+    bases = {metric.basis for metric in result.summary.metrics if metric.gated}
+    if "remembered" in bases:
+        usual = max(result.usual_noise, key=lambda noise: noise.launches)
+        yield (
+            f"The verdict assumes that launches differ at most {SAFETY} times as much as in "
+            f"{counted(usual.comparisons, 'earlier comparison')} on this runner "
+            f"({usual.launches:.1%}). To do without that, pass --set gate.remember=false."
+        )
+    if "fresh" in bases:
+        yield (
+            "The verdict assumes that the standard deviation between launches is at most "
+            f"{text.percent(FRESH_CEILING)}, or {SAFETY} times what these showed."
+        )
 
 
 def _measured(result: Result) -> Iterator[str]:

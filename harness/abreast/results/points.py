@@ -15,7 +15,7 @@ from abreast.errors import BadInput
 from abreast.results import store
 from abreast.results.result import BISECT, FORMAT, VERSION
 from abreast.stats.drift import Link
-from abreast.stats.sequential import deviation
+from abreast.stats.launches import Launches
 from abreast.system.files import open_text
 
 _START, _TRIALS = f'{{"format":"{FORMAT}","version":{VERSION},'.encode(), b',"trials":['
@@ -153,5 +153,5 @@ def _link(metric: dict[str, Any], targets: dict[str, Any], launches: dict[str, A
     ratios = metric["launch_speedups"]
     # The variance of Student's distribution, since so few launches understate the noise.
     inflation = (len(ratios) - 1) / max(0.5, len(ratios) - 3)
-    variance = deviation(ratios) ** 2 / len(ratios) * inflation
+    variance = Launches(ratios).deviation ** 2 / len(ratios) * inflation
     return Link(identity(old), identity(new), fmean(map(math.log, ratios)), variance)

@@ -224,6 +224,15 @@ class Block(OfCase):
     duration_s: float  # on the wall's clock, which the budget is held to
 
 
+class UsualNoise(OfCase):
+    """A gated metric's noise in this runner's earlier comparisons, as log ratios' deviations."""
+
+    metric: str
+    launches: float
+    rounds: float
+    comparisons: int
+
+
 class Picture(OfCase):
     """A target's images in a case. Differences are from the baseline's, in levels of 255."""
 

@@ -23,6 +23,7 @@ from abreast.results.records import (
     Record,
     Skip,
     Trial,
+    UsualNoise,
     Warmup,
     Workload,
 )
@@ -183,6 +184,7 @@ class Result(BaseModel):
     cases: list[CaseRecord] = Field(min_length=1)
     skips: list[Skip] = []
     blocks: list[Block] = []
+    usual_noise: list[UsualNoise] = []
     trials: list[Trial] = []
     findings: list[Finding] = []
     capacities: list[Capacity] = []
@@ -295,5 +297,5 @@ class Result(BaseModel):
 
 _LISTS: dict[type, str] = {
     **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
-    **{Picture: "pictures", Difference: "differences"},
+    **{Picture: "pictures", Difference: "differences", UsualNoise: "usual_noise"},
 }

@@ -175,7 +175,13 @@ def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
     for made in (*other.warmups, *other.profiles, *other.trials):
         if made.case in cases:
             result.add(made.model_copy(update={"launch": made.launch + shift}))
-    for record in (*other.blocks, *other.skips, *other.findings, *other.pictures):
+    for record in (
+        *other.blocks,
+        *other.usual_noise,
+        *other.skips,
+        *other.findings,
+        *other.pictures,
+    ):
         if record.case in cases:
             result.add(record)
     result.finished += [n for n in other.finished if n in cases and n not in result.finished]

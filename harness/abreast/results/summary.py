@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from abreast.results.findings import Evidence
 from abreast.results.records import Capacity, Interleave, Status
+from abreast.stats.launches import Basis
 from abreast.stats.ratio import SpeedVerdict
 
 Pair = tuple[float, float]  # the baseline's, then the candidate's
@@ -32,6 +33,9 @@ class MetricSummary(BaseModel):
     rounds: int
     gated: bool = False
     launch_speedups: list[float] = []
+    launch_rounds: list[int] = []
+    round_noise: float | None = None  # of the log ratio, within a launch
+    basis: Basis | None = None  # of a comparison's interval
     samples: int | None = None  # in a trial, if they are too few for this percentile
 
 

@@ -1,55 +1,92 @@
 """An interval that may be looked at after every launch. docs/gate.md gives the argument.
 
-Each launch of the two sides gives one ratio. At each look the interval is Student's, at a share
-of the error rate; the shares of all looks sum to 1, so the intervals hold together.
+Each launch of the two sides gives one ratio. At each look the interval is the narrower of
+Student's, and one that rests on a ceiling for the noise between launches. Each has a share of the
+error rate; the shares of all looks sum to 1, so the intervals hold together.
 """
 
 import itertools
 import math
-import statistics
-from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from scipy.special import stdtrit
 
+from abreast.stats.launches import Basis, Launches
 from abreast.stats.ratio import SpeedVerdict
 
 ERROR_RATE = 0.01  # in each direction
-FIRST_LOOK = 3  # launches
+# Of Student's interval. Where launches have two modes, three agree by chance once in 64 times.
+FIRST_LOOK = 4
+FIRST_CAPPED_LOOK = 2  # a single launch could not show that it is an odd one
 # Launches that all miss a rare pause agree closely, and would pass it. With this many engine
 # steps, one that comes at random in a hundred is caught as reliably as a steady cost.
 LEAST_STEPS = 1000
-# Half of the error rate is spent by this look, near which most comparisons end.
-_HALF_SPENT = 5
+LEAST_CALM_STEPS = 550  # suffice if no round shows such a pause: all miss it 0.4% of the time
+STEPS_TO_A_PAUSE = 100
+_CAPPED_SHARE = 0.25
 _MOST_LAUNCHES = 10_000
+_KNOWN = 10**9  # degrees of freedom
 
 
-def spent(launches: int) -> float:
-    """Returns the share of the error rate that the looks up to this one have used."""
-    looks = max(0, launches - FIRST_LOOK + 1)
-    return looks**2 / (looks**2 + (_HALF_SPENT - FIRST_LOOK + 1) ** 2)
+class Interval(NamedTuple):
+    """The limits of a speed-up, and what they rest on."""
+
+    bounds: tuple[float, float]
+    basis: Basis
+
+
+def students_share(launches: int) -> float:
+    """Returns the share of the error rate that Student's interval has at this look."""
+    return (1 - _CAPPED_SHARE) * _share(launches - FIRST_LOOK + 1, half_spent=2)
+
+
+def capped_share(launches: int) -> float:
+    """Returns the share that the interval under a ceiling has."""
+    return _CAPPED_SHARE * _share(launches - FIRST_CAPPED_LOOK + 1, half_spent=math.sqrt(2))
+
+
+def _share(look: int, half_spent: float) -> float:
+    before, after = (n**2 / (n**2 + half_spent**2) for n in (max(0, look - 1), max(0, look)))
+    return after - before
+
+
+@lru_cache(maxsize=4096)
+def _quantile(freedom: float, level: float) -> float:
+    return -float(stdtrit(freedom, level))
 
 
 def reach(launches: int, deviation: float, family: int) -> float:
-    """Returns half the interval, in log ratios, for a `family` of figures gated together."""
-    level = ERROR_RATE / family * (spent(launches) - spent(launches - 1))
-    return -float(stdtrit(launches - 1, level)) * deviation / math.sqrt(launches)
+    """Returns half of Student's interval, in log ratios, for a `family` of gated figures."""
+    if not (level := ERROR_RATE / family * students_share(launches)):
+        return math.inf
+    return _quantile(launches - 1, level) * deviation / math.sqrt(launches)
 
 
-def interval(ratios: Sequence[float], family: int) -> tuple[float, float] | None:
+def capped_reach(
+    launches: int, ceiling: float, of_rounds: float, freedom: int, family: int
+) -> float:
+    """Likewise under a ceiling. The rounds' part has so many degrees of freedom."""
+    if not (freedom and (level := ERROR_RATE / family * capped_share(launches))):
+        return math.inf
+    parts = _quantile(_KNOWN, level) * ceiling, _quantile(freedom, level) * of_rounds
+    return math.hypot(*parts) / math.sqrt(launches)
+
+
+def interval(seen: Launches, family: int) -> Interval | None:
     """Returns the interval at this look, or None before the first."""
-    if len(ratios) < FIRST_LOOK:
+    if (count := len(seen.ratios)) < FIRST_CAPPED_LOOK:
         return None
-    middle = statistics.fmean(map(math.log, ratios))
-    half = reach(len(ratios), deviation(ratios), family)
+    halves: dict[Basis, float] = {"launches": reach(count, seen.deviation, family)}
+    if seen.has_ceiling:
+        (ceiling, basis), freedom = seen.ceiling(), sum(seen.rounds) - count
+        halves[basis] = capped_reach(count, ceiling, seen.of_rounds, freedom, family)
+    basis = min(halves, key=halves.__getitem__)
+    if (half := halves[basis]) == math.inf:
+        return None
     # Past this a bound says nothing, and soon overflows.
-    return math.exp(max(middle - half, -20)), math.exp(min(middle + half, 20))
-
-
-def deviation(ratios: Sequence[float]) -> float:
-    """Returns the standard deviation of the log ratios."""
-    logs = [math.log(ratio) for ratio in ratios]
-    middle = statistics.fmean(logs)
-    return math.sqrt(math.fsum((value - middle) ** 2 for value in logs) / (len(logs) - 1))
+    low, high = max(seen.middle - half, -20), min(seen.middle + half, 20)
+    return Interval((math.exp(low), math.exp(high)), basis)
 
 
 def clears(bounds: tuple[float, float] | None, margin: float) -> bool:
@@ -75,16 +112,22 @@ def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -
     return "equivalent" if speedup < 1 + margin else "inconclusive"
 
 
-def launches_to_settle(ratios: Sequence[float], low: float, high: float, family: int) -> int:
-    """Returns how many launches should lift the interval above `low`, or drop it below `high`.
+def room(seen: Launches, low: float, high: float) -> float:
+    """Returns the reach at which an interval should lie above `low`, or below `high`.
 
     The truth is taken to lie one standard error nearer to their middle than the ratios say.
     """
-    scatter, middle = deviation(ratios), math.log(low * high) / 2
-    away = abs(statistics.fmean(map(math.log, ratios)) - middle) - scatter / math.sqrt(len(ratios))
-    room = math.log(high / low) / 2 + max(0, away)
+    count = len(seen.ratios)
+    error = (seen.deviation if count > 1 else seen.of_rounds) / math.sqrt(count)
+    away = abs(seen.middle - math.log(low * high) / 2) - error
+    return math.log(high / low) / 2 + max(0, away)
+
+
+def launches_to_settle(seen: Launches, low: float, high: float, family: int) -> int:
+    """Returns how many launches like these would bring Student's interval within that room."""
+    scatter, wanted = seen.deviation, room(seen, low, high)
     return next(
         launches
         for launches in itertools.count(FIRST_LOOK)
-        if reach(launches, scatter, family) < room or launches == _MOST_LAUNCHES
+        if reach(launches, scatter, family) < wanted or launches == _MOST_LAUNCHES
     )

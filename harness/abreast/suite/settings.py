@@ -116,6 +116,8 @@ class GateSettings(_Table):
     interleave: Interleave = "steps"
     slice: Seconds | None = None
     block: Seconds | None = None
+    remember: bool = True
+    fail_fast: bool = False
 
 
 class CheckSettings(_Table):

@@ -19,6 +19,7 @@ from abreast.results.experiments import (
     Comparison,
 )
 from abreast.stats import sequential
+from abreast.stats.launches import Launches
 from abreast.stats.ratio import typical
 
 
@@ -86,7 +87,7 @@ def _resolution(alike: list[Comparison], budget_s: float) -> float | None:
     launches = int(budget_s * len(ratios) / sum(comparison.measured_s for comparison in alike))
     if min(launches, len(ratios)) < sequential.FIRST_LOOK:
         return None
-    return math.expm1(sequential.reach(launches, sequential.deviation(ratios), family=1))
+    return math.expm1(sequential.reach(launches, Launches(ratios).deviation, family=1))
 
 
 def calibration_figures(calibration: Calibration | CheckCalibration) -> dict[str, Any]:

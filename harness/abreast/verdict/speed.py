@@ -6,12 +6,12 @@ from statistics import fmean
 
 from abreast.results.metrics import METRICS, Metric, latencies_ms, least_samples
 from abreast.results.records import Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import CaseRecord, Result, Round
 from abreast.results.summary import MetricSummary
 from abreast.stats import ratio
 from abreast.stats.ratio import ratio_interval, spread, typical
 from abreast.verdict.outputs import failures
-from abreast.verdict.stopping import rule_of
+from abreast.verdict.stopping import launches_of, rule_of
 
 # A goodput of zero has no ratio. On such a launch it counts as this share of the other side's.
 _LEAST_RATIO = 0.01
@@ -68,10 +68,11 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         row = _baseline_row(result, case, name, ours, values[0], thin)
         row = _with_candidate(row, result.targets[1].name, theirs, values[1])
         row.gated = name in result.gate.metrics and not result.is_emulated
-        row.launch_speedups = ratios
+        row.launch_speedups, row.launch_rounds = ratios, list(map(len, blocks))
+        row.round_noise = ratio.noise([_of_rounds(block, name) for block in blocks]).rounds
         row.speedup, row.verdict = typical(ratios), "inconclusive"
         if same_work and is_sure and not result.is_emulated:
-            _, row.interval, row.verdict = rule.estimate(ratios)
+            _, row.interval, row.verdict, row.basis = rule.estimate(launches_of(result, row))
         if not any(theirs):
             row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])
         yield row
@@ -119,6 +120,10 @@ def _mean(trials: Sequence[Trial], name: str) -> float:
     if METRICS[name].higher_is_better:
         return 1 / fmean(1 / value for value in values)
     return fmean(values)
+
+
+def _of_rounds(block: Sequence[Round], name: str) -> list[float]:
+    return [_ratio(METRICS[name], old.metrics[name], new.metrics[name]) for old, new in block]
 
 
 def _ratio(metric: Metric, old: float, new: float) -> float:

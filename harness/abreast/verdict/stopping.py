@@ -6,21 +6,24 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from abreast.results.records import Trial
 from abreast.results.result import Result
-from abreast.results.summary import Summary, Verdict
+from abreast.results.summary import MetricSummary, Summary, Verdict
 from abreast.stats import sequential
-from abreast.stats.ratio import SpeedVerdict, typical
+from abreast.stats.launches import Basis, Launches, Usual
+from abreast.stats.ratio import SpeedVerdict
 
-# However small the budget, blocks are cut to leave room for this many launches.
+# Unless a verdict is in sight, blocks are cut to leave room for this many launches.
 _LEAST_LAUNCHES = 8
 
 
 class Estimate(NamedTuple):
     """What the launches so far say of one metric."""
 
-    ratios: Sequence[float]  # the speed-up on each launch
+    seen: Launches
     interval: tuple[float, float] | None
     verdict: SpeedVerdict
+    basis: Basis | None = None  # of the interval
 
 
 class Doubt(NamedTuple):
@@ -38,6 +41,7 @@ class Standing(NamedTuple):
     estimates: Sequence[Estimate]  # of the gated metrics that have a value
     block_s: Sequence[float]
     steps: int | None  # of the candidate's engine; None where another tool does the timing
+    longest_lag: float = math.inf  # of the candidate in any round, in steps of the usual length
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,14 @@ class StoppingRule:
 
     @property
     def longest_block_s(self) -> float:
-        """The most time for one case on one launch."""
+        """The most time for one case on one launch, unless a verdict is in sight."""
         return self.budget_s / (_LEAST_LAUNCHES * self.cases)
 
-    def estimate(self, ratios: Sequence[float]) -> Estimate:
+    def estimate(self, seen: Launches) -> Estimate:
         """Returns the interval and the verdict of this look."""
-        bounds = sequential.interval(ratios, self.family)
-        return Estimate(ratios, bounds, sequential.verdict(typical(ratios), bounds, self.margin))
+        bounds, basis = sequential.interval(seen, self.family) or (None, None)
+        verdict = sequential.verdict(math.exp(seen.middle), bounds, self.margin)
+        return Estimate(seen, bounds, verdict, basis)
 
     def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
         """Returns the cases that need another block. None does once it is over."""
@@ -75,7 +80,7 @@ class StoppingRule:
             or (seeking and any(map(self.may_be_a_gain, standing.estimates)))
         ]
         spent = sum(sum(standing.block_s) for standing in standings.values())
-        cost = sum(sum(standings[name].block_s[-1:]) for name in unsettled)
+        cost = sum(min(standings[name].block_s, default=0) for name in unsettled)
         is_lost = self.verdict(standings) == "regression"
         return [] if is_lost or spent + cost > self.budget_s else unsettled
 
@@ -113,17 +118,22 @@ class StoppingRule:
     def lacks_steps(self, standing: Standing) -> bool:
         """Returns whether a close call rests on so few steps that it may miss a rare pause."""
         close = any(estimate.verdict == "equivalent" for estimate in standing.estimates)
-        return close and standing.steps is not None and standing.steps < sequential.LEAST_STEPS
+        return close and standing.steps is not None and standing.steps < self.least_steps(standing)
+
+    def least_steps(self, standing: Standing) -> int:
+        """Returns how many a close call takes: fewer if no round lagged by half a rare pause."""
+        is_calm = standing.longest_lag < self.margin * sequential.STEPS_TO_A_PAUSE / 2
+        return sequential.LEAST_CALM_STEPS if is_calm else sequential.LEAST_STEPS
 
     def budget_needed_s(self, standings: Mapping[str, Standing]) -> int | None:
         """Returns a budget that should settle every doubt, if the effect and noise stay as seen."""
         if not (doubts := list(self.doubts(standings))):
             return None
         launches = {case: len(standing.block_s) for case, standing in standings.items()}
-        for case, (ratios, _, _), low, high in doubts:
-            wanted = [launches[case], _LEAST_LAUNCHES, len(ratios) + 1]
-            if len(ratios) > 1:
-                wanted += [sequential.launches_to_settle(ratios, low, high, self.family)]
+        for case, (seen, *_), low, high in doubts:
+            wanted = [launches[case], _LEAST_LAUNCHES, len(seen.ratios) + 1]
+            if len(seen.ratios) > 1:
+                wanted += [sequential.launches_to_settle(seen, low, high, self.family)]
             launches[case] = max(wanted)
         needed = sum(
             launches[case] * fmean(s.block_s) for case, s in standings.items() if s.block_s
@@ -132,7 +142,7 @@ class StoppingRule:
 
     def _is_settled(self, standing: Standing) -> bool:
         decided = all(estimate.verdict != "inconclusive" for estimate in standing.estimates)
-        looked = len(standing.block_s) >= sequential.FIRST_LOOK
+        looked = bool(standing.estimates) or len(standing.block_s) >= sequential.FIRST_LOOK
         return looked and decided and not self.lacks_steps(standing)
 
 
@@ -142,6 +152,16 @@ def rule_of(result: Result) -> StoppingRule:
     family = (result.gate.cases_in_all or len(result.cases)) * len(result.gate.metrics)
     terms = result.gate.budget_s, len(result.cases), family, result.gate.require_gain
     return StoppingRule(result.margin, *terms)
+
+
+def launches_of(result: Result, row: MetricSummary) -> Launches:
+    """Returns the evidence behind a row of a comparison."""
+    ways = {block.interleave for block in result.blocks if block.case == row.case}
+    remembered = (n for n in result.usual_noise if (n.case, n.metric) == (row.case, row.name))
+    usual = next((Usual(noise.launches, noise.rounds) for noise in remembered), None)
+    return Launches(
+        row.launch_speedups, row.launch_rounds, row.round_noise, ways == {"steps"}, usual
+    )
 
 
 def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
@@ -154,10 +174,20 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     skipped, standings = {skip.case for skip in result.skips}, {}
     for case in (case for case in result.cases if case.name not in skipped):
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
-        trials = result.trials_of(case.name, result.targets[1].name)
+        old, new = (result.trials_of(case.name, target.name) for target in result.targets)
+        steps = None if case.kind == "figures" else sum(trial.counters["steps"] for trial in new)
         standings[case.name] = Standing(
-            [Estimate(m.launch_speedups, m.interval, m.verdict or "inconclusive") for m in gated],
+            [
+                Estimate(launches_of(result, m), m.interval, m.verdict or "inconclusive", m.basis)
+                for m in gated
+            ],
             [block.duration_s for block in result.blocks if block.case == case.name],
-            None if case.kind == "figures" else sum(trial.counters["steps"] for trial in trials),
+            steps,
+            _longest_lag(old, new, steps) if steps else math.inf,
         )
     return standings
+
+
+def _longest_lag(old: Sequence[Trial], new: Sequence[Trial], steps: int) -> float:
+    lags = (ours.duration_s - theirs.duration_s for theirs, ours in zip(old, new, strict=False))
+    return max(lags, default=math.inf) * steps / sum(trial.duration_s for trial in new)

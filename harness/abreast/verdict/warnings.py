@@ -229,10 +229,11 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
     thin = {name: each.steps or 0 for name, each in standings.items() if rule.lacks_steps(each)}
     if thin and summary.verdict == "pass":
         which = f"The case {min(thin)}" if len(thin) == 1 else f"{len(thin)} cases"
+        least = max(rule.least_steps(standings[name]) for name in thin)
         steps = "at most " * (len(thin) > 1) + str(max(thin.values()))
         yield (
             f"{which} passed on {steps} engine steps, and could have missed a rare pause; "
-            f"raise --budget to allow {sequential.LEAST_STEPS:,}."
+            f"raise --budget to allow {least:,}."
         )
     if summary.budget_needed_s:
         unclear = [doubt.estimate for doubt in rule.doubts(standings)]
@@ -244,8 +245,8 @@ def _of_budget(result: Result, unclear: Sequence[Estimate], needed_s: int) -> It
     if len(bounds) == len(unclear):
         widest = max(math.sqrt(high / low) - 1 for low, high in bounds)
         reached = f"at a resolution of ±{widest:.1%}"
-    elif min(len(estimate.ratios) for estimate in unclear) < sequential.FIRST_LOOK:
-        reached = f"before the {sequential.FIRST_LOOK} launches that an interval takes"
+    elif min(len(estimate.seen.ratios) for estimate in unclear) < sequential.FIRST_LOOK:
+        reached = "before there were launches enough for an interval"
     else:
         reached = "before enough requests had met the latency targets"
     what = "time" if result.gate and result.gate.time_limit_s else "budget"
