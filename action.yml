@@ -20,7 +20,7 @@ inputs:
     description: Measure nothing, and post the result of this workflow run. For workflow_run.
     default: ""
   cache:
-    description: Whether GitHub's cache keeps packages and models. A lasting runner has its own.
+    description: Whether GitHub's cache keeps packages, models and noise. A lasting runner has its own.
     default: "true"
   token:
     description: Only the steps that fetch the artifact and post the comment get it.
@@ -50,6 +50,14 @@ runs:
           ~/.cache/huggingface/hub
         key: abreast-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.digest }}
         restore-keys: abreast-${{ runner.os }}-${{ runner.arch }}-
+
+    # A key of its own for each run, since every comparison adds to what is known of the noise.
+    - if: steps.key.outputs.digest != ''
+      uses: actions/cache@v4
+      with:
+        path: ~/.cache/abreast/noise
+        key: abreast-noise-${{ inputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: abreast-noise-${{ inputs.name }}-
 
     - id: install
       shell: bash
