@@ -37,6 +37,7 @@ def _fake_engine_installed(tmp_path_factory):
         patch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or a child's benchmarks switch off
         # The same cases and no warnings on every machine.
         patch.setattr("abreast.system.machine.gpus", list)
+        patch.setattr("abreast.commands.spare_core.load_on_our_cores", lambda _: 0)
         patch.setattr("abreast.commands.recording.interference", list)
         patch.setattr("abreast.commands.calibrate_gate.interference", list)
         yield

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from abreast.commands.noise_memory import recall, remember
 from abreast.commands.recording import Invocation
+from abreast.commands.spare_core import leaving_a_core_free
 from abreast.commands.time_limit import TimeLimit
 from abreast.errors import BadInput, Interrupted, explained
 from abreast.measure.pacing import FreshLaunches
@@ -114,7 +115,9 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
         launcher = stack.enter_context(Launcher(ResultFiles(path).logs))
         while missing() and effort.time_limit.left_s > 0:
             bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
-            for comparison in _one_of_each(plan, missing(), busy, launcher):
+            timed, notices = leaving_a_core_free(plan)
+            print_warnings(log, [notice.text for notice in notices])
+            for comparison in _one_of_each(timed, missing(), busy, launcher):
                 calibration.comparisons.append(comparison)
                 store.save(calibration, path)
                 log.print(comparison_line(comparison, done(comparison.fault), effort.comparisons))

@@ -13,6 +13,7 @@ from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.noise_memory import recall, remember
 from abreast.commands.recording import Invocation, Recording
+from abreast.commands.spare_core import leaving_a_core_free
 from abreast.commands.time_limit import OutOfTime, TimeLimit
 from abreast.errors import BadInput
 from abreast.measure.microbenchmarks import run_pytest, unproven_code
@@ -80,7 +81,8 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
 
 def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation) -> None:
     result, bar = recording.result, BudgetBar(recording.log, recording.result)
-    recording.add(recall(plan, result))
+    plan, notices = leaving_a_core_free(plan, result.launches)
+    recording.add([*notices, *recall(plan, result)])
     wanted, launched = cases_wanted(result), len(result.launches)
     if call.continues and not wanted:  # only a launch shows that the code is still the same
         wanted = list(standings_of(result, result.summary))[:1]

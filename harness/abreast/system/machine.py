@@ -44,6 +44,17 @@ def usable_cores() -> int:
     return max(1, min(cores, math.floor(_cpu_quota() or cores)))
 
 
+def load_on_our_cores(watch_s: float) -> float:
+    """Returns how many cores' worth of work others do meanwhile, or 0 if they have their own."""
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    if len(ours) != usable_cores():
+        return 0
+    times = psutil.cpu_times_percent(interval=watch_s, percpu=True)
+    return (
+        float(sum(t.user + t.nice + t.system for core, t in enumerate(times) if core in ours)) / 100
+    )
+
+
 def available_memory() -> int:
     """Returns the bytes that are free, within any container's limit."""
     limits = [int(fields[0]) for fields in _cgroup_files("memory.max")]
