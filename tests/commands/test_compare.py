@@ -58,6 +58,24 @@ def test_a_planted_slowdown_is_found_measured_and_explained():
     assert Path("r.md").read_text().splitlines()[1].startswith("### SLOWER")
 
 
+@pytest.mark.parametrize(
+    ("candidate", "flags", "is_checked"),
+    [
+        (f"{FAKE},fault=slow:5%", [], False),
+        (f"{FAKE},fault=slow:5%", ["--set=gate.fail_fast=false"], True),
+        (f"{FAKE},fault=slow:5%", ['--set=checks.only=["stopping"]'], True),
+        (FAKE, [], True),
+    ],
+)
+def test_the_gates_checks_are_left_out_after_a_slowdown_alone_and_it_says_so(
+    abreast, candidate, flags, is_checked
+):
+    terms = ["--set=gate.block=1ms", "--set=checks.reference=false", *flags]
+    done = abreast("compare", *SMALL, f"--baseline={FAKE}", f"--candidate={candidate}", *terms)
+    assert bool(stored().findings) == is_checked
+    assert ("Not run, since the slowdown settles the verdict" in done.stdout) != is_checked
+
+
 def test_one_long_pause_in_a_hundred_steps_counts_in_full():
     done = compare(FAKE, f"{FAKE},fault=slow:5%:rare", ["--output-len=100", "--json"])
     assert done.exit_code == 1

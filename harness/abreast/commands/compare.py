@@ -33,7 +33,7 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.locate import engine_of
 from abreast.targets.syntax import parse_targets
 from abreast.verdict.outputs import did_other_work
-from abreast.verdict.stopping import standings_of
+from abreast.verdict.stopping import rule_of, standings_of
 from abreast.verdict.summariser import cases_wanted
 
 
@@ -75,6 +75,8 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
             _outputs(plan, recording, limit, checks, of_trials=False)
             checks = []
         _timing(plan, recording, limit, call)
+        if _fails_fast(suite, result):
+            result.checks_left_out, checks = [check.name for check in checks], []
         _outputs(plan, recording, limit, checks, of_trials=True)
     recording.add(differences(plan, result))
 
@@ -115,6 +117,12 @@ def _outputs(
         except OutOfTime:
             result.outputs_cut_short = True
         recording.add(judges.records())
+
+
+def _fails_fast(suite: Suite, result: Result) -> bool:
+    """Checks that the command itself names are always run."""
+    is_slower = rule_of(result).verdict(standings_of(result, result.summary)) == "regression"
+    return is_slower and suite.settings.gate.fail_fast and "checks.only" not in suite.overridden
 
 
 def _as_asked(

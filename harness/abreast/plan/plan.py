@@ -154,7 +154,10 @@ def gate_record(settings: Settings, metrics: list[str]) -> GateRecord:
 
 def calibration_digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
     """Returns a digest of all that must be the same for comparisons to be counted together."""
-    timed = (c.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for c in cases)
+    timed = [c.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for c in cases]
+    for tables in timed:
+        if tables.get("gate", {}).pop("fail_fast", None) and not tables["gate"]:
+            del tables["gate"]
     settings = list(zip(timed, (case.workload.digest for case in cases), strict=True))
     setup = [target, settings, host.processor, host.cores, host.gpus]
     return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()

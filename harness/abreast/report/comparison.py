@@ -189,6 +189,11 @@ def _outputs(result: Result) -> Iterator[str]:
     if more := [check for check in checks if check.name not in OF_TRIALS]:
         tally = output_checks.tally(result, more)
         yield f"Output checks: {tally}{output_checks.no_reference(result)}."
+    if result.checks_left_out:
+        yield (
+            f"Not run, since the slowdown settles the verdict: the output checks "
+            f"{', '.join(result.checks_left_out)}. To run them, pass --set gate.fail_fast=false."
+        )
     if all_alike:
         yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
     if result.skips:

@@ -194,6 +194,7 @@ class Result(BaseModel):
     baseline_golden: list[Golden] = []
     pictures: list[Picture] = []
     differences: list[Difference] = []
+    checks_left_out: list[str] = []  # since a slowdown had settled the verdict
     outputs_cut_short: bool = False  # by the time limit, while they were being checked or judged
     digest: str | None = None  # of the plan, which a resumed run must share
     finished: list[str] = []  # cases

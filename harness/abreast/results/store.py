@@ -155,7 +155,7 @@ def continue_from(result: Result, path: Path) -> Notice:
         )
     _drop_open_blocks(stored)
     stored.findings = [f for f in stored.findings if f.status == "passed" and f.name != MATCHES]
-    stored.pictures = []
+    stored.pictures, stored.checks_left_out = [], []
     absorb(result, stored, [case.name for case in result.cases])
     return Notice(
         text=f"Continued the comparison of {stored.started}, with its "
@@ -171,6 +171,7 @@ def _drop_open_blocks(stored: Result) -> None:
 def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
     """Adds the other result's records of these cases. The summary is left as it was."""
     shift = len(result.launches)
+    result.checks_left_out = list(dict.fromkeys(result.checks_left_out + other.checks_left_out))
     result.launches += [each.model_copy(update={"id": each.id + shift}) for each in other.launches]
     for made in (*other.warmups, *other.profiles, *other.trials):
         if made.case in cases:

@@ -209,7 +209,7 @@ class Settings(_Table):
                 if key in changed or key in _FIRST_KEYS
             }
 
-        whole = self.model_dump(exclude={"budget"})
+        whole = self.model_dump(exclude={"budget": True, "gate": {"fail_fast"}})
         whole["measure"]["turns"] = bool(self.measure.turns)  # the first default
         return kept(whole, self.model_dump(exclude_defaults=True))
 
