@@ -33,5 +33,10 @@ def test_on_a_quiet_runner_one_more_block_takes_all_the_steps_that_a_pass_needs(
     assert (4 + size.rounds) * 10 == LEAST_CALM_STEPS
 
 
+def test_a_likely_pass_gathers_its_steps_even_with_no_verdict_in_sight():
+    size = after_one(0.99, 0.01, Usual(0.02, 0.01), steps_a_round=10)
+    assert 4 * size.rounds * 10 >= LEAST_CALM_STEPS - 40
+
+
 def test_a_block_leaves_time_for_further_launches_within_a_time_limit():
     assert after_one(1, wall_s=40).seconds <= 10

@@ -13,6 +13,7 @@ from abreast.stats.launches import QUIET, Launches
 from abreast.verdict.stopping import Doubt, Standing, StoppingRule
 
 _MOST_AHEAD = 8  # launches
+_USUAL_LAUNCHES = 5  # by which a pass should have its steps
 _PLANNED_SHARE = 0.7  # of what is left; the rest is for when a plan falls short
 _BAD_LUCK = 1.25  # launches often scatter so much more than expected
 
@@ -42,13 +43,14 @@ def next_block(
     round_s = sum(standing.block_s) / sum(known[0].rounds)
     doubts = [doubt for doubt in rule.doubts(standings) if doubt.case == case]
     affordable = int(_PLANNED_SHARE * left_s / round_s)
-    plans = _plans(rule, doubts, _rounds_for_steps(rule, standing), affordable)
+    plans = _plans(rule, doubts, least := _rounds_for_steps(rule, standing), affordable)
     costs = [(launches * (launch_s + rounds * round_s), rounds) for launches, rounds in plans]
     if costs and min(costs)[0] <= _PLANNED_SHARE * wall_s:
         return BlockSize(min(left_s, _PLANNED_SHARE * wall_s), min(costs)[1])
     # No verdict is in sight, so get the most precision for the time (Kalibera and Jones).
     ratio = max((seen.round_noise or 0) / _between_launches(seen) for seen in known)
-    rounds = math.ceil(ratio * math.sqrt(launch_s / round_s))
+    share = least / max(1, _USUAL_LAUNCHES - len(standing.block_s))
+    rounds = math.ceil(max(ratio * math.sqrt(launch_s / round_s), share))
     return BlockSize(min(left_s, wall_s / 4, rule.longest_block_s), max(1, rounds))
 
 
