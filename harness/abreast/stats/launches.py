@@ -15,6 +15,7 @@ FRESH_CEILING = 0.06
 SAFETY = 3  # the truth may be so many times an estimate of the noise between launches
 QUIET = 0.003  # the noise between launches to reckon with until more is known
 _LEAST_FREEDOM = 4
+_MANY_TURNS = 200  # make one round as steady as a block of short ones
 _NOISIER_ROUNDS = 2  # times the usual
 _NOISIER_LAUNCHES = 0.05  # the chance that launches as noisy as usual seem noisier
 
@@ -34,6 +35,7 @@ class Launches(NamedTuple):
     round_noise: float | None = None  # None unless some launch had two rounds
     in_turns: bool = False
     usual: Usual | None = None
+    turns: int = 0  # the fewest in a trial
 
     @property
     def middle(self) -> float:
@@ -55,8 +57,14 @@ class Launches(NamedTuple):
 
     @property
     def has_ceiling(self) -> bool:
-        """Without turns, or with no measure of the rounds, the noise could be of any size."""
-        return self.in_turns and self.round_noise is not None
+        """Without turns, or with short rounds of unknown scatter, noise could be of any size."""
+        return self.in_turns and (self.round_noise is not None or self.turns >= _MANY_TURNS)
+
+    @property
+    def usually(self) -> float:
+        """The usual noise between launches, with that of their one round if it is not measured."""
+        launches, rounds = self.usual or (0, 0)
+        return math.hypot(launches, rounds) if self.round_noise is None else launches
 
     @property
     def is_as_usual(self) -> bool:
@@ -65,16 +73,15 @@ class Launches(NamedTuple):
             return False
         if not (freedom := len(self.ratios) - 1):
             return True
-        expected = self.usual.launches**2 + self.of_rounds**2
+        expected = self.usually**2 + self.of_rounds**2
         return bool(freedom * self.deviation**2 <= chdtri(freedom, _NOISIER_LAUNCHES) * expected)
 
     def ceiling(self) -> tuple[float, Basis]:
         """Returns the most that the noise between launches is taken to be, and on what basis."""
-        usual = self.usual.launches if self.usual else 0
         if self.is_as_usual:
-            return SAFETY * usual, "remembered"
+            return SAFETY * self.usually, "remembered"
         seen = self.deviation if len(self.ratios) > 1 else 0
-        return max(FRESH_CEILING, SAFETY * usual, SAFETY * seen), "fresh"
+        return max(FRESH_CEILING, SAFETY * self.usually, SAFETY * seen), "fresh"
 
 
 def usual_noise(comparisons: Sequence[Launches]) -> Usual | None:

@@ -67,9 +67,9 @@ def capped_reach(
     launches: int, ceiling: float, of_rounds: float, freedom: int, family: int
 ) -> float:
     """Likewise under a ceiling. The rounds' part has so many degrees of freedom."""
-    if not (freedom and (level := ERROR_RATE / family * capped_share(launches))):
+    if not (level := ERROR_RATE / family * capped_share(launches)):
         return math.inf
-    parts = _quantile(_KNOWN, level) * ceiling, _quantile(freedom, level) * of_rounds
+    parts = _quantile(_KNOWN, level) * ceiling, _quantile(freedom or 1, level) * of_rounds
     return math.hypot(*parts) / math.sqrt(launches)
 
 

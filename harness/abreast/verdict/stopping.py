@@ -159,9 +159,10 @@ def launches_of(result: Result, row: MetricSummary) -> Launches:
     ways = {block.interleave for block in result.blocks if block.case == row.case}
     remembered = (n for n in result.usual_noise if (n.case, n.metric) == (row.case, row.name))
     usual = next((Usual(noise.launches, noise.rounds) for noise in remembered), None)
-    return Launches(
-        row.launch_speedups, row.launch_rounds, row.round_noise, ways == {"steps"}, usual
-    )
+    trials = result.trials_of(row.case, result.targets[0].name)
+    turns = min((trial.counters.get("turns", 0) for trial in trials), default=0)
+    rounds = row.launch_rounds, row.round_noise
+    return Launches(row.launch_speedups, *rounds, ways == {"steps"}, usual, turns)
 
 
 def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
