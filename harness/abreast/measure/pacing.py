@@ -12,7 +12,7 @@ from abreast.plan.cases import PlannedCase
 from abreast.results.records import Block, Finished
 from abreast.results.result import Result
 from abreast.verdict.blocks import next_block
-from abreast.verdict.stopping import rule_of, standings_of
+from abreast.verdict.stopping import Standing, rule_of, standings_of
 
 # A comparison's first block only finds the cost and the noise of a round, and any large change.
 _SHORTEST_FIRST_S, _LONGEST_FIRST_S = 1.0, 15.0
@@ -81,6 +81,7 @@ class FreshLaunches:
 
     def __post_init__(self) -> None:
         self._time_s = self.time_left_s()
+        self._standings: dict[tuple[int, int], dict[str, Standing]] = {}
 
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return balanced_orders() if count == 2 else itertools.repeat(range(count))
@@ -90,8 +91,12 @@ class FreshLaunches:
         longest_s = replace(rule, budget_s=min(rule.budget_s, self._time_s)).longest_block_s
         if asked_s := case.settings.gate.block:
             return Allowance(min(asked_s, longest_s))
-        standings = standings_of(result, result.summary)
-        if size := next_block(rule, standings, case.name, launch_s, self.time_left_s()):
+        # Once for a launch: that shares what is left evenly, and a matrix may be large.
+        if (launch := (id(result), len(result.launches))) not in self._standings:
+            self._standings = {launch: standings_of(result, result.summary)}
+        if size := next_block(
+            rule, self._standings[launch], case.name, launch_s, self.time_left_s()
+        ):
             return Allowance(*size)
         first_s = min(max(launch_s / 3, _SHORTEST_FIRST_S), _LONGEST_FIRST_S)
         return Allowance(longest_s, enough_s=first_s)
