@@ -294,8 +294,9 @@ def _assumptions(result: Result) -> Iterator[str]:
 
 
 def _measured(result: Result) -> Iterator[str]:
+    layers = " and layers" * all(launch.shows_layers for launch in result.launches)
     ways = {
-        "steps": "taking turns between engine steps, each on its own clock",
+        "steps": f"taking turns between engine steps{layers}, each on its own clock",
         "trials": "alternating whole trials",
         "launches": "loaded one at a time",
         None: "in a block that was cut short",
