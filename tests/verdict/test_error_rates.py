@@ -125,6 +125,13 @@ def test_both_promises_hold_when_the_remembered_noise_is_three_times_too_small(g
     assert_both_promises_hold(remembering(runs, launches=3, rounds=rounds))
 
 
+def test_both_promises_hold_for_the_first_candidate_that_is_five_times_as_noisy(generator):
+    sides = runner.abreast(runner.white(generator), generator)
+    earlier, runs = (runs_of(*runner.with_own_noise(sides, generator, times)) for times in (1, 5))
+    usual = (run.usual for run in reversed(remembering(earlier)))
+    assert_both_promises_hold([r._replace(usual=u) for r, u in zip(runs, usual, strict=True)])
+
+
 def test_remembered_noise_that_is_taken_at_its_word_breaks_them(generator, monkeypatch):
     monkeypatch.setattr("abreast.stats.launches.SAFETY", 1)
     sides = runner.abreast(runner.white(generator), generator)
