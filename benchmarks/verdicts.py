@@ -42,7 +42,7 @@ def compare(kind: Kind, target: str, checkout: Path | None) -> dict[str, Any]:
         command = [sys.executable, "-m", "abreast", "compare", *kind.arguments, *sides]
         subprocess.run([*command, f"--output={path}"], env=variables, check=False)
         wall_s, result = time.perf_counter() - began, json.loads(path.read_bytes())
-    metric = next((row for row in result["summary"]["metrics"] if row["gated"]), {})
+    metric = next(row for row in result["summary"]["metrics"] if row["gated"])
     return {
         "verdict": result["summary"]["verdict"],
         "wall_s": round(wall_s, 1),
