@@ -36,7 +36,7 @@ def test_the_gate_on_a_microbenchmark(cost, code, word):
     sides = ["--baseline=builtin,env.COST=1", f"--candidate=builtin,env.COST={cost}"]
     done = invoke("compare", "test_cost.py", *sides, "--output=r.json")
     assert (done.exit_code, done.stdout.split(":")[0]) == (code, word), done.stderr
-    assert stored().summary.cases[0].launches == 3
+    assert stored().summary.cases[0].launches == 4
     assert "skipped 1 benchmark (it has moved)" in done.stderr
 
 
