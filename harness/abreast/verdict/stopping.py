@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from abreast.results.records import Trial
-from abreast.results.result import Result
+from abreast.results.result import Result, Round
 from abreast.results.summary import MetricSummary, Summary, Verdict
 from abreast.stats import sequential
 from abreast.stats.launches import Basis, Launches, Usual
@@ -175,7 +174,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     skipped, standings = {skip.case for skip in result.skips}, {}
     for case in (case for case in result.cases if case.name not in skipped):
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
-        old, new = (result.trials_of(case.name, target.name) for target in result.targets)
+        new = result.trials_of(case.name, result.targets[1].name)
         steps = None if case.kind == "figures" else sum(trial.counters["steps"] for trial in new)
         standings[case.name] = Standing(
             [
@@ -184,11 +183,15 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
             ],
             [block.duration_s for block in result.blocks if block.case == case.name],
             steps,
-            _longest_lag(old, new, steps) if steps else math.inf,
+            _longest_lag(result.rounds_by_block(case.name)) if steps else math.inf,
         )
     return standings
 
 
-def _longest_lag(old: Sequence[Trial], new: Sequence[Trial], steps: int) -> float:
-    lags = (ours.duration_s - theirs.duration_s for theirs, ours in zip(old, new, strict=False))
-    return max(lags, default=math.inf) * steps / sum(trial.duration_s for trial in new)
+def _longest_lag(blocks: Sequence[Sequence[Round]]) -> float:
+    if not (rounds := [each for block in blocks for each in block]):
+        return math.inf
+    steps_a_second = sum(new.counters["steps"] for _, new in rounds) / sum(
+        new.duration_s for _, new in rounds
+    )
+    return steps_a_second * max(new.duration_s - old.duration_s for old, new in rounds)
