@@ -6,6 +6,7 @@ import pytest
 
 from abreast.commands import noise_memory
 from abreast.measure.pacing import Allowance, FreshLaunches
+from abreast.targets.handle import Worker
 from support import compare, stored
 
 FAKE = "fake,virtual=true,step_ms=10"
@@ -37,3 +38,12 @@ def test_a_runner_that_is_known_to_be_quiet_needs_fewer_launches():
     for file in noise_memory._folder().iterdir():
         file.write_text(file.read_text()[:-5])
     assert launches(SLOWER) == 4
+
+
+def test_sides_that_have_fitted_on_this_runner_start_together(monkeypatch):
+    launches(SLOWER), launches(SLOWER)
+    monkeypatch.setattr(Worker, "own_memory", lambda _: 2**60)  # asked only between two starts
+    launches(SLOWER)
+    assert {block.interleave for block in stored().blocks} == {"steps"}
+    launches(SLOWER, "--set=gate.remember=false")
+    assert {block.interleave for block in stored().blocks} == {"launches"}

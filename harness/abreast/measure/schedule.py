@@ -63,6 +63,8 @@ class Schedule:
         self._traces, self._reruns, self._progress = traces, reruns, launcher.progress
         self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in plan.groups()]
         self._blocks = Counter(block.case for block in earlier.blocks)
+        # Only sides that were loaded together have a usual noise.
+        self._have_fitted = {noise.case for noise in earlier.usual_noise}
         self._busiest: dict[str, Trial] = {}
         # By case and position: the seconds of trials run back to back, as usual practice does.
         self.reruns: dict[tuple[str, int], list[float]] = {}
@@ -101,9 +103,10 @@ class Schedule:
         began, names = time.perf_counter(), " and ".join(target.name for target in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
         starts = [self._plan.start(target, group.cases, len(targets), seed) for target in targets]
+        fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
         with self._finding_room(group, []):
             hash_seed = seed if self._pacing.is_comparison else None
-            sides = self._launcher.launch(starts, hash_seed, known_to_fit=bool(group.fits))
+            sides = self._launcher.launch(starts, hash_seed, known_to_fit=fits)
         if group.fits is None and (shortage := next(_shortages(group.cases, sides), None)):
             self._launcher.stop([side.worker for side in sides])
             raise _NoRoom(f"{_STARVED} {shortage}")
