@@ -30,6 +30,12 @@ def test_it_does_so_unasked_and_says_so(monkeypatch, load, expected):
     assert threads(monkeypatch, load) == expected
 
 
+def test_it_says_so_once_and_before_the_first_launch(monkeypatch):
+    monkeypatch.setattr("abreast.commands.spare_core.load_on_our_cores", lambda _: 1)
+    before, after = compare(FAKE, FAKE, ["--budget=1ms"]).stderr.split("launch 1:")
+    assert [text.count("3 of the 4 cores") for text in (before, after)] == [1, 0]
+
+
 def test_the_users_own_number_stands(monkeypatch):
     assert threads(monkeypatch, 1, target=f"{FAKE},env.OMP_NUM_THREADS=4") == ("4", False)
     monkeypatch.setenv("OMP_NUM_THREADS", "4")

@@ -84,7 +84,8 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
 def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation) -> None:
     result, bar = recording.result, BudgetBar(recording.log, recording.result)
     plan, notices = leaving_a_core_free(plan, result.launches)
-    recording.add([*notices, *recall(plan, result)])
+    recording.announce(notices)
+    recording.add(recall(plan, result))
     wanted, launched = cases_wanted(result), len(result.launches)
     if call.continues and not wanted:  # only a launch shows that the code is still the same
         wanted = list(standings_of(result, result.summary))[:1]

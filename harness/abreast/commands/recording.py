@@ -1,7 +1,7 @@
 """What every command that writes a result shares: its terms, and its files from start to end."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -160,6 +160,13 @@ class Recording:
                 self._save()
             if self._bar:
                 self._bar.added(record)
+
+    def announce(self, notices: Sequence[Notice]) -> None:
+        """Keeps these and prints them now. Other notices wait for the end."""
+        self.add(notices)
+        texts = [notice.text for notice in notices if notice.text not in self._shown]
+        print_warnings(self.log, texts)
+        self._shown += texts
 
     def _explained(self, exception: BaseException) -> AbreastError:
         if not (isinstance(exception, KeyboardInterrupt) and hasattr(self, "result")):
