@@ -13,7 +13,7 @@ from abreast.results.experiments import Calibration, load_calibration
 from abreast.results.result import Host
 from abreast.suite.load import load_suite
 from abreast.verdict.calibration import tally
-from support import ROOT, SMALL, invoke, is_alive, journal, wait_until
+from support import RELEASED, ROOT, SMALL, invoke, is_alive, journal, wait_until
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
 
@@ -106,9 +106,11 @@ with busy_neighbour() as pid:
 
 
 @pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("results/reference/gate/calibration-*.json")), ids=lambda p: p.stem
+    "path",
+    [RELEASED / "calibration/vllm.json", *sorted(ROOT.glob("results/reference/gate/calib*.json"))],
+    ids=lambda path: path.stem,
 )
-def test_the_reference_calibrations_open_whole(path):
+def test_released_and_reference_calibrations_open_whole(path):
     assert json.loads(load_calibration(Calibration, path).model_dump_json()) == json.loads(
         path.read_text()
     )
