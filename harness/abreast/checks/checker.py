@@ -34,12 +34,14 @@ def check_target(
 ) -> Iterator[Record]:
     """Yields a finding for each check, and yields it again, exempted, if the baseline shares it.
 
+    A failure is shrunk only once it is known to be the target's own.
     With `golden` outputs, matches-baseline comes first. `replay` gives checks their batches.
     """
     checks = [matches_baseline(golden), *checks] if golden is not None else checks
     longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
     for group in plan.groups() if checks else ():
-        checker, failures = Checker(plan, target, group, judges, replay, longest), []
+        start = partial(Checker, plan, target, group, judges, replay, longest)
+        checker, failures = start(shrinks=0) if baseline else start(), []
         if target is plan.targets[0]:  # not a comparison's candidate, which has its trials
             yield checker.engine.launch
             yield from checker.golden() if plan.suite.settings.checks.only is None else ()
@@ -48,13 +50,25 @@ def check_target(
             waived = finding.name in plan.suite.settings.waivers
             failures += [finding] if finding.evidence and not (waived or finding.exemption) else []
         checker.engine.stop()
-        again = [check for name, check in CHECKS.items() if any(f.name == name for f in failures)]
-        if baseline and again:
+        if not baseline:
+            continue
+        known = set[object]()
+        if again := _behind(failures, list(CHECKS.values())):
             checker = Checker(plan, baseline, group, judges, shrinks=0)
             known = {_fault(finding) for finding in checker.run(again)}
             checker.engine.stop()
-            for finding in (each for each in failures if _fault(each) in known):
-                yield finding.model_copy(update={"exemption": "already there"})
+        for finding in (each for each in failures if _fault(each) in known):
+            yield finding.model_copy(update={"exemption": "already there"})
+        own = [each for each in failures if _fault(each) not in known]
+        if own and not (replay or checker.engine.takes_the_device):
+            checker, faults = start(), set(map(_fault, own))
+            shrunk = checker.run(_behind(own, checks)[:_MOST_SHRUNK])
+            yield from (finding for finding in shrunk if _fault(finding) in faults)
+            checker.engine.stop()
+
+
+def _behind(findings: Sequence[Finding], checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if any(each.name == check.name for each in findings)]
 
 
 def outputs_of(plan: Plan, baseline: Target, judges: Judges) -> Iterator[Golden]:
