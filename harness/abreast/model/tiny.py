@@ -13,16 +13,16 @@ from abreast.system.paths import cache_dir
 # Part of the cache folder's name: raise it with any change to the model.
 REVISION = "1"
 
-_HIDDEN, _MLP, _LAYERS, _HEAD, _KV_HEADS = 256, 512, 2, 64, 2
+_HIDDEN, _MLP, _LAYERS, _HEAD, _HEADS, _KV_HEADS = 256, 512, 2, 64, 4, 2
 _SPECIAL = ["<s>", "</s>"]
 _VOCABULARY = 512
-_CONFIG = {
+CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
     "hidden_size": _HIDDEN,
     "intermediate_size": _MLP,
     "num_hidden_layers": _LAYERS,
-    "num_attention_heads": _HIDDEN // _HEAD,
+    "num_attention_heads": _HEADS,
     "num_key_value_heads": _KV_HEADS,
     "vocab_size": _VOCABULARY,
     "max_position_embeddings": 8192,
@@ -55,10 +55,10 @@ def tiny_folder() -> Path:
     # Runs may race here. Each moves whole, identical files into place.
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         config, tokenizer_config, tokenizer, weights = (Path(scratch, name) for name in names)
-        config.write_text(json.dumps(_CONFIG))
+        config.write_text(json.dumps(CONFIG))
         tokenizer_config.write_text(json.dumps(_TOKENIZER_CONFIG))
         _tokenizer().save(str(tokenizer))
-        save_file(_weights(), str(weights), metadata={"format": "pt"})
+        save_file(random_weights(), str(weights), metadata={"format": "pt"})
         for name in names:
             Path(scratch, name).replace(folder / name)
     return folder
@@ -74,7 +74,8 @@ def _tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def _weights() -> dict[str, np.ndarray]:
+def random_weights(hidden: int = _HIDDEN) -> dict[str, np.ndarray]:
+    """Returns the same tensors on every machine. The heads keep their size at any width."""
     generator = np.random.RandomState(0)  # its stream is frozen across numpy releases
 
     def matrix(rows: int, columns: int) -> np.ndarray:
@@ -82,21 +83,21 @@ def _weights() -> dict[str, np.ndarray]:
         return generator.normal(0, 1.5 / columns**0.5, (rows, columns)).astype(np.float32)
 
     weights = {
-        "model.embed_tokens.weight": matrix(_VOCABULARY, _HIDDEN),
-        "model.norm.weight": np.ones(_HIDDEN, np.float32),
-        "lm_head.weight": matrix(_VOCABULARY, _HIDDEN),
+        "model.embed_tokens.weight": matrix(_VOCABULARY, hidden),
+        "model.norm.weight": np.ones(hidden, np.float32),
+        "lm_head.weight": matrix(_VOCABULARY, hidden),
     }
     for index in range(_LAYERS):
         layer = {
-            "input_layernorm": np.ones(_HIDDEN, np.float32),
-            "post_attention_layernorm": np.ones(_HIDDEN, np.float32),
-            "self_attn.q_proj": matrix(_HIDDEN, _HIDDEN),
-            "self_attn.k_proj": matrix(_KV_HEADS * _HEAD, _HIDDEN),
-            "self_attn.v_proj": matrix(_KV_HEADS * _HEAD, _HIDDEN),
-            "self_attn.o_proj": matrix(_HIDDEN, _HIDDEN),
-            "mlp.gate_proj": matrix(_MLP, _HIDDEN),
-            "mlp.up_proj": matrix(_MLP, _HIDDEN),
-            "mlp.down_proj": matrix(_HIDDEN, _MLP),
+            "input_layernorm": np.ones(hidden, np.float32),
+            "post_attention_layernorm": np.ones(hidden, np.float32),
+            "self_attn.q_proj": matrix(_HEADS * _HEAD, hidden),
+            "self_attn.k_proj": matrix(_KV_HEADS * _HEAD, hidden),
+            "self_attn.v_proj": matrix(_KV_HEADS * _HEAD, hidden),
+            "self_attn.o_proj": matrix(hidden, _HEADS * _HEAD),
+            "mlp.gate_proj": matrix(_MLP, hidden),
+            "mlp.up_proj": matrix(_MLP, hidden),
+            "mlp.down_proj": matrix(hidden, _MLP),
         }
         weights |= {f"model.layers.{index}.{name}.weight": w for name, w in layer.items()}
     return weights
