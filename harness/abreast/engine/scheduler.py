@@ -70,6 +70,7 @@ class Scheduler:
     def advance(self, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             chunk.seq.computed = chunk.end
+            self.counters["computed_tokens"] += chunk.size
             self.pool.publish(chunk.seq, chunk.start)
 
     def replace(self, old: list[Sequence], new: list[Sequence]) -> None:

@@ -42,6 +42,8 @@ class Sampling:
     n: int = _setting(1, ge=1, le=256)
     beam_width: int = _setting(0, ge=0, le=256)
     logprobs: int | None = _setting(None, ge=0, le=20)
+    stop: tuple[str, ...] = ()  # in a trial they are only looked for, and must never come
+    json_schema: str | None = None  # as JSON text
 
     @property
     def width(self) -> int:
@@ -65,7 +67,6 @@ class Generation(Sampling):
     ignore_eos: bool = True
     min_tokens: int = 0
     stop_token_ids: tuple[int, ...] = ()
-    stop: tuple[str, ...] = ()
     seeded: bool = True  # if not, the engine gets no seed
 
 
@@ -147,6 +148,7 @@ class Engine(Protocol):
     """An engine may have these too:
 
     - `can_step = False`, if its work goes on while its process group is stopped.
+    - `is_traceable = False`, if some of its Python runs compiled or in another process.
     - `before_layers(call)`, once started: a context manager within which each forward pass calls
       before each of its layers. The call may last for the other side's turn.
     - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"

@@ -78,16 +78,18 @@ class _Recorder:
         self._slowdown.after_step(self.clock)
         now = self.clock.now()
         stamp = now // 1000
-        before = self._tokens
+        before, has_first_token = self._tokens, False
         for index, ids in new:
-            prefill = prefill or not self.token_ids[index]
+            has_first_token = has_first_token or not self.token_ids[index]
             self.token_ids[index] += ids
             self.times_us[index] += [stamp] * len(ids)
             self._tokens += len(ids)
         self._arrivals.reach(self._tokens, stamp, self.token_ids)
         self._empty_steps = 0 if self._tokens > before else self._empty_steps + 1
         self.counters["steps"] += 1
-        if prefill or not self._tokens:
+        if prefill and not has_first_token:
+            self.counters["prompt_chunks"] = self.counters.get("prompt_chunks", 0) + 1
+        if prefill or has_first_token or not self._tokens:
             self.counters["prefill_steps"] += 1
             self.counters["prefill_us"] += stamp - self._last_stamp
         self._last_stamp = stamp

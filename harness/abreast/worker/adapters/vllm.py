@@ -13,7 +13,7 @@ import vllm.distributed
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
-from vllm.sampling_params import BeamSearchParams, RequestOutputKind
+from vllm.sampling_params import BeamSearchParams, RequestOutputKind, StructuredOutputsParams
 
 from ..device import Devices, model_config
 from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
@@ -65,7 +65,7 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
-    features = FEATURES
+    features = FEATURES | {"json_schema"}
     devices: Devices
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -95,6 +95,7 @@ class VllmEngine:
         executor = config.parallel_config.distributed_executor_backend if core else None
         # A core in another process works on by itself, and Ray's workers are not ours to stop.
         self.can_step = executor in ("uni", "mp")
+        self.is_traceable = executor == "uni" and config.model_config.enforce_eager
         if core:
             self.devices = WorkerDevices(self._llm.collective_rpc, self.device == "cuda")
             self._observe(core.scheduler, config, in_process=executor == "uni")
@@ -142,10 +143,13 @@ class VllmEngine:
         if request.beam_width:
             self._searches.append(request)
             return
+        settings = request.sampling()
+        if schema := settings.pop("json_schema", None):
+            settings["structured_outputs"] = StructuredOutputsParams(json=schema)
         sampling = vllm.SamplingParams(
-            **request.sampling()
+            **settings
             | {"stop": list(request.stop), "stop_token_ids": list(request.stop_token_ids)},
-            detokenize=request.detailed,
+            detokenize=request.detailed or bool(request.stop),
             output_kind=RequestOutputKind.DELTA,
         )
         name = f"{self._trial}:{request.id}"

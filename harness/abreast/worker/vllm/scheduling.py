@@ -29,12 +29,12 @@ class SchedulerWatch:
 
     def reset(self) -> None:
         self.returned.clear()
-        self._preemptions = 0
+        self._counts: Counter[str] = Counter()
         self._verified: list[tuple[Any, int, int, int]] = []
 
     def counters(self) -> Counter[str]:
         """Returns the counts since the last reset. Padding is neither drafted nor accepted."""
-        counters = +Counter(preemptions=self._preemptions)
+        counters = +self._counts
         for request, length, drafted, accepted in self._verified:
             if self._unpadded:
                 drafted = min(drafted, self._unpadded(request, length))
@@ -45,6 +45,8 @@ class SchedulerWatch:
         batch, requests = self._schedule(*arguments, **named), self._scheduler.requests
         if names := batch.num_scheduled_tokens:
             self.in_flight[id(batch)] = any(requests[name].is_prefill_chunk for name in names)
+            self._counts["computed_tokens"] += batch.total_num_scheduled_tokens
+            self._counts["constrained_steps"] += batch.has_structured_output_requests
         return batch
 
     def _updating(self, batch: Any, output: Any) -> Any:
@@ -59,7 +61,7 @@ class SchedulerWatch:
         return self._update(batch, output)
 
     def _preempting(self, *arguments: Any, **named: Any) -> Any:
-        self._preemptions += 1
+        self._counts["preemptions"] += 1
         return self._preempt(*arguments, **named)
 
 
