@@ -32,8 +32,13 @@ def test_each_look_is_students_interval_at_its_share():
     values = [1.01, 0.99, 1.02, 1.0]
     logs = [math.log(value) for value in values]
     share = 0.75 / 5
-    expected = stats.ttest_1samp(logs, 0).confidence_interval(1 - 2 * 0.01 * share / 3)
-    assert interval(values, family=3) == pytest.approx([math.exp(x) for x in expected])
+    own, shared = (
+        stats.ttest_1samp(logs, 0).confidence_interval(1 - 2 * 0.01 * share / family)
+        for family in (1, 3)
+    )
+    assert interval(values, family=3) == pytest.approx([math.exp(own.low), math.exp(shared.high)])
+    gain = interval([2 * value for value in values], family=3)
+    assert gain == pytest.approx([2 * math.exp(x) for x in shared])
     assert sequential.interval(Launches(values[:3]), family=1) is None
 
 
@@ -75,10 +80,10 @@ def test_the_usual_noise_is_what_rounds_do_not_explain():
     assert usual_noise([Launches([1.0] * 5, [4] * 5, 0.03)]).launches > 0.01
 
 
-@given(ratios, families)
-def test_swapping_the_sides_inverts_the_interval(values, family):
-    low, high = interval(values, family)
-    assert interval([1 / v for v in values], family) == pytest.approx((1 / high, 1 / low))
+@given(ratios)
+def test_swapping_the_sides_inverts_the_interval(values):
+    low, high = interval(values)
+    assert interval([1 / v for v in values]) == pytest.approx((1 / high, 1 / low))
 
 
 @given(ratios, families)

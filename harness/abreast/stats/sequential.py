@@ -74,7 +74,19 @@ def capped_reach(
 
 
 def interval(seen: Launches, family: int) -> Interval | None:
-    """Returns the interval at this look, or None before the first."""
+    """Returns the interval at this look, or None before the first.
+
+    Any row of a family can raise an alarm or claim a gain, so for those they share the error rate.
+    A pass takes them all, and so each may spend the whole of it on ruling out a slowdown.
+    """
+    shared = _interval(seen, family)
+    if not shared or family == 1 or shared.bounds[0] > 1 or not (own := _interval(seen, 1)):
+        return shared
+    basis = own.basis if shared.basis == "launches" else shared.basis
+    return Interval((min(own.bounds[0], 1), shared.bounds[1]), basis)
+
+
+def _interval(seen: Launches, family: int) -> Interval | None:
     if (count := len(seen.ratios)) < FIRST_CAPPED_LOOK:
         return None
     halves: dict[Basis, float] = {"launches": reach(count, seen.deviation, family)}
