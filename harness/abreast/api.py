@@ -104,6 +104,7 @@ def compare(
     require_gain: bool = False,
     time_limit: str | None = None,
     continue_from: PathLike | None = None,
+    all_scenarios: bool = False,
 ) -> Result:
     """Does what `abreast compare` does, with engines, microbenchmarks or two files."""
     call = _call("compare", suite, [baseline, candidate], settings, output, ray, profile)
@@ -111,6 +112,7 @@ def compare(
         call,
         allow_inconclusive=allow_inconclusive,
         require_gain=require_gain,
+        everything=all_scenarios,
         time_limit=time_limit,
         continues=Path(continue_from) if continue_from else None,
     )

@@ -54,7 +54,7 @@ def test_json_is_alone_on_standard_output_and_is_the_stored_summary():
     assert summary["verdict"] == "pass"
     contract = {"case", "name", "unit", "baseline", "candidate", "speedup", "interval", "verdict"}
     assert all(contract <= metric.keys() for metric in summary["metrics"])
-    assert len(summary["metrics"]) == 2 * (3 + 4 * 5)
+    assert len(summary["metrics"]) == 2 * (3 + 4 * 5 + 2)  # rates, latencies, memory and start-up
 
 
 def test_one_target_leaves_the_comparison_null():

@@ -34,6 +34,7 @@ def suite(default: str) -> Any:
 
 OUTPUT = option("PATH", "The result file. Default: a new file under results/.")
 RAY = option("ADDRESS", "Spread the cases over this Ray cluster.")
+SCENARIO = option("NAME", "Time this scenario, once for each, and no other; see `abreast list`.")
 JSON = typer.Option(False, "--json", help="Print the summary, alone, on standard output.")
 
 
@@ -132,6 +133,8 @@ def settings_from(given: Mapping[str, Any]) -> dict[str, Any]:
             settings[each.key] = given[name]
     if given.get("only"):
         settings["checks.only"] = list(given["only"])
+    if given.get("scenario"):
+        settings["gate.scenarios"] = list(given["scenario"])
     return settings | _goodput_keys(given.get("goodput") or ())
 
 
@@ -151,6 +154,7 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
         continues=paths.get("continues"),
         ray=given.get("ray"),
         allow_inconclusive=given.get("allow_inconclusive", False),
+        everything=given.get("everything", False),
         time_limit=given.get("time_limit"),
         require_gain=given.get("require_gain", False),
     )

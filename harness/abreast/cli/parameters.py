@@ -39,6 +39,10 @@ def compare(
     suite: str = options.suite("gate"),
     baseline: str | None = option(TARGET, "The engine as it was."),
     candidate: str | None = option(TARGET, "The engine with the change."),
+    everything: bool = typer.Option(
+        False, "--all", help="Time every scenario and run every check, whatever has changed."
+    ),
+    scenario: list[str] | None = options.SCENARIO,
     allow_inconclusive: bool = typer.Option(
         False, "--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."
     ),
@@ -95,6 +99,7 @@ def bisect(
     bad: str = typer.Argument(..., help="A later one that is not."),
     suite: str = options.suite("gate"),
     target: str | None = option("ENGINE[,option=value...]", "Default: the repository's engine."),
+    scenario: list[str] | None = options.SCENARIO,
     output: Path = option(
         "DIR", "Where its folder goes. Default: results.", default=Path("results")
     ),
@@ -108,7 +113,8 @@ def bisect(
     culprits, out = bisection.culprits(), console(stderr=as_json)
     for culprit in culprits:
         doubt = " one of these, since some had to be skipped" * (len(culprit.commits) > 1)
-        out.print(f"The first bad commit ({culprit.symptom}) is{doubt}:", style="bold")
+        symptom = culprit.symptom + (f" in {culprit.scenario}" if culprit.scenario else "")
+        out.print(printable(f"The first bad commit ({symptom}) is{doubt}:"), style="bold")
         for commit, subject in zip(culprit.commits, culprit.subjects, strict=True):
             out.print(printable(f"  {commit} {subject}"), soft_wrap=True)
     out.print(printable(f"Each step's result is in {bisection.folder}"), soft_wrap=True)

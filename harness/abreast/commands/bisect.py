@@ -36,6 +36,7 @@ class Culprit(BaseModel):
     """The first bad commit for one symptom."""
 
     symptom: str
+    scenario: str | None = None  # in which it is slower
     commits: list[str]  # more than one, if those between had to be skipped
     subjects: list[str]
 
@@ -103,13 +104,16 @@ class Bisection:
     def _culprit(self, symptom: str, test: Callable[[str], Mark]) -> Culprit:
         commits = first_bad(self._commits, lambda commit: self._mark(symptom, test, commit))
         subjects = [self._repository.run("log", "-1", "--format=%s", each) for each in commits]
-        return Culprit(symptom=symptom, commits=commits, subjects=subjects)
+        scenario = self._state.scenario if symptom == SLOWER else None
+        return Culprit(symptom=symptom, scenario=scenario, commits=commits, subjects=subjects)
 
     def _find_symptoms(self) -> None:
         self._log.print(f"comparing the ends, {counted(len(self._commits), 'commit')} apart")
-        summary = self._compare(self._commits[-1], "ends", {}).summary
-        slower = (m for m in summary.metrics if m.gated and m.verdict == "slower")
-        self._state.speedup = min((typical(m.launch_speedups) for m in slower), default=None)
+        summary = (ends := self._compare(self._commits[-1], "ends", {})).summary
+        slower = [m for m in summary.metrics if m.gated and m.verdict == "slower"]
+        if worst := min(slower, key=lambda m: typical(m.launch_speedups), default=None):
+            self._state.speedup = typical(worst.launch_speedups)
+            self._state.scenario = worst.case if ends.has_scenarios else None
         self._state.checks = sorted({check.name for check in summary.checks if check.counts})
         if summary.verdict != "regression":
             raise BadInput(
@@ -135,7 +139,8 @@ class Bisection:
     def _speed(self, commit: str) -> Mark:
         # Only a slowdown of half the whole need be told from none, which takes fewer launches.
         margin = min(0.9, max(self._margin, 1 / math.sqrt(self._state.speedup or 1) - 1))
-        only_speed = {"gate.outputs": False, "margin": f"{margin:.4f}"}
+        only_speed: dict[str, Any] = {"gate.outputs": False, "margin": f"{margin:.4f}"}
+        only_speed |= {"gate.scenarios": [name]} if (name := self._state.scenario) else {}
         summary = self._compare(commit, "speed", only_speed).summary
         if any(metric.gated and metric.verdict == "slower" for metric in summary.metrics):
             return "bad"

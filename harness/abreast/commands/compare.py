@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from abreast.checks.catalog import Check, chosen_checks
+from abreast.checks.catalog import Check
 from abreast.checks.checker import check_target
 from abreast.checks.judge import Judges
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.noise_memory import recall, remember
 from abreast.commands.recording import Invocation, Recording
+from abreast.commands.scope import checks_of, settle_scope, with_scenarios
 from abreast.commands.spare_core import leaving_a_core_free
 from abreast.commands.time_limit import OutOfTime, TimeLimit
 from abreast.errors import BadInput
@@ -62,19 +63,25 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
     if call.ray and limit.seconds:
         raise BadInput("A cluster's nodes keep no time limit; use --budget, or leave out --ray.")
     with limit.before_measuring():
-        suite = _with_two_sides(call.read_suite(compare=True))
-        checks = chosen_checks(suite, otherwise=())
+        suite, notices = with_scenarios(_with_two_sides(call.read_suite(compare=True)), call)
+        checks_of(suite)  # an unknown name is refused before any engine starts
         plan = make_plan(suite, recording.claim(suite.name).logs)
     gate = _as_asked(plan.gate(), call, suite.settings, limit)
     result = recording.begin(plan.new_result("compare", call.command, gate), plan)
-    checks = [check for check in checks if not _has_passed(check, plan, result)]
+    recording.announce(notices)
     if call.ray:
         recording.add(on_cluster(compare, call, plan, result, recording.files.logs))
     else:
+        timed, notices = leaving_a_core_free(plan, result.launches)
+        recording.announce(notices)
+        with limit.before_measuring():
+            checks = settle_scope(timed, recording, call)
+        checks = [check for check in checks if not _has_passed(check, plan, result)]
         if limit.seconds:  # timing can make do with the time that is left, and checks cannot
             _outputs(plan, recording, limit, checks, of_trials=False)
             checks = []
-        _timing(plan, recording, limit, call)
+        if result.timed_cases:
+            _timing(timed, recording, limit, call)
         if _fails_fast(suite, result):
             result.checks_left_out, checks = [check.name for check in checks], []
         _outputs(plan, recording, limit, checks, of_trials=True)
@@ -83,8 +90,6 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
 
 def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation) -> None:
     result, bar = recording.result, BudgetBar(recording.log, recording.result)
-    plan, notices = leaving_a_core_free(plan, result.launches)
-    recording.announce(notices)
     recording.add(recall(plan, result))
     wanted, launched = cases_wanted(result), len(result.launches)
     if call.continues and not wanted:  # only a launch shows that the code is still the same
@@ -109,12 +114,12 @@ def _outputs(
     if not (result.gate and result.gate.outputs) or did_other_work(result.summary.checks):
         return
     with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
-        judges = Judges(launcher)
+        judges, main = Judges(launcher), replace(plan, cases=plan.main_cases)
         try:
             with limit.enforced():
                 recording.add(judge_trials(plan, result, judges) if of_trials else ())
-                recording.add(check_target(plan, candidate, checks, judges, baseline=baseline))
-                recording.add(pictures(plan, result, launcher) if of_trials else ())
+                recording.add(check_target(main, candidate, checks, judges, baseline=baseline))
+                recording.add(pictures(main, result, launcher) if of_trials else ())
         except OutOfTime:
             result.outputs_cut_short = True
         recording.add(judges.records())
@@ -138,7 +143,8 @@ def _as_asked(
 
 def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
     """In a result that is being continued or resumed."""
-    cases = (case for group in plan.groups() for case in group[: None if check.each_case else 1])
+    groups = replace(plan, cases=plan.main_cases).groups()
+    cases = (case for group in groups for case in group[: None if check.each_case else 1])
     found = (result.finding(case.name, check.name, plan.targets[1].name) for case in cases)
     return all(finding and finding.status == "passed" for finding in found)
 

@@ -86,6 +86,9 @@ def list_shipped() -> None:
     datasets.append(["random", "seeded random token ids, of --input-len tokens"])
     print_blocks(out := console(), [Table(["Suite", "Targets", "Measures"], suites, 3)])
     print_blocks(out, [Table(["Dataset", "Holds"], datasets, 2)])
+    out.print(
+        f"Scenarios of the gate: {', '.join(c.name for c in load_suite('gate', {}).scenarios)}"
+    )
     out.print(f"Checks: {', '.join(CHECKS)}")
 
 

@@ -58,6 +58,7 @@ class Invocation:
     ray: str | None = None
     allow_inconclusive: bool = False
     require_gain: bool = False
+    everything: bool = False  # every scenario, whatever the change touches
     time_limit: str | None = None
     continues: Path | None = None  # an earlier result of the same comparison
     loaded: Suite | None = None  # in place of `suite` and `settings`

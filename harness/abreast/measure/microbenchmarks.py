@@ -49,7 +49,7 @@ def run_pytest(launcher: Launcher, target: Target, tests: Path, limits: Limits) 
         raise worker.failures.gave_out(
             f"has no {package} of its own, and would time the benchmark's clone; install it there"
         )
-    facts = reply["facts"] | {"device": "pytest", "device_name": None}
+    facts = reply["facts"] | {"device": "pytest", "device_name": None, "startup_s": 0}
     launch = launcher.record(worker, {}, facts)
     return BenchmarkRun(launch, figures, reply["lacking"], reply["skipped"])
 

@@ -45,7 +45,7 @@ class Pacing(Protocol):
         """Yields the order of so many targets, for one launch or round after another."""
 
     def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
-        """Returns that of a case's next block, on a launch that took so long."""
+        """Returns that of a case's next block, whose part of the launch took so long."""
 
     def close(self, block: Block) -> Block | Finished:
         """Returns the record that ends a block."""
@@ -88,12 +88,13 @@ class FreshLaunches:
 
     def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
         rule = rule_of(result := self.results[case.name])
-        longest_s = replace(rule, budget_s=min(rule.budget_s, self._time_s)).longest_block_s
-        if asked_s := case.settings.gate.block:
-            return Allowance(min(asked_s, longest_s))
         # Once for a launch: that shares what is left evenly, and a matrix may be large.
         if (launch := (id(result), len(result.launches))) not in self._standings:
             self._standings = {launch: standings_of(result, result.summary)}
+        longest_s = replace(rule, budget_s=min(rule.budget_s, self._time_s)).longest_block_s
+        longest_s *= self._standings[launch][case.name].weight
+        if asked_s := case.settings.gate.block:
+            return Allowance(min(asked_s, longest_s))
         if size := next_block(
             rule, self._standings[launch], case.name, launch_s, self.time_left_s()
         ):

@@ -10,8 +10,8 @@ from typing import Any
 import psutil
 
 from abreast.plan.cases import PlannedCase
-from abreast.results.metrics import counter_metrics, goodput_metrics, trial_metrics
-from abreast.results.records import Profile, Request, Trial, Warmup
+from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics, trial_metrics
+from abreast.results.records import Profile, Request, Skip, Trial, Warmup
 from abreast.system.paths import portable
 from abreast.targets.handle import Job, Slice, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
@@ -73,6 +73,15 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
 
 
+def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
+    """Returns a skip if a side does not honour the case's sampling."""
+    for launch in (side.launch for side in sides):
+        if names := sorted(case.settings.sampling.needs() - set(launch.features)):
+            reason = f"{launch.target} has no {' or '.join(names)}"
+            return Skip(case=case.name, target=launch.target, reason=reason)
+    return None
+
+
 def can_take_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
     """Returns whether several sides can all pause between steps, and the case lets them."""
     stepping = len(sides) > 1 and all(side.launch.can_step for side in sides)
@@ -111,7 +120,7 @@ def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: i
     prompt_tokens = trial.counters.get("prompt_tokens", asked)
     trial.metrics = trial_metrics(outputs, prompt_tokens, duration_s, width)
     trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)
-    trial.metrics |= counter_metrics(trial.counters, duration_s)
+    trial.metrics |= counter_metrics(trial.counters, duration_s) | cost_metrics(trial, side.launch)
     if case.settings.kind == "image":
         trial.metrics["generation_s"] = duration_s
     return trial

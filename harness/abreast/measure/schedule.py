@@ -15,7 +15,7 @@ from abreast.measure.capacity import search_capacity
 from abreast.measure.pacing import Allowance, Pacing
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
-from abreast.results.records import Block, Interleave, Notice, Record, Skip, Trial
+from abreast.results.records import Block, Interleave, Notice, Record, Trial
 from abreast.results.result import Result
 from abreast.targets.launcher import Launcher, Side, file_stem, same_code
 from abreast.targets.syntax import Target
@@ -100,10 +100,11 @@ class Schedule:
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True
     ) -> Iterator[Record]:
         """`last` if no other target is still to run these blocks."""
-        began, names = time.perf_counter(), " and ".join(target.name for target in targets)
+        began, names = time.perf_counter(), " and ".join(t.label or t.name for t in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
         starts = [self._plan.start(target, group.cases, len(targets), seed) for target in targets]
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
+        fits = fits or self._plan.has_ample_room(group.cases[0])
         with self._finding_room(group, []):
             hash_seed = seed if self._pacing.is_comparison else None
             sides = self._launcher.launch(starts, hash_seed, known_to_fit=fits)
@@ -113,9 +114,9 @@ class Schedule:
         yield from (launches := [side.launch for side in sides])
         yield from same_code(self._plan.targets, launches)
         sides.sort(key=lambda side: side.target.position)
-        launch_s, warmed = 0.0, None
+        launch_s, warmed, sharing = 0.0, None, len(group.todo)
         for case in group.todo[:]:
-            if skip := _skip(case, sides):
+            if skip := passes.lacking(case, sides):
                 group.todo.remove(case)
                 yield skip
                 continue
@@ -124,7 +125,7 @@ class Schedule:
                 with self._finding_room(group, sides):
                     warmups, warmed = [passes.warm_up(case, side) for side in sides], work
                 yield from warmups
-            launch_s = launch_s or time.perf_counter() - began
+            launch_s = launch_s or (time.perf_counter() - began) / sharing
             yield from self._block(group, case, sides, launch_s, last)
         self._launcher.stop([side.worker for side in sides])
         group.fits = group.fits is not False
@@ -218,11 +219,3 @@ def _shortages(cases: Sequence[PlannedCase], sides: Sequence[Side]) -> Iterator[
                 f"With both loaded, the KV cache of {launch.target} held {held:,} tokens, and the "
                 f"workload takes up to {needed:,}."
             )
-
-
-def _skip(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
-    for launch in (side.launch for side in sides):
-        if lacking := sorted(case.settings.sampling.needs() - set(launch.features)):
-            reason = f"{launch.target} has no {' or '.join(lacking)}"
-            return Skip(case=case.name, target=launch.target, reason=reason)
-    return None

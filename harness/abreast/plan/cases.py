@@ -9,6 +9,7 @@ from typing import Any
 from abreast.errors import BadInput
 from abreast.images.plan import image_checkpoint, image_workload
 from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
+from abreast.model.thin import thin_checkpoint
 from abreast.plan.targets import options_of, slowdown_of
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
@@ -74,6 +75,7 @@ def plan_cases(
 ) -> tuple[list[PlannedCase], list[str]]:
     """Returns the cases and any warnings. A stored `workload` takes the place of the suite's."""
     checkpoint_of, workload_of = cache(find_checkpoint), cache(build_workload)
+    thin_twin_of = cache(thin_checkpoint)
     # A count that was typed, or that names a case, must be met. A suite's default is only a wish.
     allow_fewer = "workload.num_prompts" not in suite.overridden and not any(
         case.settings.workload.num_prompts != suite.settings.workload.num_prompts
@@ -99,18 +101,21 @@ def plan_cases(
             name, folder = case.settings.model, suite.folder_of("model")
             wants = _needs_weights(case.settings, targets), _revision(case.settings, targets)
             checkpoint = served or checkpoint_of(name, folder, *wants)
+            checkpoint = thin_twin_of(checkpoint) if case.settings.thin_model else checkpoint
             dataset = datasets.get(wanted.dataset)
             build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
             requests, notes = (workload, []) if workload else build()
             rebuild = partial(_rebuilt, dataset, checkpoint)
         settings = case.settings
-        if settings.checks.reference and any(_is_dummy(settings, target) for target in targets):
+        is_dummy = any(_is_dummy(settings, target) for target in targets)
+        # The reference knows no grammar.
+        if settings.checks.reference and (is_dummy or settings.sampling.json_schema):
             settings = settings.model_copy(
                 update={"checks": settings.checks.model_copy(update={"reference": False})}
             )
-            warnings.append(_DUMMY)
+            warnings += [_DUMMY] * is_dummy
         cases.append(PlannedCase(case.name, settings, checkpoint, requests, rebuild=rebuild))
-        warnings += notes
+        warnings += [] if suite.has_scenarios and settings.kind == "image" else notes
     return cases, list(dict.fromkeys(warnings))
 
 

@@ -22,7 +22,8 @@ from abreast.targets.launcher import Start, log_path
 from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
-DEFAULT_BUDGET_S = 300.0
+DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
+_AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
 _NOT_TIMED = {"description", "stand_in", "checks", "waivers"}
 
@@ -37,13 +38,21 @@ class Plan:
     warnings: list[str]
     threads: int | None = None  # for each engine, in place of one for every core
 
+    @property
+    def main_cases(self) -> list[PlannedCase]:
+        """All of them, or of scenarios the first, which has the model that the user chose."""
+        return self.cases[: 1 if self.suite.has_scenarios else None]
+
     def groups(self) -> list[list[PlannedCase]]:
         """Returns the runs of cases that one launch of each target can serve."""
 
         def needs(case: PlannedCase) -> object:
             options = [case.options_for(target) for target in self.targets]
             apart = case.settings.gate.interleave == "launches"
-            return case.checkpoint, case.settings.measure, options, apart, case.wants_prefix_cache
+            caching = [
+                each.get("enable_prefix_caching", case.wants_prefix_cache) for each in options
+            ]
+            return case.checkpoint, case.settings.measure, options, apart, caching
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
 
@@ -54,6 +63,11 @@ class Plan:
         dtypes = (str(case.options_for(target).get("dtype")) for target in self.targets)
         each = sum(2 if dtype.endswith("16") else 4 for dtype in dtypes)
         return case.checkpoint.image.parameters * each * 4 / 3 < machine.available_memory()
+
+    def has_ample_room(self, case: PlannedCase) -> bool:
+        """Returns True for a scenario whose weights are so small that the sides surely fit."""
+        weights = sum(file.stat().st_size for file in case.checkpoint.folder.glob("*.safetensors"))
+        return self.suite.has_scenarios and 0 < weights * _AMPLE < machine.available_memory()
 
     def start(self, target: Target, group: Sequence[PlannedCase], loaded: int, nonce: int) -> Start:
         """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
@@ -81,7 +95,7 @@ class Plan:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""
         settings = self.cases[0].settings
         metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
-        for name, case in itertools.product(metrics, self.cases):
+        for name, case in itertools.product(metrics, self.main_cases):
             one_token = all(request.max_tokens == 1 for request in case.workload.requests)
             if one_token and name.endswith(("tpot_ms", "itl_ms")):
                 raise BadInput(
@@ -90,7 +104,10 @@ class Plan:
                 )
             if METRICS[name].may_be_zero and not case.settings.goodput.limits:
                 raise BadInput(f"{name} needs a latency target; pass --goodput ttft:500.")
-        return gate_record(settings, metrics)
+        gate = gate_record(settings, metrics)
+        gate.has_scenarios = self.suite.has_scenarios
+        gate.budget_s = settings.budget or DEFAULT_BUDGET_S * (1 + gate.has_scenarios)
+        return gate
 
     def new_result(self, kind: Kind, command: str, gate: GateRecord | None = None) -> Result:
         """Returns a result with no records yet."""

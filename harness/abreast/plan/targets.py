@@ -41,7 +41,8 @@ def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], 
         refuse_secrets(case.settings.options)
         for target in planned:
             slowdown_of(case.settings, target)
-            _check_kind(target, case.settings)
+            if case is suite.cases[0] or not suite.has_scenarios:  # or it is only not covered
+                _check_kind(target, case.settings)
             if target.spec.is_server:
                 _check_server(target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:

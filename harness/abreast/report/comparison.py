@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from abreast.report import features, method, output_checks, text
+from abreast.report import features, method, output_checks, scenarios, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -22,6 +22,7 @@ from abreast.stats.launches import FRESH_CEILING, SAFETY
 from abreast.stats.sequential import clears, proven_gain
 from abreast.system.text import counted
 from abreast.verdict.outputs import OutputMatch, output_match
+from abreast.verdict.scenarios import covers_too_little, lost_cases
 from abreast.verdict.stopping import rule_of
 from abreast.verdict.warnings import budget_advice, unmeasured, untimed
 
@@ -32,33 +33,43 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report."""
     assert result.gate
     yield Heading(headline(result), verdict=result.summary.verdict)
+    yield from scenarios.coverage(result)
     yield from map(Paragraph, (*_outputs(result), *_gains(result)))
-    yield _metrics_table(result)
-    baseline, candidate = result.targets
-    ungated = not _is_overview(result) and not all(m.gated for m in text.shown_metrics(result))
-    note = " Verdicts in brackets are not gated." if ungated else ""
-    yield Paragraph(f"Baseline: {baseline.text}. Candidate: {candidate.text}.{note}")
+    yield from scenarios.tables(result) if result.has_scenarios else [_metrics_table(result)]
+    yield Paragraph(_sides(result))
     yield from map(Paragraph, _explanations(result))
-    yield from features.speculation_tables(result)
+    yield from (scenarios.left_out if result.has_scenarios else features.speculation_tables)(result)
     yield _hotspots_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
     if advice := _advice(result):
         yield Paragraph(advice, lead="Next:")
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    if not result.timed_cases:
+        yield Command(result.command)
+        return
     yield Plot(text.PLOTS[text.plot_kind(result)])
     promise = (
-        "Intervals rest on one ratio for each launch, and hold over every "
-        "look and all gated rows together. An unchanged engine is called slower, and a slowdown "
+        "Intervals rest on one ratio for each launch, and hold over every look. "
+        "Over all gated rows together, an unchanged engine is called slower, and a slowdown "
         f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
     )
     fine_print = [promise, *_assumptions(result), *method.environment(result)]
+    if (coverage := result.coverage) and coverage.touches_all and result.has_scenarios:
+        fine_print.insert(0, f"No scenario could be left out, since {coverage.touches_all}.")
     how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
     yield Folded(
         "How this was measured, and how to repeat it",
-        [_breakdown_table(result), how, Command(result.command)],
+        [_breakdown_table(result), scenarios.work_table(result), how, Command(result.command)],
         on_terminal=len(result.cases) <= text.MANY_CASES,
     )
+
+
+def _sides(result: Result) -> str:
+    old, new = (f"{t.label} [{t.text}]" if t.label else t.text for t in result.targets)
+    is_whole = not (_is_overview(result) or result.has_scenarios)
+    ungated = is_whole and not all(metric.gated for metric in text.shown_metrics(result))
+    return f"Baseline: {old}. Candidate: {new}." + " Verdicts in brackets are not gated." * ungated
 
 
 def headline(result: Result) -> str:
@@ -66,10 +77,9 @@ def headline(result: Result) -> str:
     summary = result.summary
     gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
     slower = [metric for metric in gated if metric.verdict == "slower"]
-    unclear = [metric for metric in gated if not clears(metric.interval, result.margin)]
+    unclear = [metric for metric in gated if not clears(metric.interval, _margin(result, metric))]
     faster = [metric for metric in gated if _is_faster(result, metric)]
     wrong = _failed(result)
-    margin = text.percent(result.margin)
     no_figure = _EMULATED if result.is_emulated else "no figures"
     figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else no_figure
     if summary.verdict == "error":
@@ -79,22 +89,58 @@ def headline(result: Result) -> str:
     if wrong:
         what = "WRONG OUTPUTS" if any(check.evidence for check in wrong) else "OUTPUTS DIFFER"
         return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
+    if not result.timed_cases:
+        return scenarios.untimed_headline(result)
     if slower:
-        return f"SLOWER: {figure}."
+        return _worse(result, slower, figure)
+    if summary.verdict == "inconclusive" and unclear:
+        margin = text.percent(_margin(result, unclear[0]))
+        return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
     if summary.verdict == "inconclusive":
-        doubt = f"{figure}, which neither shows a slowdown nor rules out {margin}"
-        return f"INCONCLUSIVE: {doubt}." if unclear else _short_of_a_pass(result, gated)
+        return _short_of_a_pass(result, [m for m in gated if not result.is_cost(m.case, m.name)])
+    return _of_a_pass(result, faster, figure)
+
+
+def _of_a_pass(result: Result, faster: Sequence[MetricSummary], figure: str) -> str:
+    if scenarios.no_changed_line_ran(result):
+        return f"PASS, BUT NO CHANGED LINE WAS SEEN TO RUN: {figure}."
     if result.is_emulated:
         return f"PASS on outputs alone: {figure}."
     if len(faster) > 1 and len(result.cases) > 1:
-        count = f"{len({metric.case for metric in faster})} of {len(result.cases)} cases"
+        count = f"{len({metric.case for metric in faster})} of {len(result.timed_cases)} cases"
         return f"FASTER in {count}: at best, {_figure(result, faster[-1])}."
     if faster:
         return f"FASTER: {figure}."
-    return f"PASS: no slowdown of {margin} or more; {figure}."
+    if not result.has_scenarios:
+        margin = max(_margin(result, metric) for metric in result.summary.metrics if metric.gated)
+        return f"PASS: no slowdown of {text.percent(margin)} or more; {figure}."
+    margins = sorted({case.settings.margin for case in result.timed_cases})
+    return (
+        f"PASS: no slowdown in {counted(len(result.timed_cases), 'scenario')}, at a margin of "
+        f"{' or '.join(map(text.percent, margins))}."
+    )
+
+
+def _margin(result: Result, metric: MetricSummary) -> float:
+    return result.margin_of(metric.case, metric.name)
+
+
+def _worse(result: Result, rows: Sequence[MetricSummary], figure: str) -> str:
+    """`rows` begin with the worst, which `figure` is of."""
+    opening = "SLOWER" if any(map(text.is_speed, rows)) else "WORSE"
+    if not result.has_scenarios:
+        return f"{opening}: {figure}."
+    names = ", ".join(dict.fromkeys(metric.case for metric in rows))
+    return f"{opening} in {names}: {'at worst, ' * (len(rows) > 1)}{figure}."
+
+
+def _where(result: Result, case: str) -> str:
+    return f" {'in' if result.has_scenarios else 'at'} {case}" if len(result.cases) > 1 else ""
 
 
 def _is_faster(result: Result, metric: MetricSummary) -> bool:
+    if result.is_cost(metric.case, metric.name):
+        return False
     is_sought = result.gate and result.gate.require_gain
     return bool(proven_gain(metric.interval)) if is_sought else metric.verdict == "faster"
 
@@ -112,9 +158,10 @@ def _short_of_a_pass(result: Result, gated: Sequence[MetricSummary]) -> str:
 def _gains(result: Result) -> Iterator[str]:
     """Yields the sentence to paste, for the largest gain that a pass has proven."""
     gated = (m for m in result.summary.metrics if m.gated and result.summary.verdict == "pass")
+    gated = (m for m in gated if not result.is_cost(m.case, m.name))
     best = max(gated, key=lambda metric: proven_gain(metric.interval), default=None)
     if best and result.gate and (gain := proven_gain(best.interval)):
-        where = f" at {best.case}" if len(result.cases) > 1 else ""
+        where = _where(result, best.case)
         yield (
             f"The candidate is at least {gain:.1%} faster in {text.metric_title(best.name)}"
             f"{where}, with {text.percent(1 - result.gate.error_rate)} confidence."
@@ -141,14 +188,16 @@ def _missing(result: Result) -> str | None:
         return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED
     if names := unmeasured(result, result.summary):
         return f"there is no figure to compare for {text.metric_title(names[0])}"
-    if result.skips:
-        return f"{len(result.skips)} of {len(result.cases)} cases could not be measured"
+    if lost := lost_cases(result):
+        return f"{len(lost)} of {len(result.cases)} cases could not be measured"
+    if covers_too_little(result):
+        return "fewer of the changed lines ran than gate.least_coverage asks"
     return None
 
 
 def _figure(result: Result, metric: MetricSummary) -> str:
     speedup, moved = metric.speedup, text.change_in(metric)
-    where = f" at {metric.case}" if len(result.cases) > 1 else ""
+    where = _where(result, metric.case)
     bounds = f"{text.level(result)} {text.bounds(metric)}"
     facts = [bounds if metric.interval else "no interval yet"]
     if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of
@@ -156,7 +205,7 @@ def _figure(result: Result, metric: MetricSummary) -> str:
         title = text.metric_title(metric.name)
         against = f"against the baseline's {old}"
         return f"the candidate's {title}{where} is {new} {metric.unit}, {against}"
-    if not 0.8 < speedup < 1.25:
+    if text.is_speed(metric) and not 0.8 < speedup < 1.25:
         facts.insert(0, f"{text.times(speedup)} as fast")
     return (
         f"the candidate's {text.metric_title(metric.name)}{where} is {abs(moved):.1%} "
@@ -180,7 +229,7 @@ def _outputs(result: Result) -> Iterator[str]:
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
         all_alike &= check.name not in OF_TRIALS
-        where = f" at {check.case}" if len(result.cases) > 1 else ""
+        where = _where(result, check.case)
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
@@ -196,7 +245,7 @@ def _outputs(result: Result) -> Iterator[str]:
         )
     if all_alike:
         yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
-    if result.skips:
+    if result.skips and not result.has_scenarios:
         yield f"Not measured: {', '.join(skip.case for skip in result.skips)}."
 
 
@@ -213,11 +262,16 @@ def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:
 
 def _explanations(result: Result) -> Iterator[str]:
     """Yields where the time went, for the changes that are known to be real."""
-    shown = ("slower",) if len(result.cases) > text.MANY_CASES else ("slower", "faster")
-    changed = {m.case for m in result.summary.metrics if m.gated and m.verdict in shown}
+    shown = ("slower",) if len(result.timed_cases) > text.MANY_CASES else ("slower", "faster")
+    rows = (m for m in result.summary.metrics if m.gated and m.verdict in shown)
+    changed = {m.case: m.verdict for m in rows if not result.is_cost(m.case, m.name)}
+    work = {each.case: each for each in result.work if changed.get(each.case) == "slower"}
     for case in result.summary.cases:
         if case.case in changed and case.phases:
-            yield (f"At {case.case}, a" if len(result.cases) > 1 else "A") + _explanation(case)
+            where = _where(result, case.case).strip()
+            opening = f"{where[0].upper()}{where[1:]}, a" if where else "A"
+            counts = f" {scenarios.work_explanation(work[case.case])}" if case.case in work else ""
+            yield opening + _explanation(case) + counts
 
 
 def _explanation(case: CaseSummary) -> str:
@@ -260,13 +314,18 @@ def _advice(result: Result) -> str | None:
     if summary.verdict == "pass" and _may_hide_a_gain(result):
         return f"--require-gain goes on until a gain is shown or ruled out.{_continuing(result)}"
     has_phases = any(case.phases for case in summary.cases)
-    if summary.verdict == "regression" and has_phases and not result.profiles:
+    if summary.verdict == "regression" and has_phases and not (result.profiles or result.work):
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
 
 
 def _may_hide_a_gain(result: Result) -> bool:
-    gated = [metric for metric in result.summary.metrics if metric.gated]
+    main = {case.name for case in result.cases if result.is_main(case)}
+    gated = [
+        m
+        for m in result.summary.metrics
+        if m.gated and m.case in main and not result.is_cost(m.case, m.name)
+    ]
     is_likely = any((metric.speedup or 0) >= 1 + rule_of(result).least_gain for metric in gated)
     return is_likely and not any(proven_gain(metric.interval) for metric in gated)
 
@@ -315,7 +374,8 @@ def _measured(result: Result) -> Iterator[str]:
         yield (f"{case.case}: " if len(result.cases) > 1 else "") + sentence
 
 
-_SIDES = ["Baseline", "Candidate"]
+def _headings(result: Result) -> list[str]:
+    return [text.side(result, place) for place in (0, 1)]
 
 
 def _is_overview(result: Result) -> bool:
@@ -328,7 +388,7 @@ def _metrics_table(result: Result) -> Table:
     if _is_overview(result):
         columns = {text.level(result): lambda m: text.interval(m.interval)}
         return text.overview(
-            text.shown_metrics(result), columns | {last: partial(_verdict_cell, result)}
+            text.shown_metrics(result), columns | {last: partial(text.verdict, result)}
         )
     rows = [
         [
@@ -338,18 +398,12 @@ def _metrics_table(result: Result) -> Table:
             text.number(metric.candidate or 0),
             text.signed(text.change_in(metric)),
             text.bounds(metric),
-            _verdict_cell(result, metric),
+            text.verdict(result, metric),
         ]
         for metric in text.shown_metrics(result)
     ]
-    headings = ["Case", "Metric", *_SIDES, "Change", text.level(result), last]
+    headings = ["Case", "Metric", *_headings(result), "Change", text.level(result), last]
     return text.without_lone_case(result, Table(headings, rows, 2))
-
-
-def _verdict_cell(result: Result, metric: MetricSummary) -> str:
-    if result.is_emulated:
-        return "(emulated)"
-    return str(metric.verdict) if metric.gated else f"({metric.verdict})"
 
 
 def _breakdown_table(result: Result) -> Table:
@@ -369,7 +423,9 @@ def _breakdown_table(result: Result) -> Table:
             for name, pair in figures.items()
             if any(pair)
         ]
-    return text.without_lone_case(result, Table(["Case", "In a trial", *_SIDES, "Change"], rows, 2))
+    return text.without_lone_case(
+        result, Table(["Case", "In a trial", *_headings(result), "Change"], rows, 2)
+    )
 
 
 def _hotspots_table(result: Result) -> Table:
@@ -379,7 +435,7 @@ def _hotspots_table(result: Result) -> Table:
             old, new = spot.ms
             figures = [f"{old:,.2f}", f"{new:,.2f}", f"{new - old:+,.2f}"]
             rows.append([case.case, spot.name, spot.kind, *figures])
-    headings = ["Case", "Own time under the profiler (ms)", "Kind", *_SIDES, "Change"]
+    headings = ["Case", "Own time under the profiler (ms)", "Kind", *_headings(result), "Change"]
     return text.without_lone_case(result, Table(headings, rows, 3))
 
 

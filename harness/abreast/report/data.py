@@ -165,7 +165,9 @@ def _outcome(result: Result, metric: MetricSummary) -> str | None:
         return "skipped"
     if metric.verdict == "slower":
         return "failure"
-    return None if clears(metric.interval, result.margin) else "skipped"
+    return (
+        None if clears(metric.interval, result.margin_of(metric.case, metric.name)) else "skipped"
+    )
 
 
 def _figures(metric: MetricSummary) -> str:

@@ -17,7 +17,8 @@ def _headline(history: History) -> str:
         worst = crept[0]
         return (
             f"SLOWER: over {counted(worst.drift_comparisons, 'comparison')}, {worst.engine} "
-            f"has come to be {_drift(worst)} as fast in {text.metric_title(worst.metric)}."
+            f"has come to be {_drift(worst)} as fast in {text.metric_title(worst.metric)}"
+            + ("." if worst.case == "default" else f" at {worst.case}.")
         )
     changes = sum(len(trend.changes) for trend in history.trends)
     return (

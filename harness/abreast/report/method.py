@@ -15,9 +15,10 @@ _HISTORIES = {
 
 def workloads(result: Result) -> list[str]:
     """Returns a sentence for each case, or one for all if they share their work."""
-    sentences = {case.name: _workload(case) for case in result.cases}
+    cases = result.timed_cases if result.has_scenarios else result.cases
+    sentences = {case.name: _workload(case) for case in cases}
     if len(set(sentences.values())) == 1:
-        return [sentences[result.cases[0].name]]
+        return [sentences[cases[0].name]]
     return [f"{name}: {sentence}" for name, sentence in sentences.items()]
 
 

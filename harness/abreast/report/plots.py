@@ -71,6 +71,7 @@ def plot(reported: Result | History) -> bytes | None:
     if isinstance(reported, History):
         return _history(reported)
     others = {"pictures": _pictures, "loads": _loads, "crossover": _crossover, "bars": _bars}
+    others["scenarios"] = _scenarios
     return others.get(text.plot_kind(reported), _pairs_plot)(reported)
 
 
@@ -121,7 +122,7 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
         label = text.number(value) + speedup
         axes.annotate(label, (end, y), xytext=(6, 0), textcoords="offset points", va="center")
         longest = max(longest, end)
-    title, unit, higher_is_better, _ = METRICS[metrics[0].name]
+    title, unit, higher_is_better, *_ = METRICS[metrics[0].name]
     better = "higher" if higher_is_better else "lower"
     axes.set_title(f"{title} ({unit}; {better} is better)", loc="left", fontsize=10)
     axes.set(xlim=(0, longest * 1.35 or 1), ylim=(len(cases) - 0.5, -0.5), yticks=[])
@@ -244,7 +245,7 @@ def _pairs_plot(result: Result) -> bytes | None:
     # What stands in the way of a pass comes first, and then what changed most.
     def urgency(metric: MetricSummary) -> tuple[bool, float]:
         change = math.log(typical(metric.launch_speedups))
-        return clears(metric.interval, result.margin), -abs(change)
+        return clears(metric.interval, result.margin_of(metric.case, metric.name)), -abs(change)
 
     shown = sorted(gated, key=urgency)[:_MOST_ROWS]
     title = comparison.headline(result)
@@ -266,6 +267,37 @@ def _pairs_plot(result: Result) -> bytes | None:
         figure.legend(handles + more, labels + names, loc=_BELOW, ncols=6, frameon=False)
 
     return _png(title, 3 * len(shown) + 0.9, draw)
+
+
+def _scenarios(result: Result) -> bytes | None:
+    gated = (metric for metric in result.summary.metrics if metric.gated)
+    rows = [m for m in gated if m.verdict == "slower" or not result.is_cost(m.case, m.name)]
+    if not rows:
+        return None
+
+    def draw(figure: Figure) -> None:
+        axes = figure.add_subplot()
+        for y, metric in enumerate(rows):
+            limit = 1 / (1 + result.margin_of(metric.case, metric.name))
+            axes.plot([limit] * 2, [y - 0.4, y + 0.4], "--", color="#d55e00", label="margin")
+            launches = metric.launch_speedups
+            axes.plot(launches, [y] * len(launches), "k.", markersize=4, label="one launch")
+        limits = axes.get_xlim()  # an early interval may be far wider than the data
+        for y, metric in enumerate(rows):
+            if bounds := metric.interval:
+                colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
+                style = {"color": colour, "alpha": 0.35, "label": text.level(result)}
+                axes.barh(y, bounds[1] - bounds[0], 0.5, bounds[0], **style)  # type: ignore[arg-type]
+        axes.axvline(1, color="black", linewidth=0.5)
+        names = (f"{m.case}, {text.metric_title(m.name)}: {text.verdict(result, m)}" for m in rows)
+        axes.set_yticks(range(len(rows)), [_label(name, 70) for name in names])
+        axes.set(xlim=(limits[0] - 0.05, max(limits[1], 1) + 0.05), ylim=(len(rows) - 0.5, -0.5))
+        axes.set_xlabel("the candidate against the baseline; below 1 is worse")
+        handles, labels = axes.get_legend_handles_labels()
+        legend = dict(zip(labels, handles, strict=True))
+        figure.legend(legend.values(), legend.keys(), loc=_BELOW, ncols=3, frameon=False)
+
+    return _png(comparison.headline(result), 0.32 * len(rows) + 1.9, draw)
 
 
 def _edges(blocks: list[list[Round]]) -> list[float]:
@@ -293,7 +325,7 @@ def _pairs(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[
     count = min(len(launches), len(blocks))
     axes.hlines(launches[:count], edges[:count], edges[1 : count + 1], "black", label="one launch")
     axes.axhline(0, color="black", linewidth=0.5)
-    margin = text.change_in(metric, 1 / (1 + result.margin))
+    margin = text.change_in(metric, 1 / (1 + result.margin_of(metric.case, name)))
     axes.axhline(margin, color="#d55e00", linestyle="--", linewidth=1, label="margin")
     limits = axes.get_ylim()  # an early interval may be far wider than the data
     if metric.interval:

@@ -89,6 +89,28 @@ def level(result: Result) -> str:
     return f"{1 - 2 * result.gate.error_rate:.0%} interval"
 
 
+def side(result: Result, place: int) -> str:
+    """Returns the heading of a comparison's baseline or candidate: a git ref's own name, if any."""
+    labels = [target.label for target in result.targets]
+    return (labels[0] != labels[1] and labels[place]) or ("Baseline", "Candidate")[place]
+
+
+def verdict(result: Result, metric: MetricSummary) -> str:
+    """Returns a comparison's word on one row, in brackets if it is not gated."""
+    if result.is_emulated:
+        return "(emulated)"
+    word = str(metric.verdict)
+    if metric.name in _NOT_SPEEDS:
+        word = {"slower": "worse", "faster": "better"}.get(word, word)
+    return word if metric.gated else f"({word})"
+
+
+def is_speed(metric: MetricSummary) -> bool:
+    """Returns whether "slower" and "as fast" make sense of it."""
+    return metric.name not in _NOT_SPEEDS
+
+
+_NOT_SPEEDS = {"peak_memory_mib", "kv_capacity_tokens", "mean_accepted_length"}
 MANY_CASES = 4  # with more, a table has a row for each case instead of each metric
 
 
@@ -159,6 +181,7 @@ def without_lone_case(result: Result, table: Table) -> Table:
 PLOTS = {
     "pictures": "Each target's images, side by side",
     "pairs": "Both sides round by round, and the change in each pair",
+    "scenarios": "The change in each scenario, with its interval and its margin",
     "loads": "Latency against throughput, with a point for each load",
     "crossover": "The speed-up against concurrency",
     "bars": "The figures above as bars, with a dot for each trial",
@@ -170,7 +193,7 @@ def plot_kind(result: Result) -> str:
     if result.pictures:
         return "pictures"
     if result.kind == "compare":
-        return "pairs"
+        return "scenarios" if result.has_scenarios else "pairs"
     if len({point.case for point in result.summary.loads}) > 1:
         return "loads"
     return "crossover" if result.summary.crossovers else "bars"

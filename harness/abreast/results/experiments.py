@@ -78,6 +78,7 @@ class BisectionState(BaseModel):
     format: Literal["abreast-bisection"] = "abreast-bisection"
     version: Literal[1] = 1
     speedup: float | None = None  # of the bad end, if it is slower
+    scenario: str | None = None  # in which it is slowest, and which the search follows
     checks: list[str] = []  # that it fails
     marks: dict[str, dict[str, Mark]] = {}  # by symptom and commit
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.results.records import Output
+from abreast.results.records import Launch, Output, Trial
 
 
 class Metric(NamedTuple):
@@ -16,6 +16,8 @@ class Metric(NamedTuple):
     unit: str
     higher_is_better: bool
     may_be_zero: bool = False  # for any other, 0 means that it was not measured
+    margin: float = 0  # the least that it is gated at
+    of_launch: bool = False  # the same in all trials of a launch
 
     def speedup(self, baseline: float, candidate: float) -> float:
         """Returns a ratio that is above 1 when the candidate is better."""
@@ -36,10 +38,30 @@ METRICS = {
     "mean_call_ms": Metric("mean time per call", "ms", False),
     "sampler_step_ms": Metric("sampler time per step", "ms", False),
     "sampler_share": Metric("sampler's share of a step", "%", False),
+    "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10),
+    "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True),
+    "kv_capacity_tokens": Metric("KV capacity", "tokens", True, of_launch=True),
+    "mean_accepted_length": Metric("mean accepted length", "tokens", True),
 } | {
     f"{statistic}_{latency}_ms": Metric(f"{statistic} {title}", "ms", False)
     for latency, title in _LATENCIES.items()
     for statistic in ("mean", *PERCENTILES)
+}
+
+# What a survey counts, in the plural. Unlike a time, each is the same in every pass.
+COUNTS = {
+    "steps": "steps",
+    "computed_tokens": "tokens computed",
+    "prompt_chunks": "chunks of prompts",
+    "cached_prompt_tokens": "tokens from the cache",
+    "preemptions": "preemptions",
+    "accepted_tokens": "accepted draft tokens",
+    "constrained_steps": "steps under a grammar",
+    "operator_calls": "operator calls",
+    "allocated_bytes": "bytes allocated",
+    "python_calls": "Python calls",
+    "syncs": "waits for the GPU",
+    "graph_launches": "CUDA graph launches",
 }
 
 
@@ -108,9 +130,20 @@ def goodput_metrics(
 
 def counter_metrics(counters: Mapping[str, int], duration_s: float) -> dict[str, float]:
     """Returns the metrics that only some engines give the counters for."""
-    if not (sampler_us := counters.get("sampler_us")):
-        return {}
-    return {
-        "sampler_step_ms": sampler_us / 1000 / counters["steps"],
-        "sampler_share": 100 * sampler_us / 1e6 / duration_s,
+    metrics = {}
+    if sampler_us := counters.get("sampler_us"):
+        metrics["sampler_step_ms"] = sampler_us / 1000 / counters["steps"]
+        metrics["sampler_share"] = 100 * sampler_us / 1e6 / duration_s
+    if drafts := counters.get("drafts"):
+        metrics["mean_accepted_length"] = 1 + counters.get("accepted_tokens", 0) / drafts
+    return metrics
+
+
+def cost_metrics(trial: Trial, launch: Launch) -> dict[str, float]:
+    """Returns what an engine takes besides time for its tokens. A server's is not known."""
+    costs = {
+        "peak_memory_mib": (trial.peak_device_memory_bytes or trial.peak_memory_bytes) / 2**20,
+        "startup_s": launch.startup_s,
+        "kv_capacity_tokens": launch.kv_capacity_tokens,
     }
+    return {name: value for name, value in costs.items() if value and launch.device != "server"}

@@ -103,8 +103,9 @@ def _points(result: dict[str, Any]) -> Iterator[tuple[Key, Point]]:
     targets = {target["name"]: target for target in result["targets"]}
     launches = {launch["target"]: launch for launch in result["launches"]}
     seen = set()
-    for metric in (metric for metric in result["summary"]["metrics"] if metric["name"] in names):
+    for metric in (m for m in result["summary"]["metrics"] if m["name"] in names or m.get("gated")):
         case, roles = cases[metric["case"]], ["candidate"] if gate else ["baseline", "candidate"]
+        margin = metric.get("margin") or result["margin"]
         for role in roles:
             name = metric.get(f"{role}_target")
             if not metric.get(role) or (case["name"], metric["name"], name) in seen:
@@ -122,7 +123,7 @@ def _points(result: dict[str, Any]) -> Iterator[tuple[Key, Point]]:
             )
             code = (launch.get("commit") or "")[:10] or launch.get("version") or ""
             link = _link(metric, targets, launches) if gate else None
-            yield key, Point(started, float(metric[role]), code, result["margin"], link)
+            yield key, Point(started, float(metric[role]), code, margin, link)
 
 
 def _machine(host: dict[str, Any]) -> str:

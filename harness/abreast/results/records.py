@@ -101,6 +101,7 @@ class Launch(Record):
     device: str
     device_name: str | None
     can_step: bool = True
+    is_traceable: bool = True  # all its Python runs where a trace sees it
     shows_layers: bool = False  # so that a turn can end inside a step
     emulated: bool = False  # under Triton's interpreter: its outputs are real, its times not
     kv_capacity_tokens: int | None = None
@@ -277,10 +278,11 @@ class Notice(Record):
 
 
 class Skip(OfCase):
-    """A case that a target cannot run, and so none does."""
+    """A case that a target cannot run, and so none does, or a scenario that is not needed."""
 
     target: str
     reason: str
+    by_choice: bool = False
 
 
 class Difference(OfCase):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, computed_field
 from abreast import __version__
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.results.findings import Finding, Golden, JudgeRecord, as_probes
+from abreast.results.metrics import METRICS
 from abreast.results.records import (
     Block,
     Capacity,
@@ -28,6 +29,7 @@ from abreast.results.records import (
     Workload,
 )
 from abreast.results.summary import Summary
+from abreast.results.survey import Coverage, Work
 from abreast.system import machine
 from abreast.worker.engine import Sampling
 
@@ -52,6 +54,7 @@ class GateRecord(BaseModel):
     require_gain: bool = False
     time_limit_s: float | None = None
     cases_in_all: int | None = None  # that share the error rate, if others run elsewhere
+    has_scenarios: bool = False  # as its cases, the main one first
 
 
 class Host(BaseModel):
@@ -82,6 +85,7 @@ class TargetRecord(BaseModel):
     text: str
     engine: str
     commit: str | None = None  # of a git ref
+    label: str | None = Field(default=None, repr=False)  # of a git ref, as people name it
 
 
 class _Stored(BaseModel, extra="allow"):
@@ -112,9 +116,17 @@ class _StoredChecks(_Stored):
     exact: bool = False
 
 
+class _StoredGate(_Stored):
+    costs: list[str] = []
+    proof: str | None = None
+    least_coverage: float | None = None
+
+
 class StoredSettings(_Stored):
     """All the suite's settings for one case."""
 
+    margin: float = 0
+    gate: _StoredGate = _StoredGate()
     workload: _StoredWorkload = _StoredWorkload()
     sampling: Sampling
     measure: _StoredMeasure = _StoredMeasure()
@@ -185,6 +197,8 @@ class Result(BaseModel):
     skips: list[Skip] = []
     blocks: list[Block] = []
     usual_noise: list[UsualNoise] = []
+    work: list[Work] = []
+    coverage: Coverage | None = None
     trials: list[Trial] = []
     findings: list[Finding] = []
     capacities: list[Capacity] = []
@@ -231,8 +245,41 @@ class Result(BaseModel):
 
     @property
     def is_empty(self) -> bool:
-        """Whether nothing has been measured or checked."""
-        return not (self.trials or self.findings)
+        """Whether nothing has been measured or checked, nor found to need neither."""
+        return not (self.trials or self.findings or (self.has_scenarios and not self.timed_cases))
+
+    @property
+    def has_scenarios(self) -> bool:
+        """Whether it is a comparison whose cases are scenarios."""
+        return bool(self.gate and self.gate.has_scenarios)
+
+    @property
+    def timed_cases(self) -> list[CaseRecord]:
+        """Those that are not skipped."""
+        skipped = {skip.case for skip in self.skips}
+        return [case for case in self.cases if case.name not in skipped]
+
+    def is_main(self, case: CaseRecord) -> bool:
+        """Returns False for a scenario that is not the first."""
+        return not self.has_scenarios or case is self.cases[0]
+
+    def gated_in(self, case: CaseRecord) -> list[str]:
+        """Returns the metrics that a comparison gates in a case, its costs last."""
+        assert self.gate
+        speeds = self.gate.metrics if self.is_main(case) else ["output_throughput"]
+        is_one_engine = self.targets[0].engine == self.targets[-1].engine
+        return list(dict.fromkeys(speeds + case.settings.gate.costs * is_one_engine))
+
+    def is_cost(self, case: str, metric: str) -> bool:
+        """Returns whether a row is gated only as one of `gate.costs`."""
+        named = (each.settings.gate.costs for each in self.cases if each.name == case)
+        return self.gate is not None and metric not in self.gate.metrics and metric in next(named)
+
+    def margin_of(self, case: str, metric: str) -> float:
+        """Returns the margin of one row."""
+        own = (each.settings.margin for each in self.cases if each.name == case)
+        least = METRICS[metric].margin if metric in METRICS else 0
+        return max(next(own) if self.has_scenarios else self.margin, least)
 
     def add(self, record: Record) -> None:
         """Keeps a record. A finding or a capacity replaces an earlier one of the same thing."""
@@ -251,18 +298,21 @@ class Result(BaseModel):
                 place = self.findings.index(earlier) if earlier else len(self.findings)
                 self.findings[place : place + 1] = [record]
             case Skip():
-                self.skips.append(record)
-                self.finished += [record.case] * (self.kind == "run")
-                if len(self.skips) == len(self.cases):
-                    raise BadInput(
-                        f"Nothing can be measured, since {record.reason}; change [sampling]."
-                    )
+                self._add_skip(record)
+            case Coverage():
+                self.coverage = record
             case JudgeRecord():
                 self.judges += [] if record in self.judges else [record]
             case Golden():
                 (self.baseline_golden if record.of_baseline else self.golden).append(record)
             case _:
                 getattr(self, _LISTS[type(record)]).append(record)
+
+    def _add_skip(self, skip: Skip) -> None:
+        self.skips.append(skip)
+        self.finished += [skip.case] * (self.kind == "run")
+        if len(self.skips) == len(self.cases) and not skip.by_choice:
+            raise BadInput(f"Nothing can be measured, since {skip.reason}; change [sampling].")
 
     def _add_launch(self, launch: Launch) -> None:
         known = {each.source_digest for each in self.launches if each.target == launch.target}
@@ -298,5 +348,5 @@ class Result(BaseModel):
 
 _LISTS: dict[type, str] = {
     **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
-    **{Picture: "pictures", Difference: "differences", UsualNoise: "usual_noise"},
+    **{Picture: "pictures", Difference: "differences", UsualNoise: "usual_noise", Work: "work"},
 }

@@ -131,7 +131,7 @@ def resume(result: Result, path: Path) -> Notice | None:
     if (stored.digest, stored.kind) != (result.digest, result.kind):
         return None
     if stored.kind == "compare":
-        _drop_open_blocks(stored)
+        _drop_what_is_redone(stored)
     if not (cases := {*stored.finished, *(block.case for block in stored.blocks)}):
         return None
     absorb(result, stored, cases)
@@ -153,7 +153,7 @@ def continue_from(result: Result, path: Path) -> Notice:
             f"{path} is not a comparison of these targets, with these settings, on this machine; "
             "repeat its command, or leave out --continue."
         )
-    _drop_open_blocks(stored)
+    _drop_what_is_redone(stored)
     stored.findings = [f for f in stored.findings if f.status == "passed" and f.name != MATCHES]
     stored.pictures, stored.checks_left_out = [], []
     absorb(result, stored, [case.name for case in result.cases])
@@ -163,7 +163,8 @@ def continue_from(result: Result, path: Path) -> Notice:
     )
 
 
-def _drop_open_blocks(stored: Result) -> None:
+def _drop_what_is_redone(stored: Result) -> None:
+    stored.skips = [] if stored.has_scenarios else stored.skips  # they are surveyed again
     closed = {(block.case, block.index) for block in stored.blocks}
     stored.trials = [trial for trial in stored.trials if (trial.case, trial.block) in closed]
 

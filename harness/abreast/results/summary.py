@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from abreast.results.findings import Evidence
 from abreast.results.records import Capacity, Interleave, Status
+from abreast.results.survey import Coverage, Work
 from abreast.stats.launches import Basis
 from abreast.stats.ratio import SpeedVerdict
 
@@ -32,6 +33,7 @@ class MetricSummary(BaseModel):
     candidate_spread: float | None = None
     rounds: int
     gated: bool = False
+    margin: float | None = None  # in a comparison, where it is not the result's own
     launch_speedups: list[float] = []
     launch_rounds: list[int] = []
     round_noise: float | None = None  # of the log ratio, within a launch
@@ -136,5 +138,7 @@ class Summary(BaseModel):
     crossovers: list[Crossover] = []
     loads: list[LoadPoint] = []
     capacities: list[Capacity] = []
+    work: list[Work] = []
+    coverage: Coverage | None = None  # unless the two sides' sources cannot be compared
     emulated: bool = False  # if so, no speed is judged
     budget_needed_s: int | None = None

@@ -1,7 +1,7 @@
 """Reading a suite file, and laying the command line's settings over it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import tomli
 
 from abreast.errors import BadInput, suggest
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
+from abreast.suite.scenarios import names_a_workload, scenario_cases, take_scenarios
 from abreast.suite.settings import Settings
 from abreast.system.dotted import flatten
 from abreast.system.files import open_text
@@ -26,6 +27,8 @@ class Suite:
     path: Path
     cases: list[Case]
     overridden: frozenset[str]
+    scenarios: Sequence[Case] = ()  # which a comparison runs in place of the cases
+    has_scenarios: bool = False  # as its cases, the main one first
 
     @property
     def settings(self) -> Settings:
@@ -35,8 +38,19 @@ class Suite:
     def with_targets(self, targets: list[str]) -> "Suite":
         """Returns it with exactly these targets, none skipped for a missing engine."""
         change = {"targets": targets, "skip_missing_engines": False}
-        cases = [replace(c, settings=c.settings.model_copy(update=change)) for c in self.cases]
-        return replace(self, cases=cases)
+        cases, scenarios = (
+            [replace(case, settings=case.settings.model_copy(update=change)) for case in each]
+            for each in (self.cases, self.scenarios)
+        )
+        return replace(self, cases=cases, scenarios=scenarios)
+
+    def with_scenarios(self) -> "Suite":
+        """Returns it with any scenarios as its cases. Raises BadInput for an unknown name."""
+        names = [case.name for case in self.scenarios]
+        for name in (name for name in self.settings.gate.scenarios or () if name not in names):
+            fix = suggest(name, names) if names else "leave it out, or leave out the workload."
+            raise BadInput(f"{self.source_of('gate.scenarios')}: no scenario {name!r}; {fix}")
+        return replace(self, cases=list(self.scenarios), has_scenarios=True) if names else self
 
     def with_control(self) -> "Suite":
         """Returns it with a lone target set against itself, if it has a `control`."""
@@ -78,10 +92,15 @@ def load_suite(
 
     _leave_feature_to_targets(values, overrides.get("targets") or [])
     _overlay(values, _implied_by(overrides) | overrides)
-    axes = _take_table(values, "matrix")
+    axes, tables = _take_table(values, "matrix"), take_scenarios(values, source)
     overridden = frozenset(key.removeprefix("matrix.") for key in overrides)
     cases = expand(values, axes, source, overrides.keys() - axes.keys())
-    return Suite(path.stem, path, cases, overridden)
+    if names_a_workload(overrides):
+        tables = {}
+    elif tables and axes:
+        raise BadInput(f"{source} has both a matrix and scenarios; split the suite.")
+    scenarios = scenario_cases(values, tables, overrides, source)
+    return Suite(path.stem, path, cases, overridden, scenarios)
 
 
 def _find(name_or_path: str) -> Path:
@@ -114,6 +133,7 @@ def _take_table(values: dict[str, Any], table: str) -> dict[str, Any]:
 def _check(layer: Mapping[str, Any], source: str) -> None:
     values = dict(layer)
     check_axes(_take_table(values, "matrix"), source)
+    take_scenarios(values, source)
     validate(values, source)
 
 

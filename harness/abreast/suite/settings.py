@@ -1,5 +1,6 @@
 """Every key of a suite, with its default and its bounds, and quantities such as 5m, 3% and 8GiB."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from abreast.errors import suggest
-from abreast.results.metrics import METRICS
+from abreast.results.metrics import COUNTS, METRICS
 from abreast.results.records import Interleave
 from abreast.worker.engine import Sampling
 
@@ -36,6 +37,10 @@ def _as_share(value: object) -> float:
     return share
 
 
+def _as_coverage(value: object) -> float:
+    return 1.0 if str(value).strip() in ("100%", "1", "1.0") else _as_share(value)
+
+
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
     match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) *([a-z%]*)", str(value).strip().lower())
     if not match or match[2] not in units or float(match[1]) == 0:
@@ -49,8 +54,25 @@ def _known_metric(name: str) -> str:
     return name
 
 
+def _known_count(name: str) -> str:
+    if name not in COUNTS:
+        raise ValueError(f"is not counted; {suggest(name, COUNTS)}")
+    return name
+
+
 def _as_sampling(table: object) -> object:
-    return Sampling(**table) if isinstance(table, dict) else table
+    if not isinstance(table, dict):
+        return table
+    if isinstance(table.get("stop"), list):
+        table["stop"] = tuple(table["stop"])
+    return Sampling(**table)
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _unless_infinite(rate: object) -> object:
@@ -62,7 +84,8 @@ Milliseconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(as_seconds)]
-Metrics = Annotated[list[Annotated[str, AfterValidator(_known_metric)]], Field(min_length=1)]
+Metric = Annotated[str, AfterValidator(_known_metric)]
+Metrics = Annotated[list[Metric], Field(min_length=1)]
 Label = Annotated[int, Field(ge=0)]
 Labels = Annotated[tuple[Label, ...], Field(strict=False, min_length=1, max_length=100_000)]
 Grid = Annotated[Count, Field(le=64)]
@@ -118,6 +141,10 @@ class GateSettings(_Table):
     block: Seconds | None = None
     remember: bool = True
     fail_fast: bool = False
+    scenarios: Annotated[list[Text], Field(min_length=1)] | None = None  # the only ones to time
+    costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
+    proof: Annotated[str, AfterValidator(_known_count)] | None = None
+    least_coverage: Annotated[float, BeforeValidator(_as_coverage)] | None = None
 
 
 class CheckSettings(_Table):
@@ -168,6 +195,7 @@ class Settings(_Table):
     description: str = ""
     model: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
     revision: Text | None = None  # of the model on the hub
+    thin_model: bool = False  # two narrow layers with the model's tokenizer, in its place
     targets: list[Text] = []
     skip_missing_engines: bool = False
     stand_in: str = ""
@@ -197,6 +225,8 @@ class Settings(_Table):
             return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
         if self.sampling.n > 1 and not self.sampling.temperature:
             return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
+        if self.sampling.json_schema and not _is_json_object(self.sampling.json_schema):
+            return "sampling.json_schema is not a JSON object; give the schema as quoted text"
         return None
 
     def for_digest(self) -> dict[str, Any]:
@@ -226,6 +256,7 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
+    *("gate.scenarios", "gate.least_coverage"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )
 

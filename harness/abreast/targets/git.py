@@ -58,6 +58,16 @@ class Repository:
             raise BadInput(f"{self.root} has no commit {ref!r}; fetch it, or check --repo.")
         return commit
 
+    def label(self, ref: str, commit: str) -> str:
+        """Returns a ref as people name it, such as "main (a1b2c3d)" or "working tree"."""
+        if ref == WORKING_TREE:
+            return "working tree"
+        if ref.endswith("..."):
+            branch = self.run("rev-parse", "--abbrev-ref", ref[:-3] or self._main()) or ref[:-3]
+            is_tip = self.commit(branch) == commit
+            ref = ("" if is_tip else "merge base with ") + branch.removeprefix("origin/")
+        return commit[:7] if commit.startswith(ref) else f"{ref} ({commit[:7]})"
+
     def fork_point(self, commit: str) -> str | None:
         """Returns where a commit left the main branch. For one on that branch, it is itself."""
         with contextlib.suppress(BadInput):

@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,18 +59,18 @@ class Worker:
     def configure(self, target: Target, options: Mapping[str, Any]) -> None:
         """Sets the terms of the next `load`. The process keeps its first variables."""
         self.target, self.failures = target, Failures(target.text, self.log)
-        self.startup_s = 0.0
         self._options = nest(options)
         has_variables = isinstance(self._options.get("env"), dict)
         self._variables = self._options.pop("env") if has_variables else {}
 
-    def load(self, hurry: bool = False) -> Pending:
-        """Imports the engine and checks its options. `hurry` gives up a true start-up time."""
-        return self._start_up("load", engine=self.target.engine, options=self._options, hurry=hurry)
+    def load(self, hurry: bool = False, traced: Sequence[str] = ()) -> Pending:
+        """Imports the engine and checks its options. `hurry` collects no garbage meanwhile."""
+        terms = {"engine": self.target.engine, "options": self._options, "hurry": hurry}
+        return self.ask_ahead("load", "starting", traced=traced, **terms)
 
     def start(self, setup: Setup) -> Pending:
         """Loads the model. The answer is the engine's settings."""
-        return self._start_up("start", setup=asdict(setup))
+        return self.ask_ahead("start", "starting", setup=asdict(setup))
 
     def describe(self) -> Pending:
         """Asks which code it imported, and what it can do."""
@@ -110,17 +110,6 @@ class Worker:
     def close(self) -> None:
         """Ends the process and its children."""
         self._process.close(_GRACE_S if self._idle else 0)
-
-    def _start_up(self, command: str, **arguments: Any) -> Pending:
-        began = time.perf_counter()
-        self._send({"command": command, **arguments})
-
-        def answer() -> dict[str, Any]:
-            reply = self._answer("starting", slow=True)["reply"]
-            self.startup_s += time.perf_counter() - began
-            return dict(reply)
-
-        return answer
 
     def _with_memory(self, trial: dict[str, Any]) -> dict[str, Any]:
         # The worker knows its own peak exactly; only we see its children.
@@ -243,4 +232,6 @@ class TrialInTurns:
 
 def _activity(job: Job) -> tuple[str, bool]:
     """Its name in messages, and whether it may be as slow as a start."""
-    return ("profiling", True) if job.keys() & {"trace", "profile"} else ("generating", False)
+    return (
+        ("profiling", True) if job.keys() & {"trace", "profile", "count"} else ("generating", False)
+    )

@@ -28,6 +28,7 @@ class Start(NamedTuple):
     options: Mapping[str, Any]
     limits: Limits
     setup: Setup
+    traced: Sequence[str] = ()  # files whose lines it notes, from its first import on
 
 
 class Side(NamedTuple):
@@ -60,7 +61,7 @@ class Launcher:
     def __init__(self, logs: Path, progress: Progress | None = None, launched: int = 0) -> None:
         """`launched` counts the launches that a resumed result already has."""
         self.progress = progress or Progress()
-        self._logs, self._ids = logs, itertools.count(launched)
+        self.logs, self._ids = logs, itertools.count(launched)
         self._alive: list[Worker] = []
         self._idle: list[tuple[object, Worker]] = []
 
@@ -78,14 +79,14 @@ class Launcher:
         hash_seed: int | None = None,
     ) -> Worker:
         """Starts a process in the target's environment, with nothing loaded."""
-        self._alive.append(Worker(target, options, limits, log_path(self._logs, target), hash_seed))
+        self._alive.append(Worker(target, options, limits, log_path(self.logs, target), hash_seed))
         return self._alive[-1]
 
     def helper(self, purpose: str, limits: Limits) -> Worker:
         """Starts a process in our own environment, for work that needs torch."""
-        self._logs.mkdir(parents=True, exist_ok=True)
+        self.logs.mkdir(parents=True, exist_ok=True)
         target = Target(f"(the {purpose} model)", purpose, purpose, None, {})
-        self._alive.append(Worker(target, {}, limits, self._logs / f"{purpose}.log"))
+        self._alive.append(Worker(target, {}, limits, self.logs / f"{purpose}.log"))
         return self._alive[-1]
 
     def launch(
@@ -142,7 +143,7 @@ class Launcher:
         facts["source"] = facts["source"] and portable(facts["source"])
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():
-            return Launch(startup_s=worker.startup_s, settings=settings, **facts)
+            return Launch(settings=settings, **facts)
 
     def _load(
         self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
@@ -150,7 +151,9 @@ class Launcher:
         free = machine.available_memory()
         try:
             # Every target's options are checked before any of them spends minutes on a model.
-            loaded = _each(hurry, (worker.load(hurry) for worker in workers))
+            loaded = _each(
+                hurry, (w.load(hurry, s.traced) for w, s in zip(workers, starts, strict=True))
+            )
             # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
             at_once = hurry and known_to_fit and {facts["device"] for facts in loaded} == {"cpu"}
             settings = _each(at_once, _starting(workers, starts, math.inf if at_once else free))

@@ -72,7 +72,10 @@ class Locator:
                 label = f"{ref.target.engine}@git:{ref.commit}"
                 home = overlay(repository, package, spec, base, built, label)
                 python = home / "bin" / "python"
-                located.append(replace(ref.target, commit=ref.commit, home=home, python=python))
+                name = repository.label(str(ref.target.where).removeprefix("git:"), ref.commit)
+                located.append(
+                    replace(ref.target, commit=ref.commit, label=name, home=home, python=python)
+                )
         return located
 
     def _sources(self, target: Target, repository: Repository, paths: Sequence[str]) -> Sources:

@@ -32,11 +32,13 @@ class Target:
     # Known once it is located:
     python: Path = Path(sys.executable)
     commit: str | None = None  # of a git ref
+    label: str | None = None  # of a git ref, as people name it
     home: Path | None = None  # the environment that such a target must import its engine from
 
     def record(self) -> TargetRecord:
         """Returns what a result keeps of it."""
-        return TargetRecord(name=self.name, text=self.text, engine=self.engine, commit=self.commit)
+        known = {"commit": self.commit, "label": self.label}
+        return TargetRecord(name=self.name, text=self.text, engine=self.engine, **known)
 
     @property
     def spec(self) -> EngineSpec:

@@ -15,6 +15,8 @@ from abreast.verdict.stopping import Doubt, Standing, StoppingRule
 _MOST_AHEAD = 8  # launches
 _USUAL_LAUNCHES = 5  # by which a pass should have its steps
 _PLANNED_SHARE = 0.7  # of what is left; the rest is for when a plan falls short
+# One stall in a very short block makes its launch an outlier, which takes many more to outweigh.
+_STEADY_SHARE, _STEADY_S = 1.5, 4.0  # of the launch's time, and at most
 _BAD_LUCK = 1.25  # launches often scatter so much more than expected
 
 
@@ -32,18 +34,27 @@ def next_block(
     launch_s: float,
     wall_s: float = math.inf,
 ) -> BlockSize | None:
-    """Returns None until the case's rounds have been measured. `wall_s` is all the time left."""
+    """Returns None until the case's rounds have been measured.
+
+    `launch_s` is the case's part of a launch, and `wall_s` is all the time left.
+    """
     standing = standings[case]
-    known = [estimate.seen for estimate in standing.estimates]
+    known = [estimate.seen for estimate in standing.estimates if not estimate.is_cost]
     if not known or any(seen.round_noise is None for seen in known):
         return None
-    sharing = len(rule.wanted(standings)) or 1
+    sharing = max(
+        1, sum(standings[name].weight for name in rule.wanted(standings)) / standing.weight
+    )
     spent_s = sum(sum(each.block_s) for each in standings.values())
-    left_s, wall_s, launch_s = (s / sharing for s in (rule.budget_s - spent_s, wall_s, launch_s))
+    left_s, wall_s = (rule.budget_s - spent_s) / sharing, wall_s / sharing
     round_s = sum(standing.block_s) / sum(known[0].rounds)
-    doubts = [doubt for doubt in rule.doubts(standings) if doubt.case == case]
+    # No number of rounds makes a launch's start-up or memory any surer.
+    doubts = [d for d in rule.doubts(standings) if d.case == case and not d.estimate.is_cost]
     affordable = int(_PLANNED_SHARE * left_s / round_s)
-    plans = _plans(rule, doubts, least := _rounds_for_steps(rule, standing), affordable)
+    least, fewest = _rounds_for_steps(rule, standing), 2
+    if standing.steps is None:  # no count of steps keeps its blocks long
+        fewest = max(2, math.ceil(min(_STEADY_SHARE * launch_s, _STEADY_S) / round_s))
+    plans = _plans(rule, doubts, fewest, least, affordable)
     costs = [(launches * (launch_s + rounds * round_s), rounds) for launches, rounds in plans]
     if costs and min(costs)[0] <= _PLANNED_SHARE * wall_s:
         return BlockSize(min(left_s, _PLANNED_SHARE * wall_s), min(costs)[1])
@@ -51,18 +62,23 @@ def next_block(
     ratio = max((seen.round_noise or 0) / _between_launches(seen) for seen in known)
     share = least / max(1, _USUAL_LAUNCHES - len(standing.block_s))
     rounds = math.ceil(max(ratio * math.sqrt(launch_s / round_s), share))
-    return BlockSize(min(left_s, wall_s / 4, rule.longest_block_s), max(1, rounds))
+    return BlockSize(
+        min(left_s, wall_s / 4, standing.weight * rule.longest_block_s), max(fewest - 1, rounds)
+    )
 
 
 def _plans(
-    rule: StoppingRule, doubts: Sequence[Doubt], least: int, most: int
+    rule: StoppingRule, doubts: Sequence[Doubt], fewest: int, least: int, most: int
 ) -> Iterator[tuple[int, int]]:
     """Yields further launches and the rounds of each that should do, within a total of rounds."""
-    rooms = [(d.estimate.seen, sequential.room(d.estimate.seen, d.low, d.high)) for d in doubts]
+    rooms = [
+        (d.estimate.seen, rule.family_of(d), sequential.room(d.estimate.seen, d.low, d.high))
+        for d in doubts
+    ]
     for launches in range(1, _MOST_AHEAD + 1):
-        rounds = max(2, math.ceil(least / launches))
+        rounds = max(fewest, math.ceil(least / launches))
         while launches * rounds <= most:
-            if all(_reach(seen, launches, rounds, rule.family) < room for seen, room in rooms):
+            if all(_reach(seen, launches, rounds, family) < room for seen, family, room in rooms):
                 yield launches, rounds
                 break
             rounds = math.ceil(rounds * 1.3)
@@ -91,7 +107,7 @@ def _between_launches(seen: Launches) -> float:
 def _rounds_for_steps(rule: StoppingRule, standing: Standing) -> int:
     """The rounds that are still to run if, as seems likely, the verdict is `equivalent`."""
     band = math.log(1 + rule.margin)
-    middles = [estimate.seen.middle for estimate in standing.estimates]
+    middles = [estimate.seen.middle for estimate in standing.estimates if not estimate.is_cost]
     if not standing.steps or min(middles) < -band / 2 or min(middles) > band:
         return 0
     each = standing.steps / sum(standing.estimates[0].seen.rounds)

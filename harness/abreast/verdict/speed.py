@@ -43,8 +43,9 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
                 row.speedup = typical(ratios)
-                row.interval = ratio_interval(ratios) if fair and not result.is_emulated else None
-                row.verdict = ratio.verdict(row.interval, result.margin)
+                has_interval = fair and not (result.is_emulated or metric.of_launch)
+                row.interval = ratio_interval(ratios) if has_interval else None
+                row.verdict = ratio.verdict(row.interval, result.margin_of(case.name, name))
             yield row
 
 
@@ -53,8 +54,7 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
 
     Unless the sides did the `same_work` there is no interval, so that none wins by doing less.
     """
-    assert result.gate
-    blocks, rule = result.rounds_by_block(case.name), rule_of(result)
+    blocks, rule, gated = result.rounds_by_block(case.name), rule_of(result), result.gated_in(case)
     sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
     trials = [[trial for block in side for trial in block] for side in sides]
     thin = _too_few_samples(trials[0])
@@ -67,12 +67,15 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
         row = _baseline_row(result, case, name, ours, values[0], thin)
         row = _with_candidate(row, result.targets[1].name, theirs, values[1])
-        row.gated = name in result.gate.metrics and not result.is_emulated
+        row.gated = name in gated and not result.is_emulated
+        if (margin := result.margin_of(case.name, name)) != result.margin:
+            row.margin = margin
         row.launch_speedups, row.launch_rounds = ratios, list(map(len, blocks))
         row.round_noise = ratio.noise([_of_rounds(block, name) for block in blocks]).rounds
         row.speedup, row.verdict = typical(ratios), "inconclusive"
         if same_work and is_sure and not result.is_emulated:
-            _, row.interval, row.verdict, row.basis = rule.estimate(launches_of(result, row))
+            estimate = rule.estimate(launches_of(result, row), row.margin)
+            _, row.interval, row.verdict, row.basis, *_ = estimate
         if not any(theirs):
             row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])
         yield row

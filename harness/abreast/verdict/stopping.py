@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from abreast.results.result import Result, Round
+from abreast.results.result import CaseRecord, Result, Round
 from abreast.results.summary import MetricSummary, Summary, Verdict
 from abreast.stats import sequential
 from abreast.stats.launches import Basis, Launches, Usual
@@ -22,7 +22,9 @@ class Estimate(NamedTuple):
     seen: Launches
     interval: tuple[float, float] | None
     verdict: SpeedVerdict
-    basis: Basis | None = None  # of the interval
+    basis: Basis | None  # of the interval
+    margin: float
+    is_cost: bool = False  # such as memory, in which no gain is sought
 
 
 class Doubt(NamedTuple):
@@ -39,8 +41,9 @@ class Standing(NamedTuple):
 
     estimates: Sequence[Estimate]  # of the gated metrics that have a value
     block_s: Sequence[float]
-    steps: int | None  # of the candidate's engine; None where another tool does the timing
+    steps: int | None  # of the candidate's engine; None where no rare pause is looked for
     longest_lag: float = math.inf  # of the candidate in any round, in steps of the usual length
+    weight: int = 1  # its shares of the budget
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class StoppingRule:
 
     margin: float
     budget_s: float
-    cases: int = 1  # that share the budget
+    shares: int = 1  # of the budget, among the cases
     family: int = 1  # the figures that are gated together
     require_gain: bool = False
 
@@ -60,14 +63,15 @@ class StoppingRule:
 
     @property
     def longest_block_s(self) -> float:
-        """The most time for one case on one launch, unless a verdict is in sight."""
-        return self.budget_s / (_LEAST_LAUNCHES * self.cases)
+        """The most time for one share on one launch, unless a verdict is in sight."""
+        return self.budget_s / (_LEAST_LAUNCHES * self.shares)
 
-    def estimate(self, seen: Launches) -> Estimate:
-        """Returns the interval and the verdict of this look."""
+    def estimate(self, seen: Launches, margin: float | None = None) -> Estimate:
+        """Returns the interval and the verdict of this look, at the rule's margin or another."""
+        margin = margin or self.margin
         bounds, basis = sequential.interval(seen, self.family) or (None, None)
-        verdict = sequential.verdict(math.exp(seen.middle), bounds, self.margin)
-        return Estimate(seen, bounds, verdict, basis)
+        verdict = sequential.verdict(math.exp(seen.middle), bounds, margin)
+        return Estimate(seen, bounds, verdict, basis, margin)
 
     def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
         """Returns the cases that need another block. None does once it is over."""
@@ -93,12 +97,17 @@ class StoppingRule:
 
     def lacks_gain(self, standings: Mapping[str, Standing]) -> bool:
         """Returns whether a gain is required, and no estimate has shown one."""
-        gains = (sequential.proven_gain(each.interval) for each in estimates_of(standings))
+        gains = (
+            sequential.proven_gain(each.interval)
+            for each in estimates_of(standings)
+            if not each.is_cost
+        )
         return self.require_gain and not any(gains)
 
     def may_be_a_gain(self, estimate: Estimate) -> bool:
         """Returns whether a gain that is worth the search has still to be ruled out."""
-        return estimate.interval is None or estimate.interval[1] >= 1 + self.least_gain
+        is_open = estimate.interval is None or estimate.interval[1] >= 1 + self.least_gain
+        return is_open and not estimate.is_cost
 
     def doubts(self, standings: Mapping[str, Standing]) -> Iterator[Doubt]:
         """Yields what more launches could settle."""
@@ -106,17 +115,22 @@ class StoppingRule:
         for case, standing in standings.items():
             for estimate in standing.estimates:
                 if not self.clears(estimate):
-                    yield Doubt(case, estimate, 1 / (1 + self.margin), 1)
+                    yield Doubt(case, estimate, 1 / (1 + estimate.margin), 1)
                 if seeking and self.may_be_a_gain(estimate):
                     yield Doubt(case, estimate, 1, 1 + self.least_gain)
 
+    def family_of(self, doubt: Doubt) -> int:
+        """Returns how many rows share the error rate of the limit that is likely to settle it."""
+        is_passing = doubt.low < 1 and doubt.estimate.seen.middle > math.log(doubt.low) / 2
+        return 1 if is_passing else self.family
+
     def clears(self, estimate: Estimate) -> bool:
         """Returns whether a slowdown of the margin is ruled out."""
-        return sequential.clears(estimate.interval, self.margin)
+        return sequential.clears(estimate.interval, estimate.margin)
 
     def lacks_steps(self, standing: Standing) -> bool:
         """Returns whether a close call rests on so few steps that it may miss a rare pause."""
-        close = any(estimate.verdict == "equivalent" for estimate in standing.estimates)
+        close = any(e.verdict == "equivalent" and not e.is_cost for e in standing.estimates)
         return close and standing.steps is not None and standing.steps < self.least_steps(standing)
 
     def least_steps(self, standing: Standing) -> int:
@@ -129,10 +143,11 @@ class StoppingRule:
         if not (doubts := list(self.doubts(standings))):
             return None
         launches = {case: len(standing.block_s) for case, standing in standings.items()}
-        for case, (seen, *_), low, high in doubts:
+        for doubt in doubts:
+            case, (seen, *_), low, high = doubt
             wanted = [launches[case], _LEAST_LAUNCHES, len(seen.ratios) + 1]
             if len(seen.ratios) > 1:
-                wanted += [sequential.launches_to_settle(seen, low, high, self.family)]
+                wanted += [sequential.launches_to_settle(seen, low, high, self.family_of(doubt))]
             launches[case] = max(wanted)
         needed = sum(
             launches[case] * fmean(s.block_s) for case, s in standings.items() if s.block_s
@@ -148,9 +163,18 @@ class StoppingRule:
 def rule_of(result: Result) -> StoppingRule:
     """Returns the rule that a comparison's terms define."""
     assert result.gate
-    family = (result.gate.cases_in_all or len(result.cases)) * len(result.gate.metrics)
-    terms = result.gate.budget_s, len(result.cases), family, result.gate.require_gain
+    cases = result.timed_cases if result.has_scenarios else result.cases
+    rows = sum(len(result.gated_in(case)) for case in cases)
+    family = rows * (result.gate.cases_in_all or 1)
+    shares = sum(_weight(result, case) for case in cases)
+    terms = result.gate.budget_s, shares or 1, family or 1, result.gate.require_gain
     return StoppingRule(result.margin, *terms)
+
+
+def _weight(result: Result, case: CaseRecord) -> int:
+    """The main scenario, with its narrow margin, weighs as much as all the others."""
+    is_main = result.has_scenarios and result.is_main(case)
+    return max(1, len(result.timed_cases) - 1) if is_main else 1
 
 
 def launches_of(result: Result, row: MetricSummary) -> Launches:
@@ -171,21 +195,25 @@ def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
 
 def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     """Returns how far each case of a comparison has come."""
-    skipped, standings = {skip.case for skip in result.skips}, {}
-    for case in (case for case in result.cases if case.name not in skipped):
+    standings = {}
+    for case in result.timed_cases:
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
         new = result.trials_of(case.name, result.targets[1].name)
-        steps = None if case.kind == "figures" else sum(trial.counters["steps"] for trial in new)
+        has_steps = case.kind != "figures" and result.is_main(case)
+        steps = sum(trial.counters["steps"] for trial in new) if has_steps else None
         standings[case.name] = Standing(
-            [
-                Estimate(launches_of(result, m), m.interval, m.verdict or "inconclusive", m.basis)
-                for m in gated
-            ],
+            [_estimate_of(result, row) for row in gated],
             [block.duration_s for block in result.blocks if block.case == case.name],
             steps,
             _longest_lag(result.rounds_by_block(case.name)) if steps else math.inf,
+            _weight(result, case),
         )
     return standings
+
+
+def _estimate_of(result: Result, row: MetricSummary) -> Estimate:
+    terms = row.basis, result.margin_of(row.case, row.name), result.is_cost(row.case, row.name)
+    return Estimate(launches_of(result, row), row.interval, row.verdict or "inconclusive", *terms)
 
 
 def _longest_lag(blocks: Sequence[Sequence[Round]]) -> float:

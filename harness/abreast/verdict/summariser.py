@@ -8,6 +8,7 @@ from abreast.results.result import UNFINISHED_RUN, Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Summary, Verdict
 from abreast.verdict.explanations import crossovers, drafting, explain, load_points
 from abreast.verdict.outputs import check_rows, did_other_work
+from abreast.verdict.scenarios import covers_too_little, is_suspect, lost_cases
 from abreast.verdict.speed import by_launch, by_round
 from abreast.verdict.stopping import rule_of, standings_of
 from abreast.verdict.warnings import conclusions, doubts, unmeasured
@@ -23,6 +24,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     """
     summary = _rows(result, changed)
     summary.capacities, summary.emulated = result.capacities, result.is_emulated
+    summary.work, summary.coverage = result.work, result.coverage
     warnings = list(result.notices)
     if result.status != "running":
         summary.drafting = [row for case in result.cases for row in drafting(result, case.name)]
@@ -56,14 +58,18 @@ def cases_wanted(result: Result) -> list[str]:
     standings = standings_of(result, result.summary)
     if result.is_emulated:  # one block gives the outputs
         return [name for name, standing in standings.items() if not standing.block_s]
-    return rule_of(result).wanted(standings)
+    wanted = rule_of(result).wanted(standings)
+    return [name for name in wanted if is_suspect(result, name, standings[name])] or wanted
 
 
 def exit_code(result: Result) -> int:
     """Returns the verdict's code. --allow-inconclusive never passes what was not compared."""
     verdict, gate = result.summary.verdict, result.gate
     is_uncompared = (
-        unmeasured(result, result.summary) or result.is_emulated or result.outputs_cut_short
+        unmeasured(result, result.summary)
+        or result.is_emulated
+        or result.outputs_cut_short
+        or covers_too_little(result)
     )
     allowed = gate and gate.allow_inconclusive and not (is_uncompared or gate.require_gain)
     return _EXIT_CODES["pass" if verdict == "inconclusive" and allowed else verdict]
@@ -107,19 +113,32 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
         return "inconclusive"
     if result.is_emulated:
         return "pass" if _outputs_suffice(result, summary) else "inconclusive"
-    verdict = rule_of(result).verdict(standings_of(result, summary))
-    is_partial = result.skips or result.outputs_cut_short or unmeasured(result, summary)
-    return "inconclusive" if verdict == "pass" and is_partial else verdict
+    rule = rule_of(result)
+    if result.timed_cases:
+        verdict = rule.verdict(standings_of(result, summary))
+    else:  # the change touches no scenario
+        verdict = "inconclusive" if rule.require_gain else "pass"
+    is_partial = lost_cases(result) or result.outputs_cut_short or unmeasured(result, summary)
+    return (
+        "inconclusive"
+        if verdict == "pass" and (is_partial or covers_too_little(result))
+        else verdict
+    )
 
 
 def _outputs_suffice(result: Result, summary: Summary) -> bool:
     held = {row.case for row in summary.checks if row.name == MATCHES and row.status == "passed"}
     is_enough = result.gate and result.gate.outputs and not result.gate.require_gain
-    return bool(is_enough) and not result.outputs_cut_short and len(held) == len(result.cases)
+    return (
+        bool(is_enough)
+        and not result.outputs_cut_short
+        and len(held) == len(result.timed_cases)
+        and not lost_cases(result)
+    )
 
 
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:
     """None where more time would not help."""
-    if result.skips or result.is_emulated or unmeasured(result, summary):
+    if lost_cases(result) or result.is_emulated or unmeasured(result, summary):
         return None
     return rule_of(result).budget_needed_s(standings_of(result, summary))

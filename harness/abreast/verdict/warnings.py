@@ -11,6 +11,7 @@ from abreast.results.summary import Summary
 from abreast.stats import sequential
 from abreast.system.text import counted, spelled
 from abreast.verdict.outputs import failures
+from abreast.verdict.scenarios import lost_cases
 from abreast.verdict.stopping import Estimate, rule_of, standings_of
 
 _ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
@@ -18,7 +19,7 @@ _ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
 
 def doubts(result: Result, summary: Summary) -> Iterator[str]:
     """Yields those that hold whether or not the command came to its end."""
-    for skip in result.skips:
+    for skip in lost_cases(result):
         yield f"Skipped the case {skip.case}, since {skip.reason}."
     emulated = dict.fromkeys(launch.target for launch in result.launches if launch.emulated)
     if emulated and result.trials:
@@ -60,7 +61,7 @@ def conclusions(result: Result, summary: Summary) -> Iterator[str]:
 def unmeasured(result: Result, summary: Summary) -> list[str]:
     """Returns the gated metrics that have no value in some case that was not skipped."""
     known = {(metric.case, metric.name) for metric in summary.metrics}
-    cases = {case.name for case in result.cases} - {skip.case for skip in result.skips}
+    cases = {case.name for case in result.timed_cases if result.is_main(case)}
     names = result.gate.metrics if result.gate else []
     return [name for name in names if any((case, name) not in known for case in cases)]
 
@@ -101,8 +102,9 @@ def _unlike_settings(result: Result) -> Iterator[str]:
 
 def _of_caches(result: Result) -> Iterator[str]:
     sizes: dict[str, dict[str, int]] = defaultdict(dict)  # by engine and target, the smallest
+    meant = {case.name for case in result.cases if case.settings.gate.proof == "preemptions"}
     for target in result.targets:
-        trials = [trial for trial in result.trials if trial.target == target.name]
+        trials = [t for t in result.trials if t.target == target.name and t.case not in meant]
         if most := max((trial.counters.get("preemptions", 0) for trial in trials), default=0):
             yield (
                 f"{target.name} ran out of KV cache, with up to {counted(most, 'preemption')} in a "
@@ -195,7 +197,9 @@ def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
                 )
     for metric in summary.metrics:
         ungated = not metric.gated and metric.name in result.shown_metrics
-        if ungated and metric.interval and metric.interval[1] < 1 / (1 + result.margin):
+        ungated &= not result.has_scenarios or metric.case == result.cases[0].name
+        margin = result.margin_of(metric.case, metric.name)
+        if ungated and metric.interval and metric.interval[1] < 1 / (1 + margin):
             where = f" at {metric.case}" if len(result.cases) > 1 else ""
             yield (
                 f"{metric.name}{where} is worse by more than the margin, but is not gated; "

@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from .device import Devices
@@ -56,6 +57,14 @@ class TurnClock(Clock):
         self._until_ns = elapsed + turn["slice_ns"]
         self._inside_until_ns = elapsed + turn["inside_ns"]
         self._until_position = tuple(turn["position"])
+
+
+def own_time_s() -> float:
+    """Returns a clock that stands while this thread waits for a core, as beside another start."""
+    waited_ns = 0
+    with suppress(OSError):
+        waited_ns = int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    return (time.perf_counter_ns() - waited_ns) / 1e9
 
 
 @contextmanager

@@ -36,6 +36,7 @@ def describe(engine: Engine) -> dict[str, Any]:
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
+        "is_traceable": getattr(engine, "is_traceable", True),
         "shows_layers": hasattr(engine, "before_layers"),
         "kv_capacity_tokens": getattr(engine, "kv_capacity_tokens", None),
         "cache_is_rationed": getattr(engine, "cache_is_rationed", False),

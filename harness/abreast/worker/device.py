@@ -1,6 +1,7 @@
 """What differs between CPU and CUDA: precision, synchronising and peak memory."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -117,6 +118,12 @@ def reset_peak_host_memory() -> None:
 def release_memory() -> None:
     if cuda := _cuda("cuda"):
         cuda.empty_cache()
+
+
+def release_free_heap() -> None:
+    """How much of what a start has freed glibc keeps is luck, and would count as peak memory."""
+    with contextlib.suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_host_memory() -> int:

@@ -2,7 +2,6 @@
 
 import cProfile
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,15 +31,23 @@ def own_times(run: Callable[[], object], path: str) -> dict[str, dict[str, float
             operators[event.key] = (event.self_device_time_total or event.self_cpu_time_total) / 1e6
     else:
         python.runcall(run)
-    functions: dict[str, float] = defaultdict(float)
+    functions = {name: seconds for name, (_, seconds) in functions_of(python).items()}
+    return {"operator": operators, "function": functions}
+
+
+def functions_of(python: cProfile.Profile) -> dict[str, tuple[int, float]]:
+    """Returns the calls and the own seconds of each function, by its file and name."""
+    functions: dict[str, tuple[int, float]] = {}
     for entry in python.getstats():
         code = entry.code
         if isinstance(code, str) or code.co_filename in _WAITING or _is_socket(code.co_filename):
             continue
         # No line number and no environment's path, so that two versions' names match.
         file = "/".join(Path(code.co_filename).parts[-2:])
-        functions[f"{file}:{getattr(code, 'co_qualname', code.co_name)}"] += entry.inlinetime
-    return {"operator": operators, "function": functions}
+        name = f"{file}:{getattr(code, 'co_qualname', code.co_name)}"
+        calls, seconds = functions.get(name, (0, 0))
+        functions[name] = calls + entry.callcount, seconds + entry.inlinetime
+    return functions
 
 
 def _is_socket(file: str) -> bool:

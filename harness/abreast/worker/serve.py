@@ -17,10 +17,11 @@ from typing import Any
 
 from . import device, profiling
 from .arrivals import Arrivals, Timing
-from .clock import Clock, Position, TurnClock, on_core
+from .clock import Clock, Position, TurnClock, on_core, own_time_s
 from .describe import describe
 from .engine import BadOption, Engine, Setup, Unavailable, UnknownName, Unsupported, numbered
 from .registry import load_adapter
+from .tracing import LineTracer, count_work
 from .trial import Slowdown, run_trial
 
 _NEVER = 2**30
@@ -44,23 +45,33 @@ class _Worker:
         self._slowdown = Slowdown()
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
 
-    def load(self, engine: str, options: dict[str, Any], hurry: bool) -> dict[str, Any]:
-        self._threshold = gc.get_threshold()
+    def load(
+        self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        self._tracer = LineTracer(traced)
+        self._threshold, began_s = gc.get_threshold(), own_time_s()
         if hurry:
             # Until started, or the collector scans the growing heap again and again.
             gc.set_threshold(_NEVER)
         self._engine = load_adapter(engine)(options)
         device.settle_math_kernels()
+        self._startup_s = own_time_s() - began_s
         return {"device": self._engine.device}
 
     def describe(self) -> dict[str, Any]:
-        return describe(self._engine)
+        return describe(self._engine) | {"startup_s": self._startup_s}
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
+        began_s = own_time_s()
         settings = self._engine.start(Setup(**setup))
+        self._startup_s += own_time_s() - began_s
+        device.release_free_heap()
         if gc.get_threshold()[0] == _NEVER:  # an engine's own choice stands
             gc.set_threshold(self._threshold[0])
         return settings
+
+    def lines(self) -> dict[str, Any]:
+        return self._tracer.take()
 
     def unload(self) -> dict[str, Any]:
         """Whether another engine may be loaded into this process."""
@@ -107,6 +118,7 @@ class _Worker:
         core: int | None = None,
         trace: str | None = None,
         profile: str | None = None,
+        count: bool = False,
     ) -> dict[str, Any]:
         engine = self._engine
         remember = getattr(engine, "remember", None)
@@ -130,6 +142,8 @@ class _Worker:
                 return dict(whole(asked, arrivals, timeout_s, clock, progress))
             return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, by_layer)
 
+        if count:
+            return count_work(run)
         if trace:
             profiling.trace(run, trace)
             return {}

@@ -1,0 +1,64 @@
+"""Which cases a comparison times and which checks it runs, settled before any timing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from abreast.checks.catalog import CHECKS, Check, chosen_checks
+from abreast.commands.recording import Invocation, Recording
+from abreast.measure.survey import Survey
+from abreast.plan.change import Change, are_git_refs, change_of
+from abreast.plan.plan import Plan
+from abreast.plan.selection import select
+from abreast.report.progress import Bar
+from abreast.results.records import Notice, Skip
+from abreast.suite.load import Suite
+from abreast.targets.syntax import parse_targets
+
+
+def with_scenarios(suite: Suite, call: Invocation) -> tuple[Suite, list[Notice]]:
+    """Returns the suite with its scenarios as its cases, or a word on why not."""
+    has_server = any(target.spec.is_server for target in parse_targets(suite.settings.targets))
+    if not (suite.scenarios and (has_server or call.ray)):
+        return suite.with_scenarios(), []
+    names = ", ".join(case.name for case in suite.scenarios[1:])
+    where = "servers" if has_server else "a cluster"
+    return suite, [Notice(text=f"Not covered, since scenarios do not run on {where}: {names}.")]
+
+
+def checks_of(suite: Suite, cases: set[str] | None = None) -> list[Check]:
+    """Returns the checks of these scenarios, or of all. Raises BadInput for an unknown name."""
+    if not suite.has_scenarios or "checks.only" in suite.overridden:
+        return chosen_checks(suite, otherwise=())
+    alone = (replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases)
+    names = {check.name for each in alone for check in chosen_checks(each, otherwise=())}
+    return [check for name, check in CHECKS.items() if name in names]
+
+
+def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Check]:
+    """Surveys the cases, records what is left out and why, and returns the checks to run."""
+    suite, change = plan.suite, change_of(plan)
+    named = suite.settings.gate.scenarios if suite.has_scenarios else None
+    may_choose = suite.has_scenarios and are_git_refs(plan) and not (call.everything or named)
+    has_lines = bool(change and change.statements)
+    is_same = may_choose and change and not (has_lines or change.touches_all)
+    names = named or [case.name for case in recording.result.timed_cases]
+    surveys = not is_same if suite.has_scenarios else has_lines
+    wanted = [case for case in plan.cases if surveys and case.name in names]
+    with recording.launcher(Bar(recording.log)) as launcher:
+        survey = Survey(plan, launcher, change)
+        recording.add(survey.run(wanted))
+    selection = select(change or Change([]), survey.traces)
+    recording.add([selection.coverage] if change else [])
+    if not suite.has_scenarios:
+        return checks_of(suite)
+    chosen = may_choose and change and not recording.result.is_emulated
+    timed = selection.timed if chosen else set(survey.traces)
+    recording.add(_left_out(plan, recording, timed, is_named=bool(named)))
+    return checks_of(suite, selection.checked if chosen else timed)
+
+
+def _left_out(plan: Plan, recording: Recording, timed: set[str], is_named: bool) -> Iterator[Skip]:
+    settled = timed | {skip.case for skip in recording.result.skips}
+    for case in (case for case in plan.cases if case.name not in settled):
+        reason = "the command names others" if is_named else "no changed line runs there"
+        yield Skip(case=case.name, target=plan.targets[1].name, reason=reason, by_choice=True)

@@ -1,0 +1,159 @@
+"""What a comparison covered: its scenarios, the changed lines that ran, and the work counted."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from abreast.report import text
+from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
+from abreast.results.metrics import COUNTS
+from abreast.results.result import Result
+from abreast.results.summary import MetricSummary
+from abreast.results.survey import Coverage, Lines, Work
+from abreast.system.text import counted
+
+_MOST_FILES, _MOST_RANGES = 5, 6  # named in a sentence; the summary has them all
+_TELLING = 0.02  # the least change in a count that is worth a word
+_LEAST_SHARE = 0.1  # of the time that the first function gained
+
+
+def untimed_headline(result: Result) -> str:
+    """Returns the headline of a comparison whose change touches no scenario."""
+    opening = "PASS" if result.summary.verdict == "pass" else "INCONCLUSIVE"
+    if no_changed_line_ran(result):
+        return f"{opening}, BUT NO CHANGED LINE RAN: no scenario reaches it, so nothing was timed."
+    if result.launches:
+        return f"{opening}: the change touches no scenario, so nothing was timed."
+    if result.coverage and result.coverage.not_measured:
+        return f"{opening}: the sides' packages hold the same code, so nothing was measured."
+    return (
+        f"{opening}: the sides differ at most in comments, docstrings, docs and tests, so nothing "
+        "was measured."
+    )
+
+
+def no_changed_line_ran(result: Result) -> bool:
+    """Returns whether there are changed lines, and none was seen to run."""
+    return bool(result.coverage and result.coverage.changed_lines and not result.coverage.run_lines)
+
+
+def coverage(result: Result) -> Iterator[Paragraph]:
+    """Yields the paragraph under the headline, on all that the verdict does not cover."""
+    sentences = list(_of_lines(result.coverage)) if result.coverage else []
+    if result.has_scenarios and result.launches:
+        sentences.append(f"{len(result.timed_cases)} of {len(result.cases)} scenarios were timed.")
+        if unable := [skip.case for skip in result.skips if not skip.by_choice]:
+            sentences.append(f"Not covered: {', '.join(unable)}.")
+    yield from [Paragraph(" ".join(sentences))] if sentences else []
+
+
+def _of_lines(found: Coverage) -> Iterator[str]:
+    if found.changed_lines:
+        missed = f"; not run: {_some(list(map(_place, found.not_run)))}" * bool(found.not_run)
+        yield f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran{missed}."
+    if found.not_measured:
+        yield f"Changed outside the package, and not measured: {_some(found.not_measured)}."
+
+
+def _some(files: Sequence[str]) -> str:
+    more = len(files) - _MOST_FILES
+    return "; ".join(files[:_MOST_FILES]) + (f"; and {counted(more, 'more file')}" * (more > 0))
+
+
+def _place(missed: Lines) -> str:
+    runs = itertools.groupby(enumerate(missed.lines), lambda pair: pair[1] - pair[0])
+    ranges = [[line for _, line in run] for _, run in runs]
+    spelled = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ranges[:_MOST_RANGES]]
+    more = ", ..." * (len(ranges) > _MOST_RANGES)
+    return f"{missed.file} {', '.join(spelled)}{more}" + " (removed)" * missed.removed
+
+
+def tables(result: Result) -> Iterator[Table]:
+    """Yields a row for each scenario, and then the costs of the first and all that are in doubt."""
+    wanted = {(case.name, name) for case in result.cases for name in result.gated_in(case)}
+    gated = [metric for metric in result.summary.metrics if (metric.case, metric.name) in wanted]
+    speeds = [metric for metric in gated if not result.is_cost(metric.case, metric.name)]
+    is_open = result.summary.verdict == "inconclusive"
+    costs = [
+        metric
+        for metric in gated
+        if metric not in speeds
+        and (
+            metric.case == speeds[0].case
+            or metric.name == "mean_accepted_length"
+            or metric.verdict == "slower"
+            or (metric.verdict == "inconclusive" and metric.interval and is_open)
+        )
+    ]
+    sides = [text.side(result, place) for place in (0, 1)]
+    for title, rows in (("Speed", speeds), ("Cost", costs)):
+        headings = ["Scenario", title, *sides, "Change", text.level(result), "Margin", "Verdict"]
+        yield Table(headings, [_row(result, metric) for metric in rows], 2)
+
+
+def _row(result: Result, metric: MetricSummary) -> list[str]:
+    return [
+        metric.case,
+        text.metric_heading(metric.name, metric),
+        text.number(metric.baseline),
+        text.number(metric.candidate or 0),
+        text.signed(text.change_in(metric)),
+        text.bounds(metric),
+        text.percent(result.margin_of(metric.case, metric.name)),
+        text.verdict(result, metric),
+    ]
+
+
+def left_out(result: Result) -> Iterator[ReportBlock]:
+    """Yields the scenarios and costs that were not measured, each with its reason."""
+    items = [f"{skip.case}: {skip.reason}." for skip in result.skips if not skip.by_choice]
+    if chosen := [skip for skip in result.skips if skip.by_choice and result.launches]:
+        names = ", ".join(skip.case for skip in chosen)
+        items.append(f"Not timed, since {chosen[0].reason}: {names}. --all times every scenario.")
+    measured = {(metric.case, metric.name) for metric in result.summary.metrics if metric.gated}
+    lacking = {
+        text.metric_title(name): None
+        for case in result.timed_cases
+        for name in case.settings.gate.costs
+        if (case.name, name) not in measured and any(key[0] == case.name for key in measured)
+    }
+    if lacking:
+        items.append(f"Not gated, for want of like figures on both sides: {', '.join(lacking)}.")
+    if items:
+        yield Paragraph(lead="Not covered")
+        yield Bullets(items)
+
+
+def work_explanation(work: Work) -> str:
+    """Returns sentences on the counts that changed, and on the functions that gained time."""
+    moved = [
+        f"{COUNTS[name]} from {old:,} to {new:,}"
+        for name, (old, new) in work.counts.items()
+        if abs(new - old) > _TELLING * old
+    ]
+    gains = [(each, each.ms[1] - each.ms[0]) for each in work.functions]
+    functions = [
+        f"{each.name} (+{text.number(gain)} ms, {_calls(*each.calls)})"
+        for each, gain in gains[:3]
+        if gain > 0 and gain >= _LEAST_SHARE * gains[0][1]
+    ]
+    counts = f"Work went up or down: {', '.join(moved)}." if moved else "It does the same work."
+    where = f" In one profiled pass, the time grew most in {', '.join(functions)}." * bool(
+        functions
+    )
+    return counts + where
+
+
+def _calls(old: int, new: int) -> str:
+    return counted(new, "call") if old == new else f"calls from {old:,} to {new:,}"
+
+
+def work_table(result: Result) -> Table:
+    """Returns the counts of each case that was timed. The first shows that its feature ran."""
+    cases, rows = {case.name: case for case in result.timed_cases}, []
+    for work in (work for work in result.work if work.case in cases):
+        proof = cases[work.case].settings.gate.proof
+        for name in sorted(work.counts, key=lambda name: name != proof):
+            old, new = work.counts[name]
+            rows.append([work.case, COUNTS[name], f"{old:,}", f"{new:,}", text.change(old, new)])
+    sides = [text.side(result, place) for place in (0, 1)]
+    return text.without_lone_case(result, Table(["Case", "In a pass", *sides, "Change"], rows, 2))
