@@ -54,7 +54,10 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
     chosen = may_choose and change and not recording.result.is_emulated
     timed = selection.timed if chosen else set(survey.traces)
     recording.add(_left_out(plan, recording, timed, is_named=bool(named)))
-    return checks_of(suite, selection.checked if chosen else timed)
+    checked = selection.checked if chosen else timed
+    if plan.cases[0].name in checked:  # so would the scenarios be that could not be traced
+        checked = checked | {skip.case for skip in recording.result.skips if not skip.by_choice}
+    return checks_of(suite, checked)
 
 
 def _left_out(plan: Plan, recording: Recording, timed: set[str], is_named: bool) -> Iterator[Skip]:

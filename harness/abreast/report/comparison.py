@@ -92,7 +92,7 @@ def headline(result: Result) -> str:
     if not result.timed_cases:
         return scenarios.untimed_headline(result)
     if slower:
-        return _worse(result, slower, figure)
+        return _worse(result, slower)
     if summary.verdict == "inconclusive" and unclear:
         margin = text.percent(_margin(result, unclear[0]))
         return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
@@ -125,13 +125,14 @@ def _margin(result: Result, metric: MetricSummary) -> float:
     return result.margin_of(metric.case, metric.name)
 
 
-def _worse(result: Result, rows: Sequence[MetricSummary], figure: str) -> str:
-    """`rows` begin with the worst, which `figure` is of."""
+def _worse(result: Result, rows: Sequence[MetricSummary]) -> str:
+    """`rows` begin with the worst."""
     opening = "SLOWER" if any(map(text.is_speed, rows)) else "WORSE"
     if not result.has_scenarios:
-        return f"{opening}: {figure}."
-    names = ", ".join(dict.fromkeys(metric.case for metric in rows))
-    return f"{opening} in {names}: {'at worst, ' * (len(rows) > 1)}{figure}."
+        return f"{opening}: {_figure(result, rows[0])}."
+    names = list(dict.fromkeys(metric.case for metric in rows))
+    figure = "at worst, " * (len(rows) > 1) + _figure(result, rows[0], names_case=len(names) > 1)
+    return f"{opening} in {', '.join(names)}: {figure}."
 
 
 def _where(result: Result, case: str) -> str:
@@ -195,9 +196,9 @@ def _missing(result: Result) -> str | None:
     return None
 
 
-def _figure(result: Result, metric: MetricSummary) -> str:
+def _figure(result: Result, metric: MetricSummary, names_case: bool = True) -> str:
     speedup, moved = metric.speedup, text.change_in(metric)
-    where = _where(result, metric.case)
+    where = _where(result, metric.case) * names_case
     bounds = f"{text.level(result)} {text.bounds(metric)}"
     facts = [bounds if metric.interval else "no interval yet"]
     if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of

@@ -150,7 +150,8 @@ def _tests(result: Result) -> Iterator[_Test]:
     if summary.verdict == "inconclusive":
         outcome = "failure" if exit_code(result) else "skipped"
     yield _Test("run", "measurement", outcome, " ".join([f"{result.status}.", *summary.warnings]))
-    for metric in text.shown_metrics(result):
+    costs = (m for m in summary.metrics if m.gated and m.name not in result.shown_metrics)
+    for metric in (*text.shown_metrics(result), *costs):
         name = f"{metric.name} [{metric.candidate_target or metric.baseline_target}]"
         yield _Test(metric.case, name, _outcome(result, metric), _figures(metric))
     for check in summary.checks:

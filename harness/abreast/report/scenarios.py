@@ -40,7 +40,7 @@ def coverage(result: Result) -> Iterator[Paragraph]:
     """Yields the paragraph under the headline, on all that the verdict does not cover."""
     sentences = list(_of_lines(result.coverage)) if result.coverage else []
     if result.has_scenarios and result.launches:
-        sentences.append(f"{len(result.timed_cases)} of {len(result.cases)} scenarios were timed.")
+        sentences.append(f"Scenarios timed: {len(result.summary.cases)} of {len(result.cases)}.")
         if unable := [skip.case for skip in result.skips if not skip.by_choice]:
             sentences.append(f"Not covered: {', '.join(unable)}.")
     yield from [Paragraph(" ".join(sentences))] if sentences else []
@@ -110,11 +110,14 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         names = ", ".join(skip.case for skip in chosen)
         items.append(f"Not timed, since {chosen[0].reason}: {names}. --all times every scenario.")
     measured = {(metric.case, metric.name) for metric in result.summary.metrics if metric.gated}
+    timed = {case.case for case in result.summary.cases}
+    if waiting := [case.name for case in result.timed_cases if case.name not in timed]:
+        items.append(f"Not timed, since the comparison ended first: {', '.join(waiting)}.")
     lacking = {
         text.metric_title(name): None
         for case in result.timed_cases
         for name in case.settings.gate.costs
-        if (case.name, name) not in measured and any(key[0] == case.name for key in measured)
+        if (case.name, name) not in measured and case.name in timed and not result.is_emulated
     }
     if lacking:
         items.append(f"Not gated, for want of like figures on both sides: {', '.join(lacking)}.")
@@ -136,7 +139,9 @@ def work_explanation(work: Work) -> str:
         for each, gain in gains[:3]
         if gain > 0 and gain >= _LEAST_SHARE * gains[0][1]
     ]
-    counts = f"Work went up or down: {', '.join(moved)}." if moved else "It does the same work."
+    counts = (
+        f"Counted work changed: {', '.join(moved)}." if moved else "The counted work is the same."
+    )
     where = f" In one profiled pass, the time grew most in {', '.join(functions)}." * bool(
         functions
     )

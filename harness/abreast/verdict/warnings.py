@@ -216,7 +216,7 @@ def _of_stopping(result: Result, summary: Summary) -> Iterator[str]:
     rule, standings = rule_of(result), standings_of(result, summary)
     if result.outputs_cut_short:
         yield "The time limit ended before all outputs were checked; raise --time-limit."
-    if untimed(result):
+    if untimed(result) and summary.verdict != "regression":
         yield "The time limit ended before every case was timed; raise --time-limit."
         return
     for name in unmeasured(result, summary):
