@@ -46,6 +46,7 @@ def test_bisect_finds_a_slowdown_and_a_fault_skips_a_broken_commit_and_resumes(m
         "--model=tiny",
         "--repo=repo",
         "--margin=50%",
+        "--output-len=12",
         '--set=checks.only=["sampling"]',
         "--json",
     )

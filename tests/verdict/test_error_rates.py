@@ -221,3 +221,10 @@ def test_a_gain_is_proven_where_there_is_one_and_almost_nowhere_else(generator):
 
     assert passes(noise) <= ALLOWED // 4
     assert passes(noise * 1.02) >= 0.99 * len(noise)
+
+
+def test_a_slow_row_among_many_passes_no_more_often_than_it_would_alone(generator):
+    """The others are known to be unchanged, which is the worst case."""
+    rows = np.exp(generator.normal(0, 0.02, (RUNS, 12))) / 1.1
+    assert verdicts(rows.tolist(), margin=0.1, family=30)["pass"] <= ALLOWED
+    assert verdicts((rows * 1.1).tolist(), margin=0.1, family=30)["pass"] > 0.95 * RUNS

@@ -1,0 +1,252 @@
+"""The gate's scenarios on git refs: of a toy engine on a virtual clock, and of real engines."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from abreast.results.points import read_points
+from abreast.system.paths import site_packages
+from abreast.worker.registry import EngineSpec
+from repositories import Scratch
+from support import ROOT, invoke, junit, stored
+
+TOY = """
+import time
+
+from fake_engine import FakeEngine
+
+
+class Toy(FakeEngine):
+    package, features = "toy", {"repetition_penalty", "min_p"}
+
+    def start(self, setup):
+        self.kv_capacity_tokens = 1000
+        return super().start(setup)
+
+    def add_request(self, request):
+        self.request = request
+        super().add_request(request)
+
+    def forward(self):
+        self.elapsed_ns += 10_000_000  # a step
+        if self.request.repetition_penalty != 1:
+            self.penalise()
+
+    def penalise(self):
+        self.elapsed_ns += 1_000_000  # a penalty
+
+    def lora(self):
+        return None
+"""
+SUITE = """
+model = "tiny"
+workload = { num_prompts = 2, input_len = 4, output_len = 4 }
+checks.reference = false
+gate.block = "1ms"
+options.all.virtual = true
+
+[scenarios.decoding]
+gate.costs = ["kv_capacity_tokens", "peak_memory_mib"]
+
+[setups.side]
+margin = "10%"
+
+[scenarios.penalties]
+setup = "side"
+sampling.repetition_penalty = 1.1
+
+[scenarios.logprobs]
+setup = "side"
+sampling.logprobs = 1
+
+[scenarios.cache]
+setup = "side"
+gate.proof = "cached_prompt_tokens"
+"""
+TERMS = ("toy.toml", "--repo=repo", "--base-env=base")
+PENALTY = "1_000_000  # a penalty"
+
+
+@pytest.fixture
+def toy(monkeypatch, own_cache, _few_steps_suffice):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "base"], check=True)
+    site = site_packages(Path("base"))
+    (site / "fake_engine.py").symlink_to(ROOT / "tests/fake_engine.py")
+    (site / "toy").mkdir()
+    (site / "toy/__init__.py").touch()
+    (info := site / "toy-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[abreast.engines]\nfake = toy:Toy\n")
+    spec = EngineSpec(package="toy", sources="toy")
+    monkeypatch.setattr("abreast.targets.syntax.spec_of", lambda _: spec)
+    Path("toy.toml").write_text(SUITE)
+    repository = Scratch("toy")
+    repository.edit("__init__.py", "", TOY)
+    repository.commit()
+    return repository
+
+
+def gate(*flags, candidate="fake@git:."):
+    sides = ("--baseline=fake@git:main", f"--candidate={candidate}")
+    return invoke("compare", *TERMS, *sides, "--output=r.json", *flags)
+
+
+def timed():
+    return [case.case for case in stored().summary.cases]
+
+
+def test_comments_docs_and_tests_pass_at_once_and_other_files_are_named(toy):
+    toy.edit("__init__.py", "# a step", "# one step")
+    toy.edit("tests/test_it.py", "", "assert False")
+    toy.edit("../README.md", "", "words")
+    done = gate()
+    assert (done.exit_code, stored().launches) == (0, [])
+    assert done.stdout.startswith("PASS: the sides differ at most in comments, docstrings")
+    toy.edit("../requirements.txt", "", "numpy")
+    toy.git("add", "--all")
+    assert "Changed outside the package, and not measured: requirements.txt." in gate().stdout
+    assert gate("--require-gain").exit_code == 4
+
+
+@pytest.mark.plots
+def test_a_slow_feature_is_timed_alone_named_and_explained_down_to_its_function(toy):
+    slower = "5_000_000\n        time.sleep(0.02)"
+    toy.edit("__init__.py", PENALTY, slower)
+    done = gate()
+    assert (done.exit_code, timed(), junit("failure")) == (1, ["penalties"], ["output_throughput"])
+    headline, coverage = done.stdout.splitlines()[:2]
+    assert headline.startswith("SLOWER in penalties: the candidate's output throughput")
+    assert coverage == (
+        "2 of 2 changed lines ran. Scenarios timed: 1 of 4. Not covered: logprobs, cache."
+    )
+    assert "grew most in toy/__init__.py:Toy.penalise" in done.stdout
+    assert "cache: the baseline showed no tokens from the cache." in done.stdout
+    assert f"main ({toy.git('rev-parse', 'HEAD')[:7]})  working tree" in done.stdout
+    assert Path("r.png").read_bytes().startswith(b"\x89PNG")
+    [(key, point)] = read_points(Path()).read
+    assert (key.case, point.margin) == ("penalties", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "cases"),
+    [
+        (PENALTY, "1_550_000", 0, ["penalties"]),
+        ("10_000_000", "10_500_000", 1, ["decoding", "penalties"]),
+    ],
+)
+def test_five_percent_fails_the_main_scenario_and_no_other(toy, old, new, code, cases):
+    toy.edit("__init__.py", old, new)
+    assert (gate().exit_code, timed()) == (code, cases)
+
+
+@pytest.mark.parametrize(
+    ("new", "metric"),
+    [
+        ("900", "kv_capacity_tokens"),
+        ("1000\n        self.buffer = b'x' * 50_000_000", "peak_memory_mib"),
+        ("1000\n        time.sleep(0.7)", "startup_s"),
+    ],
+)
+def test_a_cost_fails_the_gate(toy, new, metric):
+    toy.edit("__init__.py", "1000", new)
+    done = gate("--scenario=decoding", f'--set=scenarios.decoding.gate.costs=["{metric}"]')
+    assert (done.exit_code, junit("failure")) == (1, [metric])
+    assert done.stdout.startswith(("WORSE in decoding", "SLOWER in decoding"))
+
+
+def test_code_that_no_scenario_runs_is_named_and_passes_unless_a_share_is_asked(toy):
+    toy.edit("__init__.py", "return None", "rank = 8\n        return rank")
+    done = gate("--json")
+    assert (done.exit_code, timed()) == (0, [])
+    coverage = json.loads(done.stdout)["coverage"]
+    assert (coverage["changed_lines"], coverage["run_lines"]) == (2, 0)
+    assert coverage["not_run"] == [{"file": "toy/__init__.py", "lines": [27, 28], "removed": False}]
+    assert "PASS, BUT NO CHANGED LINE RAN" in done.stderr
+    assert "0 of 2 changed lines ran; not run: toy/__init__.py 27-28." in done.stderr
+    assert gate("--set=gate.least_coverage=50%", "--allow-inconclusive").exit_code == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "candidate", "cases"),
+    [
+        (["--all"], "fake@git:.", ["decoding", "penalties"]),
+        ([], "fake@git:.,tag=b", ["decoding", "penalties"]),
+        (["--scenario=penalties"], "fake@git:.", ["penalties"]),
+        (["--num-prompts=3"], "fake@git:.", ["default"]),
+    ],
+)
+def test_the_same_code_is_timed_if_asked_or_under_other_options(toy, flags, candidate, cases):
+    gate("--budget=1ms", *flags, candidate=candidate)
+    assert timed() == cases
+
+
+def test_a_file_that_cannot_be_traced_touches_everything(toy):
+    toy.edit("tuning.json", "", "{}")
+    gate("--budget=1ms")
+    assert timed() == ["decoding", "penalties"]
+    assert "toy/tuning.json differs" in stored().coverage.touches_all
+
+
+def test_a_scenario_that_crashes_is_an_error_unless_the_baseline_crashes_too(toy):
+    toy.edit("__init__.py", PENALTY, "1 // 0")
+    assert gate().exit_code == 3
+    toy.commit()
+    assert gate("--all").exit_code == 0
+    assert "ZeroDivisionError" in stored().skips[0].reason
+
+
+def test_only_the_checks_of_touched_scenarios_run(toy):
+    toy.edit("__init__.py", PENALTY, "1_000_001")
+    listed = {"decoding": "stopping", "penalties": "penalties"}
+    gate(*(f'--set=scenarios.{name}.checks.only=["{check}"]' for name, check in listed.items()))
+    assert [finding.name for finding in stored().findings] == ["penalties"]
+
+
+def test_bisect_follows_the_scenario_that_got_slower(toy):
+    good, commits = toy.git("rev-parse", "HEAD"), []
+    for old, new in [("return None", "return 0"), (PENALTY, "9_000_000"), ("return 0", "return 1")]:
+        toy.edit("__init__.py", old, new)
+        commits.append(toy.commit())
+    done = invoke("bisect", good, "HEAD", *TERMS, "--target=fake", "--json")
+    [culprit] = json.loads(done.stdout)["culprits"]
+    assert (culprit["scenario"], culprit["commits"]) == ("penalties", commits[1:2])
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--scenario=penalty", "no scenario 'penalty'; did you mean 'penalties'?"),
+        ("--set=scenarios.ngram.setup=thick", "no set-up 'thick'"),
+        ("--set=scenarios.ngram.budget=1m", "budget holds for the whole run"),
+        ("--set=scenarios.ngram=1", "should be a table"),
+        ("--set=scenarios.ngram.gate.proof=hits", "is not counted"),
+        ('--set=scenarios.ngram.checks.only=["stoping"]', "did you mean 'stopping'?"),
+        ("--set=sampling.json_schema=none", "is not a JSON object"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_starts(flag, words):
+    done = invoke("compare", "--baseline=fake", "--candidate=fake", flag)
+    assert (done.exit_code, words in done.stderr) == (2, True)
+
+
+@pytest.mark.engine
+def test_the_built_in_engine_runs_each_scenario_but_json_with_the_same_counts_on_both_sides():
+    sides = ("--baseline=builtin", "--candidate=builtin", "--set=checks.only=[]")
+    invoke("compare", "--model=tiny", *sides, "--budget=1ms", "--output=r.json")
+    assert [skip.case for skip in stored().skips] == ["json-schema"]
+    assert len(timed()) == 13
+    for work in stored().work:
+        assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()
+        assert all(old == new for name, (old, new) in work.counts.items() if name != "python_calls")
+
+
+@pytest.mark.engine
+def test_vllm_shows_that_each_feature_of_the_shared_launch_ran(vllm_target):
+    names = ["stop-strings", "json-schema", "long-prompts", "preemption", "shared-prefixes"]
+    sides = (f"--baseline={vllm_target}", f"--candidate={vllm_target}", "--set=checks.only=[]")
+    flags = (*(f"--scenario={name}" for name in names), "--budget=1ms", "--output=r.json")
+    invoke("compare", "--model=tiny", *sides, *flags)
+    assert (timed(), len(stored().launches)) == (names, 4)
