@@ -37,9 +37,11 @@ def compare(kind: Kind, target: str, checkout: Path | None) -> dict[str, Any]:
     """Runs one comparison, with the harness of a checkout or else with this one."""
     sides = f"--baseline={target}{kind.baseline}", f"--candidate={target}{kind.candidate}"
     variables = os.environ | ({"PYTHONPATH": str(checkout / "harness")} if checkout else {})
+    # A workload that is named, here as the suite's own, takes the place of the gate's scenarios.
+    arguments = (*kind.arguments, "--set=workload.turns=1")
     with tempfile.TemporaryDirectory() as folder:
         path, began = Path(folder, "result.json"), time.perf_counter()
-        command = [sys.executable, "-m", "abreast", "compare", *kind.arguments, *sides]
+        command = [sys.executable, "-m", "abreast", "compare", *arguments, *sides]
         subprocess.run([*command, f"--output={path}"], env=variables, check=False)
         wall_s, result = time.perf_counter() - began, json.loads(path.read_bytes())
     metric = next(row for row in result["summary"]["metrics"] if row["gated"])
