@@ -57,6 +57,7 @@ margin = "10%"
 [scenarios.penalties]
 setup = "side"
 sampling.repetition_penalty = 1.1
+gate.proof = "added_calls"
 
 [scenarios.logprobs]
 setup = "side"
@@ -67,6 +68,9 @@ setup = "side"
 gate.proof = "cached_prompt_tokens"
 """
 TERMS = ("toy.toml", "--repo=repo", "--base-env=base")
+IGNORED = [
+    f"--set=scenarios.penalties.sampling.{s}" for s in ("repetition_penalty=1.0", "min_p=0.1")
+]
 PENALTY = "1_000_000  # a penalty"
 
 
@@ -155,6 +159,8 @@ def test_a_cost_fails_the_gate(toy, new, metric):
     done = gate("--scenario=decoding", f'--set=scenarios.decoding.gate.costs=["{metric}"]')
     assert (done.exit_code, junit("failure")) == (1, [metric])
     assert done.stdout.startswith(("WORSE in decoding", "SLOWER in decoding"))
+    trends = json.loads(invoke("history", ".", "--json").stdout)["trends"]
+    assert [trend["metric"] for trend in trends if trend["crept"]] == [metric]
 
 
 def test_code_that_no_scenario_runs_is_named_and_passes_unless_a_share_is_asked(toy):
@@ -196,6 +202,12 @@ def test_a_scenario_that_crashes_is_an_error_unless_the_baseline_crashes_too(toy
     toy.commit()
     assert gate("--all").exit_code == 0
     assert "ZeroDivisionError" in stored().skips[0].reason
+
+
+def test_a_setting_that_the_engine_takes_and_ignores_is_not_covered(toy):
+    gate("--scenario=penalties", "--scenario=decoding", "--budget=1ms", *IGNORED)
+    assert timed() == ["decoding"]
+    assert "no calls a step that the sampling settings add" in stored().skips[0].reason
 
 
 def test_only_the_checks_of_touched_scenarios_run(toy):

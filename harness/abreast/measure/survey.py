@@ -4,6 +4,7 @@ import random
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
@@ -17,8 +18,10 @@ from abreast.results.records import Record, Skip
 from abreast.results.survey import FunctionCost, Work
 from abreast.targets.launcher import Launcher, Side, log_path, same_code
 from abreast.targets.syntax import Target
+from abreast.worker.engine import Sampling
 
 _FUNCTIONS = 5
+_ADDED, _CALLS = "added_calls", ("python_calls", "operator_calls")
 _LEAST_OWN_S = 1e-4  # of a function whose time says how fast the machine was
 _EMULATED = "the engine is emulated, so only the main scenario's outputs are compared"
 
@@ -37,6 +40,7 @@ class Survey:
     def __init__(self, plan: Plan, launcher: Launcher, change: Change | None) -> None:
         self._plan, self._launcher, self._change = plan, launcher, change
         self._passes: dict[str, dict[int, _Pass]] = defaultdict(dict)  # by case and side
+        self._plain: dict[str, dict[str, int]] = {}  # the baseline's counts with no settings
         self._skipped: set[str] = set()
         self._is_emulated = False
         self.traces: dict[str, Trace] = {}  # of the cases that can be timed
@@ -117,8 +121,11 @@ class Survey:
     def _pass(self, case: PlannedCase, side: Side, at_start: LinesRun) -> _Pass:
         self._launcher.progress.announce(f"surveying {case.name}")
         side.worker.trial(passes.warm_up_job(case, side))
-        reply = side.worker.trial(passes.job(case, side) | {"count": True, "slowdown": {}})
+        reply = _counted(case, side)
         in_trial, is_whole = _lines(side)
+        if case.settings.gate.proof == _ADDED and not side.target.position:
+            self._plain[case.name] = _counted(_without_settings(case), side)["counts"]
+            _lines(side)  # which are no scenario's
         trace = Trace(at_start, in_trial, is_whole and side.launch.is_traceable)
         return _Pass(reply["counts"], reply["functions"], trace)
 
@@ -135,6 +142,9 @@ class Survey:
 
     def _outcome(self, case: PlannedCase) -> Skip | Work:
         old, new = (self._passes[case.name][side] for side in (0, 1))
+        for side in (old, new) if case.name in self._plain else ():
+            added = sum(side.counts.get(n, 0) - self._plain[case.name].get(n, 0) for n in _CALLS)
+            side.counts[_ADDED] = max(0, added) // side.counts["steps"]
         if (proof := case.settings.gate.proof) and not old.counts.get(proof):
             return _skip(case, self._plan.targets[0], f"the baseline showed no {COUNTS[proof]}")
         self.traces[case.name] = Trace(
@@ -145,6 +155,15 @@ class Survey:
         counts = {name: (old.counts.get(name, 0), new.counts.get(name, 0)) for name in COUNTS}
         counts = {name: pair for name, pair in counts.items() if any(pair)}
         return Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
+
+
+def _counted(case: PlannedCase, side: Side) -> dict[str, Any]:
+    return side.worker.trial(passes.job(case, side) | {"count": True, "slowdown": {}})
+
+
+def _without_settings(case: PlannedCase) -> PlannedCase:
+    plain = Sampling(temperature=case.settings.sampling.temperature)
+    return replace(case, settings=case.settings.model_copy(update={"sampling": plain}))
 
 
 def _skip(case: PlannedCase, target: Target, reason: str) -> Skip:

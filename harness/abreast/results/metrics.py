@@ -57,6 +57,7 @@ COUNTS = {
     "preemptions": "preemptions",
     "accepted_tokens": "accepted draft tokens",
     "constrained_steps": "steps under a grammar",
+    "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",
     "python_calls": "Python calls",
