@@ -214,7 +214,8 @@ def test_only_the_checks_of_touched_scenarios_run(toy):
     toy.edit("__init__.py", PENALTY, "1_000_001")
     listed = {"decoding": "stopping", "penalties": "penalties"}
     gate(*(f'--set=scenarios.{name}.checks.only=["{check}"]' for name, check in listed.items()))
-    assert [finding.name for finding in stored().findings] == ["penalties"]
+    names = [check.name for check in stored().summary.checks]
+    assert ("penalties" in names, "stopping" in names) == (True, False)
 
 
 def test_bisect_follows_the_scenario_that_got_slower(toy):
@@ -253,6 +254,21 @@ def test_the_built_in_engine_runs_each_scenario_but_json_with_the_same_counts_on
     for work in stored().work:
         assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()
         assert all(old == new for name, (old, new) in work.counts.items() if name != "python_calls")
+
+
+@pytest.mark.engine
+@pytest.mark.usefixtures("own_cache")
+def test_a_fault_in_a_branch_that_no_scenario_takes_fails_its_check():
+    repository = Scratch("harness/abreast", ROOT / "harness/abreast")
+    repository.edit("engine/stopping.py", "seq.text[: min(found)[2]]", "seq.text[:]")
+    Path("s.toml").write_text(
+        'model = "tiny"\nworkload = { num_prompts = 2, input_len = 4, output_len = 4 }\n'
+        'checks.shrink = "1ms"\n[scenarios.decoding]\n'
+        '[scenarios.text]\nsampling.stop = ["never"]\nchecks.only = ["stopping"]\n'
+    )
+    done = invoke("compare", "s.toml", "--repo=repo", "--output=r.json")
+    assert (done.exit_code, timed(), junit("failure")) == (1, [], ["stopping"])
+    assert done.stdout.startswith("WRONG OUTPUTS")
 
 
 @pytest.mark.engine

@@ -81,7 +81,7 @@ def _rows(result: Result, changed: Collection[str] | None) -> Summary:
     for name, case in fresh.items():
         if skip := skips.get(name):
             row = CheckSummary(**dict(skip), name=MEASURED, status="skipped", detail=skip.reason)
-            new.checks.append(row)
+            new.checks += [row, *check_rows(result, case)]  # checks run on an untimed main scenario
             continue
         new.checks += (checks := check_rows(result, case))
         if result.kind != "compare":
