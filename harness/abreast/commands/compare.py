@@ -73,9 +73,9 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
         recording.add(on_cluster(compare, call, plan, result, recording.files.logs))
     else:
         timed, notices = leaving_a_core_free(plan, result.launches)
-        recording.announce(notices)
         with limit.before_measuring():
             checks = settle_scope(timed, recording, call)
+        recording.announce(notices if result.timed_cases else [])
         checks = [check for check in checks if not _has_passed(check, plan, result)]
         if limit.seconds:  # timing can make do with the time that is left, and checks cannot
             _outputs(plan, recording, limit, checks, of_trials=False)

@@ -230,7 +230,7 @@ def _outputs(result: Result) -> Iterator[str]:
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
         all_alike &= check.name not in OF_TRIALS
-        where = _where(result, check.case)
+        where = _where(result, check.case) * (check.name in OF_TRIALS or not result.has_scenarios)
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
@@ -392,15 +392,7 @@ def _metrics_table(result: Result) -> Table:
             text.shown_metrics(result), columns | {last: partial(text.verdict, result)}
         )
     rows = [
-        [
-            metric.case,
-            text.metric_heading(metric.name, metric),
-            text.number(metric.baseline),
-            text.number(metric.candidate or 0),
-            text.signed(text.change_in(metric)),
-            text.bounds(metric),
-            text.verdict(result, metric),
-        ]
+        [*text.compared(metric), text.verdict(result, metric)]
         for metric in text.shown_metrics(result)
     ]
     headings = ["Case", "Metric", *_headings(result), "Change", text.level(result), last]

@@ -92,12 +92,7 @@ def tables(result: Result) -> Iterator[Table]:
 
 def _row(result: Result, metric: MetricSummary) -> list[str]:
     return [
-        metric.case,
-        text.metric_heading(metric.name, metric),
-        text.number(metric.baseline),
-        text.number(metric.candidate or 0),
-        text.signed(text.change_in(metric)),
-        text.bounds(metric),
+        *text.compared(metric),
         text.percent(result.margin_of(metric.case, metric.name)),
         text.verdict(result, metric),
     ]

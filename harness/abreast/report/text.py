@@ -105,6 +105,12 @@ def verdict(result: Result, metric: MetricSummary) -> str:
     return word if metric.gated else f"({word})"
 
 
+def compared(metric: MetricSummary) -> list[str]:
+    """Returns the cells of a comparison's row, from its case to its interval."""
+    figures = [number(metric.baseline), number(metric.candidate or 0), signed(change_in(metric))]
+    return [metric.case, metric_heading(metric.name, metric), *figures, bounds(metric)]
+
+
 def is_speed(metric: MetricSummary) -> bool:
     """Returns whether "slower" and "as fast" make sense of it."""
     return metric.name not in _NOT_SPEEDS
