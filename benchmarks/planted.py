@@ -1,0 +1,91 @@
+"""Plain `abreast compare` on changes planted in a clone of an engine: its verdicts and wall time.
+
+python benchmarks/planted.py vllm --repo CLONE
+
+CLONE is a scratch clone with no changes of its own. planted.toml has the changes. Each comparison
+is one line of the output, and the same command goes on where it stopped.
+"""
+
+import argparse
+import ast
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+
+def changed(source: str, change: dict[str, Any]) -> str:
+    """Returns a file with one change made in the last function of the change's name."""
+    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    function = max((f for f in functions if f.name == change["function"]), key=lambda f: f.lineno)
+    body = function.body[bool(ast.get_docstring(function)) :]
+    lines, start, end = source.splitlines(keepends=True), body[0].lineno - 1, function.end_lineno
+    if "insert" in change:
+        lines.insert(start, textwrap.indent(change["insert"], " " * body[0].col_offset))
+    elif "rename" in change:
+        old, new = change["rename"]
+        lines[start:end] = [re.sub(rf"(?<![\w.]){old}\b(?!=)", new, t) for t in lines[start:end]]
+    else:
+        one, other = (slice(n.lineno - 1, n.end_lineno) for n in body[change["swap"] :][:2])
+        lines[one.start : other.stop] = lines[other] + lines[one.stop : other.start] + lines[one]
+    if (text := "".join(lines)) == source:
+        sys.exit(f"{change['name']} changes nothing in this clone.")
+    return text
+
+
+def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | None) -> Any:
+    """Makes the change in the working tree, runs the gate there, and undoes the change."""
+    file = repo / change["file"]
+    source = file.read_text("utf-8")
+    with tempfile.TemporaryDirectory() as folder:
+        path = (keep or Path(folder)).absolute() / f"{change['name']}.json"
+        command = [sys.executable, "-m", "abreast", "compare", f"--output={path}", *more]
+        try:
+            file.write_text(changed(source, change), "utf-8")
+            began = time.perf_counter()
+            code = subprocess.run(command, cwd=repo, check=False).returncode
+            wall_s = time.perf_counter() - began
+        finally:
+            file.write_text(source, "utf-8")
+        summary = json.loads(path.read_bytes())["summary"]
+    rows = [row for row in summary["metrics"] if row["gated"]]
+    slower = {f"{r['case']} {r['name']}": r["speedup"] for r in rows if r["verdict"] == "slower"}
+    return {
+        "name": change["name"],
+        "expected": change.get("slows"),
+        "exit_code": code,
+        "wall_s": round(wall_s),
+        "slower": {row: round(speedup, 3) for row, speedup in slower.items()},
+        "timed": [case["case"] for case in summary["cases"]],
+        "coverage": summary["coverage"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to abreast.")
+    parser.add_argument("engine", choices=("vllm", "builtin"))
+    parser.add_argument("--repo", type=Path, required=True)
+    parser.add_argument("--only", default="", help="a pattern for the names of the changes")
+    parser.add_argument("--keep", type=Path, help="a folder for each comparison's result")
+    parser.add_argument("--output", type=Path, default=Path("results/planted.jsonl"))
+    asked, more = parser.parse_known_args()
+    changes = tomli.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))[asked.engine]
+    asked.output.parent.mkdir(parents=True, exist_ok=True)
+    asked.output.touch()
+    done = {json.loads(line)["name"] for line in asked.output.read_text().splitlines()}
+    for change in changes:
+        if change["name"] not in done and re.search(asked.only, change["name"]):
+            row = compare(asked.repo, change, more, asked.keep)
+            with asked.output.open("a") as file:
+                print(json.dumps({"engine": asked.engine} | row), file=file)
+
+
+if __name__ == "__main__":
+    main()
