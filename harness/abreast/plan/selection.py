@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from abreast.plan.change import Change, Changed
@@ -24,13 +23,12 @@ class Trace(NamedTuple):
         return any(not each.get(changed.path, set()).isdisjoint(lines) for each in both)
 
 
-@dataclass
-class Selection:
+class Selection(NamedTuple):
     """The cases to time, and those whose checks to run."""
 
     coverage: Coverage
-    timed: set[str] = field(default_factory=set)
-    checked: set[str] = field(default_factory=set)
+    timed: set[str]
+    checked: set[str]
 
 
 def select(change: Change, traces: Mapping[str, Trace]) -> Selection:

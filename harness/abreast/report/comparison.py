@@ -375,10 +375,6 @@ def _measured(result: Result) -> Iterator[str]:
         yield (f"{case.case}: " if len(result.cases) > 1 else "") + sentence
 
 
-def _headings(result: Result) -> list[str]:
-    return [text.side(result, place) for place in (0, 1)]
-
-
 def _is_overview(result: Result) -> bool:
     one_gated = result.gate and len(result.gate.metrics) == 1
     return bool(len(result.cases) > text.MANY_CASES and one_gated and result.summary.metrics)
@@ -395,7 +391,7 @@ def _metrics_table(result: Result) -> Table:
         [*text.compared(metric), text.verdict(result, metric)]
         for metric in text.shown_metrics(result)
     ]
-    headings = ["Case", "Metric", *_headings(result), "Change", text.level(result), last]
+    headings = ["Case", "Metric", *text.sides(result), "Change", text.level(result), last]
     return text.without_lone_case(result, Table(headings, rows, 2))
 
 
@@ -417,7 +413,7 @@ def _breakdown_table(result: Result) -> Table:
             if any(pair)
         ]
     return text.without_lone_case(
-        result, Table(["Case", "In a trial", *_headings(result), "Change"], rows, 2)
+        result, Table(["Case", "In a trial", *text.sides(result), "Change"], rows, 2)
     )
 
 
@@ -428,7 +424,7 @@ def _hotspots_table(result: Result) -> Table:
             old, new = spot.ms
             figures = [f"{old:,.2f}", f"{new:,.2f}", f"{new - old:+,.2f}"]
             rows.append([case.case, spot.name, spot.kind, *figures])
-    headings = ["Case", "Own time under the profiler (ms)", "Kind", *_headings(result), "Change"]
+    headings = ["Case", "Own time under the profiler (ms)", "Kind", *text.sides(result), "Change"]
     return text.without_lone_case(result, Table(headings, rows, 3))
 
 

@@ -84,7 +84,7 @@ def tables(result: Result) -> Iterator[Table]:
             or (metric.verdict == "inconclusive" and metric.interval and is_open)
         )
     ]
-    sides = [text.side(result, place) for place in (0, 1)]
+    sides = text.sides(result)
     for title, rows in (("Speed", speeds), ("Cost", costs)):
         headings = ["Scenario", title, *sides, "Change", text.level(result), "Margin", "Verdict"]
         yield Table(headings, [_row(result, metric) for metric in rows], 2)
@@ -155,5 +155,5 @@ def work_table(result: Result) -> Table:
         for name in sorted(work.counts, key=lambda name: name != proof):
             old, new = work.counts[name]
             rows.append([work.case, COUNTS[name], f"{old:,}", f"{new:,}", text.change(old, new)])
-    sides = [text.side(result, place) for place in (0, 1)]
+    sides = text.sides(result)
     return text.without_lone_case(result, Table(["Case", "In a pass", *sides, "Change"], rows, 2))

@@ -89,10 +89,10 @@ def level(result: Result) -> str:
     return f"{1 - 2 * result.gate.error_rate:.0%} interval"
 
 
-def side(result: Result, place: int) -> str:
-    """Returns the heading of a comparison's baseline or candidate: a git ref's own name, if any."""
-    labels = [target.label for target in result.targets]
-    return (labels[0] != labels[1] and labels[place]) or ("Baseline", "Candidate")[place]
+def sides(result: Result) -> list[str]:
+    """Returns the headings of a comparison's two sides: git refs' own names, where they differ."""
+    old, new = (target.label for target in result.targets)
+    return [(old != new and old) or "Baseline", (old != new and new) or "Candidate"]
 
 
 def verdict(result: Result, metric: MetricSummary) -> str:
