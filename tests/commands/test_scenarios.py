@@ -210,12 +210,36 @@ def test_a_setting_that_the_engine_takes_and_ignores_is_not_covered(toy):
     assert "no calls a step that the sampling settings add" in stored().skips[0].reason
 
 
+def test_the_side_scenarios_share_their_processes_and_each_is_charged_the_import(toy):
+    toy.edit("__init__.py", "def lora", "def close")
+    toy.edit("__init__.py", "class Toy", "time.sleep(0.2)\n\n\nclass Toy")
+    toy.commit()
+    side = ["cache.gate.proof=steps", "cache.options.all.tag=b", "penalties.options.all.tag=a"]
+    flags = [f"--set=scenarios.{each}" for each in side]
+    gate("--all", "--budget=1ms", "--set=options.all.journal=j", "--set=gate.outputs=false", *flags)
+    entries = map(json.loads, Path("j").read_text().splitlines())
+    pids = [entry["pid"] for entry in entries if entry["event"] == "start"]
+    *_, main, first, second = zip(pids[::2], pids[1::2], strict=True)
+    assert set(first) == set(second) != set(main)
+    assert min(launch.startup_s for launch in stored().launches) > 0.2
+
+
 def test_only_the_checks_of_touched_scenarios_run(toy):
     toy.edit("__init__.py", PENALTY, "1_000_001")
     listed = {"decoding": "stopping", "penalties": "penalties"}
     gate(*(f'--set=scenarios.{name}.checks.only=["{check}"]' for name, check in listed.items()))
     names = [check.name for check in stored().summary.checks]
     assert ("penalties" in names, "stopping" in names) == (True, False)
+
+
+def test_a_check_runs_if_it_alone_reaches_a_changed_function(toy):
+    toy.edit("__init__.py", "= request\n", "= request\n        request.min_p and self.lora()\n")
+    toy.commit()
+    toy.edit("__init__.py", "return None", "return 0")
+    done = gate('--set=scenarios.penalties.checks.only=["sampling", "penalties"]')
+    assert stored().coverage.reached_by == ["sampling"]
+    assert [finding.name for finding in stored().findings] == ["sampling"]
+    assert "Output checks reach some that no scenario does: sampling." in done.stdout
 
 
 def test_bisect_follows_the_scenario_that_got_slower(toy):
@@ -258,13 +282,14 @@ def test_the_built_in_engine_runs_each_scenario_but_json_with_the_same_counts_on
 
 @pytest.mark.engine
 @pytest.mark.usefixtures("own_cache")
-def test_a_fault_in_a_branch_that_no_scenario_takes_fails_its_check():
+@pytest.mark.parametrize("table", ['sampling.stop = ["never"]', ""])
+def test_a_fault_in_a_branch_or_function_that_no_scenario_takes_fails_its_check(table):
     repository = Scratch("harness/abreast", ROOT / "harness/abreast")
     repository.edit("engine/stopping.py", "seq.text[: min(found)[2]]", "seq.text[:]")
     Path("s.toml").write_text(
         'model = "tiny"\nworkload = { num_prompts = 2, input_len = 4, output_len = 4 }\n'
         'checks.shrink = "1ms"\n[scenarios.decoding]\n'
-        '[scenarios.text]\nsampling.stop = ["never"]\nchecks.only = ["stopping"]\n'
+        f'[scenarios.text]\n{table}\nchecks.only = ["stopping"]\n'
     )
     done = invoke("compare", "s.toml", "--repo=repo", "--output=r.json")
     assert (done.exit_code, timed(), junit("failure")) == (1, [], ["stopping"])

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from abreast.checks import probes as ask
 from abreast.checks.catalog import CHECKS, NEW_LAUNCH, Check, matches_baseline, with_evidence
@@ -16,6 +15,7 @@ from abreast.checks.under_test import EngineUnderTest, Replies
 from abreast.errors import BadInput, Crashed, Unsupported, one_line
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.selection import LinesRun
 from abreast.results.findings import Evidence, Finding, Golden, Probe
 from abreast.results.records import Record
 from abreast.targets.syntax import Target
@@ -126,32 +126,46 @@ class Checker:
     def run(self, checks: Sequence[Check]) -> Iterator[Finding]:
         """Yields a finding for each check, with as few restarts as their variations allow."""
         engine = self.engine
-        engine.case, target = self._cases[0], engine.target
-        restarts = not target.spec.is_server or "command" in engine.case.options_for(target)
-        offered = dict(engine.variations)
-        offered.update({NEW_LAUNCH: {}} if restarts else {})
-        by_variation: dict[str | None, list[Check]] = {None: []}
-        lacking = []
-        for check in checks:
-            variation = next((name for name in check.variations if name in offered), None)
-            if check.variations and not variation:
-                lacking.append(check)
-                continue
-            by_variation.setdefault(variation, []).append(check)
-            if check.prepare and variation:
+        engine.case = self._cases[0]
+        by_variation = self._by_variation(checks)
+        able = [check for each in by_variation.values() for check in each]
+        for check in able:
+            if check.prepare and check.variations:
                 self._announce(f"preparing {check.name}")
                 with self._leaving_crashes_to_checks():
                     check.prepare(engine, self._probes(check))
-        # Those that need no new start come first.
-        for variation in sorted(by_variation, key=lambda name: name not in (None, "speculating")):
-            options = offered.get(variation or "", {})
-            yield from self._under(variation, options, by_variation[variation])
-        yield from self._skipped(lacking, f"{target.engine} has no option for that")
+        for variation, each in by_variation.items():
+            yield from self._under(variation, each)
+        lacking = [check for check in checks if check not in able]
+        yield from self._skipped(lacking, f"{engine.target.engine} has no option for that")
 
-    def _under(
-        self, variation: str | None, options: dict[str, Any], checks: list[Check]
-    ) -> Iterator[Finding]:
+    def rehearse(self, checks: Sequence[Check]) -> Iterator[tuple[Check, LinesRun]]:
+        """Yields the traced lines that each check runs before it first needs the reference."""
         engine = self.engine
+        for variation, each in self._by_variation(checks).items():
+            engine.as_given = variation is None
+            if options := engine.variations.get(variation or ""):
+                engine.start(options)
+            for check in each:
+                self._announce(f"surveying the check {check.name}")
+                engine.ask_ahead(partial(self._one, check, variation))
+                engine.answer_from(deque())
+                yield check, engine.lines()
+
+    def _by_variation(self, checks: Sequence[Check]) -> dict[str | None, list[Check]]:
+        """Those that need no new start come first. One that the engine cannot run is left out."""
+        target = self.engine.target
+        restarts = not target.spec.is_server or "command" in self._cases[0].options_for(target)
+        offered = {*self.engine.variations, *[NEW_LAUNCH] * restarts}
+        found: dict[str | None, list[Check]] = {None: [], "speculating": []}
+        for check in checks:
+            variation = next((name for name in check.variations if name in offered), None)
+            if variation or not check.variations:
+                found.setdefault(variation, []).append(check)
+        return {variation: each for variation, each in found.items() if each}
+
+    def _under(self, variation: str | None, checks: list[Check]) -> Iterator[Finding]:
+        engine, options = self.engine, self.engine.variations.get(variation or "", {})
         engine.as_given = variation is None
         if options or variation == NEW_LAUNCH:
             self._announce(f"starting {engine.target.name} for {variation}")

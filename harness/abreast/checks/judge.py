@@ -203,8 +203,9 @@ _vocabulary = cache(Vocabulary)
 class Judges:
     """One judge for each model and precision, with its tolerance measured once."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        self.launcher = launcher
+    def __init__(self, launcher: Launcher, scores: bool = True) -> None:
+        """Without `scores`, no reference is started until something asks it."""
+        self.launcher, self._scores = launcher, scores
         self._references: dict[Checkpoint, Reference] = {}
         self.made: dict[object, Judge] = {}
         self.make_room: Callable[[], None] = lambda: None  # before a reference scores anything
@@ -222,7 +223,8 @@ class Judges:
 
     def expect(self, case: PlannedCase) -> None:
         """Starts the case's reference, if it is to have one, beside whatever starts next."""
-        if case.settings.checks.reference and case.checkpoint not in self._references:
+        wanted = self._scores and case.settings.checks.reference
+        if wanted and case.checkpoint not in self._references:
             self._reference(case).start_early()
 
     def leave_the_device(self) -> None:
@@ -243,6 +245,8 @@ class Judges:
         if not case.settings.checks.reference:
             return Judge(vocabulary, None, device, dtype)
         reference = self._reference(case)
+        if not self._scores:
+            return Judge(vocabulary, reference, device, dtype)
         try:
             rounding = measure_rounding(reference, _sample(case, vocabulary), device, dtype)
         except (BadInput, MeasurementFailed) as error:

@@ -12,6 +12,7 @@ from abreast.checks.prompts import Prompts
 from abreast.errors import Crashed, Unsupported
 from abreast.model.checkpoint import UNKNOWN
 from abreast.plan.cases import PlannedCase
+from abreast.plan.selection import LinesRun, joined
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.system import machine
 from abreast.system.dotted import flatten
@@ -39,6 +40,7 @@ class EngineUnderTest:
         self._side: Side | None = None
         self._first: dict[tuple[Probe, ...], Answers] = {}
         self._ahead: Replies = deque()
+        self._lines: LinesRun = {}
         self._is_asking_ahead = False
         asked = case.settings.checks.score_afterwards
         # If so, the engine and the reference are never loaded together.
@@ -74,7 +76,19 @@ class EngineUnderTest:
         """Unloads it."""
         side, self._side = self._side, None
         if side:
-            self._launcher.unload(side, self._given)
+            self._note_lines(side)
+            self._launcher.unload([side])
+
+    def lines(self) -> LinesRun:
+        """Returns the traced lines that it has run since the last call, in whichever launch."""
+        if self._side:
+            self._note_lines(self._side)
+        lines, self._lines = self._lines, {}
+        return lines
+
+    def _note_lines(self, side: Side) -> None:
+        if self._given.traced:
+            self._lines = joined(self._lines, side.worker.lines()[0])
 
     def has(self, feature: str) -> bool:
         """Returns whether the engine honours a setting."""

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from abreast.checks.catalog import CHECKS, Check, chosen_checks
+from abreast.checks.rehearsal import checks_reaching
 from abreast.commands.recording import Invocation, Recording
 from abreast.measure.survey import Survey
 from abreast.plan.change import Change, are_git_refs, change_of
 from abreast.plan.plan import Plan
-from abreast.plan.selection import select
+from abreast.plan.selection import Selection, select
 from abreast.report.progress import Bar
 from abreast.results.records import Notice, Skip
 from abreast.suite.load import Suite
+from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import parse_targets
 
 
@@ -44,20 +46,34 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
     names = named or [case.name for case in recording.result.timed_cases]
     surveys = not is_same if suite.has_scenarios else has_lines
     wanted = [case for case in plan.cases if surveys and case.name in names]
+    plan = replace(plan, traced=change.paths if change else ())
     with recording.launcher(Bar(recording.log)) as launcher:
-        survey = Survey(plan, launcher, change)
+        survey = Survey(plan, launcher)
         recording.add(survey.run(wanted))
-    selection = select(change or Change([]), survey.traces)
-    recording.add([selection.coverage] if change else [])
-    if not suite.has_scenarios:
-        return checks_of(suite)
-    chosen = may_choose and change and not recording.result.is_emulated
-    timed = selection.timed if chosen else set(survey.traces)
-    recording.add(_left_out(plan, recording, timed, is_named=bool(named)))
-    checked = selection.checked if chosen else timed
+        selection = select(change or Change([]), survey.traces)
+        recording.add([selection.coverage] if change else [])
+        if not suite.has_scenarios:
+            return checks_of(suite)
+        if not (may_choose and change) or recording.result.is_emulated:
+            selection = Selection(selection.coverage, set(survey.traces), set(survey.traces), [])
+        recording.add(_left_out(plan, recording, selection.timed, is_named=bool(named)))
+        return _touched_checks(plan, recording, selection, launcher)
+
+
+def _touched_checks(
+    plan: Plan, recording: Recording, selection: Selection, launcher: Launcher
+) -> list[Check]:
+    """Those of the touched scenarios, and any other that reaches what no scenario does."""
+    checked = selection.checked
     if plan.cases[0].name in checked:  # so would the scenarios be that could not be traced
         checked = checked | {skip.case for skip in recording.result.skips if not skip.by_choice}
-    return checks_of(suite, checked)
+    every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)
+    others = [check for check in every if check not in chosen and plan.suite.settings.gate.outputs]
+    reaching = checks_reaching(selection.out_of_reach, others, plan, launcher)
+    if reaching is None:
+        return every
+    selection.coverage.reached_by = reaching
+    return [check for check in every if check in chosen or check.name in reaching]
 
 
 def _left_out(plan: Plan, recording: Recording, timed: set[str], is_named: bool) -> Iterator[Skip]:

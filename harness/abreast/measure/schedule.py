@@ -95,6 +95,7 @@ class Schedule:
             for target in targets if group.fits is False else ():
                 if group.todo:
                     yield from self._launch(group, [target], seed, last=target is targets[-1])
+        self._launcher.stop_idle()
 
     def _launch(
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True
@@ -127,7 +128,10 @@ class Schedule:
                 yield from warmups
             launch_s = launch_s or (time.perf_counter() - began) / sharing
             yield from self._block(group, case, sides, launch_s, last)
-        self._launcher.stop([side.worker for side in sides])
+        if len(sides) > 1 and group.cases[0] not in self._plan.main_cases:
+            self._launcher.unload(sides)  # a small model starts in less time than an import takes
+        else:
+            self._launcher.stop([side.worker for side in sides])
         group.fits = group.fits is not False
 
     @contextmanager

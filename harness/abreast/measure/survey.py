@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
 from abreast.measure import passes
 from abreast.plan.cases import PlannedCase
-from abreast.plan.change import Change
 from abreast.plan.plan import Plan
-from abreast.plan.selection import LinesRun, Trace
+from abreast.plan.selection import LinesRun, Trace, joined
 from abreast.results.metrics import COUNTS
 from abreast.results.records import Record, Skip
 from abreast.results.survey import FunctionCost, Work
+from abreast.targets.handle import Worker
 from abreast.targets.launcher import Launcher, Side, log_path, same_code
 from abreast.targets.syntax import Target
 from abreast.worker.engine import Sampling
@@ -37,10 +37,11 @@ class _Pass(NamedTuple):
 class Survey:
     """A scenario that the baseline cannot run is skipped. Any other failure is raised."""
 
-    def __init__(self, plan: Plan, launcher: Launcher, change: Change | None) -> None:
-        self._plan, self._launcher, self._change = plan, launcher, change
+    def __init__(self, plan: Plan, launcher: Launcher) -> None:
+        self._plan, self._launcher = plan, launcher
         self._passes: dict[str, dict[int, _Pass]] = defaultdict(dict)  # by case and side
         self._plain: dict[str, dict[str, int]] = {}  # the baseline's counts with no settings
+        self._at_start: dict[Worker, LinesRun] = {}
         self._skipped: set[str] = set()
         self._is_emulated = False
         self.traces: dict[str, Trace] = {}  # of the cases that can be timed
@@ -87,12 +88,12 @@ class Survey:
                 sides = self._launch(group, targets)
                 yield from (launches := [side.launch for side in sides])
                 yield from same_code(self._plan.targets, launches)
-                started = [_lines(side) for side in sides]
+                started = list(map(self._started, sides))
                 while todo:
                     lost = todo[:1]
                     if skip := passes.lacking(todo[0], sides):
                         yield skip
-                    for side, (at_start, _) in zip(sides, started, strict=True) if not skip else ():
+                    for side, at_start in zip(sides, started, strict=True) if not skip else ():
                         self._passes[todo[0].name][side.target.position] = self._pass(
                             todo[0], side, at_start
                         )
@@ -103,15 +104,21 @@ class Survey:
                 yield from (_skip(case, target, one_line(error, 300).rstrip(".")) for case in lost)
                 todo = todo[len(lost) :]
             finally:
-                self._launcher.stop([side.worker for side in sides])
+                if todo or len(sides) < len(self._plan.targets):
+                    self._launcher.stop([side.worker for side in sides])
+                else:
+                    self._launcher.unload(sides)
+
+    def _started(self, side: Side) -> LinesRun:
+        """A process imports only once, so its earlier starts count for this one too."""
+        earlier = self._at_start.get(side.worker, {})
+        self._at_start[side.worker] = joined(earlier, side.worker.lines()[0])
+        return self._at_start[side.worker]
 
     def _launch(self, group: Sequence[PlannedCase], targets: Sequence[Target]) -> list[Side]:
         self._launcher.progress.announce(f"surveying: starting for {group[0].name}")
-        seed, change = random.randrange(1, 2**32), self._change
+        seed = random.randrange(1, 2**32)
         starts = [self._plan.start(target, group, len(targets), seed) for target in targets]
-        starts = [
-            s._replace(traced=change.paths(s.target.position) if change else []) for s in starts
-        ]
         sides = self._launcher.launch(
             starts, seed, known_to_fit=self._plan.has_ample_room(group[0])
         )
@@ -122,10 +129,10 @@ class Survey:
         self._launcher.progress.announce(f"surveying {case.name}")
         side.worker.trial(passes.warm_up_job(case, side))
         reply = _counted(case, side)
-        in_trial, is_whole = _lines(side)
+        in_trial, is_whole = side.worker.lines()
         if case.settings.gate.proof == _ADDED and not side.target.position:
             self._plain[case.name] = _counted(_without_settings(case), side)["counts"]
-            _lines(side)  # which are no scenario's
+            side.worker.lines()  # which are no scenario's
         trace = Trace(at_start, in_trial, is_whole and side.launch.is_traceable)
         return _Pass(reply["counts"], reply["functions"], trace)
 
@@ -148,8 +155,8 @@ class Survey:
         if (proof := case.settings.gate.proof) and not old.counts.get(proof):
             return _skip(case, self._plan.targets[0], f"the baseline showed no {COUNTS[proof]}")
         self.traces[case.name] = Trace(
-            _joined(old.trace.at_start, new.trace.at_start),
-            _joined(old.trace.in_trial, new.trace.in_trial),
+            joined(old.trace.at_start, new.trace.at_start),
+            joined(old.trace.in_trial, new.trace.in_trial),
             old.trace.is_whole and new.trace.is_whole,
         )
         counts = {name: (old.counts.get(name, 0), new.counts.get(name, 0)) for name in COUNTS}
@@ -168,15 +175,6 @@ def _without_settings(case: PlannedCase) -> PlannedCase:
 
 def _skip(case: PlannedCase, target: Target, reason: str) -> Skip:
     return Skip(case=case.name, target=target.name, reason=reason)
-
-
-def _lines(side: Side) -> tuple[LinesRun, bool]:
-    reply: dict[str, Any] = side.worker.ask("lines", "surveying")
-    return {path: set(lines) for path, lines in reply["lines"].items()}, reply["is_whole"]
-
-
-def _joined(ours: LinesRun, theirs: LinesRun) -> LinesRun:
-    return {**ours, **theirs}  # each side has paths of its own
 
 
 def _gainers(

@@ -34,9 +34,10 @@ class Change:
     touches_all: str | None = None  # why, if something besides statements differs
     elsewhere: list[str] = field(default_factory=list)  # files of the clone that no side runs
 
-    def paths(self, side: int) -> list[str]:
-        """Returns the files to trace."""
-        return sorted({each.path for each in self.statements if each.side == side})
+    @property
+    def paths(self) -> tuple[list[str], ...]:
+        """The files to trace, on each side."""
+        return tuple(sorted({s.path for s in self.statements if s.side == side}) for side in (0, 1))
 
 
 def change_of(plan: Plan) -> Change | None:

@@ -37,6 +37,7 @@ class Plan:
     cases: list[PlannedCase]
     warnings: list[str]
     threads: int | None = None  # for each engine, in place of one for every core
+    traced: tuple[Sequence[str], ...] = ()  # for each target, the files whose lines it notes
 
     @property
     def main_cases(self) -> list[PlannedCase]:
@@ -89,7 +90,8 @@ class Plan:
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
-        return Start(target, options, limits_of(first.settings.measure), setup)
+        traced = self.traced[target.position] if self.traced else ()
+        return Start(target, options, limits_of(first.settings.measure), setup, traced)
 
     def gate(self) -> GateRecord:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""

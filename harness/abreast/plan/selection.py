@@ -10,6 +10,11 @@ from abreast.results.survey import Coverage, Lines
 LinesRun = Mapping[str, set[int]]  # by path, of both sides
 
 
+def joined(ours: LinesRun, theirs: LinesRun) -> LinesRun:
+    """Returns the lines that either has."""
+    return {path: {*ours.get(path, ()), *theirs.get(path, ())} for path in {*ours, *theirs}}
+
+
 class Trace(NamedTuple):
     """What a case ran of the changed files."""
 
@@ -29,12 +34,13 @@ class Selection(NamedTuple):
     coverage: Coverage
     timed: set[str]
     checked: set[str]
+    out_of_reach: list[Changed]  # in functions that no case enters
 
 
 def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
     """Returns what a change touches. Whatever a trace could have missed touches every case."""
     timed, checked, not_run = set[str](), set[str](), list[Changed]()
-    reason = change.touches_all
+    reason, out_of_reach = change.touches_all, []
     for changed in change.statements:
         statement = changed.statement
         running = {name for name, t in traces.items() if t.meets(changed, statement.triggers)}
@@ -43,7 +49,9 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
             continue
         not_run.append(changed)
         # A check takes branches that no scenario does, such as that of a stop token.
-        checked |= {name for name, t in traces.items() if t.meets(changed, statement.function)}
+        entering = {name for name, t in traces.items() if t.meets(changed, statement.function)}
+        checked |= entering
+        out_of_reach += [changed] if statement.lines and not entering else []
         reason = reason or _why_unseen(changed, traces.values())
     if reason:
         timed = set(traces)
@@ -56,7 +64,7 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
         not_measured=change.elsewhere,
         touches_all=reason,
     )
-    return Selection(coverage, timed, checked | timed)
+    return Selection(coverage, timed, checked | timed, out_of_reach)
 
 
 def _why_unseen(changed: Changed, traces: Iterable[Trace]) -> str | None:

@@ -50,6 +50,8 @@ def _of_lines(found: Coverage) -> Iterator[str]:
     if found.changed_lines:
         missed = f"; not run: {_some(list(map(_place, found.not_run)))}" * bool(found.not_run)
         yield f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran{missed}."
+    if found.reached_by:
+        yield f"Output checks reach some that no scenario does: {', '.join(found.reached_by)}."
     if found.not_measured:
         yield f"Changed outside the package, and not measured: {_some(found.not_measured)}."
 

@@ -1,6 +1,6 @@
 """What the untimed, traced pass of a comparison finds: the work of each case, and its coverage."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from abreast.results.records import OfCase, Record
 
@@ -38,3 +38,5 @@ class Coverage(Record):
     not_run: list[Lines]
     not_measured: list[str]  # changed files outside the package, bar docs and tests
     touches_all: str | None = None  # why nothing could be left out
+    # The checks that enter a changed function which no scenario does.
+    reached_by: list[str] = Field(default_factory=list)

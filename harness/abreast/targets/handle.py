@@ -63,6 +63,11 @@ class Worker:
         has_variables = isinstance(self._options.get("env"), dict)
         self._variables = self._options.pop("env") if has_variables else {}
 
+    def could_load(self, target: Target, options: Mapping[str, Any]) -> bool:
+        """Returns whether a new process for this target would be started as this one was."""
+        is_alike = (target.python, target.engine) == (self.target.python, self.target.engine)
+        return is_alike and nest(options).get("env", {}) == self._variables
+
     def load(self, hurry: bool = False, traced: Sequence[str] = ()) -> Pending:
         """Imports the engine and checks its options. `hurry` collects no garbage meanwhile."""
         terms = {"engine": self.target.engine, "options": self._options, "hurry": hurry}
@@ -97,6 +102,11 @@ class Worker:
         self._send({"command": "trial", "in_turns": True, **job})
         self._answer(*_activity(job))
         return TrialInTurns(self, job)
+
+    def lines(self) -> tuple[dict[str, set[int]], bool]:
+        """Returns the traced lines since the last call, and whether the tracer is in place."""
+        reply = self.ask("lines", "surveying")
+        return {path: set(lines) for path, lines in reply["lines"].items()}, reply["is_whole"]
 
     def own_memory(self) -> int:
         """Returns the bytes that a second copy could not share."""

@@ -63,7 +63,7 @@ class Launcher:
         self.progress = progress or Progress()
         self.logs, self._ids = logs, itertools.count(launched)
         self._alive: list[Worker] = []
-        self._idle: list[tuple[object, Worker]] = []
+        self._idle: list[Worker] = []
 
     def __enter__(self) -> "Launcher":
         return self
@@ -92,36 +92,41 @@ class Launcher:
     def launch(
         self, starts: Sequence[Start], hash_seed: int | None = None, known_to_fit: bool = False
     ) -> list[Side]:
-        """Loads each engine in a new process. Raises OutOfMemory if they do not fit together.
+        """Loads the engines. Raises OutOfMemory if they do not fit together.
 
         They start one after another, so that each start-up is timed alone. A comparison launches
-        again and again, and gives that up for speed: it passes a `hash_seed`.
+        again and again, and gives that up for speed: it passes a `hash_seed`. Either each gets the
+        process that `unload` left of its target, or all get new ones.
         """
+        hurry = hash_seed is not None
+        own = [w for s in starts for w in self._idle_for(s) if w.target is s.target]
+        if len(own) == len(starts) and (sides := self._reload(own, starts, hurry, known_to_fit)):
+            return sides
+        self.stop_idle()
         workers = [self.spawn(*start[:3], hash_seed) for start in starts]
-        return self._load(workers, starts, hash_seed is not None, known_to_fit)
+        return self._load(workers, starts, hurry, known_to_fit)
 
     def relaunch(self, start: Start, other_than: Worker | None = None) -> Side:
-        """Loads an engine, in a process that `unload` has left idle if there is one."""
-        kind = _kind(start)
-        idle = [each for each in self._idle if each[0] == kind and each[1] is not other_than]
-        if idle:
-            self._idle.remove(idle[-1])
-            (worker := idle[-1][1]).configure(start.target, start.options)
-            # What the last engine left behind may be the cause: vLLM trips over numba, for one.
-            with contextlib.suppress(MeasurementFailed):
-                return self._load([worker], [start], hurry=True, known_to_fit=False)[0]
-        return self._load([self.spawn(*start[:3])], [start], hurry=True, known_to_fit=False)[0]
+        """Loads an engine, in any process of its kind that `unload` has left, or in a new one."""
+        idle = [worker for worker in self._idle_for(start) if worker is not other_than]
+        sides = idle and self._reload(idle[-1:], [start], hurry=True, known_to_fit=False)
+        return (sides or self._load([self.spawn(*start[:3])], [start], True, False))[0]
 
-    def unload(self, side: Side, start: Start) -> None:
-        """Ends the engine, and keeps its process if it can serve again, which saves an import."""
-        with contextlib.suppress(MeasurementFailed):  # it may have crashed
-            if side.worker.ask("unload", "starting")["reusable"]:
-                self._idle.append((_kind(start), side.worker))
-                return
-        self.stop([side.worker])
+    def unload(self, sides: Sequence[Side]) -> None:
+        """Ends the engines, and keeps each process that can serve again, which saves an import."""
+        asked = [(side.worker, side.worker.ask_ahead("unload", "starting")) for side in sides]
+        for worker, answer in asked:
+            with contextlib.suppress(MeasurementFailed):  # it may have crashed
+                self._idle += [worker] * answer()["reusable"]
+        self.stop([worker for worker, _ in asked if worker not in self._idle])
+
+    def stop_idle(self) -> None:
+        """Ends the processes that `unload` has left."""
+        self.stop(self._idle[:])
 
     def stop(self, workers: Sequence[Worker]) -> None:
         """Ends these processes, all at once."""
+        self._idle = [worker for worker in self._idle if worker not in workers]
         with ExitStack() as closing:
             for worker in workers:
                 self._alive.remove(worker)
@@ -144,6 +149,20 @@ class Launcher:
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():
             return Launch(settings=settings, **facts)
+
+    def _idle_for(self, start: Start) -> list[Worker]:
+        return [worker for worker in self._idle if worker.could_load(start.target, start.options)]
+
+    def _reload(
+        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
+    ) -> list[Side]:
+        """Returns none if that fails, since what the last engine left behind may be the cause."""
+        for worker, start in zip(workers, starts, strict=True):
+            self._idle.remove(worker)
+            worker.configure(start.target, start.options)
+        with contextlib.suppress(MeasurementFailed):  # vLLM trips over numba, for one
+            return self._load(workers, starts, hurry, known_to_fit)
+        return []
 
     def _load(
         self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
@@ -176,11 +195,6 @@ def _starting(workers: list[Worker], starts: Sequence[Start], free: float) -> It
 def _each(at_once: bool, commands: Iterable[Pending]) -> list[Facts]:
     """Either sends all commands and then waits, or waits for each before the next is sent."""
     return [answer() for answer in (list(commands) if at_once else commands)]
-
-
-def _kind(start: Start) -> object:
-    variables = {name: value for name, value in start.options.items() if name.startswith("env.")}
-    return start.target.python, start.target.engine, variables
 
 
 def same_code(targets: Sequence[Target], launches: Sequence[Launch]) -> Iterator[Notice]:

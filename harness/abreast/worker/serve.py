@@ -42,20 +42,21 @@ class _Worker:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._lines = channel.makefile("rb")
-        self._slowdown = Slowdown()
-        self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
+        self._import_s = 0.0
 
     def load(
         self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
     ) -> dict[str, Any]:
-        self._tracer = LineTracer(traced)
+        self._tracer, self._slowdown = LineTracer(traced), Slowdown()
+        self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
         self._threshold, began_s = gc.get_threshold(), own_time_s()
         if hurry:
             # Until started, or the collector scans the growing heap again and again.
             gc.set_threshold(_NEVER)
         self._engine = load_adapter(engine)(options)
         device.settle_math_kernels()
-        self._startup_s = own_time_s() - began_s
+        # A later engine in this process finds its imports done, and is charged for them even so.
+        self._startup_s = self._import_s = self._import_s or own_time_s() - began_s
         return {"device": self._engine.device}
 
     def describe(self) -> dict[str, Any]:
