@@ -124,6 +124,7 @@ def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     known = {name for kind in (dict, list, set, str, bytes) for name in dir(kind)}
     known |= {"elapsed_time", "record", "itemsize", "tobytes", "glob", "parents"}
     known |= {"errors", "init", "name", "parameters"}  # of pydantic, dataclasses and inspect
+    known |= {"lib", "_fntab"}  # of llvmlite
     known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects
     for node in (node for file in PACKAGE.glob("worker/**/*.py") for node in nodes(file)):
         if isinstance(node, ast.FunctionDef):

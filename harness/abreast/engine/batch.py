@@ -14,6 +14,7 @@ LONG_CHUNK = 16  # tokens; a longer one is worth a call of its own
 # A processor wants the gathered copy to stay in its cache, and a GPU wants few calls.
 _LIMITS = {"cpu": (1024, 128), "cuda": (2**16, 2**15)}
 _LARGE_BLOCK = 128  # tokens; on a processor, a context that lies in one is read where it lies
+_FP8_MAX = 448
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Batch:
     positions: Tensor
     slots: Tensor  # where in the cache each token's key and value go
     groups: list[Group]
-    outputs: Tensor  # those whose logits are wanted: a sequence's last token, then its draft
+    outputs: Tensor  # whose logits are wanted: each last token and its draft, then all `scored`
 
 
 class BatchBuilder:
@@ -61,6 +62,7 @@ class BatchBuilder:
             if chunk.samples
             for back in range(len(chunk.draft.tokens) + 1, 0, -1)
         ]
+        outputs += [ends[c.seq] - c.limit + place for c in chunks for place in c.scored]
         token_ids, places, where = self._tensor([ids, positions, slots])
         return Batch(token_ids, places, where, groups, self._tensor(outputs))
 
@@ -128,9 +130,16 @@ def paged_attention(queries: Tensor, new: Tensor, cache: Tensor, batch: Batch) -
     new: [tokens, 2 * KV heads, head size], keys and then values
     cache: [blocks, block size, 2 * KV heads, head size]
     """
-    cache.flatten(0, 1).index_copy_(0, batch.slots, new)
+    cache.flatten(0, 1).index_copy_(0, batch.slots, as_stored(new, cache.dtype))
     parts = [_attend(queries[group.tokens], cache, group) for group in batch.groups]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def as_stored(new: Tensor, dtype: torch.dtype) -> Tensor:
+    """Returns keys and values as a cache holds them. An 8-bit float is indexed as a byte."""
+    if dtype != torch.uint8:
+        return new
+    return new.clamp(-_FP8_MAX, _FP8_MAX).to(torch.float8_e4m3fn).view(dtype)
 
 
 def _attend(queries: Tensor, cache: Tensor, group: Group) -> Tensor:
@@ -138,6 +147,8 @@ def _attend(queries: Tensor, cache: Tensor, group: Group) -> Tensor:
     kv_heads = cache.shape[2] // 2
     blocks = group.blocks
     gathered = cache[blocks] if isinstance(blocks, tuple) else cache.index_select(0, blocks)
+    if gathered.dtype == torch.uint8:
+        gathered = gathered.view(torch.float8_e4m3fn).to(queries.dtype)
     gathered = gathered.view(group.count, -1, 2, kv_heads, size)
     keys, values = gathered.permute(2, 0, 3, 1, 4)  # [chunks, KV heads, context, head size]
     if tokens // group.count <= LONG_CHUNK:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import BaseModel, Field, ValidationError
 
 from abreast.engine.proposers.config import SpeculativeConfig
@@ -16,6 +17,7 @@ class Refused(ValueError):
 class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
     device: str = "cpu"
     dtype: Literal["float32", "bfloat16", "float16", "float64"] = "float32"
+    kv_cache_dtype: Literal["auto", "fp8"] = "auto"
     kernels: Literal["fast", "plain"] = "fast"
     sampler: Literal["vectorized", "loop"] = "vectorized"
     seed: int = 0  # for requests that bring none
@@ -28,6 +30,10 @@ class EngineConfig(BaseModel, extra="forbid", frozen=True, strict=True):
     kv_cache_memory_bytes: Count = 256 * 2**20
     num_gpu_blocks_override: Count | None = None
     speculative_config: SpeculativeConfig | None = None
+
+    @property
+    def cache_dtype(self) -> torch.dtype:
+        return torch.uint8 if self.kv_cache_dtype == "fp8" else getattr(torch, self.dtype)
 
 
 def read_config(options: dict[str, Any]) -> EngineConfig:

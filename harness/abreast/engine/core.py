@@ -45,7 +45,7 @@ class Engine:
             model = LlamaGen(self.shape, Weights(folder), config)
         else:
             model = Llama(self.shape, Weights(folder), config, self.max_model_len)
-        block_bytes = config.block_size * self.shape.cached_per_token * model.dtype.itemsize
+        block_bytes = config.block_size * self.shape.cached_per_token * config.cache_dtype.itemsize
         blocks = config.num_gpu_blocks_override or config.kv_cache_memory_bytes // block_bytes
         self.runner = Runner(model, config, blocks)
         self.pool = BlockPool(blocks, config.block_size, config.enable_prefix_caching)
@@ -90,7 +90,7 @@ class Engine:
         step = Step(prefill=any(chunk.start < chunk.seq.prompt_len for chunk in chunks))
         self.runner.copy_blocks(self.pool.copies)
         self.pool.copies.clear()
-        logits = self.runner.forward(chunks)
+        logits = self._score_prompts(chunks, self.runner.forward(chunks))
         self.scheduler.advance(chunks)
         walks = self._walks([chunk for chunk in chunks if chunk.samples])
         self._draw(walks, logits)
@@ -102,6 +102,17 @@ class Engine:
     def sample(self, logits: Tensor, rows: list[Sequence]) -> list[Draw]:
         sample = loop.sample if self.config.sampler == "loop" else vectorized.sample
         return sample(logits, rows)
+
+    def _score_prompts(self, chunks: list[Chunk], logits: Tensor) -> Tensor:
+        """Takes the prompts' rows from the end of the logits, and returns the rest."""
+        for seq, places in [(chunk.seq, chunk.scored) for chunk in chunks[::-1] if chunk.scored]:
+            logits, own = logits[: -len(places)], logits[-len(places) :].float().log_softmax(1)
+            tokens = seq.tokens[places.start + 1 : places.stop + 1]
+            top = own.topk(min(seq.params.prompt_logprobs or 0, own.shape[1]))
+            tops = map(tuple, map(zip, top.indices.tolist(), top.values.tolist()))
+            chosen = own[range(len(tokens)), tokens].tolist()
+            seq.prompt_draws[places.start : places.stop] = map(Draw, tokens, chosen, tops)
+        return logits
 
     def _walks(self, chunks: list[Chunk]) -> list[Walk]:
         """A prompt is computed once, and forks into its `n` samples here."""

@@ -24,7 +24,7 @@ class Runner:
         # Zeros, since a mask does not hide a NaN.
         self.cache = torch.zeros(
             (shape.layers, num_blocks, config.block_size, 2 * shape.kv_heads, shape.head_size),
-            dtype=model.dtype,
+            dtype=config.cache_dtype,
             device=config.device,
         )
         self._builder = BatchBuilder(
@@ -38,7 +38,7 @@ class Runner:
         _copy(self.cache.flatten(1, 2), copies)
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
-        """Returns, for each chunk that samples, the logits after its end and each node."""
+        """Returns the logits of `Batch.outputs`."""
         batch = self._builder.build(chunks)
         with sdpa_kernel(self._kernels):
             logits = self.model.forward(batch, self.cache)

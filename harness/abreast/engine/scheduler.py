@@ -28,6 +28,12 @@ class Chunk(NamedTuple):
     def samples(self) -> bool:
         return self.end == len(self.seq.tokens)
 
+    @property
+    def scored(self) -> range:
+        """The positions whose logits give `prompt_logprobs`, each for the token after it."""
+        is_wanted = self.seq.params.prompt_logprobs is not None
+        return range(self.start, min(self.end, self.seq.prompt_len - 1) * is_wanted)
+
 
 class Scheduler:
     """`running` and then `waiting` are in order of arrival, and the youngest is preempted.
@@ -101,7 +107,8 @@ class Scheduler:
         return True
 
     def _admit(self, seq: Sequence) -> bool:
-        self.pool.adopt_prefix(seq)
+        if seq.params.prompt_logprobs is None:  # the cache holds no logits
+            self.pool.adopt_prefix(seq)
         if not self.pool.reserve(seq):
             self.pool.release(seq)
             return False

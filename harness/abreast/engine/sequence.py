@@ -25,6 +25,7 @@ class SamplingParams:
     beam_width: int = 0  # 0 is off; a search returns all its beams
     length_penalty: float = 1.0
     logprobs: int | None = None  # the chosen token's, and those of so many of the likeliest
+    prompt_logprobs: int | None = None  # likewise, for each token of the prompt but the first
     stop: tuple[str, ...] = ()
     stop_token_ids: tuple[int, ...] = ()
     ignore_eos: bool = False
@@ -56,6 +57,7 @@ class Sequence:
     tokens: list[int]  # the prompt, then the output
     index: int = 0  # among its request's samples or beams
     draws: list[Draw] = field(default_factory=list)
+    prompt_draws: list[Draw] = field(default_factory=list)
     cumulative_logprob: float = 0.0
     text: str = ""  # kept up only for stop strings
     finish_reason: str | None = None

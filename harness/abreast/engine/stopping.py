@@ -1,6 +1,7 @@
 """When a sequence ends, and its text."""
 
 from functools import cached_property
+from os.path import commonprefix
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -52,5 +53,5 @@ class Stopper:
     def _decode(self, seq: Sequence, output: list[int]) -> str:
         # After the prompt's end, since SentencePiece drops the space that starts a text.
         before = seq.tokens[max(0, seq.prompt_len - 4) : seq.prompt_len]
-        skipped = len(self.tokenizer.decode(before).rstrip(_UNFINISHED))
-        return str(self.tokenizer.decode(before + output)[skipped:])
+        old, new = self.tokenizer.decode(before), str(self.tokenizer.decode(before + output))
+        return new.removeprefix(commonprefix([old, new]))  # noqa: RUF071

@@ -106,6 +106,8 @@ class Launch(Record):
     emulated: bool = False  # under Triton's interpreter: its outputs are real, its times not
     kv_capacity_tokens: int | None = None
     cache_is_rationed: bool = False  # its size follows from sharing the device
+    context: int | None = None  # the most that it could be started for, where it says
+    is_batch_invariant: bool = False
     features: list[str] = []
     threads: int | None
     variables: dict[str, str]

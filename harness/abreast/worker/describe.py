@@ -40,6 +40,8 @@ def describe(engine: Engine) -> dict[str, Any]:
         "shows_layers": hasattr(engine, "before_layers"),
         "kv_capacity_tokens": getattr(engine, "kv_capacity_tokens", None),
         "cache_is_rationed": getattr(engine, "cache_is_rationed", False),
+        "context": getattr(engine, "context", None),
+        "is_batch_invariant": getattr(engine, "is_batch_invariant", False),
         "features": sorted(getattr(engine, "features", ())),
         "variations": getattr(engine, "variations", {}),
     }

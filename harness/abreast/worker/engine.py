@@ -18,6 +18,7 @@ class Setup:
     engines_loaded: int  # this one included: they share the device's memory
     model_name: str = ""  # as the user gave it
     nonce: int = 0  # new in each launch, and the same for its sides
+    most_logprobs: int = 20  # the longest list that a request will ask for
 
 
 def _setting(default: object, **bounds: float) -> Any:
@@ -68,6 +69,9 @@ class Generation(Sampling):
     min_tokens: int = 0
     stop_token_ids: tuple[int, ...] = ()
     seeded: bool = True  # if not, the engine gets no seed
+    prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt but the first
+    streamed: bool = True  # if not, the text is asked for once, at the end
+    messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Request(Generation):
     def sampling(self) -> dict[str, Any]:
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
         names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
-        names -= {"id", "prompt", "seeded", "beam_width", "detailed"}
+        names -= {"id", "prompt", "seeded", "beam_width", "detailed", "streamed", "messages"}
         settings = {name: value for name, value in vars(self).items() if name in names}
         return settings | {"seed": self.seed if self.seeded and self.temperature else None}
 
@@ -133,6 +137,10 @@ class Completion(TypedDict, total=False):
     cumulative_logprob: float | None
     text: str
     finish_reason: str | None  # "stop" or "length"
+    prompt_logprobs: list[float | None]
+    prompt_top_logprobs: list[list[tuple[int, float]]]
+    prompt_token_ids: list[int]  # that its `messages` became
+    prompt_tokens: int  # their number, if that is all that it tells
 
 
 class Emit(Protocol):
@@ -157,6 +165,8 @@ class Engine(Protocol):
     - `remember(prompt, output)`, if its proposer learns from past requests until a reset.
     - `devices`, if its work runs in other processes (`Devices` in device.py).
     - `kv_capacity_tokens`, once started, and `cache_is_rationed` if it would hold more alone.
+    - `context`, once started, if it takes fewer tokens in a request than the model does.
+    - `is_batch_invariant = True`, if it promises the very same numbers however work is batched.
     - `close()`, after which another engine may start in the same process.
     """
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from abreast.engine import chat
 from abreast.engine.config import EngineConfig, Refused, read_config
 from abreast.engine.core import Engine
 from abreast.engine.models.checkpoint import read_shape
@@ -27,7 +28,7 @@ SPEC = EngineSpec(
 
 class BuiltinEngine:
     package = "abreast"
-    features = FEATURES
+    features = FEATURES | {"prompt_logprobs", "messages"}
 
     def __init__(self, options: dict[str, Any]) -> None:
         check_names(options, [*EngineConfig.model_fields, "fault"])
@@ -61,6 +62,7 @@ class BuiltinEngine:
                 "kv_cache_memory_bytes", self._cache_bytes(setup, settings["dtype"])
             )
             self._engine = Engine(Path(setup.model), read_config(settings))
+        self._folder, self.context = Path(setup.model), self._engine.shape.context
         if self.device == "cpu":
             self.before_layers = partial(before_items, self._engine.runner.model)
         self.variations = like_vllm(settings, setup.longest_request, block_size=16)
@@ -87,7 +89,8 @@ class BuiltinEngine:
     def add_request(self, request: Request) -> None:
         params = SamplingParams(**request.sampling(), beam_width=request.beam_width)
         with _as_bad_option():
-            self._engine.add_request(request.id, request.prompt, params)
+            prompt = chat.prompt_of(self._folder, request.messages) if request.messages else None
+            self._engine.add_request(request.id, prompt or request.prompt, params)
         if request.detailed or request.beam_width:
             self._detailed[request.id] = request
 
@@ -113,6 +116,11 @@ class BuiltinEngine:
             completion["cumulative_logprob"] = seq.cumulative_logprob
             completion["logprobs"] = [draw.logprob for draw in seq.draws]
             completion["top_logprobs"] = [list(draw.top) for draw in seq.draws]
+        if seq.params.prompt_logprobs is not None:
+            completion["prompt_logprobs"] = [draw.logprob for draw in seq.prompt_draws]
+            completion["prompt_top_logprobs"] = [list(draw.top) for draw in seq.prompt_draws]
+        if self._detailed[seq.request_id].messages:
+            completion["prompt_token_ids"] = seq.tokens[: seq.prompt_len]
         return completion
 
     def reset(self, keep_prefix_cache: bool) -> None:

@@ -74,7 +74,7 @@ class OpenAiEngine:
             "endpoint": "chat" if chat else "completions",
         }
         dialect = self._settings["dialect"]
-        self.features = set(_FEATURES_OF[dialect])
+        self.features, self.context = {*_FEATURES_OF[dialect], "messages"}, _context(model)
         if chat or self._settings["prompts"] == "text":  # it would answer other ids than we judge
             self.features.add("retokenizes")
         self._salts = random.Random(setup.nonce)
@@ -99,7 +99,7 @@ class OpenAiEngine:
         altered = self._alters_prompts and not requests[0].detailed
         sent = _salted(requests, self._salt) if altered else requests
         bodies = {request.id: self._body(request) for request in sent}
-        path = "/chat/completions" if self._settings["endpoint"] == "chat" else "/completions"
+        path = "/chat/completions" if self._is_chat(requests[0]) else "/completions"
         trial = ServerTrial(requests, arrivals, self._tokens)
         # llama.cpp closes some connections unannounced, and gives each idle one a thread.
         endpoint = Endpoint(self._address.base + path, self._settings["dialect"] != "llamacpp")
@@ -111,11 +111,15 @@ class OpenAiEngine:
                 answer["fatal"] = "went down before the trial's end; see the server's log"
         return answer | {"salt": self._salt if altered else None}
 
+    def _is_chat(self, request: Request) -> bool:
+        return bool(self._settings["endpoint"] == "chat" or request.messages)
+
     def _body(self, request: Request) -> bytes:
-        settings, chat = self._settings, self._settings["endpoint"] == "chat"
+        settings, chat = self._settings, self._is_chat(request)
         body = {"model": settings["model"]} | _sampling_fields(request, settings["dialect"], chat)
         if chat:
-            body["messages"] = [{"role": "user", "content": self._tokens.text(request.prompt)}]
+            turns = request.messages or [("user", self._tokens.text(request.prompt))]
+            body["messages"] = [{"role": role, "content": content} for role, content in turns]
         else:
             as_text = settings["prompts"] == "text"
             body["prompt"] = self._tokens.text(request.prompt) if as_text else request.prompt
@@ -125,6 +129,11 @@ class OpenAiEngine:
             body["cache_prompt"] = self._alters_prompts and not request.detailed
         body |= settings.get("body", {})
         return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
+
+
+def _context(model: dict[str, Any]) -> int | None:
+    length = model.get("max_model_len")  # as vLLM and SGLang list it
+    return length if isinstance(length, int) else None
 
 
 def _sampling_fields(request: Request, dialect: str, chat: bool) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import transformers
 from ..device import choose_device, choose_dtype
 from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..layers import before_modules, layers_of
+from ..pretrained import language_model
 from ..registry import EngineSpec
 from ..variations import CHUNK, count_draft, speculation, timed
 
@@ -45,7 +46,7 @@ _STEP_COST = {"cpu": 16, "cuda": 512}
 _NO_TOKEN = 2**31 - 1
 _FEATURES = (
     *("min_p", "repetition_penalty", "n", "beam_width", "logprobs", "detailed"),
-    *("ignore_eos", "min_tokens", "stop_token_ids", "stop"),
+    *("ignore_eos", "min_tokens", "stop_token_ids", "stop", "prompt_logprobs", "messages"),
 )
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
@@ -83,7 +84,7 @@ class TransformersEngine:
         self._batch_size = settings["batch_size"]
         self._generating = {name: settings[name] for name in _GENERATING if name in settings}
         loading = {name: settings[name] for name in _LOADING if name in settings}
-        model = transformers.AutoModelForCausalLM.from_pretrained(setup.model, **loading)
+        model = language_model(setup.model, **loading)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
         if self.device == "cpu":  # where `generate` compiles nothing
@@ -119,6 +120,10 @@ class TransformersEngine:
         self._model._get_candidate_generator = watched
 
     def add_request(self, request: Request) -> None:
+        if request.messages:
+            turns = [{"role": role, "content": content} for role, content in request.messages]
+            prompt = self._tokenizer.apply_chat_template(turns, add_generation_prompt=True)
+            request = replace(request, prompt=prompt["input_ids"])
         self._waiting.append(request)
 
     def has_work(self) -> bool:
@@ -151,11 +156,23 @@ class TransformersEngine:
             )
         if first.detailed or first.beam_width:
             finished = list(_completions(batch, output, width))
-            self._finished += finished
+            rows = zip(finished, _rows(batch), strict=True)
+            self._finished += [done | self._of_prompt(request) for done, (_, request) in rows]
             if first.beam_width:
                 emit((beam["id"], beam["token_ids"]) for beam in finished)
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
         self._counters["padding_tokens"] += (len(batch) * (width + length) - used) * first.width
+
+    def _of_prompt(self, request: Request) -> Completion:
+        found = Completion(prompt_token_ids=request.prompt) if request.messages else Completion()
+        if request.prompt_logprobs is not None:
+            with torch.inference_mode():
+                ids = torch.tensor([request.prompt], device=self.device)
+                logits = self._model(ids, use_cache=False).logits[0, :-1]
+            found["prompt_logprobs"], found["prompt_top_logprobs"] = _logprobs(
+                logits, request.prompt[1:], request.prompt_logprobs
+            )
+        return found
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         stop_ids = [*request.stop_token_ids, *([] if request.ignore_eos else self._eos_ids)]
@@ -240,14 +257,21 @@ def _completions(batch: list[Request], output: Any, width: int) -> Iterator[Comp
             completion["cumulative_logprob"] = float(output.sequences_scores[row]) * len(ids)
         elif request.logprobs is not None:
             steps = output.logits[: request.max_tokens] if len(batch) > 1 else output.logits
-            logprobs = torch.stack([step[row] for step in steps]).float().log_softmax(1)
-            top = logprobs.topk(request.logprobs)
-            completion["logprobs"] = [float(p[t]) for p, t in zip(logprobs, ids, strict=False)]
-            completion["top_logprobs"] = [
-                list(zip(*pair, strict=True))
-                for pair in zip(top.indices.tolist(), top.values.tolist(), strict=True)
-            ]
+            logits = torch.stack([step[row] for step in steps])
+            completion["logprobs"], completion["top_logprobs"] = _logprobs(
+                logits, ids, request.logprobs
+            )
         yield completion
+
+
+def _logprobs(
+    logits: torch.Tensor, ids: list[int], count: int
+) -> tuple[list[float | None], list[list[tuple[int, float]]]]:
+    logprobs = logits.float().log_softmax(1)
+    top = logprobs.topk(min(count, logprobs.shape[1]))
+    pairs = zip(top.indices.tolist(), top.values.tolist(), strict=True)
+    chosen: list[float | None] = [float(p[t]) for p, t in zip(logprobs, ids, strict=False)]
+    return chosen, [list(zip(*pair, strict=True)) for pair in pairs]
 
 
 class _Streamer:

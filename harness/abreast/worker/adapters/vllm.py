@@ -4,12 +4,13 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
+import sys
 from functools import partial
-from itertools import chain, repeat
 from typing import Any
 
 import vllm.config
 import vllm.distributed
+import vllm.envs
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
@@ -20,6 +21,7 @@ from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
 from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
+from ..vllm.completions import completions_of
 from ..vllm.devices import Unreachable, WorkerDevices
 from ..vllm.options import check_options, defaults, in_one_process, sizes_the_cache
 from ..vllm.plugins import in_vllms_terms, register_llamagen
@@ -65,7 +67,7 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
-    features = FEATURES | {"json_schema"}
+    features = FEATURES | {"json_schema", "prompt_logprobs", "streamed", "messages"}
     devices: Devices
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -75,6 +77,8 @@ class VllmEngine:
         self._timer: ProposerTimer | None = None
         self._lookahead: Any = None
         self._searches: list[Request] = []
+        self._chats: list[Request] = []
+        self.is_batch_invariant = bool(vllm.envs.VLLM_BATCH_INVARIANT)
         self.device = str(current_platform.device_type)
         if not self.device:
             raise BadOption("this vLLM finds no device to run on; without a GPU, use a CPU build")
@@ -138,32 +142,27 @@ class VllmEngine:
         vars(self).pop("before_layers", None)
         self._watch = self._timer = self._lookahead = None
         vllm.distributed.cleanup_dist_env_and_memory()
+        # The next start reads `vars()` of every module's globals, and this one of numba's
+        # answers with a C function of that name.
+        if ffi := sys.modules.get("llvmlite.binding.ffi"):
+            getattr(ffi.lib, "_fntab", {})["__dict__"] = {}
 
     def add_request(self, request: Request) -> None:
-        if request.beam_width:
-            self._searches.append(request)
+        if request.beam_width or request.messages:
+            (self._chats if request.messages else self._searches).append(request)
             return
-        settings = request.sampling()
-        if schema := settings.pop("json_schema", None):
-            settings["structured_outputs"] = StructuredOutputsParams(json=schema)
-        sampling = vllm.SamplingParams(
-            **settings
-            | {"stop": list(request.stop), "stop_token_ids": list(request.stop_token_ids)},
-            detokenize=request.detailed or bool(request.stop),
-            output_kind=RequestOutputKind.DELTA,
-        )
         name = f"{self._trial}:{request.id}"
-        self._engine.add_request(name, tokens_input(request.prompt), sampling)
+        self._engine.add_request(name, tokens_input(request.prompt), _sampling(request))
         self._ids[name] = request.id
         if request.detailed:
             self._deltas[name] = []
 
     def has_work(self) -> bool:
-        return bool(self._engine.has_unfinished_requests() or self._searches)
+        return bool(self._engine.has_unfinished_requests() or self._searches or self._chats)
 
     def step(self, emit: Emit) -> None:
-        if self._searches and not self._engine.has_unfinished_requests():
-            self._search(emit)
+        if (self._searches or self._chats) and not self._engine.has_unfinished_requests():
+            (self._search if self._searches else self._chat)(emit)
             return
         outputs = self._engine.step()
         new = (
@@ -180,7 +179,7 @@ class VllmEngine:
             if output.finished:
                 self._cached_tokens += output.num_cached_tokens or 0
             if output.request_id in self._deltas:
-                self._deltas[output.request_id] += output.outputs
+                self._deltas[output.request_id].append(output)
 
     def _search(self, emit: Emit) -> None:
         """vLLM's beam search is a loop around the engine, so all its tokens come at the end."""
@@ -201,16 +200,21 @@ class VllmEngine:
             for request, search in zip(alike, found, strict=True)
             for rank, beam in enumerate(search.sequences)
         ]
-        self._beams += beams
+        self._whole += beams
         emit((beam["id"], beam["token_ids"]) for beam in beams)
 
+    def _chat(self, emit: Emit) -> None:
+        """`chat` is the one public way through vLLM's templates, and it too runs to the end."""
+        request = self._chats.pop(0)
+        turns = [{"role": role, "content": content} for role, content in request.messages]
+        [output] = self._llm.chat(turns, _sampling(request), use_tqdm=False)
+        for done in completions_of(request.id, [output]):
+            self._whole.append(done | {"prompt_token_ids": list(output.prompt_token_ids)})
+            emit([(done["id"], done["token_ids"])])
+
     def completions(self) -> list[Completion]:
-        return self._beams + [
-            _joined(self._ids[name], [delta for delta in deltas if delta.index == last.index])
-            for name, deltas in self._deltas.items()
-            for last in deltas
-            if last.finish_reason
-        ]
+        streams = (completions_of(self._ids[name], each) for name, each in self._deltas.items())
+        return self._whole + [done for stream in streams for done in stream]
 
     def reset(self, keep_prefix_cache: bool) -> None:
         # A batch may have been queued for requests that the one before it ended.
@@ -220,7 +224,7 @@ class VllmEngine:
             raise RuntimeError("vLLM would not reset its prefix cache")
         self._trial += 1
         self._ids: dict[str, int] = {}
-        self._beams: list[Completion] = []
+        self._whole: list[Completion] = []  # that came in one piece
         self._deltas: dict[str, list[Any]] = {}
         self._cached_tokens = 0
         for part in (self._watch, self._timer, self._lookahead):
@@ -232,6 +236,18 @@ class VllmEngine:
         for part in (self._watch, self._timer):
             counters |= part.counters() if part else {}
         return counters
+
+
+def _sampling(request: Request) -> Any:
+    settings = request.sampling()
+    if schema := settings.pop("json_schema", None):
+        settings["structured_outputs"] = StructuredOutputsParams(json=schema)
+    return vllm.SamplingParams(
+        **settings | {"stop": list(request.stop), "stop_token_ids": list(request.stop_token_ids)},
+        # Not of a scored prompt, since vLLM would decode every token in its lists.
+        detokenize=(request.detailed and not request.prompt_logprobs) or bool(request.stop),
+        output_kind=RequestOutputKind.DELTA if request.streamed else RequestOutputKind.FINAL_ONLY,
+    )
 
 
 def _started(setup: Setup, settings: dict[str, Any]) -> Any:
@@ -259,22 +275,3 @@ def _runs_v2(config: Any) -> bool:
 
 def _has_lookahead(options: dict[str, Any]) -> bool:
     return "lookahead" in options.get("additional_config", ())
-
-
-def _joined(request_id: int, deltas: list[Any]) -> Completion:
-    last = deltas[-1]
-    ids = [token for delta in deltas for token in delta.token_ids]
-    completion = Completion(
-        id=request_id + last.index,
-        token_ids=ids,
-        text="".join(delta.text for delta in deltas),
-        finish_reason=last.finish_reason,
-    )
-    if places := [place for delta in deltas for place in delta.logprobs or ()]:
-        # One for each place that vLLM gave, so that a count that differs from the ids' shows.
-        tokens = chain(ids, repeat(-1))
-        chosen = [place.get(token) for place, token in zip(places, tokens, strict=False)]
-        completion["logprobs"] = [entry.logprob if entry else None for entry in chosen]
-        completion["top_logprobs"] = [[(t, e.logprob) for t, e in p.items()] for p in places]
-        completion["cumulative_logprob"] = last.cumulative_logprob
-    return completion

@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 
 from ..engine import Completion, Request, Unsupported
-from .reply import Sample
+from .reply import Reply, Sample
 
 
 class Tokens:
@@ -66,6 +66,15 @@ def completion(sample: Sample, total: int, request: Request, tokens: Tokens) -> 
             raise Unsupported("the server gives no log-probabilities by token id")
         found |= {"logprobs": [value for _, value, _ in places], "top_logprobs": tops}
     return found
+
+
+def of_chat(reply: Reply) -> Completion:
+    """Returns what a conversation became. Raises Unsupported if the server does not tell."""
+    if reply.prompt_token_ids:
+        return Completion(token_ids=[], prompt_token_ids=list(map(int, reply.prompt_token_ids)))
+    if not isinstance(count := reply.usage.get("prompt_tokens"), int):
+        raise Unsupported("the server gives neither a prompt's tokens nor their number")
+    return Completion(token_ids=[], prompt_tokens=count)
 
 
 def _places(given: dict[str, Any], tokens: Tokens) -> Iterator[_Place]:

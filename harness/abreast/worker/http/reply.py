@@ -105,6 +105,7 @@ class Sample:
 class Reply:
     samples: list[Sample]
     usage: dict[str, Any] = field(default_factory=dict)
+    prompt_token_ids: list[int] | None = None
     failure: str | None = None  # the cause, which many failures share
     detail: str = ""
     estimated: bool = False  # the server gave no count
@@ -155,6 +156,7 @@ def _follow(transfer: Transfer, reply: Reply) -> bool:
         for choice in chunk.get("choices") or ():
             _add(reply.samples[choice.get("index") or 0], choice, stamp)
         reply.usage = chunk.get("usage") or reply.usage
+        reply.prompt_token_ids = chunk.get("prompt_token_ids") or reply.prompt_token_ids
     return False
 
 

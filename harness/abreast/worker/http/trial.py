@@ -16,7 +16,7 @@ from .. import device
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Completion, Request, Unsupported
-from .completions import Tokens, completion
+from .completions import Tokens, completion, of_chat
 from .connection import Endpoint, Pool, Transfer
 from .reply import Reply, read_reply
 from .server import KEY_VARIABLE
@@ -126,6 +126,8 @@ class ServerTrial:
         for cause, words in self._details.items():
             refused = cause in _OUR_MISTAKE or cause == "HTTP 429"
             raise (Unsupported if refused else RuntimeError)(fatal or f"{cause} {words}".strip())
+        if self._requests[0].messages:
+            return [of_chat(reply) | {"id": request.id} for request, reply in self._detailed]
         return [
             completion(sample, total, request, self._tokens) | {"id": request.id + index}
             for request, reply in self._detailed

@@ -11,7 +11,7 @@ import vllm.config
 import vllm.envs
 
 from ..device import cache_share, choose_dtype, model_config
-from ..engine import BadOption, Setup, check_names
+from ..engine import Setup, check_names
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -27,6 +27,8 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
         "enable_prefix_caching": setup.prefix_caching,
         "seed": setup.seed,
     }
+    if setup.most_logprobs > Setup.most_logprobs:
+        chosen["max_logprobs"] = setup.most_logprobs
     if not any(Path(setup.model).glob("tokenizer*")):
         chosen["skip_tokenizer_init"] = True
     if device != "cpu":
@@ -59,8 +61,6 @@ def check_options(options: dict[str, Any]) -> None:
     """Raises for an option that vLLM does not have, or would drop in silence."""
     valid = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
     valid |= set(inspect.signature(vllm.LLM).parameters) - {"kwargs"}
-    if "model" in options:
-        raise BadOption("all targets run one model; pass --model instead")
     check_names(options, valid - {"model"})
     _check_nested(options, "")
 
