@@ -12,7 +12,7 @@ from abreast.checks.distribution import cutoffs
 from abreast.checks.judge import Judge
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed, shrink
-from abreast.checks.reference import Rounding
+from abreast.checks.rounding import Rounding
 from abreast.checks.rules import violations
 from abreast.engine.samplers import loop
 from abreast.model.tokenizer import Vocabulary
@@ -73,6 +73,11 @@ def test_whatever_rounding_does_the_tokens_let_through_lie_between_the_bounds(
 
 
 class FixedModel:
+    is_engine = False
+
+    def precision(self, dtype):
+        return "float32"
+
     """Token 5 leads token 6 by 0.01, and token 7 by 1. After a 9, rounding is far larger."""
 
     def logits(self, texts, device, dtype):
@@ -84,7 +89,7 @@ class FixedModel:
 
 @pytest.fixture
 def judge(tiny):
-    return Judge(Vocabulary(tiny), FixedModel(), "cpu", "bfloat16", Rounding(0.05, 1e-6))
+    return Judge(Vocabulary(tiny), FixedModel(), "cpu", "bfloat16", Rounding(0.05, 1e-6, 0.01))
 
 
 def compared(judge, probes, old, new, exact=False, same_stream=True):

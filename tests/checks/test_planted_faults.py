@@ -4,7 +4,7 @@ import pytest
 
 from abreast.checks.catalog import CHECKS, matches_baseline
 from abreast.checks.checker import Checker
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
 from abreast.commands.calibrate_checks import planted
 from abreast.plan.plan import make_plan
 from abreast.suite.load import load_suite

@@ -168,3 +168,23 @@ def test_a_stop_string_that_began_in_the_prompt_is_a_known_difference_of_transfo
     assert "a stop string that began in the prompt" in done.stdout
     assert "1 known difference" in done.stdout.splitlines()[0]
     assert done.exit_code == 0
+
+
+def test_a_batch_invariant_mode_allows_prefill_no_difference_from_decode():
+    flags = ["--only=prefill-decode", "--set=checks.reference=false", "--set=checks.shrink=1ms"]
+    assert check("builtin", *flags).exit_code == 0
+    assert check("builtin", *flags, "--set=checks.batch_invariant=true").exit_code == 1
+    assert "allows no difference" in stored().findings[0].detail
+
+
+@pytest.mark.parametrize(
+    ("target", "flag", "words"),
+    [
+        ("builtin", "checks.context_time=1ms", "272 tokens (checks.context_time"),
+        ("builtin", "checks.longest_context=600", "600 tokens (checks.longest_context"),
+        ("builtin,max_model_len=500", "checks.reference=true", "500 tokens (the model or"),
+    ],
+)
+def test_the_longest_context_tried_is_given_with_the_reason(target, flag, words):
+    assert check(target, "--only=long-context", f"--set={flag}").exit_code == 0
+    assert f"the longest context tried has {words}" in stored().findings[0].detail

@@ -73,7 +73,7 @@ def test_the_gates_checks_are_left_out_after_a_slowdown_alone_and_it_says_so(
     terms = ["--set=gate.block=1ms", "--set=checks.reference=false", *flags]
     done = abreast("compare", *SMALL, f"--baseline={FAKE}", f"--candidate={candidate}", *terms)
     assert bool(stored().findings) == is_checked
-    assert ("Not run, since the slowdown settles the verdict" in done.stdout) != is_checked
+    assert ("Not run, since the verdict is settled" in done.stdout) != is_checked
 
 
 def test_one_long_pause_in_a_hundred_steps_counts_in_full():

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from abreast.checks import long_context, numerics, prefill_decode, text
 from abreast.checks import probes as ask
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed
-from abreast.checks.rules import violations
 from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
@@ -25,21 +25,12 @@ _UNJUDGED = Outcome(
 )
 
 
-def _breach(
-    engine: EngineUnderTest, probes: list[Probe], answers: Answers, rules: Collection[str]
-) -> Outcome | None:
-    found = violations(engine.judge, probes, answers, rules)
-    # A known difference must not hide a fault.
-    found.sort(key=lambda violation: violation.rule in engine.target.spec.known_differences)
-    return next(map(failed, found), None)
-
-
 def _holds(
     engine: EngineUnderTest, probes: list[Probe], rules: Collection[str], claim: str
 ) -> Outcome:
     """Passes if no answer breaks these rules. `claim` words the pass."""
     answers = (engine.as_given and engine.first(probes)) or engine.generate(probes)
-    if breach := _breach(engine, probes, answers, {*rules, "vocabulary"}):
+    if breach := engine.breach(probes, answers, {*rules, "vocabulary"}):
         return breach
     pairs = paired(probes, answers)
     tokens = sum(len(answer.token_ids) for _, answer in pairs)
@@ -55,7 +46,7 @@ def _fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Passes if sampled tokens fit their distributions. Doubtful ones get a second look."""
     answers = engine.generate(probes)
     fit = goodness_of_fit(engine.judge, probes, answers)
-    if breach := _breach(engine, probes, answers, {"token", "vocabulary"}):
+    if breach := engine.breach(probes, answers, {"token", "vocabulary"}):
         return breach
     if fit and ALPHA / 2 <= fit.p_value < _SUSPICIOUS:
         seeds = random.Random(probes[0].seed)
@@ -83,7 +74,7 @@ def _independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     if p_value < ALPHA:
         problem = f"two samples share their first {shared} tokens (p = {p_value:.2g})"
         return failed(Violation("independence", problem, request=request))
-    if breach := _breach(engine, probes, answers, {"once", "token", "logprob"}):
+    if breach := engine.breach(probes, answers, {"once", "token", "logprob"}):
         return breach
     if math.isnan(p_value):
         return _UNJUDGED
@@ -137,7 +128,7 @@ def _on_a_warm_cache(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
     return engine.generate(probes[::-1], keep_prefix_cache=True)[::-1]
 
 
-NEW_LAUNCH = "launch"
+NEW_LAUNCH, LONG = "launch", "long prompts"  # variations that take no option of the engine
 # The counter that shows that a variation took effect.
 _EVIDENCE = {
     "preemption": ("preemptions", "preemptions"),
@@ -206,6 +197,11 @@ CHECKS = {
         Check("beam-search", ask.beams, _BEAMS, needs="beam_width"),
         Check("stopping", ask.stopping, _STOPS),
         Check("different-seeds", ask.seeds, _one_by_one),
+        Check("divergence", numerics.divergence_probes, numerics.divergence, needs="logprobs"),
+        Check("text", text.text_probes, text.text, needs="detailed"),
+        Check("long-context", long_context.probes, long_context.test, variations=(LONG,)),
+        Check("prefill-decode", prefill_decode.probes, prefill_decode.test, "logprobs", (LONG,)),
+        Check("chat-template", text.chat_probes, text.chat_template, "messages", (LONG,)),
         _REPEATS,
         _invariance("batch"),
         _invariance("order", _backwards),

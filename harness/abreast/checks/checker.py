@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from abreast.checks import probes as ask
-from abreast.checks.catalog import CHECKS, NEW_LAUNCH, Check, matches_baseline, with_evidence
-from abreast.checks.judge import Judges
+from abreast.checks.catalog import CHECKS, LONG, NEW_LAUNCH, Check, matches_baseline, with_evidence
+from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed, shrink
 from abreast.checks.under_test import EngineUnderTest, Replies
-from abreast.errors import BadInput, Crashed, Unsupported, one_line
+from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.plan.selection import LinesRun
@@ -97,6 +98,7 @@ class Checker:
         shrinks: int = _MOST_SHRUNK,
     ) -> None:
         """Starts the engine, with room for the probes and for a request of `longest` tokens."""
+        cases = [case.seen_by(target) for case in cases]
         self._cases, self._replay, self._shrinks_left = cases, replay or {}, shrinks
         self._announce = judges.launcher.progress.announce
         loaded = 2 if cases[0].settings.checks.score_afterwards is False else 1
@@ -144,8 +146,7 @@ class Checker:
         engine = self.engine
         for variation, each in self._by_variation(checks).items():
             engine.as_given = variation is None
-            if options := engine.variations.get(variation or ""):
-                engine.start(options)
+            self._start_for(variation if variation != NEW_LAUNCH else None)
             for check in each:
                 self._announce(f"surveying the check {check.name}")
                 engine.ask_ahead(partial(self._one, check, variation))
@@ -156,7 +157,7 @@ class Checker:
         """Those that need no new start come first. One that the engine cannot run is left out."""
         target = self.engine.target
         restarts = not target.spec.is_server or "command" in self._cases[0].options_for(target)
-        offered = {*self.engine.variations, *[NEW_LAUNCH] * restarts}
+        offered = {*self.engine.variations, LONG, *[NEW_LAUNCH] * restarts}
         found: dict[str | None, list[Check]] = {None: [], "speculating": []}
         for check in checks:
             variation = next((name for name in check.variations if name in offered), None)
@@ -165,16 +166,13 @@ class Checker:
         return {variation: each for variation, each in found.items() if each}
 
     def _under(self, variation: str | None, checks: list[Check]) -> Iterator[Finding]:
-        engine, options = self.engine, self.engine.variations.get(variation or "", {})
+        engine = self.engine
         engine.as_given = variation is None
-        if options or variation == NEW_LAUNCH:
-            self._announce(f"starting {engine.target.name} for {variation}")
-            try:
-                engine.start(options, new_process=variation == NEW_LAUNCH)
-            except BadInput as refusal:  # our options do not go with the target's own
-                reason = f"it would not start for that ({one_line(refusal)})"
-                yield from self._skipped(checks, reason)
-                return
+        try:
+            options = self._start_for(variation)
+        except (BadInput, OutOfMemory) as refusal:  # our terms do not go with the target's own
+            yield from self._skipped(checks, f"it would not start for that ({one_line(refusal)})")
+            return
         work = [(c, case) for c in checks for case in self._cases[: None if c.each_case else 1]]
         ahead, early = list[Replies](), work if engine.takes_the_device else []
         for check, engine.case in early:
@@ -186,6 +184,15 @@ class Checker:
             probes, outcome = self._one(check, variation)
             where = (engine.case.name, check.name, engine.target)
             yield outcome.finding(*where, probes, options, self._longest)
+
+    def _start_for(self, variation: str | None) -> dict[str, Any]:
+        """Starts the engine again if the variation needs that, and returns its options."""
+        engine = self.engine
+        options, is_long = engine.variations.get(variation or "", {}), variation == LONG
+        if options or variation == NEW_LAUNCH or (is_long and not engine.target.spec.is_server):
+            self._announce(f"starting {engine.target.name} for {variation}")
+            engine.start(options, new_process=variation == NEW_LAUNCH, is_long=is_long)
+        return options
 
     def _one(self, check: Check, variation: str | None) -> tuple[list[Probe], Outcome]:
         engine, settings = self.engine, self.engine.case.settings

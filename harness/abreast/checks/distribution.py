@@ -10,7 +10,8 @@ from abreast.results.findings import Probe
 from abreast.worker.engine import FEATURES
 
 Floats = NDArray[np.float64]
-KNOWN_SETTINGS = FEATURES  # outputs under any other are left unjudged
+# Outputs under any other are left unjudged.
+KNOWN_SETTINGS = FEATURES | {"prompt_logprobs", "streamed"}
 _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
 
 

@@ -1,11 +1,11 @@
 """How a check came out, and cutting a failure down to the least that still shows it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from abreast.results.findings import Agreement, Evidence, Finding, Probe
+from abreast.results.findings import Agreement, ErrorBand, Evidence, Finding, Probe
 from abreast.results.records import Status
 from abreast.targets.syntax import Target
 
@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     detail: str
     violation: Violation | None = None
     agreement: Agreement | None = None  # if it compared two runs
+    errors: Sequence[ErrorBand] = ()
 
     def finding(
         self,
@@ -56,7 +57,8 @@ def failed(violation: Violation) -> Outcome:
     return Outcome("failed", f"request {violation.request}{where}: {violation.problem}", violation)
 
 
-_STATISTICAL = ("distribution",)  # fewer tokens would only weaken the evidence
+# Fewer tokens would only weaken the evidence, and a conversation cannot be cut as ids.
+_KEPT_WHOLE = ("distribution", "divergence", "template")
 
 
 def shrink(
@@ -66,7 +68,7 @@ def shrink(
     assert outcome.violation
     rule, deadline = outcome.violation.rule, time.monotonic() + seconds
     tried = {tuple(probes)}
-    while rule not in _STATISTICAL:
+    while rule not in _KEPT_WHOLE:
         for smaller in _smaller(probes, outcome):
             if time.monotonic() > deadline:
                 return probes, outcome

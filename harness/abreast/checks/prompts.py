@@ -8,6 +8,8 @@ from abreast.results.findings import Probe
 from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 
+_STRETCH = 256
+
 
 class Prompts:
     """Each check has its own, so that it asks the same when it runs alone."""
@@ -23,6 +25,11 @@ class Prompts:
         """Returns a random stretch of tokens."""
         start = self._random.randrange(len(self._tokens) - length)
         return self._tokens[start : start + length]
+
+    def long_text(self, length: int) -> tuple[int, ...]:
+        """Returns stretches end to end, for a length that no one stretch may have."""
+        stretches = (self.text(_STRETCH) for _ in range(length // _STRETCH + 1))
+        return tuple(token for stretch in stretches for token in stretch)[:length]
 
     def probe(self, prompt: int | tuple[int, ...], max_tokens: int, **settings: object) -> Probe:
         """Returns a probe with a new seed. `prompt` is a length, or the tokens."""

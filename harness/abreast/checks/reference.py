@@ -1,18 +1,18 @@
-"""The reference model, and how much rounding explains: its own logits in two precisions."""
+"""The model that outputs are scored by: a plain forward pass, or else the baseline engine."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
-from abreast.checks.distribution import Floats
+from abreast.checks.scorer import Scorer
 from abreast.model.checkpoint import UNKNOWN, find_checkpoint
 from abreast.plan.cases import PlannedCase
 from abreast.plan.targets import limits_of
+from abreast.stats.logprobs import Listed
 from abreast.targets.handle import Pending, Worker
 from abreast.targets.launcher import Launcher
 
@@ -20,15 +20,69 @@ _NUMBERS_AT_ONCE = 2**25
 _DOING = "scoring outputs"
 
 Scored = tuple[Sequence[int], int]  # tokens, and how many at their end are to be predicted
+Rows = NDArray[np.float32]  # [predicted tokens, vocabulary]
+UNLISTED = -1e4  # in a row that has only the likeliest tokens
 
 
-class Reference:
-    """The model that outputs are scored by. Its worker starts when it is first asked."""
+class Reference(Protocol):
+    """It is loaded when it is first asked."""
+
+    name: str
+    is_engine: bool  # if so, a row has only the likeliest tokens and the text's own
+
+    def precision(self, dtype: str) -> str:
+        """Returns that in which it judges an engine of this one."""
+
+    def logits(self, texts: Sequence[Scored], device: str, dtype: str) -> Iterator[Rows]:
+        """Yields those of each text in turn."""
+
+    def close(self) -> None:
+        """Unloads it."""
+
+
+def as_rows(lists: Sequence[Listed], vocabulary: int) -> Rows:
+    """Returns an engine's lists as rows of log-probabilities."""
+    rows = np.full((len(lists), vocabulary), UNLISTED, np.float32)
+    for row, each in zip(rows, lists, strict=True):
+        row[list(each)] = list(each.values())
+    return rows
+
+
+class BaselineEngine:
+    """The baseline's prompt log-probabilities, in whatever precision it has."""
+
+    name, is_engine = "the baseline", True
+
+    def __init__(self, scorer: Scorer, vocabulary: int, make_room: Callable[[], None]) -> None:
+        """Starts it. `make_room` is called before that, and before anything is scored."""
+        self._scorer, self._vocabulary, self._make_room = scorer, vocabulary, make_room
+        make_room()
+        self.dtype = str(scorer.load(0).settings.get("dtype"))
+
+    def precision(self, dtype: str) -> str:
+        return self.dtype
+
+    def logits(self, texts: Sequence[Scored], device: str, dtype: str) -> Iterator[Rows]:
+        if texts:
+            self._make_room()
+            scored = self._scorer.score([tokens for tokens, _ in texts])
+            for lists, (_, count) in zip(scored, texts, strict=True):
+                yield as_rows(lists[-count:], self._vocabulary)
+
+    def close(self) -> None:
+        self._scorer.close()
+
+
+class PlainModel:
+    """The checkpoint under transformers, in a wider type than the engine's."""
+
+    is_engine = False
 
     def __init__(
-        self, case: PlannedCase, launcher: Launcher, make_room: Callable[[], None]
+        self, case: PlannedCase, launcher: Launcher, make_room: Callable[[], None], trusted: bool
     ) -> None:
-        """`make_room` is called before anything is scored."""
+        """`make_room` is called before anything is scored. A `trusted` model may bring code."""
+        self._trusted = trusted
         self.checkpoint = case.checkpoint
         self.name = "plain PyTorch" if case.settings.kind == "image" else "transformers"
         self._case, self._launcher, self._make_room = case, launcher, make_room
@@ -44,10 +98,10 @@ class Reference:
             folder = str(self.checkpoint.folder)
             self._preparing = self._worker.ask_ahead("prepare_to_score", _DOING, folder=folder)
 
-    def logits(
-        self, texts: Sequence[Scored], device: str, dtype: str
-    ) -> Iterator[NDArray[np.float32]]:
-        """Yields, for each text in turn, an array of [predicted tokens, vocabulary]."""
+    def precision(self, dtype: str) -> str:
+        return "float32" if dtype.endswith("16") else "float64"
+
+    def logits(self, texts: Sequence[Scored], device: str, dtype: str) -> Iterator[Rows]:
         part: list[Scored] = []
         for place, text in enumerate(texts, 1):
             part.append(text)
@@ -57,14 +111,17 @@ class Reference:
                 part = []
 
     def close(self) -> None:
-        """Ends its worker."""
         self._launcher.stop([self._worker] if self._worker else [])
         self._worker = self._preparing = None
 
-    def _score(self, texts: list[Scored], device: str, dtype: str) -> list[NDArray[np.float32]]:
+    def _score(self, texts: list[Scored], device: str, dtype: str) -> list[Rows]:
         self._make_room()
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
-            terms = {"folder": str(self.checkpoint.folder), "device": device, "dtype": dtype}
+            terms = {"folder": str(self.checkpoint.folder), "trusted": self._trusted}
+            terms |= {
+                "device": self._case.settings.checks.reference_device or device,
+                "dtype": dtype,
+            }
             reply = self._started().ask("score", _DOING, texts=texts, path=file.name, **terms)
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
         return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))
@@ -78,64 +135,3 @@ class Reference:
             preparing()
         assert self._worker
         return self._worker
-
-
-_LIKELY = 24  # tokens at each position; errors among absurd ones are larger, and decide nothing
-_FLIP_FACTOR = 10  # over the distance between the two distributions
-_TEXTS_AT_ONCE = 32
-
-
-class Rounding(NamedTuple):
-    tolerance: float  # of a log-probability, and of the gap between two
-    flip_rate: float  # the most that rounding turns a seeded draw, at temperature 1
-
-
-def higher(dtype: str) -> str:
-    """Returns the precision that judges an engine of this one."""
-    return "float32" if dtype.endswith("16") else "float64"
-
-
-def usual_rounding(dtype: str) -> Rounding:
-    """Returns a stand-in for a measurement: about twice what SmolLM2-135M gives."""
-    usual = {"bfloat16": Rounding(2.0, 0.4), "float16": Rounding(0.25, 0.05)}
-    return usual.get(dtype, Rounding(1e-3, 1e-4))
-
-
-def measure_rounding(
-    reference: Reference, sample: Sequence[Scored], device: str, dtype: str
-) -> Rounding:
-    """Returns how far the reference moves on a sample when it runs in this precision."""
-    found = zip(*_errors(reference, sample, device, dtype), strict=True)
-    errors, distances = map(np.concatenate, found)
-    tolerance = _factor(dtype) * float(np.percentile(errors, 95))
-    return Rounding(tolerance, _FLIP_FACTOR * float(distances.mean()))
-
-
-def tolerances(
-    reference: Reference, texts: Sequence[Scored], device: str, dtype: str
-) -> list[float]:
-    """Returns the tolerance that each text measures for itself."""
-    found = _errors(reference, texts, device, dtype)
-    return [_factor(dtype) * float(errors.max()) for errors, _ in found]
-
-
-def _factor(dtype: str) -> int:
-    """Another implementation rounds elsewhere. In float32, room for that hides no fault."""
-    return 3 if dtype.endswith("16") else 16
-
-
-def _errors(
-    reference: Reference, texts: Sequence[Scored], device: str, dtype: str
-) -> Iterator[tuple[Floats, Floats]]:
-    """By position: the largest error among the likely tokens and the text's, and the distance."""
-    low = "float32" if dtype == "float64" else dtype  # samplers work in float32
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        part = texts[start : start + _TEXTS_AT_ONCE]
-        rough = list(reference.logits(part, device, low))
-        fine = reference.logits(part, device, higher(dtype))
-        for (tokens, count), *logits in zip(part, rough, fine, strict=True):
-            ours, exact = (log_softmax(each.astype(float), axis=1) for each in logits)
-            likely = np.argpartition(-exact, min(_LIKELY, exact.shape[1] - 1))[:, :_LIKELY]
-            columns = np.column_stack([likely, tokens[-count:]])
-            errors = np.take_along_axis(np.abs(ours - exact), columns, 1).max(axis=1)
-            yield errors, np.abs(np.exp(ours) - np.exp(exact)).sum(axis=1) / 2

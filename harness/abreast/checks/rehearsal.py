@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from abreast.checks.catalog import Check
 from abreast.checks.checker import Checker
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.model.thin import thin_checkpoint
 from abreast.plan.change import Changed

@@ -9,8 +9,10 @@ from abreast.checks.judge import Judge, Reading
 from abreast.checks.outcome import Violation
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
 from abreast.results.findings import Answer, Answers, Probe, paired
+from abreast.results.records import first_difference
 
 _NEED_THE_JUDGE = {"token", "logprob", "sum"}
+HALF_A_CHARACTER = "half-a-character"  # as `text`, after a prompt that ends in one
 RULES = frozenset(
     {"once", "beams", "vocabulary", "ending", "stop-in-prompt", "text", *_NEED_THE_JUDGE}
 )
@@ -208,16 +210,30 @@ def _text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterat
     ids, text = answer.token_ids, answer.text
     if text is None or not ids or not vocabulary.has_text or max(ids) >= vocabulary.size:
         return
-    if vocabulary.tokenizer.decode(probe.prompt[-1:]).endswith(UNFINISHED):
-        return  # the prompt ends inside a character, and engines differ on whose it is
-    stopped = ids[-1] in stop_ids(probe, vocabulary.eos_ids)
-    whole = vocabulary.continuation(probe.prompt, ids[:-1] if stopped else ids)
+    said = ids[:-1] if ids[-1] in stop_ids(probe, vocabulary.eos_ids) else ids
+    whole, rule = vocabulary.continuation(probe.prompt, said), "text"
     if _stop_string_at(probe, ids, vocabulary):
         cut = whole.startswith(text) and whole[len(text) :].startswith(probe.stop)
         right = cut and (probe.min_tokens > 0 or not any(stop in text for stop in probe.stop))
-    elif whole.endswith(UNFINISHED):  # an engine may hold back the tokens of half a character
-        right = whole.startswith(text.rstrip(UNFINISHED))
+    elif vocabulary.tokenizer.decode(probe.prompt[-8:]).endswith(UNFINISHED):
+        # The prompt ends inside a character, and engines differ on whose it is.
+        forms = (*_decodings(probe.prompt, said, vocabulary), *_decodings((), said, vocabulary))
+        right = text.strip(UNFINISHED) in {form.strip(UNFINISHED) for form in forms}
+        rule = HALF_A_CHARACTER
     else:
-        right = whole.removeprefix(" ") == text.removeprefix(" ")
+        forms = tuple(_decodings(probe.prompt, said, vocabulary))
+        right = text.removeprefix(" ") in {form.removeprefix(" ") for form in forms}
     if not right:
-        yield Violation("text", f"its text ends {text[-40:]!r}, and its ids end {whole[-40:]!r}")
+        after = "after a prompt that ends inside a character, " * (rule == HALF_A_CHARACTER)
+        at = max(0, (first_difference(whole, text) or 0) - 10)
+        ours, theirs = (each[at : at + 40] for each in (whole, text))
+        yield Violation(rule, f"{after}its text has {theirs!r} where its ids give {ours!r}")
+
+
+def _decodings(prompt: Sequence[int], ids: list[int], vocabulary: Vocabulary) -> Iterator[str]:
+    """The whole text, and what is left if the tokens of half a character are held back."""
+    for count in range(len(ids), -1, -1):
+        yield (text := vocabulary.continuation(prompt, ids[:count]))
+        if not text.endswith(UNFINISHED):
+            return
+        yield from (text[:-1], text.rstrip(UNFINISHED))

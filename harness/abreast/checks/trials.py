@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from abreast.checks.judge import Judge, Judges
+from abreast.checks.judge import Judge
+from abreast.checks.judges import Judges
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome
 from abreast.images.pictures import draw_pictures
@@ -63,14 +64,14 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
     ):
         old, new = (_judgeable(result, case.name, side.name) for side in (baseline, target))
         checks = case.settings.checks
-        if not (old and new and checks.reference) or checks.exact:
+        if not (old and new and checks.reference) or checks.exact or stored.unlike:
             continue
         expected = stored.golden(old[0])
         distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
         if not (others := [b for b in distinct.values() if b.token_ids != expected.token_ids]):
             continue
         judges.launcher.progress.announce(f"judging the outputs of {case.name}")
-        if not (judge := judges.of(case, launches[new[0].launch])).reference:
+        if not (judge := judges.of(case, target, launches[new[0].launch])).reference:
             continue
         outcome = _worst(judge, expected, others)
         longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)

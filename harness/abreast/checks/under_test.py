@@ -1,25 +1,32 @@
 """An engine under check: started under one set of options after another, and asked untimed."""
 
-import itertools
-from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from abreast.checks.judge import OWN_TOP, Judges
+from abreast.checks.asking import answers_of, job_of
+from abreast.checks.judge import OWN_TOP
+from abreast.checks.judges import Judges
+from abreast.checks.outcome import Outcome, failed
 from abreast.checks.prompts import Prompts
+from abreast.checks.rules import violations
 from abreast.errors import Crashed, Unsupported
 from abreast.model.checkpoint import UNKNOWN
 from abreast.plan.cases import PlannedCase
 from abreast.plan.selection import LinesRun, joined
 from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.records import Launch
 from abreast.system import machine
 from abreast.system.dotted import flatten
 from abreast.targets.handle import Job
 from abreast.targets.launcher import Side, Start
 
 Replies = deque[Job | Crashed]
+_LONGEST_CONTEXT = {False: 2304, True: 33_024}  # by whether it is on a GPU; past a power of two
+_SHORT_TOKENS = 4096  # of the batches that run beside no long prompt
 
 
 class _NotYet(Exception):
@@ -28,6 +35,8 @@ class _NotYet(Exception):
 
 class EngineUnderTest:
     """What a check works with: the engine, its judge, and its earlier answers."""
+
+    launch: Launch  # the latest
 
     def __init__(self, start: Start, case: PlannedCase, judges: Judges) -> None:
         """Starts the target as it was given."""
@@ -42,32 +51,47 @@ class EngineUnderTest:
         self._ahead: Replies = deque()
         self._lines: LinesRun = {}
         self._is_asking_ahead = False
+        self.busy_s = 0.0  # the time that it has taken to answer
         asked = case.settings.checks.score_afterwards
+        is_shared = bool(machine.gpus()) and case.settings.checks.reference_device != "cpu"
         # If so, the engine and the reference are never loaded together.
-        self.takes_the_device = bool(machine.gpus()) if asked is None else asked
+        self.takes_the_device = is_shared if asked is None else asked
         self._launcher.progress.announce(f"starting {self.target.name}")
         if not self.takes_the_device:
-            judges.expect(case)
+            judges.expect(case, self.target)
         self.variations: dict[str, Job] = self.start({}).variations
         self.takes_the_device &= asked or self.launch.device.startswith("cuda")
         judges.make_room = self._make_room
         self._launcher.progress.announce("measuring how much is rounding")
-        self.judge = judges.of(case, self.launch)
-        self.takes_the_device &= bool(self.judge.reference)
+        self.judge = judges.of(case, self.target, self.launch)
+        reference = (self.judge.unquantised or self.judge).reference
+        self.takes_the_device = bool(reference and self._excludes(reference.is_engine))
+        default = _LONGEST_CONTEXT[self.launch.device.startswith("cuda")]
+        self.longest_context = case.settings.checks.longest_context or default
+        limits = (case.checkpoint.context, self.launch.context, start.options.get("max_model_len"))
+        # The longest request that checks of long prompts may make.
+        self.reach = min([self.longest_context, *(n for n in limits if type(n) is int and n > 0)])
 
     @property
     def exact(self) -> bool:
         """Whether two runs must give the very same tokens."""
         return self.case.settings.checks.exact
 
-    def start(self, changes: Mapping[str, Any], new_process: bool = False) -> Side:
-        """Starts it again, with these options over the target's."""
+    def start(
+        self, changes: Mapping[str, Any], new_process: bool = False, is_long: bool = False
+    ) -> Side:
+        """Starts it again, with these options over the target's.
+
+        With `is_long`, it has room for its whole `reach`, and by default a prefix cache.
+        """
         last = self._side.worker if self._side and new_process else None
         self.stop()
-        if self.takes_the_device:
-            self._judges.leave_the_device()
-        self._changes = changes
+        self._judges.leave_the_device(lambda reference: not self._excludes(reference.is_engine))
+        self._start_again = partial(self.start, changes, is_long=is_long)
         start = self._given._replace(options={**self._given.options, **flatten(changes)})
+        if is_long:
+            sizes = {"longest_request": self.reach, "total_tokens": self.reach + _SHORT_TOKENS}
+            start = start._replace(setup=replace(start.setup, prefix_caching=True, **sizes))  # type: ignore[arg-type]
         self._side = self._launcher.relaunch(start, other_than=last)
         self.launch = self._side.launch
         return self._side
@@ -118,6 +142,15 @@ class EngineUnderTest:
             self._ahead += [reply] * self._is_asking_ahead
         return self._answers(probes, reply)
 
+    def breach(
+        self, probes: Sequence[Probe], answers: Answers, rules: Collection[str]
+    ) -> Outcome | None:
+        """Returns the failure of the first of these rules that an answer breaks, if any does."""
+        found = violations(self.judge, probes, answers, rules)
+        # A known difference must not hide a fault.
+        found.sort(key=lambda violation: violation.rule in self.target.spec.known_differences)
+        return next(map(failed, found), None)
+
     def ask_ahead(self, test: Callable[[], object]) -> Replies:
         """Runs a test until it needs the reference, and returns what the engine replied to it."""
         self._ahead, self._is_asking_ahead = deque(), True
@@ -130,26 +163,26 @@ class EngineUnderTest:
         """Makes `generate` give these first, as the same test runs again."""
         self._ahead = replies
 
-    def _make_room(self) -> None:
+    def _make_room(self, for_an_engine: bool) -> None:
         if self._is_asking_ahead:
             raise _NotYet
-        if self.takes_the_device:
+        if self._excludes(for_an_engine):
             self.stop()
 
+    def _excludes(self, is_engine: bool) -> bool:
+        """Whether it cannot be loaded beside a reference. By default, never beside an engine."""
+        by_default = is_engine and self.case.settings.checks.score_afterwards is None
+        return self.takes_the_device or by_default
+
     def _reply(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Job | Crashed:
-        if self.has("retokenizes"):
+        if self.has("retokenizes") and not probes[0].messages:
             raise Unsupported("checks send token ids; leave out endpoint=chat and prompts=text")
         if self.case.checkpoint.revision == UNKNOWN:
             raise Unsupported("the server's model is not known; pass --model")
-        job = self._arrivals(probes) | {
-            "requests": [probe.changed() | {"detailed": self.has("detailed")} for probe in probes],
-            "keep_prefix_cache": keep_prefix_cache,
-            "timeout_s": self.case.settings.measure.timeout,
-            "collect_garbage": False,
-            "slowdown": {},
-        }
+        job = job_of(probes, self.launch, self.case.settings.measure.timeout)
+        job |= self._arrivals(probes) | {"keep_prefix_cache": keep_prefix_cache}
         try:
-            return (self._side or self.start(self._changes)).worker.trial(job)
+            return (self._side or self._start_again()).worker.trial(job)
         except Crashed as crash:
             self.stop()
             return crash
@@ -160,14 +193,8 @@ class EngineUnderTest:
             raise reply
         self.has_answered = True
         self.counters.update(reply["counters"])
-        streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
-        firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]
-        answers: Answers = [[] for _ in probes]
-        for given in sorted(reply.get("completions", streamed), key=lambda given: given["id"]):
-            place = bisect_right(firsts, given["id"]) - 1
-            fields = {name: value for name, value in given.items() if name != "id"}
-            answers[place].append(Answer(index=given["id"] - firsts[place], **fields))
-        return answers
+        self.busy_s += reply["duration_s"]
+        return answers_of(probes, reply)
 
     def first(self, probes: Sequence[Probe]) -> Answers | None:
         """Returns the target's own answers to this very batch. None if it was not asked in time."""

@@ -88,8 +88,11 @@ GIT = {
     "build": Shared("git.build", str, "COMMAND", "Builds git: targets whose kernels differ."),
 }
 EXACT = {"exact": Shared("checks.exact", bool, "", "Demand identical tokens.", "--exact")}
+QUALITY = {
+    "quality": Shared("quality.task", str, "TASK", "Compare accuracy on 'facts' or on this file.")
+}
 REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}
-_ALL = WORKLOAD | LOAD | IMAGE | GIT | EXACT | REPEATS
+_ALL = WORKLOAD | LOAD | IMAGE | GIT | EXACT | QUALITY | REPEATS
 
 
 def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:

@@ -12,6 +12,8 @@ from abreast.errors import BadInput, suggest
 from abreast.report import BY_EXTENSION, FORMATS
 from abreast.system.text import printable
 
+_OF_OUTPUTS = options.EXACT | options.QUALITY
+
 
 @options.taking(options.WORKLOAD | options.REPEATS | options.LOAD | options.IMAGE | options.GIT)
 def run(
@@ -33,7 +35,7 @@ def run(
     exits.conclude(run(options.invocation(context.params, target)), as_json)
 
 
-@options.taking(options.WORKLOAD | options.EXACT | options.LOAD | options.IMAGE | options.GIT)
+@options.taking(options.WORKLOAD | _OF_OUTPUTS | options.LOAD | options.IMAGE | options.GIT)
 def compare(
     context: typer.Context,
     suite: str = options.suite("gate"),
@@ -69,7 +71,7 @@ def compare(
     exits.conclude(compare(options.invocation(context.params, sides)), as_json)
 
 
-@options.taking(options.WORKLOAD | options.EXACT | options.IMAGE | options.GIT)
+@options.taking(options.WORKLOAD | _OF_OUTPUTS | options.IMAGE | options.GIT)
 def check(
     context: typer.Context,
     suite: str = options.suite("determinism"),
@@ -217,7 +219,7 @@ def import_(
     output: Path | None = options.OUTPUT,
     as_json: bool = options.JSON,
 ) -> None:
-    """Turn the JSON of `vllm bench` or pytest-benchmark into a result."""
+    """Make a result of `vllm bench`'s or pytest-benchmark's JSON, or two logs of lm-eval."""
     from abreast.commands.files import import_files
 
     exits.conclude(import_files(paths, options.invocation(context.params, None)), as_json)

@@ -12,7 +12,7 @@ from pathlib import Path
 from abreast.checks import probes as ask
 from abreast.checks.catalog import CHECKS, matches_baseline
 from abreast.checks.checker import Checker
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
 from abreast.checks.under_test import EngineUnderTest
 from abreast.commands.calibrate_gate import OUT_OF_TIME, Effort, reported
 from abreast.commands.recording import Invocation

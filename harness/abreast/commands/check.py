@@ -1,21 +1,25 @@
 """`abreast check`: are a target's outputs right? Nothing is timed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from abreast.checks.catalog import CHECKS, chosen_checks
 from abreast.checks.checker import check_target, outputs_of
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
+from abreast.checks.quality import measure_quality
 from abreast.commands.recording import Invocation, Recording
 from abreast.commands.repeat import first_outputs, read_replay
 from abreast.errors import BadInput
 from abreast.plan.plan import Plan, make_plan
+from abreast.plan.quality import Exam, plan_exams
 from abreast.report.progress import CheckBar
 from abreast.results import store
 from abreast.results.findings import MATCHES, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
+from abreast.targets.syntax import Target
 
 
 def check(
@@ -39,6 +43,12 @@ def check(
         logs = recording.claim(suite.name).logs
         plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)
         target, live = plan.targets[0], next(iter(plan.targets[1:]), None)
+        sides, exams = ([], []) if again else _quality_of(plan)
+        is_unlike = (
+            live
+            and plan.cases[0].why_unlike(plan.targets)
+            and not plan.cases[0].settings.checks.exact
+        )
         golden = _stored_outputs(stored, str(baseline), plan) if stored else []
         if again and MATCHES in again.evidence and not baseline:
             golden = _in_cases(again.golden, plan)
@@ -48,14 +58,30 @@ def check(
             raise BadInput("There is no check to run; name one with --only, or pass --baseline.")
         result = recording.begin(plan.new_result("check", call.command), plan)
         with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
-            judges = Judges(launcher)
-            recording.add(outputs_of(plan, live, judges) if live else golden)
-            expected = result.baseline_golden if golden or live else None
+            judges = Judges(launcher, (plan, live) if live else None)
+            for exam in exams:
+                recording.add(measure_quality(plan, exam, sides, launcher))
+            recording.add(outputs_of(plan, live, judges) if live and not is_unlike else golden)
+            expected = result.baseline_golden if golden or (live and not is_unlike) else None
             evidence = again.evidence if again else None
             recording.add(check_target(plan, target, checks, judges, live, expected, evidence))
             recording.add(judges.records())
         recording.add(_other_environment(stored, result) if stored else ())
     return recording.result
+
+
+def _quality_of(plan: Plan) -> tuple[list[Target], list[Exam]]:
+    """With no baseline, a target's own weights are set against the model on the same engine."""
+    target, *others = plan.targets
+    if not others:
+        case = plan.cases[0]
+        if case.seen_by(target) is case:
+            if case.settings.quality.task:
+                raise BadInput("--quality compares two sides; pass --baseline TARGET.")
+            return [], []
+        options = target.options | {"model": None}
+        others = [replace(target, name=f"{target.name} on {case.checkpoint.name}", options=options)]
+    return [*others, target], plan_exams(replace(plan, targets=[*others, target]))
 
 
 def _stored_outputs(stored: Result, path: str, plan: Plan) -> list[Golden]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from abreast.checks.catalog import Check
 from abreast.checks.checker import check_target
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
+from abreast.checks.quality import measure_quality
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.noise_memory import recall, remember
@@ -22,8 +23,9 @@ from abreast.measure.pacing import FreshLaunches
 from abreast.measure.passes import balanced_orders
 from abreast.measure.schedule import Schedule
 from abreast.plan.plan import Plan, gate_record, make_plan
+from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import limits_of, locator_for
-from abreast.report.progress import BudgetBar, CheckBar
+from abreast.report.progress import Bar, BudgetBar, CheckBar
 from abreast.results.importers import as_trials, imported, result_of_figures
 from abreast.results.records import Block
 from abreast.results.result import GateRecord, Host, Result
@@ -35,7 +37,7 @@ from abreast.targets.locate import engine_of
 from abreast.targets.syntax import parse_targets
 from abreast.verdict.outputs import did_other_work
 from abreast.verdict.stopping import rule_of, standings_of
-from abreast.verdict.summariser import cases_wanted
+from abreast.verdict.summariser import cases_wanted, summarise
 
 
 def compare(call: Invocation) -> Result:
@@ -66,6 +68,7 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
         suite, notices = with_scenarios(_with_two_sides(call.read_suite(compare=True)), call)
         checks_of(suite)  # an unknown name is refused before any engine starts
         plan = make_plan(suite, recording.claim(suite.name).logs)
+        exams = plan_exams(plan)
     gate = _as_asked(plan.gate(), call, suite.settings, limit)
     result = recording.begin(plan.new_result("compare", call.command, gate), plan)
     recording.announce(notices)
@@ -77,6 +80,8 @@ def _engines(call: Invocation, recording: Recording, limit: TimeLimit) -> None:
             checks = settle_scope(timed, recording, call)
         recording.announce(notices if result.timed_cases else [])
         checks = [check for check in checks if not _has_passed(check, plan, result)]
+        exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
+        _quality(plan, recording, limit, exams)
         if limit.seconds:  # timing can make do with the time that is left, and checks cannot
             _outputs(plan, recording, limit, checks, of_trials=False)
             checks = []
@@ -107,6 +112,16 @@ def _timing(plan: Plan, recording: Recording, limit: TimeLimit, call: Invocation
         result.outputs_cut_short = True
 
 
+def _quality(plan: Plan, recording: Recording, limit: TimeLimit, exams: Sequence[Exam]) -> None:
+    with recording.launcher(Bar(recording.log)) as launcher:
+        try:
+            with limit.enforced():
+                for exam in exams:
+                    recording.add(measure_quality(plan, exam, plan.targets, launcher))
+        except OutOfTime:
+            recording.result.outputs_cut_short = True
+
+
 def _outputs(
     plan: Plan, recording: Recording, limit: TimeLimit, checks: Sequence[Check], of_trials: bool
 ) -> None:
@@ -114,7 +129,7 @@ def _outputs(
     if not (result.gate and result.gate.outputs) or did_other_work(result.summary.checks):
         return
     with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
-        judges, main = Judges(launcher), replace(plan, cases=plan.main_cases)
+        judges, main = Judges(launcher, (plan, baseline)), replace(plan, cases=plan.main_cases)
         try:
             with limit.enforced():
                 recording.add(judge_trials(plan, result, judges) if of_trials else ())
@@ -128,7 +143,8 @@ def _outputs(
 def _fails_fast(suite: Suite, result: Result) -> bool:
     """Checks that the command itself names are always run."""
     is_slower = rule_of(result).verdict(standings_of(result, result.summary)) == "regression"
-    return is_slower and suite.settings.gate.fail_fast and "checks.only" not in suite.overridden
+    is_worse = is_slower or any(row.verdict == "worse" for row in summarise(result).quality)
+    return is_worse and suite.settings.gate.fail_fast and "checks.only" not in suite.overridden
 
 
 def _as_asked(
@@ -213,7 +229,9 @@ def _files(call: Invocation, recording: Recording, files: list[str], limit: Time
     settings = replace(call, suite=suite).read_suite(compare=True).settings
     result = imported(list(map(user_path, files)), call.command, settings.margin)
     result.gate = _as_asked(gate_record(settings, []), call, settings, limit)
-    result.notices += _unused(call)
+    for case in result.cases:
+        case.settings.quality.max_accuracy_loss = settings.quality.max_accuracy_loss
+    result.notices += _unused(call, *["quality.max_accuracy_loss"] * bool(result.accuracies))
     recording.claim(result.suite)
     recording.begin(result)
 

@@ -23,6 +23,7 @@ from abreast.system.paths import (
     prune,
     shipped_datasets,
     shipped_suites,
+    shipped_tasks,
 )
 from abreast.system.terminal import console
 from abreast.system.text import counted
@@ -90,6 +91,7 @@ def list_shipped() -> None:
         f"Scenarios of the gate: {', '.join(c.name for c in load_suite('gate', {}).scenarios)}"
     )
     out.print(f"Checks: {', '.join(CHECKS)}")
+    out.print(f"Tasks for --quality: {', '.join(shipped_tasks())}")
 
 
 def list_cache(pruning: bool, unused_days: float) -> None:

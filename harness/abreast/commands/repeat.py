@@ -63,6 +63,8 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
     cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
     for finding, number in _numbered(result):
         terms = _terms(plan.suite, cases[finding.case], targets[finding.target])
+        if any(judge.replaces for judge in result.judges):  # it was the reference
+            terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
         words = ["abreast", "check", *terms, "--replay", str(path), "--only", finding.name]
         assert finding.evidence
         finding.evidence.command = shlex.join(words + ["--failure", str(number)] * (number > 1))

@@ -1,6 +1,6 @@
 """`abreast run`: a fixed number of rounds of any number of targets. It gates nothing."""
 
-from abreast.checks.judge import Judges
+from abreast.checks.judges import Judges
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.recording import Invocation, Recording

@@ -44,6 +44,13 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
     has_lines = bool(change and change.statements)
     is_same = may_choose and change and not (has_lines or change.touches_all)
     names = named or [case.name for case in recording.result.timed_cases]
+    if suite.has_scenarios and not (call.everything or named) and _only_weights_differ(plan):
+        names = [case.name for case in plan.cases if case.copies and case.name in names]
+        recording.add(
+            _left_out(
+                plan, recording, set(names), "only the weights differ, and they run on others"
+            )
+        )
     surveys = not is_same if suite.has_scenarios else has_lines
     wanted = [case for case in plan.cases if surveys and case.name in names]
     plan = replace(plan, traced=change.paths if change else ())
@@ -56,7 +63,8 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
             return checks_of(suite)
         if not (may_choose and change) or recording.result.is_emulated:
             selection = Selection(selection.coverage, set(survey.traces), set(survey.traces), [])
-        recording.add(_left_out(plan, recording, selection.timed, is_named=bool(named)))
+        reason = "the command names others" if named else "no changed line runs there"
+        recording.add(_left_out(plan, recording, selection.timed, reason))
         return _touched_checks(plan, recording, selection, launcher)
 
 
@@ -76,8 +84,13 @@ def _touched_checks(
     return [check for check in every if check in chosen or check.name in reaching]
 
 
-def _left_out(plan: Plan, recording: Recording, timed: set[str], is_named: bool) -> Iterator[Skip]:
+def _only_weights_differ(plan: Plan) -> bool:
+    main = plan.cases[0]
+    old, new = ((t.engine, t.python, main.options_for(t)) for t in plan.targets)
+    return old == new and len({main.seen_by(target).checkpoint for target in plan.targets}) > 1
+
+
+def _left_out(plan: Plan, recording: Recording, timed: set[str], reason: str) -> Iterator[Skip]:
     settled = timed | {skip.case for skip in recording.result.skips}
     for case in (case for case in plan.cases if case.name not in settled):
-        reason = "the command names others" if is_named else "no changed line runs there"
         yield Skip(case=case.name, target=plan.targets[1].name, reason=reason, by_choice=True)

@@ -69,6 +69,20 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ModelUnfit(f"{path} is not a JSON object; fetch the model again.") from error
 
 
+def sliding_window(checkpoint: Checkpoint) -> int | None:
+    """Returns the length of the model's window, if some of its layers have one."""
+    config = read_json(checkpoint.folder / "config.json")
+    config = config.get("text_config") or config
+    window = config.get("sliding_window") or config.get("attention_chunk_size")
+    return window if isinstance(window, int) and config.get("use_sliding_window", True) else None
+
+
+def quantisation_of(checkpoint: Checkpoint) -> str | None:
+    """Returns the method by which a model's weights are stored quantised, if they are."""
+    config = read_json(checkpoint.folder / "config.json").get("quantization_config")
+    return str(config.get("quant_method", "quantised")) if isinstance(config, dict) else None
+
+
 def _context(config: dict[str, Any]) -> int | None:
     length = next((config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)), None)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}

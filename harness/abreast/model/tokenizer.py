@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any, NoReturn
 
 import tokenizers
@@ -36,13 +37,28 @@ class Tokenizer:
         added = self._backend.get_added_tokens_decoder()
         return [i for i in range(min(size, self._backend.get_vocab_size())) if i not in added]
 
+    def special_ids(self) -> set[int]:
+        """Returns the ids that decoding leaves out."""
+        return {i for i, token in self._backend.get_added_tokens_decoder().items() if token.special}
+
+    def tokens(self) -> dict[str, int] | None:
+        """Returns the id of each token, or None if the model has no tokenizer."""
+        return dict(self._backend.get_vocab()) if self._file.is_file() else None
+
+    @property
+    def has_template(self) -> bool:
+        """Whether the model has a chat template."""
+        return self._template is not None
+
     def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
         return list(self._backend.encode(text, add_special_tokens=special_tokens).ids)
 
     def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=not special_tokens))
 
-    def encode_chat(self, messages: Sequence[tuple[str, str]], *, template: bool) -> list[int]:
+    def encode_chat(
+        self, messages: Sequence[tuple[str, str]], *, template: bool, today: date = _FIXED_DATE
+    ) -> list[int]:
         """Returns a conversation's ids. Raises ChatRejected if the template refuses it."""
         if not template or self._template is None:
             return self.encode("\n".join(content for _, content in messages))
@@ -52,6 +68,7 @@ class Tokenizer:
                 add_generation_prompt=True,
                 tools=None,
                 documents=None,
+                strftime_now=today.strftime,
                 **self._named_tokens,
             )
         except (TemplateError, TypeError) as error:
@@ -91,7 +108,7 @@ class Tokenizer:
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        jinja.globals.update(raise_exception=_reject, strftime_now=_FIXED_DATE.strftime)
+        jinja.globals.update(raise_exception=_reject)
         jinja.filters["tojson"] = lambda value, **how: json.dumps(
             value, **{"ensure_ascii": False, **how}
         )
@@ -129,8 +146,8 @@ class Vocabulary:
 
     def continuation(self, prompt: Sequence[int], output: Sequence[int]) -> str:
         """Returns the output's text as it follows the prompt, without special tokens."""
-        before = self.tokenizer.decode(prompt[-8:]).rstrip(UNFINISHED)
-        return self.tokenizer.decode([*prompt[-8:], *output])[len(before) :]
+        old, new = (self.tokenizer.decode([*prompt[-8:], *more]) for more in ((), output))
+        return new.removeprefix(commonprefix([old, new]))  # noqa: RUF071
 
     def show(self, ids: Sequence[int]) -> str:
         """Returns tokens as quoted text, or as ids if the model has no tokenizer."""

@@ -1,16 +1,17 @@
 """From a suite to its cases, each with its model and its requests."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import BadInput
+from abreast.errors import BadInput, ModelUnfit
 from abreast.images.plan import image_checkpoint, image_workload
-from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
+from abreast.model.checkpoint import Checkpoint, find_checkpoint, quantisation_of, served_checkpoint
 from abreast.model.thin import thin_checkpoint
-from abreast.plan.targets import options_of, slowdown_of
+from abreast.model.tokenizer import Tokenizer
+from abreast.plan.targets import options_of, own_model, slowdown_of
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
@@ -22,6 +23,8 @@ from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
 from abreast.workload.traces import Trace
 
+_QUANTISING = ("quantization", "kv_cache_dtype")  # as vLLM names them
+_UNQUANTISED = (None, False, "auto")
 _DUMMY = (
     "With load_format=dummy the weights are random, so no reference model can judge the outputs, "
     "and drafts and experts do not behave as with real ones."
@@ -38,6 +41,7 @@ class PlannedCase:
     workload: Workload
     planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
     rebuild: Callable[[WorkloadSettings], Workload] | None = None  # for a search of loads
+    copies: Mapping[str, Checkpoint] = field(default_factory=dict)  # by a target's `model`
 
     @property
     def output_tokens(self) -> int:
@@ -58,7 +62,29 @@ class PlannedCase:
         if is_slowdown(options.get("fault")):
             del options["fault"]
         options.pop("revision", None)  # the model has been fetched at it
-        return options
+        return (
+            options if target.spec.is_server else {k: v for k, v in options.items() if k != "model"}
+        )
+
+    def seen_by(self, target: Target) -> "PlannedCase":
+        """Returns it with the target's own weights, if it has any."""
+        copy = self.copies.get(own_model(self.settings, target) or "")
+        return replace(self, checkpoint=copy) if copy and copy != self.checkpoint else self
+
+    def quantisation(self, target: Target) -> str | None:
+        """Returns what the user asked of a target that costs it more than rounding, if anything."""
+        options = self.options_for(target)
+        asked = [f"{k}={options[k]}" for k in _QUANTISING if options.get(k) not in _UNQUANTISED]
+        if method := quantisation_of(self.seen_by(target).checkpoint):
+            asked.append(f"{method} weights")
+        return " and ".join(asked or ["checks.quantised"] * self.settings.checks.quantised) or None
+
+    def why_unlike(self, targets: Sequence[Target]) -> str | None:
+        """Returns why these targets' outputs may differ by more than rounding, if they may."""
+        if len({self.seen_by(target).checkpoint.folder for target in targets}) > 1:
+            return "the sides have other weights"
+        asked = next(filter(None, map(self.quantisation, targets)), None)
+        return asked and f"a side runs with {asked}"
 
     @property
     def wants_prefix_cache(self) -> bool:
@@ -75,7 +101,7 @@ def plan_cases(
 ) -> tuple[list[PlannedCase], list[str]]:
     """Returns the cases and any warnings. A stored `workload` takes the place of the suite's."""
     checkpoint_of, workload_of = cache(find_checkpoint), cache(build_workload)
-    thin_twin_of = cache(thin_checkpoint)
+    thin_twin_of, checked_copy = cache(thin_checkpoint), cache(_check_copy)
     # A count that was typed, or that names a case, must be met. A suite's default is only a wish.
     allow_fewer = "workload.num_prompts" not in suite.overridden and not any(
         case.settings.workload.num_prompts != suite.settings.workload.num_prompts
@@ -96,11 +122,21 @@ def plan_cases(
         wanted, rebuild = case.settings.workload, None
         if case.settings.kind == "image":
             checkpoint, notes = image_checkpoint(suite, case.settings)
-            requests = workload or image_workload(case.settings, checkpoint)
+            requests, copies = workload or image_workload(case.settings, checkpoint), {}
+            if not suite.has_scenarios and any(own_model(case.settings, t) for t in targets):
+                raise BadInput("Only a text model can be a target's own; leave out model=.")
         else:
             name, folder = case.settings.model, suite.folder_of("model")
             wants = _needs_weights(case.settings, targets), _revision(case.settings, targets)
-            checkpoint = served or checkpoint_of(name, folder, *wants)
+            named = [own_model(case.settings, target) for target in targets]
+            copies = {n: checkpoint_of(n, suite.folder_of("targets")) for n in filter(None, named)}
+            if named and all(named) and "model" not in suite.overridden:
+                checkpoint = copies[str(named[0])]
+            else:
+                checkpoint = served or checkpoint_of(name, folder, *wants)
+            for copy in copies.values():
+                checked_copy(copy, checkpoint)
+            copies = {} if case.settings.thin_model else copies
             checkpoint = thin_twin_of(checkpoint) if case.settings.thin_model else checkpoint
             dataset = datasets.get(wanted.dataset)
             build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
@@ -114,9 +150,18 @@ def plan_cases(
                 update={"checks": settings.checks.model_copy(update={"reference": False})}
             )
             warnings += [_DUMMY] * is_dummy
-        cases.append(PlannedCase(case.name, settings, checkpoint, requests, rebuild=rebuild))
+        cases.append(PlannedCase(case.name, settings, checkpoint, requests, {}, rebuild, copies))
         warnings += [] if suite.has_scenarios and settings.kind == "image" else notes
     return cases, list(dict.fromkeys(warnings))
+
+
+def _check_copy(copy: Checkpoint, original: Checkpoint) -> None:
+    ours, theirs = (Tokenizer(each).tokens() for each in (original, copy))
+    if copy.vocab_size != original.vocab_size or (ours and theirs and ours != theirs):
+        raise ModelUnfit(
+            f"the model {copy.name} has another vocabulary than {original.name}, so they cannot "
+            "be given the same tokens; name its original with --model."
+        )
 
 
 def _needs_weights(settings: Settings, targets: Sequence[Target]) -> bool:

@@ -25,7 +25,7 @@ from abreast.worker.engine import Setup
 DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
 _AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
-_NOT_TIMED = {"description", "stand_in", "checks", "waivers"}
+_NOT_TIMED = {"description", "stand_in", "checks", "waivers", "quality"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Plan:
             caching = [
                 each.get("enable_prefix_caching", case.wants_prefix_cache) for each in options
             ]
-            return case.checkpoint, case.settings.measure, options, apart, caching
+            models = [case.seen_by(target).checkpoint for target in self.targets]
+            return case.checkpoint, models, case.settings.measure, options, apart, caching
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
 
@@ -72,7 +73,7 @@ class Plan:
 
     def start(self, target: Target, group: Sequence[PlannedCase], loaded: int, nonce: int) -> Start:
         """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
-        first, workloads = group[0], [case.workload for case in group]
+        first, workloads = group[0].seen_by(target), [case.workload for case in group]
         widest = max(case.settings.sampling.width for case in group)
         # Two sides on one server must not warm its prefix cache for each other.
         urls, url = [each.options.get("url") for each in self.targets], target.options.get("url")
@@ -128,6 +129,7 @@ class Plan:
                 settings=StoredSettings(**case.settings.model_dump()),
                 workload=case.workload,
                 image=case.checkpoint.image,
+                unlike=case.why_unlike(self.targets),
             )
             for case in self.cases
         ]

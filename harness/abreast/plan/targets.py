@@ -109,6 +109,12 @@ def options_of(settings: Settings, target: Target) -> dict[str, Any]:
     return flatten(common) | flatten(specific) | target.options
 
 
+def own_model(settings: Settings, target: Target) -> str | None:
+    """Returns the weights that a target has for itself. A server's `model` is only a name."""
+    name = None if target.spec.is_server else options_of(settings, target).get("model")
+    return None if name is None else str(name)
+
+
 def slowdown_of(settings: Settings, target: Target) -> Slowdown:
     """Returns the slowdown to plant, if any. Raises BadInput for a fault that nothing takes."""
     fault = options_of(settings, target).get("fault")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from abreast.report import features, method, output_checks, scenarios, text
+from abreast.report import features, method, output_checks, quality, scenarios, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -37,6 +37,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield from map(Paragraph, (*_outputs(result), *_gains(result)))
     yield from scenarios.tables(result) if result.has_scenarios else [_metrics_table(result)]
     yield Paragraph(_sides(result))
+    yield from quality.blocks(result)
     yield from map(Paragraph, _explanations(result))
     yield from (scenarios.left_out if result.has_scenarios else features.speculation_tables)(result)
     yield _hotspots_table(result)
@@ -73,7 +74,29 @@ def _sides(result: Result) -> str:
 
 
 def headline(result: Result) -> str:
-    """Returns the verdict, and the figure that decides it."""
+    """Returns the verdict, and the figures that decide it."""
+    of_speed, summary = _of_speed(result), result.summary
+    if not (summary.quality or result.unjudged) or summary.verdict == "error":
+        return of_speed
+    main = next((m for m in summary.metrics if m.gated and m.speedup), None)
+    clauses = quality.clauses(result) + ["not all quality was measured"] * bool(result.unjudged)
+    opening, _, rest = of_speed.partition(": ")
+    if summary.verdict == "regression" and not _is_slower_or_wrong(result):
+        opening = "WORSE QUALITY"
+    elif quality.is_worse(result):
+        opening += ", AND WORSE QUALITY"
+    if main and main.speedup and not (_is_slower_or_wrong(result) or summary.budget_needed_s):
+        rest = f"{text.times(main.speedup)} as fast" if not result.is_emulated else rest
+    return f"{opening}: {'; '.join([rest.removesuffix('.'), *clauses])}."
+
+
+def _is_slower_or_wrong(result: Result) -> bool:
+    return any(m.gated and m.verdict == "slower" for m in result.summary.metrics) or bool(
+        _failed(result)
+    )
+
+
+def _of_speed(result: Result) -> str:
     summary = result.summary
     gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
     slower = [metric for metric in gated if metric.verdict == "slower"]
@@ -96,9 +119,17 @@ def headline(result: Result) -> str:
     if summary.verdict == "inconclusive" and unclear:
         margin = text.percent(_margin(result, unclear[0]))
         return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
-    if summary.verdict == "inconclusive":
+    if summary.verdict == "inconclusive" and not _is_quality_open(result):
         return _short_of_a_pass(result, [m for m in gated if not result.is_cost(m.case, m.name)])
-    return _of_a_pass(result, faster, figure)
+    return (
+        f"INCONCLUSIVE: {figure}."
+        if _is_quality_open(result)
+        else _of_a_pass(result, faster, figure)
+    )
+
+
+def _is_quality_open(result: Result) -> bool:
+    return bool(result.unjudged) or any(r.verdict == "inconclusive" for r in result.summary.quality)
 
 
 def _of_a_pass(result: Result, faster: Sequence[MetricSummary], figure: str) -> str:
@@ -241,7 +272,7 @@ def _outputs(result: Result) -> Iterator[str]:
         yield f"Output checks: {tally}{output_checks.no_reference(result)}."
     if result.checks_left_out:
         yield (
-            f"Not run, since the slowdown settles the verdict: the output checks "
+            f"Not run, since the verdict is settled: the output checks "
             f"{', '.join(result.checks_left_out)}. To run them, pass --set gate.fail_fast=false."
         )
     if all_alike:
@@ -308,6 +339,10 @@ def _advice(result: Result) -> str | None:
         return "look in the candidate's options and changes for a limit or a stop condition."
     if any(check.evidence for check in _failed(result)):
         return "repeat the failure with its command. A known fault can be waived in the suite."
+    if quality.is_worse(result):
+        return "if that loss is acceptable, raise its limit in the suite's [quality] table."
+    if any(row.verdict == "inconclusive" for row in summary.quality):
+        return "more text narrows the intervals of quality; raise quality.tokens."
     if failed:
         return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:

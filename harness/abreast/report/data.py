@@ -154,6 +154,10 @@ def _tests(result: Result) -> Iterator[_Test]:
     for metric in (*text.shown_metrics(result), *costs):
         name = f"{metric.name} [{metric.candidate_target or metric.baseline_target}]"
         yield _Test(metric.case, name, _outcome(result, metric), _figures(metric))
+    for row in summary.quality:
+        outcome = {"worse": "failure", "inconclusive": "skipped"}.get(row.verdict)
+        figures = f"{row.verdict}: {row.baseline:.4g} became {row.candidate:.4g}"
+        yield _Test(row.case, row.name, outcome if result.is_gate else None, figures)
     for check in summary.checks:
         outcome = "failure" if check.counts else None if check.status == "passed" else "skipped"
         note = "" if check.gated else f"{check.excuse or 'not gated'}: "

@@ -6,7 +6,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 from abreast.errors import BadInput
-from abreast.report import comparison, history, html, markdown, measurement, output_checks, text
+from abreast.report import (
+    comparison,
+    history,
+    html,
+    markdown,
+    measurement,
+    output_checks,
+    quality,
+    text,
+)
 from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
 from abreast.report.data import as_csv, as_junit, as_vllm_bench
 from abreast.report.plots import plot
@@ -65,5 +74,7 @@ def blocks(reported: Result | History) -> list[ReportBlock]:
         headline = f"NO VERDICT ({status}): nothing was measured."
         why = Warnings(Paragraph(lead="Warnings"), reported.summary.warnings)
         return [Heading(headline, verdict="error"), why, Command(reported.command)]
+    if reported.kind == "import" and reported.accuracies:
+        return list(quality.of_logs(reported))
     by_kind = {"compare": comparison.blocks, "check": output_checks.blocks}
     return list(by_kind.get(reported.kind, measurement.blocks)(reported))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from abreast.report import method, text
+from abreast.report import method, quality, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -29,10 +29,12 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     wrong = list(dict.fromkeys(check.name for check in checks if check.counts))
     opening = {"pass": "PASS", "regression": "WRONG OUTPUTS", "inconclusive": "INCONCLUSIVE"}
     names = f" ({', '.join(wrong)})" if wrong else ""
+    opening |= {} if wrong else {"regression": "WORSE QUALITY"}
+    of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(
         f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "
         f"{counted(len(checks), 'check')} on {result.targets[0].text}, "
-        f"{tally(result, checks)}{names}{no_reference(result)}.",
+        f"{tally(result, checks)}{names}{no_reference(result)}{of_quality}.",
         verdict=verdict,
     )
     rows = [
@@ -40,6 +42,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         for c in checks
     ]
     yield text.without_lone_case(result, Table(["Case", "Check", "Outcome", "Detail"], rows, 4))
+    yield from quality.blocks(result)
     yield from failures(result)
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
     yield Bullets([], [*method.workloads(result), *method.environment(result)])
@@ -72,7 +75,27 @@ def failures(result: Result) -> Iterator[ReportBlock]:
     for check, evidence in found[:_MOST_FAILURES]:
         yield Paragraph(lead=f"{check.name} failed")
         yield from (Bullets(list(_lines(check, evidence))), Command(evidence.command, "Repeat it"))
+    yield from _by_position(result)
     yield from map(Paragraph, _judges(result))
+
+
+def _by_position(result: Result) -> Iterator[ReportBlock]:
+    measured = [finding for finding in result.findings if finding.errors]
+    rows = [
+        [
+            *(finding.case, finding.name, f"{band.first:,} to {band.last:,}", f"{band.tokens:,}"),
+            *(f"{band.error:.2g}", f"{band.floor:.2g}", text.times(band.error / (band.floor or 1))),
+        ]
+        for finding in measured
+        for band in finding.errors
+    ]
+    headings = ["Case", "Check", "Positions", "Tokens", "Mean error", "Floor", "Ratio"]
+    table = Table(headings, rows, 3)
+    if len({finding.case for finding in measured}) == 1:
+        table = Table(headings[1:], [row[1:] for row in rows], 2)
+    if rows:
+        is_wanted = result.kind == "check" or any(each.status == "failed" for each in measured)
+        yield Folded("The error of log-probabilities, by position", [table], on_terminal=is_wanted)
 
 
 def differences(result: Result) -> Iterator[ReportBlock]:
@@ -109,8 +132,18 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
 
 def _judges(result: Result) -> Iterator[str]:
     for judge in result.judges:
-        if judge.reference_dtype:
-            used = f"; the largest that passed was {judge.largest_error:.2g}"
+        used = f"; the largest that passed was {judge.largest_error:.2g}"
+        if judge.quantisation:
+            yield (
+                f"The engine runs with {judge.quantisation}, so only its mean divergence is held "
+                "to the reference. Its tokens are judged by its own log-probabilities."
+            )
+        elif judge.replaces:
+            yield (
+                f"Judged by the baseline's prompt log-probabilities in {judge.reference_dtype}, to "
+                f"within {judge.tolerance:.2g}{used if judge.largest_error else ''}."
+            )
+        elif judge.reference_dtype:
             yield (
                 f"Judged by {judge.reference} in {judge.reference_dtype}. Rounding in "
                 f"{judge.dtype} was measured to explain errors of up to {judge.tolerance:.2g} in a "

@@ -47,6 +47,10 @@ class Answer:
     cumulative_logprob: float | None = None
     text: str | None = None
     finish_reason: str | None = None
+    prompt_logprobs: list[float | None] | None = None
+    prompt_top_logprobs: list[list[tuple[int, float]]] | None = None
+    prompt_token_ids: list[int] | None = None
+    prompt_tokens: int | None = None
 
 
 Answers = list[list[Answer]]  # for each probe, whatever came back for it
@@ -65,6 +69,16 @@ class Evidence(BaseModel):
     command: str = ""
 
 
+class ErrorBand(BaseModel):
+    """The mean error of the likeliest tokens' log-probabilities, over some positions."""
+
+    first: int
+    last: int
+    tokens: int
+    error: float
+    floor: float  # that rounding alone gives
+
+
 class Finding(OfCase):
     """What a check found. Whether it counts is for the verdict to say."""
 
@@ -75,6 +89,7 @@ class Finding(OfCase):
     evidence: Evidence | None = None
     agreement: Agreement | None = None  # if it compared two runs
     exemption: Literal["already there", "known difference"] | None = None
+    errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
 
 
 class JudgeRecord(Record):
@@ -86,6 +101,8 @@ class JudgeRecord(Record):
     tolerance: float
     largest_error: float  # among the log-probabilities within it
     failure: str | None = None  # why there was no reference, though one was wanted
+    replaces: str | None = None  # why transformers could not be the reference, if the baseline is
+    quantisation: str | None = None  # that was asked for, so that only quality has a reference
 
 
 class Golden(OfCase):

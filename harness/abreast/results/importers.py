@@ -15,6 +15,7 @@ from abreast.results import store
 from abreast.results.metrics import METRICS
 from abreast.results.records import Notice, Trial
 from abreast.results.result import FORMAT, CaseRecord, Host, Kind, Result, TargetRecord
+from abreast.results.sample_logs import is_sample_log, paired_logs
 from abreast.system.files import open_text
 from abreast.system.json_rows import BROKEN, json_rows
 from abreast.system.text import read_number
@@ -247,9 +248,12 @@ def as_trials(
 
 def imported(paths: Sequence[Path], command: str, margin: float) -> Result:
     """Returns the records of these files, with the first as the baseline, not yet summarised."""
-    files, names = list(map(read_figures, paths)), [path.stem for path in paths]
+    names = [path.stem for path in paths]
     if len(set(names)) < len(names):
         names = [f"{name} #{number}" for number, name in enumerate(names, 1)]
+    if is_sample_log(paths[0]):
+        return paired_logs(paths, names, command, margin)
+    files = list(map(read_figures, paths))
     sides = [
         (TargetRecord(name=n, text=n, engine=f.tool), f) for n, f in zip(names, files, strict=True)
     ]

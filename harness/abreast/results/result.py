@@ -11,6 +11,7 @@ from abreast import __version__
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.results.findings import Finding, Golden, JudgeRecord, as_probes
 from abreast.results.metrics import METRICS
+from abreast.results.quality import Accuracy, Fidelity, Unjudged
 from abreast.results.records import (
     Block,
     Capacity,
@@ -122,6 +123,15 @@ class _StoredGate(_Stored):
     least_coverage: float | None = None
 
 
+class StoredQuality(_Stored):
+    """The limits of quality. Only a result that has measured it depends on them."""
+
+    max_kl: float = 0
+    min_top1_agreement: float = 0
+    max_perplexity_rise: float = 0
+    max_accuracy_loss: float | None = None
+
+
 class StoredSettings(_Stored):
     """All the suite's settings for one case."""
 
@@ -131,6 +141,7 @@ class StoredSettings(_Stored):
     sampling: Sampling
     measure: _StoredMeasure = _StoredMeasure()
     checks: _StoredChecks = _StoredChecks()
+    quality: StoredQuality = StoredQuality()
     goodput: dict[str, float | None] = {}
     capacity: dict[str, float] = {}
     waivers: dict[str, str] = {}
@@ -146,6 +157,7 @@ class CaseRecord(BaseModel):
     settings: StoredSettings
     workload: Workload
     image: ImageModel | None = None
+    unlike: str | None = None  # why the sides' outputs may differ by more than rounding
     host: Host | None = None  # if it ran on a node of a cluster
 
     @classmethod
@@ -201,6 +213,9 @@ class Result(BaseModel):
     coverage: Coverage | None = None
     trials: list[Trial] = []
     findings: list[Finding] = []
+    fidelities: list[Fidelity] = []
+    accuracies: list[Accuracy] = []
+    unjudged: list[Unjudged] = []
     capacities: list[Capacity] = []
     notices: list[str] = []
     judges: list[JudgeRecord] = []
@@ -246,7 +261,8 @@ class Result(BaseModel):
     @property
     def is_empty(self) -> bool:
         """Whether nothing has been measured or checked, nor found to need neither."""
-        return not (self.trials or self.findings or (self.has_scenarios and not self.timed_cases))
+        known = self.trials or self.findings or self.fidelities or self.accuracies
+        return not (known or (self.has_scenarios and not self.timed_cases))
 
     @property
     def has_scenarios(self) -> bool:
@@ -349,4 +365,5 @@ class Result(BaseModel):
 _LISTS: dict[type, str] = {
     **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
     **{Picture: "pictures", Difference: "differences", UsualNoise: "usual_noise", Work: "work"},
+    **{Fidelity: "fidelities", Accuracy: "accuracies", Unjudged: "unjudged"},
 }

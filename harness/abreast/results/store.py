@@ -165,6 +165,7 @@ def continue_from(result: Result, path: Path) -> Notice:
 
 def _drop_what_is_redone(stored: Result) -> None:
     stored.skips = [] if stored.has_scenarios else stored.skips  # they are surveyed again
+    stored.fidelities, stored.accuracies, stored.unjudged = [], [], []
     closed = {(block.case, block.index) for block in stored.blocks}
     stored.trials = [trial for trial in stored.trials if (trial.case, trial.block) in closed]
 
@@ -183,6 +184,9 @@ def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
         *other.skips,
         *other.findings,
         *other.pictures,
+        *other.fidelities,
+        *other.accuracies,
+        *other.unjudged,
     ):
         if record.case in cases:
             result.add(record)

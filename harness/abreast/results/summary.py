@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from abreast.results.findings import Evidence
+from abreast.results.quality import QualitySummary
 from abreast.results.records import Capacity, Interleave, Status
 from abreast.results.survey import Coverage, Work
 from abreast.stats.launches import Basis
@@ -132,6 +133,7 @@ class Summary(BaseModel):
     verdict: Verdict
     metrics: list[MetricSummary] = []
     checks: list[CheckSummary] = []
+    quality: list[QualitySummary] = []
     warnings: list[str] = []
     cases: list[CaseSummary] = []
     drafting: list[Drafting] = []

@@ -84,6 +84,7 @@ Milliseconds = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(as_seconds)]
+Share = Annotated[float, BeforeValidator(_as_share)]
 Metric = Annotated[str, AfterValidator(_known_metric)]
 Metrics = Annotated[list[Metric], Field(min_length=1)]
 Label = Annotated[int, Field(ge=0)]
@@ -150,9 +151,26 @@ class GateSettings(_Table):
 class CheckSettings(_Table):
     only: list[Text] | None = None
     exact: bool = False
-    reference: bool = True
+    reference: bool | Literal["baseline"] = True
+    reference_device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] | None = None
+    quantised: bool = False  # for an engine whose options do not show it, such as a server
+    batch_invariant: bool = False  # likewise
+    longest_context: Annotated[int, Field(ge=300)] | None = None  # by default, by the device
+    context_time: Seconds = 120.0
     shrink: Seconds = 15.0
     score_afterwards: bool | None = None  # by default, on a GPU
+
+
+class QualitySettings(_Table):
+    task: Text | None = None
+    shots: Annotated[int, Field(ge=0, le=100)] = 3
+    questions: Count | None = None
+    dataset: Text = "repetitive"  # whose text both sides score
+    tokens: Annotated[int, Field(ge=1024, le=65_536)] = 4096
+    max_kl: Annotated[float, Field(gt=0)] = 0.1
+    min_top1_agreement: Share = 0.75
+    max_perplexity_rise: Share = 0.2
+    max_accuracy_loss: Share | None = None
 
 
 class GoodputSettings(_Table):
@@ -201,13 +219,14 @@ class Settings(_Table):
     stand_in: str = ""
     control: str = ""
     metrics: Metrics = ["output_throughput", "median_ttft_ms", "median_tpot_ms"]
-    margin: Annotated[float, BeforeValidator(_as_share)] = 0.03
+    margin: Share = 0.03
     budget: Seconds | None = None
     workload: WorkloadSettings = WorkloadSettings()
     sampling: Annotated[Sampling, BeforeValidator(_as_sampling)] = Sampling()
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
     checks: CheckSettings = CheckSettings()
+    quality: QualitySettings = QualitySettings()
     goodput: GoodputSettings = GoodputSettings()
     capacity: CapacitySettings = CapacitySettings()
     git: GitSettings = GitSettings()
@@ -256,7 +275,7 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
-    *("gate.scenarios", "gate.least_coverage"),
+    *("gate.scenarios", "gate.least_coverage", "quality.task"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )
 

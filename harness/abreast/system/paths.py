@@ -24,6 +24,10 @@ def shipped_datasets() -> dict[str, Path]:
     return {path.stem: path for path in sorted((_SHIPPED / "datasets").glob("*.jsonl"))}
 
 
+def shipped_tasks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_SHIPPED / "datasets" / "tasks").glob("*.jsonl"))}
+
+
 def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abreast"
 
@@ -49,7 +53,11 @@ def portable(path: str | Path) -> str:
 
 def names_a_file(side: str) -> bool:
     """Returns whether a word is a file, where a target may stand too."""
-    named_like_one = side.lower().endswith((".json", ".gz")) and not {"@", ",", "="} & set(side)
+    named_like_one = side.lower().endswith((".json", ".jsonl", ".gz")) and not {
+        "@",
+        ",",
+        "=",
+    } & set(side)
     return named_like_one or (len(side) < 255 and user_path(side).is_file())
 
 

@@ -160,7 +160,7 @@ class Launcher:
         for worker, start in zip(workers, starts, strict=True):
             self._idle.remove(worker)
             worker.configure(start.target, start.options)
-        with contextlib.suppress(MeasurementFailed):  # vLLM trips over numba, for one
+        with contextlib.suppress(MeasurementFailed):
             return self._load(workers, starts, hurry, known_to_fit)
         return []
 

@@ -111,6 +111,9 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
             repeats.gated &= not (greedy and finding.status == "passed")
         elif case.settings.checks.exact and match.differing:
             matches.gated = is_gated or case.kind == "image"
+        elif case.unlike and match.differing:
+            matches.status, repeats.gated = "skipped", False
+            matches.detail += f" ({case.unlike}, so quality is judged instead)"
         elif greedy:
             is_telling = steady.status != "failed" or _differs_where_steady(ours, theirs)
             matches.gated = is_gated and is_telling

@@ -8,6 +8,7 @@ from abreast.results.result import UNFINISHED_RUN, Result
 from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Summary, Verdict
 from abreast.verdict.explanations import crossovers, drafting, explain, load_points
 from abreast.verdict.outputs import check_rows, did_other_work
+from abreast.verdict.quality import quality_rows
 from abreast.verdict.scenarios import covers_too_little, is_suspect, lost_cases
 from abreast.verdict.speed import by_launch, by_round
 from abreast.verdict.stopping import rule_of, standings_of
@@ -25,6 +26,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     summary = _rows(result, changed)
     summary.capacities, summary.emulated = result.capacities, result.is_emulated
     summary.work, summary.coverage = result.work, result.coverage
+    summary.quality = list(quality_rows(result))
     warnings = list(result.notices)
     if result.status != "running":
         summary.drafting = [row for case in result.cases for row in drafting(result, case.name)]
@@ -70,6 +72,7 @@ def exit_code(result: Result) -> int:
         or result.is_emulated
         or result.outputs_cut_short
         or covers_too_little(result)
+        or result.unjudged
     )
     allowed = gate and gate.allow_inconclusive and not (is_uncompared or gate.require_gain)
     return _EXIT_CODES["pass" if verdict == "inconclusive" and allowed else verdict]
@@ -104,13 +107,22 @@ def _rows(result: Result, changed: Collection[str] | None) -> Summary:
 def _verdict(result: Result, summary: Summary) -> Verdict:
     if not result.is_gate:
         return "pass"
+    of_quality = {row.verdict for row in summary.quality}
+    if "worse" in of_quality:
+        return "regression"
+    verdict = _apart_from_quality(result, summary)
+    is_open = "inconclusive" in of_quality or result.unjudged
+    return "inconclusive" if verdict == "pass" and is_open else verdict
+
+
+def _apart_from_quality(result: Result, summary: Summary) -> Verdict:
     if any(check.counts for check in summary.checks) or did_other_work(summary.checks):
         return "regression"
     if result.kind == "check":
         ran = any(check.status != "skipped" for check in summary.checks)
         return "pass" if ran and not any(j.failure for j in result.judges) else "inconclusive"
     if result.kind == "import":  # unpaired figures can show no more than failures
-        return "inconclusive"
+        return "pass" if result.accuracies else "inconclusive"
     if result.is_emulated:
         return "pass" if _outputs_suffice(result, summary) else "inconclusive"
     rule = rule_of(result)
@@ -128,6 +140,7 @@ def _verdict(result: Result, summary: Summary) -> Verdict:
 
 def _outputs_suffice(result: Result, summary: Summary) -> bool:
     held = {row.case for row in summary.checks if row.name == MATCHES and row.status == "passed"}
+    held |= {fidelity.case for fidelity in result.fidelities}
     is_enough = result.gate and result.gate.outputs and not result.gate.require_gain
     return (
         bool(is_enough)

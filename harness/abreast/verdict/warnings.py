@@ -32,7 +32,11 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
     for judge in result.judges:
         if judge.failure:
             yield f"Outputs were judged with no reference model. {judge.failure}"
-    if result.kind == "import":
+        if judge.replaces:
+            yield f"The baseline is the reference, so its own faults pass. {judge.replaces}"
+    for each in result.unjudged:
+        yield f"{each.reason[0].upper()}{each.reason[1:]}."
+    if result.kind == "import" and result.trials:
         yield from _of_import(result)
     if summary.loads:
         yield from _under_load(result, summary)

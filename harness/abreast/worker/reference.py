@@ -5,12 +5,15 @@ import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from .device import model_config, settle_math_kernels
+from .device import choose_device, model_config, settle_math_kernels
 from .llamagen.model import LlamaGen
+from .pretrained import language_model
 
 _TOKENS_AT_ONCE = 1024
 
@@ -24,16 +27,21 @@ def import_libraries(folder: str) -> None:
         importlib.import_module("transformers.modeling_utils")
 
 
-def write_logits(folder: str, device: str, dtype: str, texts: list[Scored], path: str) -> int:
-    """Writes a float32 row for each predicted token, in order, and returns its length."""
-    model = _load(folder, device, dtype)
-    with Path(path).open("wb") as file, torch.inference_mode():
+def write_logits(
+    folder: str, device: str, dtype: str, trusted: bool, texts: list[Scored], path: str
+) -> int:
+    """Writes a float32 row for each predicted token, in order, and returns its length.
+
+    The device "auto" spreads the model over every GPU, and then the processor's memory.
+    """
+    model = _load(folder, device, dtype, trusted)
+    with Path(path).open("wb") as file, torch.inference_mode(), _WideProducts():
         for batch in _batches(texts):
             # Padding on the right needs no mask, and moves no position.
             width = max(len(tokens) for tokens, _ in batch) - 1
             ids = [(tokens[:-1] + [0] * width)[:width] for tokens, _ in batch]
             keep = width - min(len(tokens) - count - 1 for tokens, count in batch)
-            logits = model(torch.tensor(ids, device=device), keep)
+            logits = model(torch.tensor(ids), keep)
             for rows, (tokens, count) in zip(logits, batch, strict=True):
                 end = len(rows) - (width - (len(tokens) - 1))
                 rows[end - count : end].float().cpu().numpy().tofile(file)
@@ -53,20 +61,39 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
 
 
 @lru_cache(maxsize=1)
-def _load(folder: str, device: str, dtype: str) -> Callable[[Tensor, int], Tensor]:
+def _load(folder: str, device: str, dtype: str, trusted: bool) -> Callable[[Tensor, int], Tensor]:
     """From ids, to the logits of at least so many last positions."""
     _load.cache_clear()  # before the next one takes its room
     settle_math_kernels()
     if model_config(folder).get("model_type") == "llamagen":
+        device = choose_device({}) if device == "auto" else device
         image_model = LlamaGen(folder, device, dtype, cast_on_use=True)
-        return lambda ids, _: image_model.guided_logits(ids)
+        return lambda ids, _: image_model.guided_logits(ids.to(device))
 
     import transformers
 
     transformers.logging.disable_progress_bar()
     # The grouped products that experts use by default do not take float64.
     plain = {"dtype": dtype, "experts_implementation": "eager"}
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **plain).to(device).eval()
-    if "logits_to_keep" in inspect.signature(model.forward).parameters:
-        return lambda ids, keep: model(ids, use_cache=False, logits_to_keep=keep).logits
-    return lambda ids, _: model(ids, use_cache=False).logits
+    model = language_model(folder, trust_remote_code=trusted, device_map=device, **plain).eval()
+    keeps = "logits_to_keep" in inspect.signature(model.forward).parameters
+
+    def logits(ids: Tensor, keep: int) -> Tensor:
+        last = {"logits_to_keep": keep} if keeps else {}
+        return model(input_ids=ids.to(model.device), use_cache=False, **last).logits
+
+    return logits
+
+
+class _WideProducts(TorchFunctionMode):  # type: ignore[misc]
+    """A 16-bit product sums in float32 anyhow, and most processors are far faster given that."""
+
+    def __torch_function__(self, function: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        if (
+            function is not torch.nn.functional.linear
+            or not given[0].is_cpu
+            or given[0].itemsize > 2
+        ):
+            return function(*given, **named or {})
+        wide = (each if each is None else each.float() for each in given)
+        return function(*wide, **named or {}).to(given[0].dtype)

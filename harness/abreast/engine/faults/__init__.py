@@ -3,7 +3,7 @@
 `builtin,fault=NAME` plants one. They are there to show that the checks can fail.
 """
 
-from abreast.engine.faults import attention, drawing, reporting
+from abreast.engine.faults import attention, drawing, numerics, reporting, text
 from abreast.engine.faults.planting import FAULTS, plant
 
-__all__ = ["FAULTS", "attention", "drawing", "plant", "reporting"]
+__all__ = ["FAULTS", "attention", "drawing", "numerics", "plant", "reporting", "text"]

@@ -1,0 +1,33 @@
+"""A batch of probes as a worker's job, and the worker's reply as answers."""
+
+import itertools
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.records import Launch
+from abreast.targets.handle import Job
+
+
+def job_of(probes: Sequence[Probe], launch: Launch, timeout_s: float) -> Job:
+    """Returns an untimed trial, in as much detail as the engine gives."""
+    detailed = {"detailed": "detailed" in launch.features}
+    return {
+        "requests": [probe.changed() | detailed for probe in probes],
+        "keep_prefix_cache": False,
+        "timeout_s": timeout_s,
+        "collect_garbage": False,
+        "slowdown": {},
+    }
+
+
+def answers_of(probes: Sequence[Probe], reply: Job) -> Answers:
+    """Returns whatever came back for each probe."""
+    streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
+    firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]
+    answers: Answers = [[] for _ in probes]
+    for given in sorted(reply.get("completions", streamed), key=lambda given: given["id"]):
+        place = bisect_right(firsts, given["id"]) - 1
+        fields = {name: value for name, value in given.items() if name != "id"}
+        answers[place].append(Answer(index=given["id"] - firsts[place], **fields))
+    return answers

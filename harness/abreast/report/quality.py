@@ -1,0 +1,115 @@
+"""Quality in words: its part of a headline, its table, and the answers that flipped."""
+
+from collections.abc import Iterator
+
+from abreast.errors import one_line
+from abreast.report import text
+from abreast.report.blocks import Command, Folded, Heading, Paragraph, ReportBlock, Table, Warnings
+from abreast.results.quality import QualitySummary
+from abreast.results.result import Result
+from abreast.stats.sequential import ERROR_RATE
+from abreast.system.text import counted
+
+_TITLES = {
+    "kl_divergence": "mean KL divergence",
+    "top1_agreement": "top-1 agreement",
+    "perplexity": "perplexity",
+    "accuracy": "accuracy",
+}
+_WORST_FIRST = ("worse", "inconclusive", "same", "better")
+_MOST_FLIPS = 10  # each way; the result has them all
+
+
+def is_worse(result: Result) -> bool:
+    """Returns whether any measure of quality is beyond its limit."""
+    return any(row.verdict == "worse" for row in result.summary.quality)
+
+
+def clauses(result: Result) -> list[str]:
+    """Returns those of a headline: the divergence, the accuracy, and any other that decides."""
+    worst: dict[str, QualitySummary] = {}
+    for row in sorted(result.summary.quality, key=lambda row: _WORST_FIRST.index(row.verdict)):
+        worst.setdefault(row.name, row)
+    kl = worst.get("kl_divergence")
+    telling = _WORST_FIRST[: min(2, _WORST_FIRST.index(kl.verdict))] if kl else ()
+    rows = (worst[name] for name in _TITLES if name in worst)
+    return [_clause(r) for r in rows if r is kl or r.name == "accuracy" or r.verdict in telling]
+
+
+def _clause(row: QualitySummary) -> str:
+    old, new, limit = (_figure(row, value) for value in (row.baseline, row.candidate, row.limit))
+    if row.name == "accuracy":
+        return f"accuracy {old} to {new}, {_of_accuracy(row)}"
+    where = {"worse": "beyond", "inconclusive": "too near"}.get(row.verdict)
+    name = "KL" if row.name == "kl_divergence" else _TITLES[row.name]
+    return f"{name} {new}" + (f", {where} the limit of {limit}" if where else "")
+
+
+def _of_accuracy(row: QualitySummary) -> str:
+    assert row.p_value is not None and row.least_loss is not None  # noqa: PT018
+    if row.p_value >= 2 * ERROR_RATE:
+        return f"no loss shown (it could show {100 * row.least_loss:.2g} points)"
+    words = {"worse": "a loss", "better": "a gain"}.get(row.verdict, "a loss that may be allowed")
+    return f"{words} (p = {row.p_value:.2g})"
+
+
+def _figure(row: QualitySummary, value: float) -> str:
+    if row.name in ("accuracy", "top1_agreement"):
+        return f"{value:.1%}"
+    return text.number(value) if row.name == "perplexity" else f"{value:.3g}"
+
+
+def blocks(result: Result) -> Iterator[ReportBlock]:
+    """Yields the table, what it rests on, and the answers that flipped."""
+    rows = []
+    for row in result.summary.quality:
+        values = (row.baseline, row.candidate, *row.interval, row.limit)
+        old, new, low, high, limit = (_figure(row, value) for value in values)
+        rows.append([row.case, _TITLES[row.name], old, new, f"{low} to {high}", limit, row.verdict])
+    level = f"{1 - 2 * ERROR_RATE:.0%} interval"
+    table = Table(["Case", "Quality", "Baseline", "Candidate", level, "Limit", "Verdict"], rows, 2)
+    is_one = len({row.case for row in result.summary.quality}) == 1
+    yield Table(table.headings[1:], [row[1:] for row in rows], 1) if is_one else table
+    yield from map(Paragraph, _methods(result))
+    flips = [
+        [word, *(one_line(cell, 120) for cell in (flip.question, flip.expected, *flip.answers))]
+        for accuracy in result.accuracies[:1]
+        for word, is_lost in (("lost", True), ("gained", False))
+        for flip in [each for each in accuracy.flips if each.is_lost == is_lost][:_MOST_FLIPS]
+    ]
+    if flips:
+        table = Table(["Answer", "Question", "Expected", "Baseline", "Candidate"], flips, 5)
+        yield Folded("The first answers that flipped", [table], on_terminal=False)
+
+
+def _methods(result: Result) -> Iterator[str]:
+    for fidelity in result.fidelities[:1]:
+        tokens = sum(len(each) - 1 for each in fidelity.texts)
+        yield (
+            f"Both sides scored the same {tokens:,} tokens, in {len(fidelity.texts)} texts from "
+            f"the dataset {fidelity.dataset}."
+        )
+    rows = {row.case: row for row in result.summary.quality if row.name == "accuracy"}
+    for found in result.accuracies:
+        row, where = rows[found.case], f" ({found.case})" * (len(rows) > 1)
+        yield (
+            f"Of {counted(found.questions, 'question')} from {found.task}{where}, {found.method}, "
+            f"the candidate lost {row.lost} and gained {row.gained}. McNemar's exact test gives "
+            f"p = {row.p_value:.2g}, and would show a loss of {100 * (row.least_loss or 0):.2g} "
+            "points or more."
+        )
+
+
+def of_logs(result: Result) -> Iterator[ReportBlock]:
+    """Yields the whole report of two sample logs."""
+    opening = ("WORSE QUALITY: " if is_worse(result) else "PASS: ") if result.is_gate else ""
+    [clause] = clauses(result)
+    headline = f"{opening}{clause}."
+    yield Heading(
+        headline[0].upper() + headline[1:], verdict=result.summary.verdict * result.is_gate
+    )
+    old, new = result.targets
+    yield Paragraph(f"Baseline: {old.text}. Candidate: {new.text}. Nothing was timed.")
+    yield from blocks(result)
+    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    yield Command(result.command)
