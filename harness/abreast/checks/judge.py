@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from abreast.checks.distribution import KNOWN_SETTINGS, Floats, cutoffs, scores
-from abreast.checks.reference import UNLISTED, Reference, Scored, as_rows
+from abreast.checks.reference import UNLISTED, Reference, Rows, Scored, as_rows
 from abreast.checks.rounding import Rounding, low, tolerances, usual_rounding
 from abreast.checks.scorer import output_lists
 from abreast.engine.proposers.ngram import NgramIndex
@@ -84,47 +84,55 @@ class Judge:
         )
 
     def read(self, pairs: Iterable[tuple[Probe, Answer]]) -> list[list[Reading]]:
-        """Returns for each answer a reading of each token, or none if it cannot be judged."""
-        keyed = [(_key(p, a), p, a) for p, a in pairs]
-        new = {key: (p, a) for key, p, a in keyed if key not in self._known and self._can(p, a)}
-        todo = sorted(new.items(), key=lambda item: len(item[1][0].prompt))
-        for (key, pair), logits in zip(todo, self._logits([p for _, p in todo]), strict=True):
-            tolerance = max(self.rounding.tolerance, self._own_tolerance.get(key, 0))
-            self._known[key] = list(self._readings(pair[0], pair[1].token_ids, logits, tolerance))
-        return [self._known.get(key, []) for key, _, _ in keyed]
+        """Returns for each answer a reading of each token, or none if it cannot be judged.
+
+        The first look is in float32. For an engine in that type, it is twice as fast as float64,
+        and its own error is a small part of the tolerance.
+        """
+        keyed = [(_key(*pair), pair) for pair in pairs]
+        new = {key: pair for key, pair in keyed if key not in self._known and self._can(*pair)}
+        self._read(sorted(new.values(), key=lambda pair: len(pair[0].prompt)), "float32")
+        return [self._known.get(key, []) for key, _ in keyed]
 
     def look_again(self, suspects: Iterable[tuple[Probe, Answer]]) -> None:
-        """Measures rounding on these very tokens: some texts magnify it many times over."""
+        """Reads them in full precision, with the rounding of these very tokens.
+
+        Some texts magnify rounding many times over.
+        """
         new = {_key(*pair): pair for pair in suspects if _key(*pair) not in self._own_tolerance}
-        if self._has_whole_reference and self.reference and new:
+        if (model := self._model) and new:
             texts = [_text(*pair) for pair in new.values()]
-            measured = tolerances(self.reference, texts, self._device, self.dtype)
-            for key, tolerance in zip(new, measured, strict=True):
-                self._own_tolerance[key] = tolerance
-                if tolerance > self.rounding.tolerance:
-                    self._known.pop(key, None)
+            measured = tolerances(model, texts, self._device, self.dtype)
+            self._own_tolerance |= zip(new, measured, strict=True)
+            self._read(list(new.values()), model.precision(self.dtype))
 
     def floors(self, pairs: Sequence[tuple[Probe, Answer]]) -> list[list[float]]:
         """Returns the mean error that rounding alone gives at each token of these answers."""
-        readings = self.read(pairs)
-        if not (self._has_whole_reference and self.reference):
-            return [[self.rounding.mean_error] * len(read) for read in readings]
-        rough = self.reference.logits(
-            [_text(*pair) for pair in pairs], self._device, low(self.dtype)
-        )
-        return [
-            [
-                error(reading.top, {t: row[t] for t in reading.top})
-                for reading, row in zip(read, rows, strict=True)
-            ]
-            for read, rows in zip(
-                readings, (log_softmax(each, axis=1) for each in rough), strict=True
-            )
-        ]
+        if not (model := self._model):
+            return [[self.rounding.mean_error] * len(read) for read in self.read(pairs)]
+        if (precision := model.precision(self.dtype)) != "float32":
+            self._read(pairs, precision)
+        readings, floors = self.read(pairs), []
+        rough = model.logits([_text(*pair) for pair in pairs], self._device, low(self.dtype))
+        for read, logits in zip(readings, rough, strict=True):
+            rows = zip(read, log_softmax(logits.astype(float), axis=1), strict=True)
+            floors.append([error(each.top, {t: row[t] for t in each.top}) for each, row in rows])
+        return floors
 
     @property
-    def _has_whole_reference(self) -> bool:
-        return bool(self.reference and not self.reference.is_engine)
+    def _model(self) -> Reference | None:
+        """The reference, if it gives whole rows, in any precision."""
+        return None if self.reference and self.reference.is_engine else self.reference
+
+    def _read(self, pairs: Sequence[tuple[Probe, Answer]], precision: str) -> None:
+        rows: Iterable[Rows] = (as_rows(output_lists(a), self.vocabulary.size) for _, a in pairs)
+        if self.reference:
+            rows = self.reference.logits([_text(*pair) for pair in pairs], self._device, precision)
+        for (probe, answer), logits in zip(pairs, rows, strict=True):
+            key = _key(probe, answer)
+            tolerance = max(self.rounding.tolerance, self._own_tolerance.get(key, 0))
+            read = self._readings(probe, answer.token_ids, logits.astype(float), tolerance)
+            self._known[key] = list(read)
 
     def _can(self, probe: Probe, answer: Answer) -> bool:
         ids = answer.token_ids
@@ -132,7 +140,7 @@ class Judge:
             return False
         if probe.needs() - KNOWN_SETTINGS:
             return False
-        if self._has_whole_reference:
+        if self._model:
             return True
         # The repetition penalty works on logits, which log-probabilities do not give away.
         plain = not (probe.presence_penalty or probe.frequency_penalty or probe.min_tokens)
@@ -140,17 +148,6 @@ class Judge:
         complete = len(answer.top_logprobs or ()) == len(ids) == len(answer.logprobs or ())
         complete |= bool(self.reference)
         return complete and known and probe.repetition_penalty == 1 and not probe.beam_width
-
-    def _logits(self, pairs: list[tuple[Probe, Answer]]) -> Iterator[Floats]:
-        if self.reference:
-            texts = [_text(*pair) for pair in pairs]
-            for logits in self.reference.logits(
-                texts, self._device, self.reference.precision(self.dtype)
-            ):
-                yield logits.astype(float)
-            return
-        for _, answer in pairs:
-            yield as_rows(output_lists(answer), self.vocabulary.size).astype(float)
 
     def _readings(
         self, probe: Probe, output: list[int], logits: Floats, tolerance: float
@@ -164,7 +161,7 @@ class Judge:
             penalized = scores(row, probe, output[:position], self.vocabulary.eos_ids)
             best = int(penalized.argmax())
             # A partial row holds log-probabilities already, and too few to be normalised.
-            logprobs = log_softmax(row) if self._has_whole_reference else row
+            logprobs = log_softmax(row) if self._model else row
             top = {}
             if probe.logprobs:
                 ids = np.argpartition(-row, min(_TOP, len(row) - 1))[:_TOP]

@@ -61,7 +61,7 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     errors = numerics.errors_of(judge, pairs, own_floor=False)
     for request, pair in enumerate(pairs):
         if errors[request].ratio > most:  # some texts magnify rounding
-            [errors[request]] = numerics.errors_of(judge, [pair])
+            [errors[request]] = numerics.errors_of(judge, [pair], own_floor=True)
         if (found := errors[request]).ratio > most and not passed.violation:
             problem = (
                 f"after {found.start:,} tokens, the mean error is {fmean(found.given):.2g}, which "
