@@ -15,18 +15,16 @@ from abreast.report.blocks import (
     Table,
     Warnings,
 )
+from abreast.report.headline import headline
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
-from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Phase
+from abreast.results.summary import CaseSummary, Phase
 from abreast.stats.launches import FRESH_CEILING, SAFETY
-from abreast.stats.sequential import clears, proven_gain
+from abreast.stats.sequential import proven_gain
 from abreast.system.text import counted
 from abreast.verdict.outputs import OutputMatch, output_match
-from abreast.verdict.scenarios import covers_too_little, lost_cases
 from abreast.verdict.stopping import rule_of
-from abreast.verdict.warnings import budget_advice, unmeasured, untimed
-
-_EMULATED = "speed was not judged, since the timing is emulated"
+from abreast.verdict.warnings import budget_advice
 
 
 def blocks(result: Result) -> Iterator[ReportBlock]:
@@ -73,180 +71,17 @@ def _sides(result: Result) -> str:
     return f"Baseline: {old}. Candidate: {new}." + " Verdicts in brackets are not gated." * ungated
 
 
-def headline(result: Result) -> str:
-    """Returns the verdict, and the figures that decide it."""
-    of_speed, summary = _of_speed(result), result.summary
-    if not (summary.quality or result.unjudged) or summary.verdict == "error":
-        return of_speed
-    main = next((m for m in summary.metrics if m.gated and m.speedup), None)
-    clauses = quality.clauses(result) + ["not all quality was measured"] * bool(result.unjudged)
-    opening, _, rest = of_speed.partition(": ")
-    if summary.verdict == "regression" and not _is_slower_or_wrong(result):
-        opening = "WORSE QUALITY"
-    elif quality.is_worse(result):
-        opening += ", AND WORSE QUALITY"
-    if main and main.speedup and not (_is_slower_or_wrong(result) or summary.budget_needed_s):
-        rest = f"{text.times(main.speedup)} as fast" if not result.is_emulated else rest
-    return f"{opening}: {'; '.join([rest.removesuffix('.'), *clauses])}."
-
-
-def _is_slower_or_wrong(result: Result) -> bool:
-    return any(m.gated and m.verdict == "slower" for m in result.summary.metrics) or bool(
-        _failed(result)
-    )
-
-
-def _of_speed(result: Result) -> str:
-    summary = result.summary
-    gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
-    slower = [metric for metric in gated if metric.verdict == "slower"]
-    unclear = [metric for metric in gated if not clears(metric.interval, _margin(result, metric))]
-    faster = [metric for metric in gated if _is_faster(result, metric)]
-    wrong = _failed(result)
-    no_figure = _EMULATED if result.is_emulated else "no figures"
-    figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else no_figure
-    if summary.verdict == "error":
-        return f"NO VERDICT ({text.status(result)}): so far, {figure}."
-    if other_work := _other_work(wrong):
-        return f"{other_work}, so the candidate's speed does not count."
-    if wrong:
-        what = "WRONG OUTPUTS" if any(check.evidence for check in wrong) else "OUTPUTS DIFFER"
-        return f"{'SLOWER, AND ' if slower else ''}{what}: {figure}."
-    if not result.timed_cases:
-        return scenarios.untimed_headline(result)
-    if slower:
-        return _worse(result, slower)
-    if summary.verdict == "inconclusive" and unclear:
-        margin = text.percent(_margin(result, unclear[0]))
-        return f"INCONCLUSIVE: {figure}, which neither shows a slowdown nor rules out {margin}."
-    if summary.verdict == "inconclusive" and not _is_quality_open(result):
-        return _short_of_a_pass(result, [m for m in gated if not result.is_cost(m.case, m.name)])
-    return (
-        f"INCONCLUSIVE: {figure}."
-        if _is_quality_open(result)
-        else _of_a_pass(result, faster, figure)
-    )
-
-
-def _is_quality_open(result: Result) -> bool:
-    return bool(result.unjudged) or any(r.verdict == "inconclusive" for r in result.summary.quality)
-
-
-def _of_a_pass(result: Result, faster: Sequence[MetricSummary], figure: str) -> str:
-    if scenarios.no_changed_line_ran(result):
-        return f"PASS, BUT NO CHANGED LINE WAS SEEN TO RUN: {figure}."
-    if result.is_emulated:
-        return f"PASS on outputs alone: {figure}."
-    if len(faster) > 1 and len(result.cases) > 1:
-        count = f"{len({metric.case for metric in faster})} of {len(result.timed_cases)} cases"
-        return f"FASTER in {count}: at best, {_figure(result, faster[-1])}."
-    if faster:
-        return f"FASTER: {figure}."
-    if not result.has_scenarios:
-        margin = max(_margin(result, metric) for metric in result.summary.metrics if metric.gated)
-        return f"PASS: no slowdown of {text.percent(margin)} or more; {figure}."
-    margins = sorted({case.settings.margin for case in result.timed_cases})
-    return (
-        f"PASS: no slowdown in {counted(len(result.timed_cases), 'scenario')}, at a margin of "
-        f"{' or '.join(map(text.percent, margins))}."
-    )
-
-
-def _margin(result: Result, metric: MetricSummary) -> float:
-    return result.margin_of(metric.case, metric.name)
-
-
-def _worse(result: Result, rows: Sequence[MetricSummary]) -> str:
-    """`rows` begin with the worst."""
-    opening = "SLOWER" if any(map(text.is_speed, rows)) else "WORSE"
-    if not result.has_scenarios:
-        return f"{opening}: {_figure(result, rows[0])}."
-    names = list(dict.fromkeys(metric.case for metric in rows))
-    figure = "at worst, " * (len(rows) > 1) + _figure(result, rows[0], names_case=len(names) > 1)
-    return f"{opening} in {', '.join(names)}: {figure}."
-
-
-def _where(result: Result, case: str) -> str:
-    return f" {'in' if result.has_scenarios else 'at'} {case}" if len(result.cases) > 1 else ""
-
-
-def _is_faster(result: Result, metric: MetricSummary) -> bool:
-    if result.is_cost(metric.case, metric.name):
-        return False
-    is_sought = result.gate and result.gate.require_gain
-    return bool(proven_gain(metric.interval)) if is_sought else metric.verdict == "faster"
-
-
-def _short_of_a_pass(result: Result, gated: Sequence[MetricSummary]) -> str:
-    """No figure allows a slowdown of the margin, so something else is lacking."""
-    if missing := _missing(result):
-        return f"INCONCLUSIVE: {missing}."
-    figure, least = _figure(result, gated[-1]), text.percent(rule_of(result).least_gain)
-    if result.summary.budget_needed_s:
-        return f"INCONCLUSIVE: {figure}, which neither shows a gain nor rules out one of {least}."
-    return f"NO GAIN of {least} or more: {figure}."
-
-
 def _gains(result: Result) -> Iterator[str]:
     """Yields the sentence to paste, for the largest gain that a pass has proven."""
     gated = (m for m in result.summary.metrics if m.gated and result.summary.verdict == "pass")
     gated = (m for m in gated if not result.is_cost(m.case, m.name))
     best = max(gated, key=lambda metric: proven_gain(metric.interval), default=None)
     if best and result.gate and (gain := proven_gain(best.interval)):
-        where = _where(result, best.case)
+        where = text.where(result, best.case)
         yield (
             f"The candidate is at least {gain:.1%} faster in {text.metric_title(best.name)}"
             f"{where}, with {text.percent(1 - result.gate.error_rate)} confidence."
         )
-
-
-def _other_work(wrong: Sequence[CheckSummary]) -> str | None:
-    if failures := [check for check in wrong if check.name == FAILURES]:
-        return f"MORE FAILURES: {failures[0].detail}"
-    if any(check.name == COUNTS for check in wrong):
-        return "WRONG OUTPUTS: the candidate did other work than asked"
-    return None
-
-
-def _missing(result: Result) -> str | None:
-    if result.kind == "import":
-        return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
-    if result.outputs_cut_short or untimed(result):
-        return (
-            f"the time limit ended during the {'checks' if result.outputs_cut_short else 'timing'}"
-        )
-    if result.is_emulated:
-        unheld = "not every case had its outputs held to the baseline's, and "
-        return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED
-    if names := unmeasured(result, result.summary):
-        return f"there is no figure to compare for {text.metric_title(names[0])}"
-    if lost := lost_cases(result):
-        return f"{len(lost)} of {len(result.cases)} cases could not be measured"
-    if covers_too_little(result):
-        return "fewer of the changed lines ran than gate.least_coverage asks"
-    return None
-
-
-def _figure(result: Result, metric: MetricSummary, names_case: bool = True) -> str:
-    speedup, moved = metric.speedup, text.change_in(metric)
-    where = _where(result, metric.case) * names_case
-    bounds = f"{text.level(result)} {text.bounds(metric)}"
-    facts = [bounds if metric.interval else "no interval yet"]
-    if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of
-        old, new = text.number(metric.baseline), text.number(metric.candidate or 0)
-        title = text.metric_title(metric.name)
-        against = f"against the baseline's {old}"
-        return f"the candidate's {title}{where} is {new} {metric.unit}, {against}"
-    if text.is_speed(metric) and not 0.8 < speedup < 1.25:
-        facts.insert(0, f"{text.times(speedup)} as fast")
-    return (
-        f"the candidate's {text.metric_title(metric.name)}{where} is {abs(moved):.1%} "
-        f"{'higher' if moved > 0 else 'lower'} ({'; '.join(facts)})"
-    )
-
-
-def _failed(result: Result) -> list[CheckSummary]:
-    return [c for c in result.summary.checks if c.counts]
 
 
 def _outputs(result: Result) -> Iterator[str]:
@@ -261,7 +96,9 @@ def _outputs(result: Result) -> Iterator[str]:
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
         all_alike &= check.name not in OF_TRIALS
-        where = _where(result, check.case) * (check.name in OF_TRIALS or not result.has_scenarios)
+        where = text.where(result, check.case) * (
+            check.name in OF_TRIALS or not result.has_scenarios
+        )
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
@@ -300,7 +137,7 @@ def _explanations(result: Result) -> Iterator[str]:
     work = {each.case: each for each in result.work if changed.get(each.case) == "slower"}
     for case in result.summary.cases:
         if case.case in changed and case.phases:
-            where = _where(result, case.case).strip()
+            where = text.where(result, case.case).strip()
             opening = f"{where[0].upper()}{where[1:]}, a" if where else "A"
             counts = f" {scenarios.work_explanation(work[case.case])}" if case.case in work else ""
             yield opening + _explanation(case) + counts
@@ -332,12 +169,12 @@ def _explanation(case: CaseSummary) -> str:
 def _advice(result: Result) -> str | None:
     """Returns what to do next, if there is anything."""
     summary = result.summary
-    failed = {check.name for check in _failed(result)}
+    failed = {check.name for check in result.summary.failures}
     if FAILURES in failed:
         return "the warnings give the causes, and the server's log should tell more."
     if COUNTS in failed:
         return "look in the candidate's options and changes for a limit or a stop condition."
-    if any(check.evidence for check in _failed(result)):
+    if any(check.evidence for check in result.summary.failures):
         return "repeat the failure with its command. A known fault can be waived in the suite."
     if quality.is_worse(result):
         return "if that loss is acceptable, raise its limit in the suite's [quality] table."

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from abreast.report import comparison, features, method, output_checks, text
+from abreast.report import features, method, output_checks, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -14,6 +14,7 @@ from abreast.report.blocks import (
     Table,
     Warnings,
 )
+from abreast.report.headline import headline
 from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
@@ -24,7 +25,7 @@ from abreast.verdict.outputs import did_other_work
 def blocks(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report."""
     if result.gate:  # two files, given to `compare`
-        yield Heading(comparison.headline(result), verdict=result.summary.verdict)
+        yield Heading(headline(result), verdict=result.summary.verdict)
         yield from map(Paragraph, _beside_the_margin(result))
     else:
         yield Heading(result.suite, 2, verdict="" if result.status == "complete" else "error")

@@ -16,7 +16,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from abreast.report import comparison, text
+from abreast.report import text
+from abreast.report.headline import headline
 from abreast.results.metrics import METRICS
 from abreast.results.result import Result, Round
 from abreast.results.summary import MetricSummary
@@ -248,7 +249,7 @@ def _pairs_plot(result: Result) -> bytes | None:
         return clears(metric.interval, result.margin_of(metric.case, metric.name)), -abs(change)
 
     shown = sorted(gated, key=urgency)[:_MOST_ROWS]
-    title = comparison.headline(result)
+    title = headline(result)
     if len(shown) < len(gated):
         title += f" The {len(shown)} most telling of {len(gated)} gated rows:"
 
@@ -297,7 +298,7 @@ def _scenarios(result: Result) -> bytes | None:
         legend = dict(zip(labels, handles, strict=True))
         figure.legend(legend.values(), legend.keys(), loc=_BELOW, ncols=3, frameon=False)
 
-    return _png(comparison.headline(result), 0.32 * len(rows) + 1.9, draw)
+    return _png(headline(result), 0.32 * len(rows) + 1.9, draw)
 
 
 def _edges(blocks: list[list[Round]]) -> list[float]:

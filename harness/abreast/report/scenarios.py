@@ -16,18 +16,17 @@ _TELLING = 0.02  # the least change in a count that is worth a word
 _LEAST_SHARE = 0.1  # of the time that the first function gained
 
 
-def untimed_headline(result: Result) -> str:
-    """Returns the headline of a comparison whose change touches no scenario."""
+def untimed_headline(result: Result) -> tuple[str, str]:
+    """Returns the verdict on a change that touches no scenario, and its reason."""
     opening = "PASS" if result.summary.verdict == "pass" else "INCONCLUSIVE"
     if no_changed_line_ran(result):
-        return f"{opening}, BUT NO CHANGED LINE RAN: no scenario reaches it, so nothing was timed."
+        return f"{opening}, BUT NO CHANGED LINE RAN", "no scenario reaches it, so nothing was timed"
     if result.launches:
-        return f"{opening}: the change touches no scenario, so nothing was timed."
+        return opening, "the change touches no scenario, so nothing was timed"
     if result.coverage and result.coverage.not_measured:
-        return f"{opening}: the sides' packages hold the same code, so nothing was measured."
-    return (
-        f"{opening}: the sides differ at most in comments, docstrings, docs and tests, so nothing "
-        "was measured."
+        return opening, "the sides' packages hold the same code, so nothing was measured"
+    return opening, (
+        "the sides differ at most in comments, docstrings, docs and tests, so nothing was measured"
     )
 
 

@@ -95,6 +95,11 @@ def sides(result: Result) -> list[str]:
     return [(old != new and old) or "Baseline", (old != new and new) or "Candidate"]
 
 
+def where(result: Result, case: str) -> str:
+    """Returns the words that name a case after a figure, if there is more than one."""
+    return f" {'in' if result.has_scenarios else 'at'} {case}" if len(result.cases) > 1 else ""
+
+
 def verdict(result: Result, metric: MetricSummary) -> str:
     """Returns a comparison's word on one row, in brackets if it is not gated."""
     if result.is_emulated:

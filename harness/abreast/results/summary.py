@@ -144,3 +144,8 @@ class Summary(BaseModel):
     coverage: Coverage | None = None  # unless the two sides' sources cannot be compared
     emulated: bool = False  # if so, no speed is judged
     budget_needed_s: int | None = None
+
+    @property
+    def failures(self) -> list[CheckSummary]:
+        """The checks that make a regression."""
+        return [check for check in self.checks if check.counts]
