@@ -64,6 +64,16 @@ def stop_order():
     return [" "], texts(engine(), "The capital of France is", params)
 
 
+def half_a_character():
+    """The prompt's last token ends inside an emoji."""
+    llm = engine()
+    tokenizer = llm.get_tokenizer()
+    prompt = tokenizer.encode("The secret word is tulip. 🦩")[:-1]
+    params = SamplingParams(temperature=0, max_tokens=6)
+    [done] = llm.generate({"prompt_token_ids": prompt}, params, use_tqdm=False)
+    return repr(tokenizer.decode(done.outputs[0].token_ids)), repr(done.outputs[0].text)
+
+
 if __name__ == "__main__":
     expected, actual = globals()[sys.argv[1]]()
     print(f"expected: {expected}\nactual:   {actual}")

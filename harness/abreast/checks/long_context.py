@@ -41,11 +41,12 @@ def probes(engine: EngineUnderTest) -> list[Probe]:
 
 def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Fails if an output is wrong, or its mean error is several times the floor."""
-    judge = numerics.referee(engine)
+    judge, is_listed = numerics.referee(engine), probes[0].logprobs is not None
+    if engine.judge.quantisation and not is_listed:
+        raise Unsupported("a quantised engine is judged by log-probabilities, and it gives none")
     answers, why = _within_the_time(engine, probes)
     probes = probes[: len(answers)]
     pairs = paired(probes, answers)
-    is_listed = probes[0].logprobs is not None
     rules = {"once", "vocabulary", *([] if engine.judge.quantisation else ["token"])}
     if breach := engine.breach(probes, answers, rules):
         return breach

@@ -11,7 +11,7 @@ from abreast.model.tokenizer import Vocabulary
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
 from abreast.results.quality import Accuracy, Fidelity, Flip, Unjudged
-from abreast.results.records import Record
+from abreast.results.records import Notice, Record
 from abreast.stats.logprobs import Listed, kl_divergences, likeliest
 from abreast.system.text import counted
 from abreast.targets.launcher import Launcher
@@ -41,10 +41,11 @@ def measure_quality(
         yield _fidelity(exam, old.scores, new.scores)
     else:
         lack = new.scores if isinstance(old.scores, list) else old.scores
-        yield Unjudged(case=case, reason=f"the KL divergence was not measured, since {lack}")
+        reason = f"The KL divergence was not measured, since {lack}."
+        yield Unjudged(case=case, reason=reason) if exam.needs_kl else Notice(text=reason)
     if not (isinstance(old.replies, list) and isinstance(new.replies, list)):
         why = new.replies if isinstance(old.replies, list) else old.replies
-        yield Unjudged(case=case, reason=f"accuracy was not measured, since {why}")
+        yield Unjudged(case=case, reason=f"Accuracy was not measured, since {why}.")
     elif exam.task:
         yield _accuracy(case, exam.task, old.replies, new.replies)
 

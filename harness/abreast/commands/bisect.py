@@ -20,6 +20,7 @@ from abreast.plan.targets import locator_for
 from abreast.results import store
 from abreast.results.experiments import BisectionState, Mark
 from abreast.results.result import BISECT, Host, Result
+from abreast.results.summary import Summary
 from abreast.stats.ratio import typical
 from abreast.suite.load import Suite
 from abreast.system.files import make_writable_folder
@@ -114,7 +115,7 @@ class Bisection:
         if worst := min(slower, key=lambda m: typical(m.launch_speedups), default=None):
             self._state.speedup = typical(worst.launch_speedups)
             self._state.scenario = worst.case if ends.has_scenarios else None
-        self._state.checks = sorted({check.name for check in summary.checks if check.counts})
+        self._state.checks = sorted(_wrong(summary))
         if summary.verdict != "regression":
             raise BadInput(
                 f"The comparison of the two ends gives {summary.verdict}, so there is nothing to "
@@ -152,7 +153,7 @@ class Bisection:
             result = check(self._call(suite, commit, "check"))
         else:  # it shows in a comparison's own trials, of which one block will do
             result = self._compare(commit, "outputs", {"checks.only": [], "budget": "1ms"})
-        if any(each.counts for each in result.summary.checks):
+        if _wrong(result.summary):
             return "bad"
         return "skipped" if names and result.summary.verdict != "pass" else "good"
 
@@ -172,3 +173,8 @@ class Bisection:
 
     def _save(self) -> None:
         store.save(self._state, self._file)
+
+
+def _wrong(summary: Summary) -> set[str]:
+    worse = {row.name for row in summary.quality if row.verdict == "worse"}
+    return worse | {check.name for check in summary.failures}

@@ -44,25 +44,21 @@ def check(
         plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)
         target, live = plan.targets[0], next(iter(plan.targets[1:]), None)
         sides, exams = ([], []) if again else _quality_of(plan)
-        is_unlike = (
-            live
-            and plan.cases[0].why_unlike(plan.targets)
-            and not plan.cases[0].settings.checks.exact
-        )
+        alike = None if plan.cases[0].why_unlike(plan.targets) else live
         golden = _stored_outputs(stored, str(baseline), plan) if stored else []
         if again and MATCHES in again.evidence and not baseline:
             golden = _in_cases(again.golden, plan)
             if not golden:
                 raise BadInput(f"{replay} does not hold the baseline's outputs; pass --baseline.")
-        if not (checks or golden or live):
+        if not (checks or golden or live or exams):
             raise BadInput("There is no check to run; name one with --only, or pass --baseline.")
         result = recording.begin(plan.new_result("check", call.command), plan)
         with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
             judges = Judges(launcher, (plan, live) if live else None)
             for exam in exams:
                 recording.add(measure_quality(plan, exam, sides, launcher))
-            recording.add(outputs_of(plan, live, judges) if live and not is_unlike else golden)
-            expected = result.baseline_golden if golden or (live and not is_unlike) else None
+            recording.add(outputs_of(plan, alike, judges) if alike else golden)
+            expected = result.baseline_golden if golden or alike else None
             evidence = again.evidence if again else None
             recording.add(check_target(plan, target, checks, judges, live, expected, evidence))
             recording.add(judges.records())

@@ -90,7 +90,13 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     options = case.options_for(target).items()
     text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in target.options)
     model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
-    repeated = {"measure", "checks", "git", "image"}
+    repeated: Any = {
+        "measure": True,
+        "checks": True,
+        "git": True,
+        "image": True,
+        "quality": {"max_kl"},
+    }
     tables = settings.model_dump(include=repeated, exclude_defaults=True)
     keys = {key: value for key, value in flatten(tables).items() if key not in _NOT_REPEATED}
     if case.wants_prefix_cache:

@@ -81,6 +81,8 @@ class PlannedCase:
 
     def why_unlike(self, targets: Sequence[Target]) -> str | None:
         """Returns why these targets' outputs may differ by more than rounding, if they may."""
+        if self.settings.checks.exact:
+            return None
         if len({self.seen_by(target).checkpoint.folder for target in targets}) > 1:
             return "the sides have other weights"
         asked = next(filter(None, map(self.quantisation, targets)), None)

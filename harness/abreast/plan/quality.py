@@ -24,6 +24,7 @@ class Exam:
     texts: list[list[int]]
     task: Task | None
     probes: list[Probe]  # one for each question
+    needs_kl: bool  # or nothing would tell a right side from a wrong one
 
 
 def plan_exams(plan: Plan) -> list[Exam]:
@@ -33,10 +34,8 @@ def plan_exams(plan: Plan) -> list[Exam]:
     """
     exams = []
     for case, *_ in replace(plan, cases=plan.main_cases).groups():
-        wanted, checks = case.settings.quality, case.settings.checks
-        is_unlike = (
-            case.settings.gate.outputs and not checks.exact and case.why_unlike(plan.targets)
-        )
+        wanted, is_unlike = case.settings.quality, bool(case.why_unlike(plan.targets))
+        is_unlike &= case.settings.gate.outputs
         if not (wanted.task or is_unlike):
             continue
         tokenizer, task = Tokenizer(case.checkpoint), None
@@ -45,7 +44,7 @@ def plan_exams(plan: Plan) -> list[Exam]:
             task = read_task(wanted.task, folder, wanted.shots, wanted.questions)
         dataset = find_dataset(wanted.dataset, plan.suite.folder_of("quality.dataset"))
         probes = _probes(task, tokenizer, case.checkpoint.context) if task else []
-        exams.append(Exam(case, _texts(dataset, tokenizer, wanted.tokens), task, probes))
+        exams.append(Exam(case, _texts(dataset, tokenizer, wanted.tokens), task, probes, is_unlike))
     return exams
 
 

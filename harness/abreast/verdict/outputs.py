@@ -113,7 +113,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
             matches.gated = is_gated or case.kind == "image"
         elif case.unlike and match.differing:
             matches.status, repeats.gated = "skipped", False
-            matches.detail += f" ({case.unlike}, so quality is judged instead)"
+            matches.detail += f" (as expected, since {case.unlike})"
         elif greedy:
             is_telling = steady.status != "failed" or _differs_where_steady(ours, theirs)
             matches.gated = is_gated and is_telling

@@ -34,8 +34,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
             yield f"Outputs were judged with no reference model. {judge.failure}"
         if judge.replaces:
             yield f"The baseline is the reference, so its own faults pass. {judge.replaces}"
-    for each in result.unjudged:
-        yield f"{each.reason[0].upper()}{each.reason[1:]}."
+    yield from (each.reason for each in result.unjudged)
     if result.kind == "import" and result.trials:
         yield from _of_import(result)
     if summary.loads:
