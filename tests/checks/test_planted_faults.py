@@ -33,9 +33,15 @@ def checker_of(tmp_path_factory):
 def statuses(checker_of, target, checks=None):
     checker = checker_of(target)
     assert checker.engine.judge.reference, checker.engine.judge.failure
-    found = {check.name: check.status for check in checker.run(list(checks or CHECKS.values()))}
+    found = {each.name: status(each) for each in checker.run(list(checks or CHECKS.values()))}
     checker.engine.stop()
     return found
+
+
+def status(finding):
+    """vLLM's known fault in `text` must not stand for any other there."""
+    is_vllms = finding.target == "vllm" and finding.evidence
+    return finding.evidence.rule if is_vllms else finding.status
 
 
 def test_every_check_has_a_fault_and_every_fault_a_check():
@@ -70,18 +76,24 @@ def unpassed(found):
 def test_vllm_fails_only_by_its_known_faults(checker_of, vllm_target):
     known = {"seeded-chunk-invariance", "speculation-invariance", "speculation-sampling"}
     checks = [CHECKS[name] for name in CHECKS.keys() - known - {"launch-repeatability"}]
-    assert not unpassed(statuses(checker_of, f"{vllm_target},dtype=float32", checks))
+    found = unpassed(statuses(checker_of, f"{vllm_target},dtype=float32", checks))
+    assert found == {"text": "half-a-character"}
 
 
 def test_transformers_fails_only_by_its_known_fault(checker_of):
     """A release is named, since a later one may mend the fault."""
     found = unpassed(statuses(checker_of, "transformers@5.27.1,dtype=float32"))
     lacking = ["seeded-chunk-invariance", "preemption-invariance", "prefix-cache-invariance"]
+    lacking += ["text"]
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
 
 
 @pytest.mark.timeout(1800)  # Triton's interpreter samples some ten tokens a second
 @pytest.mark.parametrize("speculating", [False, True])
-def test_the_newest_vllm_passes_every_check(checker_of, newest_vllm, speculating):
-    checks = [check for name, check in CHECKS.items() if ("speculation" in name) == speculating]
-    assert not unpassed(statuses(checker_of, newest_vllm, checks))
+def test_the_newest_vllm_fails_only_by_its_known_fault(checker_of, newest_vllm, speculating):
+    names = [
+        name for name in CHECKS if name not in ("divergence", "long-context")
+    ]  # too slow there
+    checks = [CHECKS[name] for name in names if ("speculation" in name) == speculating]
+    found = unpassed(statuses(checker_of, newest_vllm, checks))
+    assert found == ({} if speculating else {"text": "half-a-character"})

@@ -35,9 +35,8 @@ class Scorer:
             self.close()
         if not self._side:
             longest = max(longest, self._start.setup.longest_request)
-            sizes = {"longest_request": longest, "total_tokens": longest + _AT_ONCE}
-            sizes |= {"num_requests": 64, "most_logprobs": self._top}
-            setup = replace(self._start.setup, prefix_caching=True, **sizes)  # type: ignore[arg-type]
+            setup = self._start.setup.with_room(longest, _AT_ONCE)
+            setup = replace(setup, num_requests=64, most_logprobs=self._top)
             self._start = self._start._replace(setup=setup)
             self._launcher.progress.announce(f"starting {self.target.name}")
             self._side = self._launcher.relaunch(self._start)

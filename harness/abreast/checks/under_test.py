@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -90,8 +89,7 @@ class EngineUnderTest:
         self._start_again = partial(self.start, changes, is_long=is_long)
         start = self._given._replace(options={**self._given.options, **flatten(changes)})
         if is_long:
-            sizes = {"longest_request": self.reach, "total_tokens": self.reach + _SHORT_TOKENS}
-            start = start._replace(setup=replace(start.setup, prefix_caching=True, **sizes))  # type: ignore[arg-type]
+            start = start._replace(setup=start.setup.with_room(self.reach, _SHORT_TOKENS))
         self._side = self._launcher.relaunch(start, other_than=last)
         self.launch = self._side.launch
         return self._side

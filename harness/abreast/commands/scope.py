@@ -46,11 +46,8 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
     names = named or [case.name for case in recording.result.timed_cases]
     if suite.has_scenarios and not (call.everything or named) and _only_weights_differ(plan):
         names = [case.name for case in plan.cases if case.copies and case.name in names]
-        recording.add(
-            _left_out(
-                plan, recording, set(names), "only the weights differ, and they run on others"
-            )
-        )
+        reason = "only the weights differ, and these have their own"
+        recording.add(_left_out(plan, recording, set(names), reason))
     surveys = not is_same if suite.has_scenarios else has_lines
     wanted = [case for case in plan.cases if surveys and case.name in names]
     plan = replace(plan, traced=change.paths if change else ())

@@ -1,7 +1,7 @@
 """The interface between a worker and an engine."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Protocol, TypedDict
 
 
@@ -19,6 +19,11 @@ class Setup:
     model_name: str = ""  # as the user gave it
     nonce: int = 0  # new in each launch, and the same for its sides
     most_logprobs: int = 20  # the longest list that a request will ask for
+
+    def with_room(self, longest: int, more: int) -> "Setup":
+        """Returns it for a request of `longest` tokens beside `more`, with a prefix cache."""
+        total = longest + more
+        return replace(self, longest_request=longest, total_tokens=total, prefix_caching=True)
 
 
 def _setting(default: object, **bounds: float) -> Any:

@@ -41,11 +41,7 @@ def _widened(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
 
 
 def _has_16_bit_products() -> bool:
-    return (
-        bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-        if torch.backends.mkldnn.is_available()
-        else True
-    )
+    return not torch.backends.mkldnn.is_available() or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def return_scraps() -> None:
