@@ -54,7 +54,8 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
     )
     fine_print = [promise, *_assumptions(result), *method.environment(result)]
-    if (coverage := result.coverage) and coverage.touches_all and result.has_scenarios:
+    is_whole = result.has_scenarios and not any(skip.by_choice for skip in result.skips)
+    if (coverage := result.coverage) and coverage.touches_all and is_whole:
         fine_print.insert(0, f"No scenario could be left out, since {coverage.touches_all}.")
     how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
     yield Folded(
