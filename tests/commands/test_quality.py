@@ -129,3 +129,10 @@ def test_the_baseline_is_the_reference_where_transformers_fails(monkeypatch, fau
     assert "The baseline is the reference" in done.stderr
     for check in [check for check in stored().summary.checks if check.name in failures][-1:]:
         assert repeat(check.evidence.command).exit_code == 1
+
+
+def test_a_quantised_engine_whose_model_has_no_tokenizer_is_still_compared(tiny):
+    shutil.copytree(tiny.folder, "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    target = "fake,kv_cache_dtype=fp8"
+    done = compare(target, target, [*QUICK, "--model=bare"])
+    assert (done.exit_code, rows()) == (0, {})

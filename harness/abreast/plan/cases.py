@@ -10,7 +10,7 @@ from abreast.errors import BadInput, ModelUnfit
 from abreast.images.plan import image_checkpoint, image_workload
 from abreast.model.checkpoint import Checkpoint, find_checkpoint, quantisation_of, served_checkpoint
 from abreast.model.thin import thin_checkpoint
-from abreast.model.tokenizer import Tokenizer
+from abreast.model.tokenizer import Tokenizer, Vocabulary
 from abreast.plan.targets import options_of, own_model, slowdown_of
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
@@ -85,6 +85,8 @@ class PlannedCase:
             return None
         if len({self.seen_by(target).checkpoint.folder for target in targets}) > 1:
             return "the sides have other weights"
+        if not Vocabulary(self.checkpoint).has_text:  # so there is no text to compare quality on
+            return None
         asked = next(filter(None, map(self.quantisation, targets)), None)
         return asked and f"a side runs with {asked}"
 
