@@ -104,7 +104,10 @@ class Judge:
             texts = [_text(*pair) for pair in new.values()]
             measured = tolerances(model, texts, self._device, self.dtype)
             self._own_tolerance |= zip(new, measured, strict=True)
-            self._read(list(new.values()), model.precision(self.dtype))
+            precision = model.precision(self.dtype)
+            raised = {key for key in new if self._own_tolerance[key] > self.rounding.tolerance}
+            stale = [pair for key, pair in new.items() if key in raised or precision != "float32"]
+            self._read(stale, precision)
 
     def floors(self, pairs: Sequence[tuple[Probe, Answer]]) -> list[list[float]]:
         """Returns the mean error that rounding alone gives at each token of these answers."""

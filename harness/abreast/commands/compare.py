@@ -36,8 +36,9 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.locate import engine_of
 from abreast.targets.syntax import parse_targets
 from abreast.verdict.outputs import did_other_work
+from abreast.verdict.quality import quality_rows
 from abreast.verdict.stopping import rule_of, standings_of
-from abreast.verdict.summariser import cases_wanted, summarise
+from abreast.verdict.summariser import cases_wanted
 
 
 def compare(call: Invocation) -> Result:
@@ -143,7 +144,7 @@ def _outputs(
 def _fails_fast(suite: Suite, result: Result) -> bool:
     """Checks that the command itself names are always run."""
     is_slower = rule_of(result).verdict(standings_of(result, result.summary)) == "regression"
-    is_worse = is_slower or any(row.verdict == "worse" for row in summarise(result).quality)
+    is_worse = is_slower or any(row.verdict == "worse" for row in quality_rows(result))
     return is_worse and suite.settings.gate.fail_fast and "checks.only" not in suite.overridden
 
 

@@ -49,8 +49,7 @@ def find_checkpoint(
     else:
         folder = _download(name, weights, revision)
         revision = folder.name
-    config = read_json(folder / "config.json")
-    config = config.get("text_config") or config
+    config = _text_config(folder)
     if not isinstance(config.get("vocab_size"), int):
         raise ModelUnfit(
             f"the model {name} has no config.json with a vocab_size; "
@@ -71,8 +70,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def sliding_window(checkpoint: Checkpoint) -> int | None:
     """Returns the length of the model's window, if some of its layers have one."""
-    config = read_json(checkpoint.folder / "config.json")
-    config = config.get("text_config") or config
+    config = _text_config(checkpoint.folder)
     window = config.get("sliding_window") or config.get("attention_chunk_size")
     return window if isinstance(window, int) and config.get("use_sliding_window", True) else None
 
@@ -81,6 +79,11 @@ def quantisation_of(checkpoint: Checkpoint) -> str | None:
     """Returns the method by which a model's weights are stored quantised, if they are."""
     config = read_json(checkpoint.folder / "config.json").get("quantization_config")
     return str(config.get("quant_method", "quantised")) if isinstance(config, dict) else None
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    return config.get("text_config") or config
 
 
 def _context(config: dict[str, Any]) -> int | None:

@@ -90,9 +90,7 @@ def _by_position(result: Result) -> Iterator[ReportBlock]:
         for band in finding.errors
     ]
     headings = ["Case", "Check", "Positions", "Tokens", "Mean error", "Floor", "Ratio"]
-    table = Table(headings, rows, 3)
-    if len({finding.case for finding in measured}) == 1:
-        table = Table(headings[1:], [row[1:] for row in rows], 2)
+    table = text.without_lone_value(Table(headings, rows, 3))
     if rows:
         is_wanted = result.kind == "check" or any(each.status == "failed" for each in measured)
         yield Folded("The error of log-probabilities, by position", [table], on_terminal=is_wanted)

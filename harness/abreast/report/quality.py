@@ -68,8 +68,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         rows.append([row.case, _TITLES[row.name], old, new, f"{low} to {high}", limit, row.verdict])
     level = f"{1 - 2 * ERROR_RATE:.0%} interval"
     table = Table(["Case", "Quality", "Baseline", "Candidate", level, "Limit", "Verdict"], rows, 2)
-    is_one = len({row.case for row in result.summary.quality}) == 1
-    yield Table(table.headings[1:], [row[1:] for row in rows], 1) if is_one else table
+    yield text.without_lone_value(table)
     yield from map(Paragraph, _methods(result))
     flips = [
         [word, *(one_line(cell, 120) for cell in (flip.question, flip.expected, *flip.answers))]

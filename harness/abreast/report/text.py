@@ -184,8 +184,15 @@ def _both(metric: MetricSummary) -> str:
 
 def without_lone_case(result: Result, table: Table) -> Table:
     """Drops the first column, that of cases, if the result has only one."""
-    if len(result.cases) > 1:
-        return table
+    return table if len(result.cases) > 1 else _without_first(table)
+
+
+def without_lone_value(table: Table) -> Table:
+    """Drops the first column if it is the same in every row."""
+    return table if len({row[0] for row in table.rows}) > 1 else _without_first(table)
+
+
+def _without_first(table: Table) -> Table:
     return Table(table.headings[1:], [row[1:] for row in table.rows], table.text_columns - 1)
 
 
