@@ -93,12 +93,7 @@ def image(session: nox.Session) -> None:
 def serving(session: nox.Session) -> None:
     """The serving suite on the --target given after --, or else on a vLLM server or builtin."""
     vllm = _install_with_vllm_if_possible(session)
-    target = "builtin"
-    if vllm:
-        server = (
-            "vllm serve" if vllm == "vllm" else f"{CPU_VLLM_ENV}/bin/python benchmarks/serve_cpu.py"
-        )
-        target = f"openai,command='{server} {{model}} --host 127.0.0.1 --port {{port}}'"
+    target = vllm.replace("vllm", "vllm-serve", 1) if vllm else "builtin"
     _abreast(
         session, "run", "serving", "--set", f"targets={json.dumps([target])}", *session.posargs
     )

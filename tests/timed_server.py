@@ -21,6 +21,8 @@ class TimedServer:
     def __init__(self, **habits):
         self.habits = {"ttft": 0.002, "itl": 0.001, "every": 1, "after": 0, "chunk": 1} | habits
         self.requests, self.prompts = [], set()
+        self.heads = []  # the first line and the fields of each request
+        self.pages = self.habits.get("pages", {})  # by path; a function is called for its page
         self.in_flight = self.most_in_flight = 0
 
     def __enter__(self):
@@ -38,8 +40,11 @@ class TimedServer:
     async def serve(self, port, ready):
         self.loop, self.over = asyncio.get_running_loop(), asyncio.Event()
         self.slots = asyncio.Semaphore(self.habits.get("slots", 10_000))
-        self.server = await asyncio.start_server(self.connection, "127.0.0.1", port, backlog=4096)
-        self.url = f"http://127.0.0.1:{self.server.sockets[0].getsockname()[1]}/v1"
+        how = {"backlog": 4096, "ssl": self.habits.get("tls")}
+        self.server = await asyncio.start_server(self.connection, "127.0.0.1", port, **how)
+        self.url = (
+            f"http{'s' * bool(how['ssl'])}://127.0.0.1:{self.server.sockets[0].getsockname()[1]}/v1"
+        )
         self.target = f"openai@{self.url}"
         ready.set()
         await self.over.wait()
@@ -53,8 +58,12 @@ class TimedServer:
                 fields = {k.lower(): v for k, v in (line.split(": ", 1) for line in lines)}
                 body = await reader.readexactly(int(fields.get("content-length", 0)))
                 given = fields.get("authorization", "").removeprefix("Bearer ")
+                self.heads.append((first, fields))
+                path = first.split()[1].partition("?")[0]
                 if given != self.habits.get("key", given):
                     self.plain(writer, 401, {"error": {"message": f"Wrong key: {given}"}})
+                elif page := self.pages.get(path):
+                    self.plain(writer, 200, page() if callable(page) else page)
                 elif first.startswith("GET"):
                     model = {"id": "timed", "owned_by": self.habits.get("owner", "tests")}
                     self.plain(writer, 200, {"data": [model]})
@@ -62,7 +71,7 @@ class TimedServer:
                     await self.answer(json.loads(body), writer)
 
     def plain(self, writer, status, body):
-        body = json.dumps(body).encode()
+        body = (body if isinstance(body, str) else json.dumps(body)).encode()
         writer.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body))
 
     async def answer(self, request, writer):

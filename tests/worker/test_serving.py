@@ -106,7 +106,10 @@ def test_the_key_reaches_the_server_and_no_file(key, code, monkeypatch):
 
 @pytest.mark.parametrize(
     "target",
-    ["openai@http://me:hunter2@127.0.0.1:1", "openai,command='x --api-key hunter2'", "openai"],
+    [
+        *("openai@http://me:hunter2@127.0.0.1:1", "openai,url=http://127.0.0.1:1?key=hunter2"),
+        *("openai,command='x --api-key hunter2'", "openai"),
+    ],
 )
 def test_a_target_with_a_secret_or_no_server_is_refused(target):
     done = serve(target)
@@ -151,6 +154,13 @@ def test_latency_counts_from_when_a_request_was_due(in_process):
     assert [output.arrival_us for output in outputs] == [10_000, 20_000, 30_000]
     assert outputs[0].times_us[0] >= 25_000
     assert outputs[2].times_us[-1] >= 190_000  # it waited for two others
+
+
+def test_a_late_prompt_waits_for_the_others_tokens():
+    with TimedServer(itl=0.02) as server:
+        serve(server.target, "--max-concurrency=9", "--set=workload.late_prompts=[7]")
+    *others, late = stored().trials[0].outputs
+    assert sum(time <= late.arrival_us for output in others for time in output.times_us) >= 6
 
 
 def test_a_later_turn_waits_for_the_one_before_and_repeats_it():
@@ -221,11 +231,19 @@ def test_more_failures_are_a_regression():
     assert not any(metric.verdict == "faster" for metric in stored().summary.metrics)
 
 
-def test_both_servers_get_the_same_requests_and_other_text_is_a_regression():
+@pytest.mark.parametrize(
+    ("flag", "code", "words"),
+    [
+        ("--exact", 1, "differs from character 0"),
+        ("--set=checks.reference=false", 4, "3 of 3 outputs differ, and are unjudged, since"),
+    ],
+)
+def test_both_servers_get_the_same_requests_and_unjudged_text_is_no_regression(flag, code, words):
     with TimedServer() as old, TimedServer(voice=1) as new:
-        done = compare(old, new, "--request-rate=200", "--budget=1ms")
-    assert done.exit_code == 1
-    assert "differs from character 0" in checks(stored())["matches-baseline", new.target].detail
+        done = compare(old, new, "--request-rate=200", "--budget=1ms", flag)
+    assert done.exit_code == code
+    assert words in checks(stored())["matches-baseline", new.target].detail
+    assert ("are unjudged" in done.stdout.partition("\n")[0]) == (code == 4)
     assert sorted(r["prompt"] for r in old.requests) == sorted(r["prompt"] for r in new.requests)
     ours, theirs = ([o.arrival_us for o in trial.outputs] for trial in stored().trials)
     assert ours == theirs

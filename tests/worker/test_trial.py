@@ -29,8 +29,10 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
         "plugins": {"abreast"},  # vLLM's, for which it is made importable
         "microbenchmarks": {"pytest"},
         "llamagen": {"safetensors"},
-        "http": {"httptools", "orjson", "tokenizers", "uvloop"},  # the client runs beside abreast
+        # The client runs beside abreast.
+        "http": {"httptools", "orjson", "tokenizers", "uvloop"},
     }
+    more["http"] |= {"prometheus_client", "psutil", "pydantic_core"}
     for path in Path(worker.__file__).parent.rglob("*.py"):
         imported = set()
         for node in ast.walk(ast.parse(path.read_text())):

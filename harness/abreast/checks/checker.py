@@ -156,7 +156,7 @@ class Checker:
     def _by_variation(self, checks: Sequence[Check]) -> dict[str | None, list[Check]]:
         """Those that need no new start come first. One that the engine cannot run is left out."""
         target = self.engine.target
-        restarts = not target.spec.is_server or "command" in self._cases[0].options_for(target)
+        restarts = not target.spec.takes_url or "command" in self._cases[0].options_for(target)
         offered = {*self.engine.variations, LONG, *[NEW_LAUNCH] * restarts}
         found: dict[str | None, list[Check]] = {None: [], "speculating": []}
         for check in checks:
@@ -189,7 +189,7 @@ class Checker:
         """Starts the engine again if the variation needs that, and returns its options."""
         engine = self.engine
         options, is_long = engine.variations.get(variation or "", {}), variation == LONG
-        if options or variation == NEW_LAUNCH or (is_long and not engine.target.spec.is_server):
+        if options or variation == NEW_LAUNCH or (is_long and not engine.target.spec.takes_url):
             self._announce(f"starting {engine.target.name} for {variation}")
             engine.start(options, new_process=variation == NEW_LAUNCH, is_long=is_long)
         return options

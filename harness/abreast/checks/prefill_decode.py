@@ -64,7 +64,7 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
 
 
 def _afresh(engine: EngineUnderTest, pairs: numerics.Pairs) -> Iterator[_Again]:
-    if not engine.has("prompt_logprobs"):
+    if not engine.has("prompt_logprobs") or engine.has("scores_by_decoding"):
         for cut in _CUTS[::2]:  # apart, or one would find the other's blocks
             yield from _from_cuts(engine, pairs, [cut], keep_prefix_cache=False)
         return

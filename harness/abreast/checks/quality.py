@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast.checks.scorer import Scorer
 from abreast.errors import Unsupported
@@ -32,13 +32,17 @@ class _Paper(NamedTuple):
 def measure_quality(
     plan: Plan, exam: Exam, sides: Sequence[Target], launcher: Launcher
 ) -> Iterator[Record]:
-    """Yields how the second side compares with the first, or why that could not be found."""
+    """Yields how each side compares with the first, or why that could not be found."""
+    papers = (_sit(Scorer(plan, side, exam.case, launcher, TOP), exam, launcher) for side in sides)
+    old = next(papers)
+    for side, new in zip(sides[1:], papers, strict=True):
+        yield from _compared(exam, side.name, old, new)
+
+
+def _compared(exam: Exam, target: str, old: _Paper, new: _Paper) -> Iterator[Record]:
     case = exam.case.name
-    old, new = (
-        _sit(Scorer(plan, side, exam.case, launcher, TOP), exam, launcher) for side in sides
-    )
     if isinstance(old.scores, list) and isinstance(new.scores, list):
-        yield _fidelity(exam, old.scores, new.scores)
+        yield _fidelity(exam, old.scores, new.scores).model_copy(update={"target": target})
     else:
         lack = new.scores if isinstance(old.scores, list) else old.scores
         reason = f"The KL divergence was not measured, since {lack}."
@@ -47,7 +51,8 @@ def measure_quality(
         why = new.replies if isinstance(old.replies, list) else old.replies
         yield Unjudged(case=case, reason=f"Accuracy was not measured, since {why}.")
     elif exam.task:
-        yield _accuracy(case, exam.task, old.replies, new.replies)
+        found = _accuracy(case, exam.task, old.replies, new.replies)
+        yield found.model_copy(update={"target": target})
 
 
 def _sit(scorer: Scorer, exam: Exam, launcher: Launcher) -> _Paper:
@@ -110,5 +115,5 @@ def _accuracy(case: str, task: Task, old: list[str], new: list[str]) -> Accuracy
             asked = {"question": question.text, "expected": question.accepted[0]}
             flips.append(Flip(**asked, answers=(ours, theirs), is_lost=was_right))
     method = f"greedy, after {counted(len(task.shots), 'example')}"
-    counts = {"questions": len(task.questions), "both_right": both_right}
+    counts: dict[str, Any] = {"questions": len(task.questions), "both_right": both_right}
     return Accuracy(case=case, task=task.name, method=method, flips=flips, **counts)

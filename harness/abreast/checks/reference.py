@@ -2,14 +2,13 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from abreast.checks.scorer import Scorer
-from abreast.model.checkpoint import UNKNOWN, find_checkpoint
+from abreast.model.checkpoint import fetch_weights
 from abreast.plan.cases import PlannedCase
 from abreast.plan.targets import limits_of
 from abreast.stats.logprobs import Listed
@@ -130,8 +129,7 @@ class PlainModel:
         self.start_early()
         if preparing := self._preparing:
             self._preparing = None
-            if self.checkpoint.revision == self.checkpoint.folder.name != UNKNOWN:  # from the hub
-                find_checkpoint(self.checkpoint.name, Path(), True, self.checkpoint.revision)
+            fetch_weights(self.checkpoint)
             preparing()
         assert self._worker
         return self._worker

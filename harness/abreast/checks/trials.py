@@ -7,15 +7,18 @@ from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome
+from abreast.checks.served import Judged, differing, judge_served, unjudged
 from abreast.images.pictures import draw_pictures
+from abreast.model.checkpoint import UNKNOWN
 from abreast.model.tokenizer import Vocabulary
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.plan.targets import limits_of
 from abreast.results.findings import MATCHES, Finding, Golden
-from abreast.results.records import Difference, Output, Picture, Trial
-from abreast.results.result import Result
+from abreast.results.records import Difference, Launch, Output, Picture, Trial
+from abreast.results.result import CaseRecord, Result
 from abreast.targets.launcher import Launcher
+from abreast.targets.syntax import Target
 
 _MOST, _MOST_IN_A_CASE = 20, 4
 _SHOWN = {"token": 12, "character": 60}  # on each side of the parting
@@ -62,9 +65,15 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
     for target, (case, stored) in itertools.product(
         candidates, zip(plan.cases, result.cases, strict=True)
     ):
-        old, new = (_judgeable(result, case.name, side.name) for side in (baseline, target))
-        checks = case.settings.checks
-        if not (old and new and checks.reference) or checks.exact or stored.unlike:
+        old, new = (result.trials_of(case.name, side.name) for side in (baseline, target))
+        if not (old and new) or case.settings.checks.exact or stored.unlike:
+            continue
+        if baseline.spec.is_server or target.spec.is_server:
+            launch = launches[new[0].launch]
+            yield from _of_servers(case, stored, target, launch, old[0], new, judges)
+            continue
+        new = [trial for trial in new if all(output.token_ids for output in trial.outputs)]
+        if not case.settings.checks.reference:
             continue
         expected = stored.golden(old[0])
         distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
@@ -83,12 +92,42 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         yield finding
 
 
-def _judgeable(result: Result, case: str, target: str) -> list[Trial]:
-    """A server may give no ids, or have answered other ids than the workload's."""
-    altered = {launch.id for launch in result.launches if "retokenizes" in launch.features}
-    trials = result.trials_of(case, target)
-    as_asked = (trial for trial in trials if trial.salt is None and trial.launch not in altered)
-    return [trial for trial in as_asked if all(output.token_ids for output in trial.outputs)]
+def _of_servers(
+    case: PlannedCase,
+    stored: CaseRecord,
+    target: Target,
+    launch: Launch,
+    old: Trial,
+    trials: Sequence[Trial],
+    judges: Judges,
+) -> Iterator[Finding]:
+    """A server batches requests as they happen to arrive, so a difference alone is no fault."""
+    alike = (new for new in trials if new.salt == old.salt and differing(old, new))
+    distinct = {repr([(o.token_ids, o.text) for o in new.outputs]): new for new in alike}
+    if not (others := list(distinct.values())):
+        return
+    judges.launcher.progress.announce(f"judging the outputs of {case.name}")
+    if reason := _why_no_reference(case):
+        found = [Judged([], unjudged(old, others[0], reason))]
+    elif not (judge := judges.of(case, target, launch)).reference:
+        found = [Judged([], unjudged(old, others[0], "there is no reference model"))]
+    else:
+        found = [judge_served(judge, stored, launch, old, new) for new in others]
+    probes, outcome = max(
+        found,
+        key=lambda each: (each.outcome.status == "failed", each.outcome.agreement == "unjudged"),
+    )
+    longest = max((len(probe.prompt) + probe.max_tokens for probe in probes), default=0)
+    yield outcome.finding(case.name, MATCHES, target, probes, {}, longest)
+
+
+def _why_no_reference(case: PlannedCase) -> str | None:
+    settings = case.settings
+    if settings.sampling.json_schema or settings.sampling.tool:
+        return "the reference knows no grammar"
+    if case.checkpoint.revision == UNKNOWN or not Vocabulary(case.checkpoint).has_text:
+        return "the server's model is not known; pass --model"
+    return None if settings.checks.reference else "checks.reference is off"
 
 
 def _worst(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:

@@ -129,7 +129,15 @@ class EngineUnderTest:
             extras["logprobs"] = OWN_TOP
         fitted = (p.but(**extras | ({"logprobs": None} if p.beam_width else {})) for p in probes)
         able = [probe for probe in fitted if all(map(self.has, self._needs(probe)))]
-        return list(map(_banning_eos, able)) if self.has("bans_eos") else able
+        if self.has("retokenizes") and self.judge.vocabulary.has_text:
+            able = list(map(self._as_its_text, able))
+        return list(map(banning_eos, able)) if self.has("bans_eos") else able
+
+    def _as_its_text(self, probe: Probe) -> Probe:
+        """Returns it with the ids that a server will make of its prompt's text."""
+        tokenizer = self.judge.vocabulary.tokenizer
+        ids = tokenizer.encode(tokenizer.decode(probe.prompt))
+        return probe if probe.messages else probe.but(prompt=tuple(ids) or probe.prompt)
 
     def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
         """Returns its answers to one batch. Raises Crashed or Unsupported."""
@@ -173,8 +181,8 @@ class EngineUnderTest:
         return self.takes_the_device or by_default
 
     def _reply(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Job | Crashed:
-        if self.has("retokenizes") and not probes[0].messages:
-            raise Unsupported("checks send token ids; leave out endpoint=chat and prompts=text")
+        if self.launch.settings.get("endpoint") == "chat" and not probes[0].messages:
+            raise Unsupported("checks send their own prompts; leave out endpoint=chat")
         if self.case.checkpoint.revision == UNKNOWN:
             raise Unsupported("the server's model is not known; pass --model")
         job = job_of(probes, self.launch, self.case.settings.measure.timeout)
@@ -221,7 +229,7 @@ class EngineUnderTest:
         return {"concurrency": settings.workload.concurrency, "timings": marks}
 
 
-def _banning_eos(probe: Probe) -> Probe:
+def banning_eos(probe: Probe) -> Probe:
     """llama.cpp's way to ignore end-of-sequence is never to draw it."""
     if not probe.ignore_eos:
         return probe

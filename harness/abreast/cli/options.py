@@ -3,7 +3,6 @@
 import functools
 import inspect
 import re
-import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
@@ -14,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from abreast.errors import BadInput
+from abreast.system.text import command_line
 
 if TYPE_CHECKING:
     from abreast.commands.recording import Invocation
@@ -87,12 +87,18 @@ GIT = {
     ),
     "build": Shared("git.build", str, "COMMAND", "Builds git: targets whose kernels differ."),
 }
+SERVER = {
+    "serve_args": Shared("serve_args", str, "'FLAGS'", "For each server, as you would type them.")
+}
+DEVICES = {
+    "devices": Shared("gate.devices", str, "0-7", "Run both sides at once, each on half of these.")
+}
 EXACT = {"exact": Shared("checks.exact", bool, "", "Demand identical tokens.", "--exact")}
 QUALITY = {
-    "quality": Shared("quality.task", str, "TASK", "Compare accuracy on 'facts' or on this file.")
+    "quality": Shared("quality.task", str, "TASK", "Compare accuracy on facts, gsm8k or this file.")
 }
 REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}
-_ALL = WORKLOAD | LOAD | IMAGE | GIT | EXACT | QUALITY | REPEATS
+_ALL = WORKLOAD | LOAD | IMAGE | GIT | SERVER | DEVICES | EXACT | QUALITY | REPEATS
 
 
 def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
@@ -148,7 +154,7 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
 
     paths = {n: Path(given[n]) for n in ("output", "profile", "continues") if given.get(n)}
     return Invocation(
-        command=shlex.join(["abreast", *sys.argv[1:]]),
+        command=command_line(["abreast", *sys.argv[1:]]),
         suite=given.get("suite", ""),
         settings=settings_from(given) | ({"targets": list(targets)} if targets else {}),
         out=console(stderr=given["as_json"]),

@@ -13,9 +13,17 @@ from abreast.report import BY_EXTENSION, FORMATS
 from abreast.system.text import printable
 
 _OF_OUTPUTS = options.EXACT | options.QUALITY
+_OF_TARGETS = options.GIT | options.SERVER
 
 
-@options.taking(options.WORKLOAD | options.REPEATS | options.LOAD | options.IMAGE | options.GIT)
+@options.taking(
+    options.WORKLOAD
+    | options.REPEATS
+    | options.QUALITY
+    | options.LOAD
+    | options.IMAGE
+    | _OF_TARGETS
+)
 def run(
     context: typer.Context,
     suite: str = options.suite("throughput"),
@@ -35,7 +43,9 @@ def run(
     exits.conclude(run(options.invocation(context.params, target)), as_json)
 
 
-@options.taking(options.WORKLOAD | _OF_OUTPUTS | options.LOAD | options.IMAGE | options.GIT)
+@options.taking(
+    options.WORKLOAD | _OF_OUTPUTS | options.LOAD | options.IMAGE | _OF_TARGETS | options.DEVICES
+)
 def compare(
     context: typer.Context,
     suite: str = options.suite("gate"),
@@ -71,7 +81,7 @@ def compare(
     exits.conclude(compare(options.invocation(context.params, sides)), as_json)
 
 
-@options.taking(options.WORKLOAD | _OF_OUTPUTS | options.IMAGE | options.GIT)
+@options.taking(options.WORKLOAD | _OF_OUTPUTS | options.IMAGE | _OF_TARGETS)
 def check(
     context: typer.Context,
     suite: str = options.suite("determinism"),
@@ -94,7 +104,7 @@ def check(
     exits.conclude(check(call, baseline, replay, failure), as_json)
 
 
-@options.taking(options.WORKLOAD | options.EXACT | options.IMAGE | options.GIT)
+@options.taking(options.WORKLOAD | options.EXACT | options.IMAGE | _OF_TARGETS | options.DEVICES)
 def bisect(
     context: typer.Context,
     good: str = typer.Argument(..., help="A commit that is fast and right."),
@@ -125,7 +135,7 @@ def bisect(
     raise typer.Exit(0 if all(len(culprit.commits) == 1 for culprit in culprits) else 4)
 
 
-@options.taking(options.WORKLOAD | options.GIT)
+@options.taking(options.WORKLOAD | _OF_TARGETS)
 def calibrate(
     context: typer.Context,
     suite: str | None = typer.Argument(

@@ -83,7 +83,9 @@ class Bisection:
             raise BadInput(
                 f"{ends[0]} is not among the first parents of {ends[1]}; give GOOD first."
             )
-        self._target = target or engine_of(self._repository.root) or ""
+        self._target = (
+            target or engine_of(self._repository.root, bool(chosen.settings.serve_args)) or ""
+        )
         if not self._target or "@" in self._target.partition(",")[0]:
             raise BadInput("Name the engine and its options, with no @, as in --target vllm.")
         settings = [case.settings.for_digest() for case in chosen.cases]

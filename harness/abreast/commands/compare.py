@@ -169,7 +169,8 @@ def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
 def _with_two_sides(suite: Suite) -> Suite:
     """With none named in an engine's own clone, its merge base and its working tree."""
     targets = suite.with_control().settings.targets
-    if not targets and (engine := engine_of(locator_for(suite).repo)):
+    as_server = bool(suite.settings.serve_args) or suite.is_recipe
+    if not targets and (engine := engine_of(locator_for(suite).repo, as_server)):
         targets = [f"{engine}@git:...", f"{engine}@git:."]
         suite = replace(suite, overridden=suite.overridden | {"targets"})
     if len(targets) != 2:

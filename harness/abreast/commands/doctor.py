@@ -32,7 +32,9 @@ _NOISY = 0.03
 
 def doctor(target_texts: Sequence[str]) -> bool:
     """Prints its tables, and returns whether the targets can run. With none, it tries all."""
-    engines = [name for name in engine_names() if not spec_of(name).is_server]
+    engines = [
+        name for name in engine_names() if not spec_of(name).is_server or spec_of(name).program
+    ]
     targets = parse_targets(target_texts or engines)
     out = console()
     warnings = interference(watch_s=1)
@@ -67,8 +69,8 @@ def _try(target: Target, warnings: list[str]) -> list[str]:
             worker = launcher.spawn(located, target.options, limits)
             worker.load()()
             facts = worker.describe()()
-        if url := target.options.get("url"):
-            facts["device_name"] = f"a server of {served_checkpoint(url)[0].name}"
+        if target.options.get("url"):
+            facts["device_name"] = f"a server of {served_checkpoint(target.options)[0].name}"
     except AbreastError as error:
         if error.log is None:
             shutil.rmtree(logs)

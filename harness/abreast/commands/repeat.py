@@ -1,7 +1,6 @@
 """The command that repeats a failed check, and reading back what it replays."""
 
 import json
-import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -18,6 +17,8 @@ from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN
 from abreast.system.dotted import flatten
 from abreast.system.paths import portable
+from abreast.system.text import command_line
+from abreast.targets.serve_args import read_serve_args
 from abreast.targets.syntax import Target
 
 _FLAGS = {"workload.seed": "--seed", "git.repo": "--repo", "git.base_env": "--base-env"}
@@ -54,7 +55,7 @@ def first_outputs(stored: Result) -> list[Golden]:
     """Returns the first trial of the first target in each case, if its token ids are known."""
     first = stored.targets[0].name
     trials = ((c, trial) for c in stored.cases for trial in stored.trials_of(c.name, first)[:1])
-    batches = (case.golden(trial) for case, trial in trials if trial.salt is None)
+    batches = (case.golden(trial) for case, trial in trials)
     return [batch for batch in batches if any(batch.token_ids)]
 
 
@@ -67,7 +68,7 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
             terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
         words = ["abreast", "check", *terms, "--replay", str(path), "--only", finding.name]
         assert finding.evidence
-        finding.evidence.command = shlex.join(words + ["--failure", str(number)] * (number > 1))
+        finding.evidence.command = command_line(words + ["--failure", str(number)] * (number > 1))
 
 
 def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
@@ -88,7 +89,9 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     if target.where:
         text = text.replace(f"@{target.where}", f"@{from_here('targets', target.where)}", 1)
     options = case.options_for(target).items()
-    text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in target.options)
+    line = settings.serve_args if target.spec.command and not settings.thin_model else ""
+    typed = {*target.options, *read_serve_args(line, target.spec)}
+    text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in typed)
     model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
     repeated: Any = {
         "measure": True,
@@ -105,6 +108,7 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
         model = "tiny" if settings.model == "tiny" else LLAMAGEN
         keys["image.grid_size"] = checkpoint.image.grid
     words = ["--target", text, "--model", model]
+    words += [f"--serve-args={line}"] if line else []
     words += ["--revision", settings.revision] if settings.revision else []
     for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
         if value is not None:

@@ -1,12 +1,15 @@
 """`abreast run`: a fixed number of rounds of any number of targets. It gates nothing."""
 
 from abreast.checks.judges import Judges
+from abreast.checks.quality import measure_quality
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.commands.cluster import on_cluster
 from abreast.commands.recording import Invocation, Recording
+from abreast.errors import BadInput
 from abreast.measure.pacing import FixedRounds
 from abreast.measure.schedule import Schedule
-from abreast.plan.plan import make_plan
+from abreast.plan.plan import Plan, make_plan
+from abreast.plan.quality import Exam, plan_exams
 from abreast.report.progress import TokenBar
 from abreast.results.result import Result
 
@@ -16,6 +19,7 @@ def run(call: Invocation) -> Result:
     with Recording("run", call) as recording:
         suite = call.read_suite().with_control()
         plan = make_plan(suite, recording.claim(suite.name).logs)
+        exams = _exams(plan)
         result = recording.begin(plan.new_result("run", call.command), plan)
         if call.ray:
             recording.add(on_cluster(run, call, plan, result, recording.files.logs))
@@ -27,6 +31,8 @@ def run(call: Invocation) -> Result:
                 pacing = FixedRounds(todo or plan.cases)
                 schedule = Schedule(plan, launcher, pacing, result, call.profile)
                 recording.add(schedule.measure([case.name for case in todo]))
+                for exam in exams if not result.fidelities else ():
+                    recording.add(measure_quality(plan, exam, plan.targets, launcher))
                 # One flipped near tie changes the rest of an image, so equality would say little.
                 if any(case.kind == "image" for case in result.cases):
                     recording.add(judge_trials(plan, result, judges := Judges(launcher)))
@@ -34,3 +40,14 @@ def run(call: Invocation) -> Result:
                     recording.add(pictures(plan, result, launcher))
         recording.add(differences(plan, result))
     return recording.result
+
+
+def _exams(plan: Plan) -> list[Exam]:
+    """A run compares quality only for a task, or where targets have weights of their own."""
+    case = plan.cases[0]
+    if len(plan.targets) == 1:
+        if "quality.task" in plan.suite.overridden:
+            raise BadInput("--quality compares targets; pass a second --target.")
+        return []
+    is_wanted = case.settings.quality.task or case.has_other_weights(plan.targets)
+    return plan_exams(plan) if is_wanted else []

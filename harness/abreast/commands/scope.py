@@ -15,16 +15,21 @@ from abreast.results.records import Notice, Skip
 from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import parse_targets
+from abreast.worker.engine import OF_A_FRONT_END
 
 
 def with_scenarios(suite: Suite, call: Invocation) -> tuple[Suite, list[Notice]]:
     """Returns the suite with its scenarios as its cases, or a word on why not."""
-    has_server = any(target.spec.is_server for target in parse_targets(suite.settings.targets))
-    if not (suite.scenarios and (has_server or call.ray)):
+    specs = [target.spec for target in parse_targets(suite.settings.targets)]
+    if not any(spec.is_server for spec in specs):
+        own = [c for c in suite.scenarios if not c.settings.sampling.needs() & OF_A_FRONT_END]
+        suite = replace(suite, scenarios=own)
+    has_url = any(spec.takes_url for spec in specs)
+    if not (suite.scenarios and (has_url or call.ray)):
         return suite.with_scenarios(), []
     names = ", ".join(case.name for case in suite.scenarios[1:])
-    where = "servers" if has_server else "a cluster"
-    return suite, [Notice(text=f"Not covered, since scenarios do not run on {where}: {names}.")]
+    why = "need a server whose flags abreast sets" if has_url else "do not run on a cluster"
+    return suite, [Notice(text=f"Not covered, since scenarios {why}: {names}.")]
 
 
 def checks_of(suite: Suite, cases: set[str] | None = None) -> list[Check]:
@@ -83,8 +88,8 @@ def _touched_checks(
 
 def _only_weights_differ(plan: Plan) -> bool:
     main = plan.cases[0]
-    old, new = ((t.engine, t.python, main.options_for(t)) for t in plan.targets)
-    return old == new and len({main.seen_by(target).checkpoint for target in plan.targets}) > 1
+    old, new = ((t.engine, t.python, t.program, main.options_for(t)) for t in plan.targets)
+    return old == new and main.has_other_weights(plan.targets)
 
 
 def _left_out(plan: Plan, recording: Recording, timed: set[str], reason: str) -> Iterator[Skip]:

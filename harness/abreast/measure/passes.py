@@ -69,7 +69,7 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
     """Runs the warm-up. Raises if a server gives out."""
     reply = side.worker.trial(warm_up_job(case, side))
     if reply.get("fatal"):
-        raise side.worker.failures.gave_out(reply["fatal"])
+        raise side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"))
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
 
 
@@ -85,7 +85,12 @@ def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
 def can_take_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
     """Returns whether several sides can all pause between steps, and the case lets them."""
     stepping = len(sides) > 1 and all(side.launch.can_step for side in sides)
-    return stepping and case.settings.gate.interleave == "steps"
+    return stepping and case.settings.gate.interleave == "steps" and not are_apart(case, sides)
+
+
+def are_apart(case: PlannedCase, sides: Sequence[Side]) -> bool:
+    """Returns whether two sides have devices of their own, and so run at once."""
+    return len(sides) == 2 and bool(case.settings.gate.devices)
 
 
 def wants_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:

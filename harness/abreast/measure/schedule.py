@@ -6,18 +6,20 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from abreast.errors import OutOfMemory
+from abreast.errors import BadInput, Crashed, OutOfMemory
 from abreast.measure import passes
 from abreast.measure.capacity import search_capacity
 from abreast.measure.pacing import Allowance, Pacing
 from abreast.plan.cases import PlannedCase
+from abreast.plan.devices import on_half
 from abreast.plan.plan import Plan
 from abreast.results.records import Block, Interleave, Notice, Record, Trial
 from abreast.results.result import Result
-from abreast.targets.launcher import Launcher, Side, file_stem, same_code
+from abreast.system import machine
+from abreast.targets.launcher import Launcher, Side, Start, file_stem, same_code
 from abreast.targets.syntax import Target
 
 _APART = (
@@ -26,6 +28,10 @@ _APART = (
 _STARVED = (
     "A share of the device would starve an engine, so each had all of it in turn, which cancels "
     "far less noise."
+)
+_ASLEEP = (
+    "The servers do not fit in memory together, so each slept during the other's trials, which "
+    "cancels less noise than turns do."
 )
 
 
@@ -40,6 +46,8 @@ class _Group:
     cases: list[PlannedCase]
     orders: Iterator[Sequence[int]]  # in which the targets start
     fits: bool | None = None  # all targets at once; None until that is known
+    sleeps: bool = False  # each target frees the device between its trials, so that they fit
+    launches: int = 0
     todo: list[PlannedCase] = field(default_factory=list)
     # Of a block whose targets run one at a time: the first one's rounds, and the time so far.
     rounds: dict[str, int] = field(default_factory=dict)
@@ -87,15 +95,32 @@ class Schedule:
                 group.fits = False
                 yield Notice(text=_APART)
             if group.fits is not False:
-                try:
-                    yield from self._launch(group, targets, seed)
-                except _NoRoom as error:
-                    group.fits = False
-                    yield Notice(text=str(error))
+                yield from self._together(group, targets, seed)
             for target in targets if group.fits is False else ():
                 if group.todo:
                     yield from self._launch(group, [target], seed, last=target is targets[-1])
         self._launcher.stop_idle()
+
+    def _together(self, group: _Group, targets: Sequence[Target], seed: int) -> Iterator[Record]:
+        """If the targets do not fit, it tries them asleep, and else leaves them to run apart."""
+        try:
+            yield from self._launch(group, targets, seed)
+            yield from [Notice(text=_ASLEEP)] * group.sleeps
+        except _NoRoom as error:
+            if not group.sleeps and machine.gpus() and all(each.spec.sleeps for each in targets):
+                group.sleeps = True
+                yield from self._together(group, targets, seed)
+                return
+            group.fits = group.sleeps = False
+            yield Notice(text=str(error))
+
+    def _starts(self, group: _Group, targets: Sequence[Target], seed: int) -> Iterator[Start]:
+        group.launches += 1
+        for target in targets:
+            start = self._plan.start(target, group.cases, 1 if group.sleeps else len(targets), seed)
+            if (devices := group.cases[0].settings.gate.devices) and len(targets) == 2:
+                start = on_half(start, devices, (target.position + group.launches) % 2)
+            yield start._replace(setup=replace(start.setup, sleeps=group.sleeps))
 
     def _launch(
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True
@@ -103,7 +128,7 @@ class Schedule:
         """`last` if no other target is still to run these blocks."""
         began, names = time.perf_counter(), " and ".join(t.label or t.name for t in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
-        starts = [self._plan.start(target, group.cases, len(targets), seed) for target in targets]
+        starts = list(self._starts(group, targets, seed))
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
         fits = fits or self._plan.has_ample_room(group.cases[0])
         with self._finding_room(group, []):
@@ -138,8 +163,9 @@ class Schedule:
     def _finding_room(self, group: _Group, sides: Sequence[Side]) -> Iterator[None]:
         try:
             yield
-        except OutOfMemory as error:
-            if group.fits is not None:
+        except (OutOfMemory, BadInput, Crashed) as error:
+            # A build or a platform with no sleep mode refuses it as it starts.
+            if group.fits is not None or not (group.sleeps or isinstance(error, OutOfMemory)):
                 raise
             self._launcher.stop([side.worker for side in sides])
             raise _NoRoom(f"{_APART} With both loaded: {error}") from None
@@ -165,6 +191,7 @@ class Schedule:
             del group.rounds[case.name]
             self._blocks[case.name] += 1
             together: Interleave = "steps" if passes.can_take_turns(case, sides) else "trials"
+            together = "devices" if passes.are_apart(case, sides) else together
             how, spent_s = together if share == 1 else "launches", group.spent_s.pop(case.name)
             block = Block(case=case.name, index=index, interleave=how, duration_s=spent_s)
             yield self._pacing.close(block)
@@ -181,9 +208,12 @@ class Schedule:
         for number, order in zip(numbers, self._pacing.orders(len(sides)), strict=False):
             progress.begin_round(f"{case.name}: round {number + 1}")
             replies = passes.in_turns(case, sides, jobs, order, comparing) if abreast else []
+            if passes.are_apart(case, sides):
+                pending = {place: sides[place].worker.trial_ahead(jobs[place]) for place in order}
+                replies = [pending[place]() for place in sorted(pending)]
             for place in order:
                 side = sides[place]
-                reply = replies[place] if abreast else side.worker.trial(jobs[place], progress)
+                reply = replies[place] if replies else side.worker.trial(jobs[place], progress)
                 trial = passes.as_trial(case, side, reply, block, number)
                 # A candidate's wrong count is a finding, and not all servers can be held to one.
                 is_held = not (side.target.spec.is_server or (comparing and side.target.position))
@@ -191,7 +221,7 @@ class Schedule:
                     raise side.worker.failures.wrong_length(*wrong)
                 yield trial  # what a server answered before it gave out is kept
                 if trial.fatal:
-                    raise side.worker.failures.gave_out(trial.fatal)
+                    raise side.worker.failures.went_down(trial.fatal, reply.get("exit_status"))
 
     def _extras(self, case: PlannedCase, sides: Sequence[Side]) -> Iterator[Record]:
         comparing = self._pacing.is_comparison

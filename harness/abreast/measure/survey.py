@@ -12,7 +12,7 @@ from abreast.measure import passes
 from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.plan.selection import LinesRun, Trace, joined
-from abreast.results.metrics import COUNTS
+from abreast.results.metrics import COUNTS, UNTOLD
 from abreast.results.records import Record, Skip
 from abreast.results.survey import FunctionCost, Work
 from abreast.targets.handle import Worker
@@ -130,11 +130,17 @@ class Survey:
         side.worker.trial(passes.warm_up_job(case, side))
         reply = _counted(case, side)
         in_trial, is_whole = side.worker.lines()
-        if case.settings.gate.proof == _ADDED and not side.target.position:
+        if self._proof(case) == _ADDED and not side.target.position:
             self._plain[case.name] = _counted(_without_settings(case), side)["counts"]
             side.worker.lines()  # which are no scenario's
         trace = Trace(at_start, in_trial, is_whole and side.launch.is_traceable)
         return _Pass(reply["counts"], reply["functions"], trace)
+
+    def _proof(self, case: PlannedCase) -> str | None:
+        """The count that shows that a case's feature ran, unless a server would hide it."""
+        is_served = any(target.spec.is_server for target in self._plan.targets)
+        proof = case.settings.gate.proof
+        return None if is_served and proof in UNTOLD else proof
 
     def _excused(
         self, error: BadInput | Crashed | Unsupported, lost: Sequence[PlannedCase]
@@ -152,7 +158,7 @@ class Survey:
         for side in (old, new) if case.name in self._plain else ():
             added = sum(side.counts.get(n, 0) - self._plain[case.name].get(n, 0) for n in _CALLS)
             side.counts[_ADDED] = max(0, added) // side.counts["steps"]
-        if (proof := case.settings.gate.proof) and not old.counts.get(proof):
+        if (proof := self._proof(case)) and not old.counts.get(proof):
             return _skip(case, self._plan.targets[0], f"the baseline showed no {COUNTS[proof]}")
         self.traces[case.name] = Trace(
             joined(old.trace.at_start, new.trace.at_start),

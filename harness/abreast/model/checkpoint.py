@@ -3,18 +3,21 @@
 import contextlib
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, MeasurementFailed, ModelUnfit, first_sentence
 from abreast.model import tiny
 from abreast.results.records import ImageModel
+from abreast.system import machine
 from abreast.system.paths import made_once, user_path
 from abreast.worker.engine import BadOption, Unavailable
-from abreast.worker.http.server import Address, served_models
+from abreast.worker.http.address import Address, served_models
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_EXPERTS_KEYS = ("num_experts", "num_local_experts", "n_routed_experts")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
 # Repositories often hold the same weights again in other formats.
 _OTHER_COPIES = ["*/*", "consolidated*"]
@@ -29,6 +32,9 @@ class Checkpoint:
     context: int | None
     image: ImageModel | None = None
     decoder: Path | None = None  # the folder of an image model's
+    # The weights as llama.cpp takes them. Resuming hashes the repr, which so leaves them out.
+    gguf: Path | None = field(default=None, repr=False)
+    gguf_quantisation: str | None = field(default=None, repr=False)
 
 
 def find_checkpoint(
@@ -58,6 +64,24 @@ def find_checkpoint(
     return Checkpoint(name, folder, revision, config["vocab_size"], _context(config))
 
 
+def fetch_weights(checkpoint: Checkpoint) -> None:
+    """Completes a model from the hub that no target has loaded. Raises ModelUnfit."""
+    folder = checkpoint.folder
+    is_whole = any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    if is_whole or checkpoint.revision != folder.name or checkpoint.revision == UNKNOWN:
+        return
+    config = _text_config(folder)
+    width, layers = config.get("hidden_size", 0), config.get("num_hidden_layers", 0)
+    experts = max([1, *(n for key, n in config.items() if key in _EXPERTS_KEYS and n)])
+    inner = config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * width
+    if 4 * layers * width * (2 * width + 3 * inner * experts) > machine.available_memory():
+        raise ModelUnfit(
+            f"The weights of {checkpoint.name} were not fetched, since they would not fit in this "
+            "machine's memory in float32."
+        )
+    _download(checkpoint.name, True, checkpoint.revision)
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Reads one of a model's JSON files. A missing one is empty."""
     if not path.is_file():
@@ -78,7 +102,8 @@ def sliding_window(checkpoint: Checkpoint) -> int | None:
 def quantisation_of(checkpoint: Checkpoint) -> str | None:
     """Returns the method by which a model's weights are stored quantised, if they are."""
     config = read_json(checkpoint.folder / "config.json").get("quantization_config")
-    return str(config.get("quant_method", "quantised")) if isinstance(config, dict) else None
+    method = str(config.get("quant_method", "quantised")) if isinstance(config, dict) else None
+    return checkpoint.gguf_quantisation or method
 
 
 def _text_config(folder: Path) -> dict[str, Any]:
@@ -129,10 +154,13 @@ UNKNOWN = "unknown"  # as a revision
 _SAFE_IDS = 256  # every vocabulary has these
 
 
-def served_checkpoint(url: str, weights: bool = False) -> tuple[Checkpoint, list[str]]:
-    """Returns the model that a server lists, or a stand-in and a warning."""
+def served_checkpoint(
+    options: Mapping[str, Any], weights: bool = False
+) -> tuple[Checkpoint, list[str]]:
+    """Returns the model that the server of these options lists, or a stand-in and a warning."""
+    url = str(options["url"])
     try:
-        model = [*served_models(Address.of(url)), {"id": "default"}][0]
+        model = [*served_models(Address.of(url, options.get("ca"))), {"id": "default"}][0]
     except Unavailable as error:
         raise MeasurementFailed(f"Target openai@{url} {error}.") from None
     except BadOption as error:

@@ -98,12 +98,17 @@ class Tokenizer:
         }
 
     @cached_property
-    def _template(self) -> Template | None:
+    def template_source(self) -> str | None:
+        """The text of the model's chat template, if it has one."""
         file = self._checkpoint.folder / "chat_template.jinja"
         source = file.read_text("utf-8") if file.is_file() else self._config.get("chat_template")
         if isinstance(source, list):
             source = {entry["name"]: entry["template"] for entry in source}.get("default")
-        if not source:
+        return source or None
+
+    @cached_property
+    def _template(self) -> Template | None:
+        if not (source := self.template_source):
             return None
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]

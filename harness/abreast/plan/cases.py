@@ -6,12 +6,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import BadInput, ModelUnfit
+from abreast.errors import BadInput
 from abreast.images.plan import image_checkpoint, image_workload
-from abreast.model.checkpoint import Checkpoint, find_checkpoint, quantisation_of, served_checkpoint
-from abreast.model.thin import thin_checkpoint
-from abreast.model.tokenizer import Tokenizer, Vocabulary
+from abreast.model.checkpoint import Checkpoint, quantisation_of
+from abreast.model.tokenizer import Vocabulary
 from abreast.plan.targets import options_of, own_model, slowdown_of
+from abreast.plan.weights import ModelFinder, is_dummy
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
@@ -23,8 +23,9 @@ from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset
 from abreast.workload.traces import Trace
 
-_QUANTISING = ("quantization", "kv_cache_dtype")  # as vLLM names them
-_UNQUANTISED = (None, False, "auto")
+# As vLLM and llama.cpp name them.
+_QUANTISING = ("quantization", "kv_cache_dtype", "cache_type_k", "cache_type_v")
+_UNQUANTISED = (None, False, "auto", "f32", "f16", "bf16")
 _DUMMY = (
     "With load_format=dummy the weights are random, so no reference model can judge the outputs, "
     "and drafts and experts do not behave as with real ones."
@@ -62,9 +63,9 @@ class PlannedCase:
         if is_slowdown(options.get("fault")):
             del options["fault"]
         options.pop("revision", None)  # the model has been fetched at it
-        return (
-            options if target.spec.is_server else {k: v for k, v in options.items() if k != "model"}
-        )
+        if not target.spec.takes_url:  # for that, it is a name to send
+            options.pop("model", None)
+        return options
 
     def seen_by(self, target: Target) -> "PlannedCase":
         """Returns it with the target's own weights, if it has any."""
@@ -79,11 +80,16 @@ class PlannedCase:
             asked.append(f"{method} weights")
         return " and ".join(asked or ["checks.quantised"] * self.settings.checks.quantised) or None
 
+    def has_other_weights(self, targets: Sequence[Target]) -> bool:
+        """Returns whether these targets do not all load the same."""
+        models = (self.seen_by(target).checkpoint for target in targets)
+        return len({(model.folder, model.gguf) for model in models}) > 1
+
     def why_unlike(self, targets: Sequence[Target]) -> str | None:
         """Returns why these targets' outputs may differ by more than rounding, if they may."""
         if self.settings.checks.exact:
             return None
-        if len({self.seen_by(target).checkpoint.folder for target in targets}) > 1:
+        if self.has_other_weights(targets):
             return "the sides have other weights"
         if not Vocabulary(self.checkpoint).has_text:  # so there is no text to compare quality on
             return None
@@ -104,8 +110,7 @@ def plan_cases(
     suite: Suite, workload: Workload | None = None
 ) -> tuple[list[PlannedCase], list[str]]:
     """Returns the cases and any warnings. A stored `workload` takes the place of the suite's."""
-    checkpoint_of, workload_of = cache(find_checkpoint), cache(build_workload)
-    thin_twin_of, checked_copy = cache(thin_checkpoint), cache(_check_copy)
+    workload_of = cache(build_workload)
     # A count that was typed, or that names a case, must be met. A suite's default is only a wish.
     allow_fewer = "workload.num_prompts" not in suite.overridden and not any(
         case.settings.workload.num_prompts != suite.settings.workload.num_prompts
@@ -116,80 +121,32 @@ def plan_cases(
         for name in {case.settings.workload.dataset for case in suite.cases} - {"random"}
     }
     targets = parse_targets(suite.settings.targets)
-    urls = [target.options.get("url") for target in targets if "command" not in target.options]
-    weights = _needs_weights(suite.settings, targets)
-    served, warnings = None, list[str]()
-    if any(urls) and "model" not in suite.settings.model_fields_set:
-        served, warnings = served_checkpoint(next(filter(None, urls)), weights)
+    models, warnings = ModelFinder(suite, targets), list[str]()
     cases = []
     for case in (part for whole in suite.cases for part in _by_category(whole, datasets)):
-        wanted, rebuild = case.settings.workload, None
+        wanted, rebuild, copies = case.settings.workload, None, dict[str, Checkpoint]()
         if case.settings.kind == "image":
             checkpoint, notes = image_checkpoint(suite, case.settings)
-            requests, copies = workload or image_workload(case.settings, checkpoint), {}
+            requests = workload or image_workload(case.settings, checkpoint)
             if not suite.has_scenarios and any(own_model(case.settings, t) for t in targets):
                 raise BadInput("Only a text model can be a target's own; leave out model=.")
         else:
-            name, folder = case.settings.model, suite.folder_of("model")
-            wants = _needs_weights(case.settings, targets), _revision(case.settings, targets)
-            named = [own_model(case.settings, target) for target in targets]
-            copies = {n: checkpoint_of(n, suite.folder_of("targets")) for n in filter(None, named)}
-            if named and all(named) and "model" not in suite.overridden:
-                checkpoint = copies[str(named[0])]
-            else:
-                checkpoint = served or checkpoint_of(name, folder, *wants)
-            for copy in copies.values():
-                checked_copy(copy, checkpoint)
-            copies = {} if case.settings.thin_model else copies
-            checkpoint = thin_twin_of(checkpoint) if case.settings.thin_model else checkpoint
+            checkpoint, copies = models.of(case.settings)
             dataset = datasets.get(wanted.dataset)
             build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
             requests, notes = (workload, []) if workload else build()
             rebuild = partial(_rebuilt, dataset, checkpoint)
         settings = case.settings
-        is_dummy = any(_is_dummy(settings, target) for target in targets)
-        # The reference knows no grammar.
-        if settings.checks.reference and (is_dummy or settings.sampling.json_schema):
+        has_dummy = any(is_dummy(settings, target) for target in targets)
+        has_grammar = settings.sampling.json_schema or settings.sampling.tool  # unknown to it
+        if settings.checks.reference and (has_dummy or has_grammar):
             settings = settings.model_copy(
                 update={"checks": settings.checks.model_copy(update={"reference": False})}
             )
-            warnings += [_DUMMY] * is_dummy
+            warnings += [_DUMMY] * has_dummy
         cases.append(PlannedCase(case.name, settings, checkpoint, requests, {}, rebuild, copies))
         warnings += [] if suite.has_scenarios and settings.kind == "image" else notes
-    return cases, list(dict.fromkeys(warnings))
-
-
-def _check_copy(copy: Checkpoint, original: Checkpoint) -> None:
-    ours, theirs = (Tokenizer(each).tokens() for each in (original, copy))
-    if copy.vocab_size != original.vocab_size or (ours and theirs and ours != theirs):
-        raise ModelUnfit(
-            f"the model {copy.name} has another vocabulary than {original.name}, so they cannot "
-            "be given the same tokens; name its original with --model."
-        )
-
-
-def _needs_weights(settings: Settings, targets: Sequence[Target]) -> bool:
-    def loads_them(target: Target) -> bool:
-        is_remote = target.options.get("url") and "command" not in target.options
-        return not (is_remote or _is_dummy(settings, target))
-
-    return not targets or any(map(loads_them, targets))
-
-
-def _is_dummy(settings: Settings, target: Target) -> bool:
-    return options_of(settings, target).get("load_format") == "dummy"
-
-
-def _revision(settings: Settings, targets: Sequence[Target]) -> str | None:
-    """vLLM's option of that name is read too, since engines are only given a folder."""
-    given = (options_of(settings, target).get("revision") for target in targets)
-    revisions = sorted({str(each) for each in (settings.revision, *given) if each})
-    if len(revisions) > 1:
-        raise BadInput(
-            f"All targets run one model, and {' and '.join(revisions)} are two revisions; "
-            "pass one, with --revision."
-        )
-    return next(iter(revisions), None)
+    return cases, list(dict.fromkeys(models.warnings + warnings))
 
 
 def _rebuilt(dataset: Path | None, checkpoint: Checkpoint, wanted: WorkloadSettings) -> Workload:

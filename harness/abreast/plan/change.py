@@ -43,7 +43,7 @@ class Change:
 def change_of(plan: Plan) -> Change | None:
     """Returns None unless both sides are one engine whose sources can be read."""
     old, new = plan.targets
-    if old.engine != new.engine or not old.spec.sources:
+    if old.engine != new.engine or not old.spec.sources or old.spec.program:
         return None
     bases = [Base.of(target.python, target.spec.package) for target in plan.targets]
     if not (bases[0] and bases[1]):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.plan.cases import PlannedCase, plan_cases
+from abreast.plan.devices import check_devices
 from abreast.plan.targets import limits_of, plan_targets
 from abreast.results.metrics import METRICS
 from abreast.results.records import Workload
@@ -67,9 +68,12 @@ class Plan:
         return case.checkpoint.image.parameters * each * 4 / 3 < machine.available_memory()
 
     def has_ample_room(self, case: PlannedCase) -> bool:
-        """Returns True for a scenario whose weights are so small that the sides surely fit."""
+        """Returns True for a scenario or servers with so few weights that the sides surely fit."""
         weights = sum(file.stat().st_size for file in case.checkpoint.folder.glob("*.safetensors"))
-        return self.suite.has_scenarios and 0 < weights * _AMPLE < machine.available_memory()
+        is_served = all(target.spec.command for target in self.targets)
+        return (
+            self.suite.has_scenarios or is_served
+        ) and 0 < weights * _AMPLE < machine.available_memory()
 
     def start(self, target: Target, group: Sequence[PlannedCase], loaded: int, nonce: int) -> Start:
         """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
@@ -88,6 +92,7 @@ class Plan:
             prefix_caching=first.wants_prefix_cache,
             engines_loaded=loaded,
             model_name=first.checkpoint.name,
+            gguf=str(first.checkpoint.gguf) if first.checkpoint.gguf else None,
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
@@ -159,6 +164,8 @@ def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None 
             log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
         names = " and ".join(dict.fromkeys(target.text for target in targets))
         raise BadInput(f"Cannot start {names}: {error}", log) from None
+    if devices := suite.settings.gate.devices:
+        check_devices(devices, targets)
     return Plan(suite, targets, cases, warnings + notes)
 
 

@@ -10,6 +10,7 @@ from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
 from abreast.results.findings import Probe
 from abreast.workload.dataset import Dataset, find_dataset
+from abreast.workload.gsm8k import NotFetched
 from abreast.workload.tasks import Task, read_task
 
 _SCORED, _FEWEST_TEXTS = 128, 8  # tokens of each text
@@ -41,7 +42,14 @@ def plan_exams(plan: Plan) -> list[Exam]:
         tokenizer, task = Tokenizer(case.checkpoint), None
         if wanted.task:
             folder = plan.suite.folder_of("quality.task")
-            task = read_task(wanted.task, folder, wanted.shots, wanted.questions)
+            try:
+                task = read_task(wanted.task, folder, wanted.shots, wanted.questions)
+            except NotFetched as error:
+                if not plan.suite.is_recipe or "quality.task" in plan.suite.overridden:
+                    raise
+                plan.warnings.append(f"The recipe's accuracy is not compared. {error}")
+                if not is_unlike:
+                    continue
         dataset = find_dataset(wanted.dataset, plan.suite.folder_of("quality.dataset"))
         probes = _probes(task, tokenizer, case.checkpoint.context) if task else []
         exams.append(Exam(case, _texts(dataset, tokenizer, wanted.tokens), task, probes, is_unlike))

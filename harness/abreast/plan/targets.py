@@ -1,5 +1,7 @@
 """Which targets a suite has here, and where each of them lives."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from abreast.system.dotted import flatten
 from abreast.system.paths import user_path
 from abreast.targets.handle import Limits
 from abreast.targets.locate import Locator, check_engine_name
+from abreast.targets.serve_args import as_named, read_serve_args
 from abreast.targets.syntax import (
     Slowdown,
     Target,
@@ -22,9 +25,18 @@ from abreast.targets.syntax import (
 )
 from abreast.worker.registry import is_installed, shipped_engines
 
+# abreast asks a server of its own over plain HTTP, on a free port of loopback.
+_OF_ITS_ADDRESS = re.compile(r"host|port|uds|ssl_.*|root_path|api_prefix|api_key_file")
+# These describe the user's model, and would not fit its thin twin.
+_OF_THE_MODEL = re.compile(
+    r"(revision|max_model_len|context_length|quantization|load_format|hf_overrides|speculative"
+    r"|enable_lora|lora|model_draft|-md$|tp_size|\w*_parallel|\w*moe_)"
+)
+
 
 def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], list[str]]:
     """Returns the located targets, the baseline first, and any warnings. Raises BadInput."""
+    _check_serve_args(suite)
     try:
         targets, warnings = _present_targets(suite)
         locator = locator_for(suite, logs)
@@ -47,6 +59,7 @@ def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], 
                 _check_server(target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
+    warnings += [*suite.notices, *_ignored_flags(suite.settings, planned)]
     return planned, warnings + list(dict.fromkeys(locator.warnings))
 
 
@@ -70,15 +83,37 @@ def _check_kind(target: Target, settings: Settings) -> None:
 
 def _check_server(target: Target, settings: Settings) -> None:
     options = options_of(settings, target)
-    if not options.keys() & {"url", "command"}:
+    if target.spec.takes_url and not options.keys() & {"url", "command"}:
         raise BadInput(
             f"Target {target.text} needs a server; write its URL after @, or give it a command."
         )
-    if "fault" in options or settings.workload.late_prompts:
+    if "fault" in options:
         raise BadInput(
-            f"Target {target.text}: faults and workload.late_prompts work between an engine's "
-            "steps, which a server hides; leave them out."
+            f"Target {target.text}: faults are planted between an engine's steps, which a server "
+            "hides; leave that out."
         )
+    if sources := options.keys() & {"-hf", "-hfr", "hf_repo", "-mu", "model_url"}:
+        raise BadInput(
+            f"Target {target.text}: with {min(sources)}, the model is not known before the server "
+            "starts; download the file, and name it with -m or model=."
+        )
+
+
+def _check_serve_args(suite: Suite) -> None:
+    if not (line := suite.settings.serve_args):
+        return
+    servers = [each for each in parse_targets(suite.settings.targets) if each.spec.command]
+    if not servers:
+        able = ", ".join(name for name, spec in shipped_engines().items() if spec.command)
+        raise BadInput(f"No target takes serve arguments; name one of {able} as a target.")
+    for target in servers:
+        refuse_secrets(read_serve_args(line, target.spec))
+
+
+def _ignored_flags(settings: Settings, targets: Sequence[Target]) -> Iterator[str]:
+    given = (name for each in targets if each.spec.command for name in _flags(settings, each))
+    if names := dict.fromkeys(filter(_OF_ITS_ADDRESS.fullmatch, given)):
+        yield f"Left unused, since each server gets a free port on loopback: {', '.join(names)}."
 
 
 def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
@@ -105,13 +140,23 @@ def _present_targets(suite: Suite) -> tuple[list[Target], list[str]]:
 
 def options_of(settings: Settings, target: Target) -> dict[str, Any]:
     """Returns the suite's options for this engine, under the target's own."""
-    common, specific = (settings.options.get(name, {}) for name in (EVERY_ENGINE, target.engine))
-    return flatten(common) | flatten(specific) | target.options
+    tables = (settings.options.get(n, {}) for n in (EVERY_ENGINE, target.spec.like, target.engine))
+    options = {key: value for table in tables for key, value in flatten(table).items()}
+    if not target.spec.command:
+        return options | target.options
+    own = _flags(settings, target).items()
+    fitting = {k: v for k, v in own if not (settings.thin_model and _OF_THE_MODEL.match(k))}
+    options = as_named(options, target.spec) | fitting
+    return {name: value for name, value in options.items() if not _OF_ITS_ADDRESS.fullmatch(name)}
+
+
+def _flags(settings: Settings, server: Target) -> dict[str, Any]:
+    return read_serve_args(settings.serve_args, server.spec) | server.options
 
 
 def own_model(settings: Settings, target: Target) -> str | None:
-    """Returns the weights that a target has for itself. A server's `model` is only a name."""
-    name = None if target.spec.is_server else options_of(settings, target).get("model")
+    """Returns the weights that a target has for itself. At a URL, `model` is only a name."""
+    name = None if target.spec.takes_url else options_of(settings, target).get("model")
     return None if name is None else str(name)
 
 

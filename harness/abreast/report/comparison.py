@@ -228,10 +228,13 @@ def _assumptions(result: Result) -> Iterator[str]:
 
 def _measured(result: Result) -> Iterator[str]:
     layers = " and layers" * all(launch.shows_layers for launch in result.launches)
+    is_served = any(launch.device == "server" for launch in result.launches)
+    when = "as tokens arrive" if is_served else f"between engine steps{layers}"
     ways = {
-        "steps": f"taking turns between engine steps{layers}, each on its own clock",
+        "steps": f"taking turns {when}, each on its own clock",
         "trials": "alternating whole trials",
         "launches": "loaded one at a time",
+        "devices": "running at once on separate devices, which they swapped at each launch",
         None: "in a block that was cut short",
     }
     for case in result.summary.cases:

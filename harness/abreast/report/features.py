@@ -14,7 +14,7 @@ from abreast.verdict.outputs import output_match
 
 def load_tables(result: Result) -> Iterator[Table]:
     """Yields a row for each load and target, and the steps of the search for capacity."""
-    thin = {m.name: m for m in result.summary.metrics if m.samples is not None}
+    thin = {m.name: m for m in result.summary.metrics if m.samples or m.tokens_per_chunk}
     points = result.summary.loads
     names = [name for name in result.shown_metrics if any(name in p.metrics for p in points)]
     for target in dict.fromkeys(point.target for point in points):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from abreast.report import quality, scenarios, text
-from abreast.results.findings import COUNTS, FAILURES
+from abreast.results.findings import COUNTS, FAILURES, MATCHES, Finding
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.stats.sequential import clears, proven_gain
@@ -29,7 +29,13 @@ def headline(result: Result) -> str:
         opening = "WORSE QUALITY" if quality.is_worse(result) else opening
         if gated and gated[0].speedup and not (summary.budget_needed_s or _missing(result)):
             of_speed = f"{text.times(gated[0].speedup)} as fast"
+    if any(each.agreement == "unjudged" and each.status != "failed" for each in _matches(result)):
+        clauses.append("some outputs differ, and are unjudged")
     return f"{opening}: {'; '.join([of_speed, *clauses])}."
+
+
+def _matches(result: Result) -> list[Finding]:
+    return [finding for finding in result.findings if finding.name == MATCHES]
 
 
 def _of_speed(result: Result) -> Parts:

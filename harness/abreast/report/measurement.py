@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from abreast.report import features, method, output_checks, text
+from abreast.report import features, method, output_checks, quality, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -19,6 +19,7 @@ from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.system.text import counted
+from abreast.verdict.explanations import has_memory
 from abreast.verdict.outputs import did_other_work
 
 
@@ -30,6 +31,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     else:
         yield Heading(result.suite, 2, verdict="" if result.status == "complete" else "error")
     yield from (Paragraph(lead=sentence) for sentence in _headlines(result))
+    yield from quality.beside_speed(result)
     yield from features.load_tables(result)
     if result.cases[0].kind == "image":
         yield from features.image_tables(result)
@@ -183,7 +185,7 @@ def _launches_table(result: Result) -> Table:
     for launch in result.launches:
         warmups = [warmup.duration_s for warmup in result.warmups if warmup.launch == launch.id]
         trials = [trial for trial in result.trials if trial.launch == launch.id]
-        seen = trials and launch.device != "server"  # the client's memory says nothing
+        seen = trials and has_memory(trials[0])
         memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if seen else "-"
         if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
             memory += f" + {text.size(on_device)} on the GPU"
@@ -194,7 +196,7 @@ def _launches_table(result: Result) -> Table:
                 launch.target,
                 launch.version or "-",
                 ", ".join(map(str, filter(None, device))),
-                f"{launch.startup_s:.1f} s",
+                f"{launch.startup_s:.1f} s" if launch.startup_s else "-",
                 f"{sum(warmups):.1f} s" if warmups else "-",
                 memory,
             ]

@@ -30,10 +30,11 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     opening = {"pass": "PASS", "regression": "WRONG OUTPUTS", "inconclusive": "INCONCLUSIVE"}
     names = f" ({', '.join(wrong)})" if wrong else ""
     opening |= {} if wrong else {"regression": "WORSE QUALITY"}
+    who = result.targets[0].name if result.has_a_server else result.targets[0].text
     of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(
         f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "
-        f"{counted(len(checks), 'check')} on {result.targets[0].text}, "
+        f"{counted(len(checks), 'check')} on {who}, "
         f"{tally(result, checks)}{names}{no_reference(result)}{of_quality}.",
         verdict=verdict,
     )

@@ -81,19 +81,50 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         yield Folded("The first answers that flipped", [table], on_terminal=False)
 
 
+def beside_speed(result: Result) -> Iterator[ReportBlock]:
+    """Yields one table of a run's targets, with each one's speed and quality."""
+    found = {(row.case, row.target, str(row.name)): row for row in result.summary.quality}
+    names = [name for name in _TITLES if any(key[2] == name for key in found)]
+    lead, rows = result.shown_metrics[0], {}
+    for metric in (each for each in result.summary.metrics if each.name == lead):
+        own = [found.get((metric.case, metric.candidate_target, name)) for name in names]
+        if any(own):
+            old = [_figure(row, row.baseline) if row else "-" for row in own]
+            new = [_with_interval(row) if row else "-" for row in own]
+            speedup = f"{text.times(metric.speedup or 0)} ({text.interval(metric.interval)})"
+            rows[metric.case, metric.baseline_target] = [text.number(metric.baseline), "-", *old]
+            speeds = [text.number(metric.candidate or 0), speedup.removesuffix(" (-)")]
+            rows[metric.case, str(metric.candidate_target)] = speeds + new
+    headings = ["Case", "Target", text.metric_heading(lead, None), "Speed-up"]
+    cells = [[*key, *figures] for key, figures in rows.items()]
+    if cells:
+        yield text.without_lone_value(
+            Table([*headings, *map(_TITLES.__getitem__, names)], cells, 2)
+        )
+        levels = f"Intervals are at 95% for speed, and {1 - 2 * ERROR_RATE:.0%} for quality."
+        yield Paragraph(" ".join([*_methods(result), levels]))
+
+
+def _with_interval(row: QualitySummary) -> str:
+    middle, low, high = (_figure(row, value) for value in (row.candidate, *row.interval))
+    return f"{middle} ({low} to {high})"
+
+
 def _methods(result: Result) -> Iterator[str]:
+    are_many = len(result.targets) > 2
     for fidelity in result.fidelities[:1]:
         tokens = sum(len(each) - 1 for each in fidelity.texts)
         yield (
-            f"Both sides scored the same {tokens:,} tokens, in {len(fidelity.texts)} texts from "
-            f"the dataset {fidelity.dataset}."
+            f"{'All targets' if are_many else 'Both sides'} scored the same {tokens:,} tokens, in "
+            f"{len(fidelity.texts)} texts from the dataset {fidelity.dataset}."
         )
-    rows = {row.case: row for row in result.summary.quality if row.name == "accuracy"}
+    rows = {(r.case, r.target): r for r in result.summary.quality if r.name == "accuracy"}
     for found in result.accuracies:
-        row, where = rows[found.case], f" ({found.case})" * (len(rows) > 1)
+        row, who = rows[found.case, found.target], found.target if are_many else "the candidate"
+        where = f" ({found.case})" * (len({case for case, _ in rows}) > 1)
         yield (
             f"Of {counted(found.questions, 'question')} from {found.task}{where}, {found.method}, "
-            f"the candidate lost {row.lost} and gained {row.gained}. McNemar's exact test gives "
+            f"{who} lost {row.lost} and gained {row.gained}. McNemar's exact test gives "
             f"p = {row.p_value:.2g}, and would show a loss of {100 * (row.least_loss or 0):.2g} "
             "points or more."
         )

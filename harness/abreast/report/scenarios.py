@@ -117,6 +117,15 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
     }
     if lacking:
         items.append(f"Not gated, for want of like figures on both sides: {', '.join(lacking)}.")
+    counts = {work.case: work.counts for work in result.work}
+    proofs = ((c.name, c.settings.gate.proof) for c in result.timed_cases if c.name in timed)
+    if unproven := [
+        name for name, proof in proofs if proof and proof not in counts.get(name, [proof])
+    ]:
+        items.append(
+            f"Timed with no count to show that the feature ran, since a server tells none: "
+            f"{', '.join(unproven)}."
+        )
     if items:
         yield Paragraph(lead="Not covered")
         yield Bullets(items)

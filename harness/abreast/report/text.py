@@ -126,9 +126,11 @@ MANY_CASES = 4  # with more, a table has a row for each case instead of each met
 
 
 def metric_heading(name: str, summary: MetricSummary | None) -> str:
-    """Returns a metric's title and unit, and says if it has too few samples."""
+    """Returns a metric's title and unit, and says if its samples are too few or of chunks."""
     unit = summary.unit if summary else METRICS[name].unit
     thin = f"; only {summary.samples} samples" if summary and summary.samples else ""
+    if summary and summary.tokens_per_chunk:
+        thin += f"; between chunks of {summary.tokens_per_chunk:.2g} tokens"
     return f"{metric_title(name)} ({unit}{thin})"
 
 

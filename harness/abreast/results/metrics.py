@@ -57,6 +57,7 @@ COUNTS = {
     "preemptions": "preemptions",
     "accepted_tokens": "accepted draft tokens",
     "constrained_steps": "steps under a grammar",
+    "tool_calls": "tool calls",
     "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",
@@ -64,6 +65,7 @@ COUNTS = {
     "syncs": "waits for the GPU",
     "graph_launches": "CUDA graph launches",
 }
+UNTOLD = ("prompt_chunks", "added_calls")  # by any server
 
 
 def least_samples(name: str) -> int:
@@ -141,10 +143,10 @@ def counter_metrics(counters: Mapping[str, int], duration_s: float) -> dict[str,
 
 
 def cost_metrics(trial: Trial, launch: Launch) -> dict[str, float]:
-    """Returns what an engine takes besides time for its tokens. A server's is not known."""
+    """Returns what an engine takes besides time for its tokens, as far as that is known."""
     costs = {
         "peak_memory_mib": (trial.peak_device_memory_bytes or trial.peak_memory_bytes) / 2**20,
         "startup_s": launch.startup_s,
         "kv_capacity_tokens": launch.kv_capacity_tokens,
     }
-    return {name: value for name, value in costs.items() if value and launch.device != "server"}
+    return {name: value for name, value in costs.items() if value}

@@ -7,7 +7,13 @@ from pydantic import BaseModel
 from abreast.results.records import OfCase
 
 
-class Fidelity(OfCase):
+class OfCandidate(OfCase):
+    """A record of one side against the baseline."""
+
+    target: str | None = None
+
+
+class Fidelity(OfCandidate):
     """Both sides' scores of the same texts. Each list has a mean for each text."""
 
     dataset: str
@@ -26,7 +32,7 @@ class Flip(BaseModel):
     is_lost: bool  # the baseline had it right
 
 
-class Accuracy(OfCase):
+class Accuracy(OfCandidate):
     """Both sides' marks on the same questions."""
 
     task: str
@@ -51,6 +57,7 @@ class QualitySummary(BaseModel):
     candidate: float
     interval: tuple[float, float]
     verdict: Literal["same", "worse", "better", "inconclusive"]
+    target: str | None = None  # the candidate
     limit: float  # beyond which the candidate's figure is worse
     # Of accuracy alone:
     lost: int | None = None

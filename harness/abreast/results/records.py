@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, computed_field
 
-Interleave = Literal["steps", "trials", "launches"]
+Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
 Unit = Literal["token", "character"]
 

@@ -33,6 +33,8 @@ from abreast.results.summary import Summary
 from abreast.results.survey import Coverage, Work
 from abreast.system import machine
 from abreast.worker.engine import Sampling
+from abreast.worker.http.prompts import salted
+from abreast.worker.registry import spec_of
 
 FORMAT: Final = "abreast-result"
 VERSION: Final = 1
@@ -176,6 +178,9 @@ class CaseRecord(BaseModel):
         width, ids = self.settings.sampling.width, [list(o.token_ids) for o in trial.outputs]
         by_request = [list(filter(None, ids[i : i + width])) for i in range(0, len(ids), width)]
         probes = as_probes(self.workload, self.settings.sampling)
+        if trial.salt is not None:
+            prompts = salted([probe.prompt for probe in probes], trial.salt)
+            probes = [p.but(prompt=tuple(ids)) for p, ids in zip(probes, prompts, strict=True)]
         return Golden(case=self.name, probes=probes, token_ids=by_request)
 
 
@@ -257,6 +262,11 @@ class Result(BaseModel):
     def is_emulated(self) -> bool:
         """Whether any target's times say nothing of its speed."""
         return any(launch.emulated for launch in self.launches)
+
+    @property
+    def has_a_server(self) -> bool:
+        """Whether any target is one."""
+        return any(spec_of(target.engine).is_server for target in self.targets)
 
     @property
     def is_empty(self) -> bool:

@@ -40,6 +40,7 @@ class MetricSummary(BaseModel):
     round_noise: float | None = None  # of the log ratio, within a launch
     basis: Basis | None = None  # of a comparison's interval
     samples: int | None = None  # in a trial, if they are too few for this percentile
+    tokens_per_chunk: float | None = None  # of an ITL, where a server sends several at once
 
 
 class CheckSummary(BaseModel):

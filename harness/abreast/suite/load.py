@@ -10,6 +10,7 @@ import tomli
 
 from abreast.errors import BadInput, suggest
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
+from abreast.suite.recipe import is_recipe, read_recipe
 from abreast.suite.scenarios import names_a_workload, scenario_cases, take_scenarios
 from abreast.suite.settings import Settings
 from abreast.system.dotted import flatten
@@ -29,6 +30,12 @@ class Suite:
     overridden: frozenset[str]
     scenarios: Sequence[Case] = ()  # which a comparison runs in place of the cases
     has_scenarios: bool = False  # as its cases, the main one first
+    notices: Sequence[str] = ()  # on what the file asks for in vain
+
+    @property
+    def is_recipe(self) -> bool:
+        """Whether it is a recipe of vLLM's perf-eval."""
+        return is_recipe(self.path)
 
     @property
     def settings(self) -> Settings:
@@ -77,7 +84,8 @@ def load_suite(
     """Reads a suite. Later layers win: the file, [cuda], [compare], then `overrides`."""
     path = _find(name_or_path)
     source = portable(path)
-    values = flatten(_read(path))
+    text, notices = _read(path), list[str]()
+    values = flatten(read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path))
     layers = {name: _take_table(values, name) for name in ("cuda", "compare")}
     _check(values, source)
     for (name, layer), applies in zip(layers.items(), (cuda, compare), strict=True):
@@ -100,7 +108,7 @@ def load_suite(
     elif tables and axes:
         raise BadInput(f"{source} has both a matrix and scenarios; split the suite.")
     scenarios = scenario_cases(values, tables, overrides, source)
-    return Suite(path.stem, path, cases, overridden, scenarios)
+    return Suite(path.stem, path, cases, overridden, scenarios, notices=notices)
 
 
 def _find(name_or_path: str) -> Path:
@@ -114,11 +122,15 @@ def _find(name_or_path: str) -> Path:
     return path
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> str:
     with open_text(path) as file:
         text = file.read(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
         raise BadInput(f"{path} is over the 1 MB limit for a suite; pass data with --dataset.")
+    return text
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except (ValueError, RecursionError) as error:

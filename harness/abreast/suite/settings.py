@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from abreast.errors import suggest
 from abreast.results.metrics import COUNTS, METRICS
-from abreast.results.records import Interleave
 from abreast.worker.engine import Sampling
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -39,6 +38,13 @@ def _as_share(value: object) -> float:
 
 def _as_coverage(value: object) -> float:
     return 1.0 if str(value).strip() in ("100%", "1", "1.0") else _as_share(value)
+
+
+def _as_devices(value: object) -> str:
+    text = re.sub(r"\s", "", str(value))
+    if not re.fullmatch(r"(cpu:)?\d{1,4}([,-]\d{1,4})*", text):
+        raise ValueError('should be GPUs such as "0,1" or "0-7", or cores such as "cpu:0-15"')
+    return text
 
 
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
@@ -137,7 +143,8 @@ class MeasureSettings(_Table):
 class GateSettings(_Table):
     metrics: Metrics | None = None
     outputs: bool = True
-    interleave: Interleave = "steps"
+    interleave: Literal["steps", "trials", "launches"] = "steps"
+    devices: Annotated[str, BeforeValidator(_as_devices)] | None = None  # half for each side
     slice: Seconds | None = None
     block: Seconds | None = None
     remember: bool = True
@@ -215,6 +222,7 @@ class Settings(_Table):
     revision: Text | None = None  # of the model on the hub
     thin_model: bool = False  # two narrow layers with the model's tokenizer, in its place
     targets: list[Text] = []
+    serve_args: str = ""  # for each server that abreast starts
     skip_missing_engines: bool = False
     stand_in: str = ""
     control: str = ""
@@ -244,8 +252,9 @@ class Settings(_Table):
             return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
         if self.sampling.n > 1 and not self.sampling.temperature:
             return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
-        if self.sampling.json_schema and not _is_json_object(self.sampling.json_schema):
-            return "sampling.json_schema is not a JSON object; give the schema as quoted text"
+        for name in ("json_schema", "tool"):
+            if (schema := getattr(self.sampling, name)) and not _is_json_object(schema):
+                return f"sampling.{name} is not a JSON object; give the schema as quoted text"
         return None
 
     def for_digest(self) -> dict[str, Any]:
@@ -275,7 +284,7 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "gate.metrics", "gate.outputs"),
-    *("gate.scenarios", "gate.least_coverage", "quality.task"),
+    *("gate.scenarios", "gate.least_coverage", "gate.devices", "quality.task"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )
 

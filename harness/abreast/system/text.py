@@ -1,6 +1,8 @@
 """Text as terminals may show it, and numbers as people write them."""
 
 import re
+import shlex
+from collections.abc import Iterable
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -8,6 +10,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 def printable(text: str) -> str:
     """Returns text on one line, with nothing in it that a terminal would obey."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Returns words for a shell, quoted as a person would, and not as `shlex.join` does."""
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if flag := re.match(r"--[\w-]+=(?=.)", word):
+        return flag[0] + _quoted(word[flag.end() :])
+    if "'" not in word or "!" in word:
+        return shlex.quote(word)
+    return '"' + re.sub(r'[\\"$`]', r"\\\g<0>", word) + '"'
 
 
 def counted(count: int, noun: str) -> str:

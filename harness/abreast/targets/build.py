@@ -46,7 +46,7 @@ def build(repository: Repository, sources: Sources, command: str, log: Path) -> 
             base.extend(environment)
             own = set(checkout.rglob("*"))
             if code := _run(command, checkout, environment, base, log):
-                raise _failed(target, f"ended with exit code {code}", log)
+                raise build_failed(target, f"ended with exit code {code}", log)
             for package in (
                 checkout / sources.place,
                 site_packages(environment) / target.spec.package,
@@ -58,7 +58,7 @@ def build(repository: Repository, sources: Sources, command: str, log: Path) -> 
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file, copy)
         if not any(folder.rglob("*.so*")):
-            raise _failed(target, f"left no binary (*.so) in {sources.place}/", log)
+            raise build_failed(target, f"left no binary (*.so) in {sources.place}/", log)
 
     terms = [sorted(sources.compiled.items()), command, base]
     key = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
@@ -71,6 +71,11 @@ def _run(command: str, checkout: Path, environment: Path, base: Base, log: Path)
     path.append(Path(sys.executable).parent)  # for uv
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     variables |= {"PATH": os.pathsep.join(map(str, path)), "VIRTUAL_ENV": str(environment)}
+    return run_build(command, checkout, variables, log)
+
+
+def run_build(command: str, checkout: Path, variables: Mapping[str, str], log: Path) -> int:
+    """Runs the user's command in a shell, and returns its exit code."""
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text(f"$ {command}\n", "utf-8")
     group = ProcessGroup(["/bin/sh", "-c", command], variables, log, cwd=checkout)
@@ -87,7 +92,8 @@ def _built(package: Path, pattern: str) -> Iterator[Path]:
             yield file
 
 
-def _failed(target: Target, how: str, log: Path) -> MeasurementFailed:
+def build_failed(target: Target, how: str, log: Path) -> MeasurementFailed:
+    """Returns the failure of a build, given the middle of its sentence."""
     return MeasurementFailed(
         f"The build of {target.text} {how}; read its log, and correct the sources or --build.", log
     )

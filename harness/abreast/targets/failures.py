@@ -26,6 +26,16 @@ _OUT_OF_MEMORY = re.compile(
 )
 # The last line of a traceback, bare or as vLLM logs it for a worker. A warning is no failure.
 _EXCEPTION = re.compile(r"^(?:.* ERROR .*?\] |\(.*?\) )?([\w.]*Error: .*)", re.M)
+# In a server's log, whose ordinary lines speak of free memory too.
+_SERVER_WITHOUT_ROOM = re.compile(
+    r"^.*(?:failed to allocate|unable to allocate|out of memory|not enough memory|bad_alloc"
+    r"|Failed core proc.*: -9\b).*",
+    re.M | re.I,
+)
+_REFUSED_FLAGS = re.compile(
+    r"(?:error: (?:unrecognized|invalid|argument|ambiguous)|error while handling argument).*"
+    r"|(?<=validation error for ).*(?:\n.*){1,2}",
+)
 _LOG_TAIL = 2**18
 
 
@@ -46,6 +56,8 @@ class Failures:
                 return Unsupported(message, self._log)
             case "unavailable":
                 return self.gave_out(message)
+            case "exited":
+                return self._never_served(error["status"])
             case "missing":
                 return self._bad_input(
                     f"its environment has no module {error['name']!r}; install it there."
@@ -94,6 +106,26 @@ class Failures:
     def gave_out(self, problem: str) -> AbreastError:
         return self._failed(f"{problem}.")
 
+    def went_down(self, problem: str, status: int | None) -> AbreastError:
+        """Returns the failure of a server that could be asked no more."""
+        return self._server_without_room(status) or self.gave_out(problem)
+
+    def _never_served(self, status: int) -> AbreastError:
+        if no_room := self._server_without_room(status):
+            return no_room
+        if refusal := _REFUSED_FLAGS.search(self._logged()):
+            said = one_line(re.sub(r"\(\w+ pid=\d+\)|\[type=.*", "", refusal[0]), 200)
+            return self._bad_input(f"the server refuses its flags ({said}); change them.")
+        cause = one_line(next(iter(self._logged_exceptions()), ""))
+        what = f"exited with code {status} before it served" + f" ({cause})" * bool(cause)
+        return Crashed(f"Target {self._target} {what}; its log has the details.", self._log, what)
+
+    def _server_without_room(self, status: int | None) -> AbreastError | None:
+        signs = ["it was killed by SIGKILL"] * (status in (-signal.SIGKILL, 128 + signal.SIGKILL))
+        signs += filter(_OUT_OF_MEMORY.search, self._logged_exceptions())
+        signs += _SERVER_WITHOUT_ROOM.findall(self._logged())
+        return self._no_memory(f"ran out of memory ({one_line(signs[0])})") if signs else None
+
     @contextmanager
     def if_malformed(self) -> Iterator[None]:
         """Blames the engine for an answer that does not fit our records."""
@@ -110,9 +142,12 @@ class Failures:
         return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")
 
     def _logged_exceptions(self) -> list[str]:
+        return _EXCEPTION.findall(self._logged())
+
+    def _logged(self) -> str:
         with self._log.open("rb") as file:
             file.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL))
-            return _EXCEPTION.findall(file.read().decode(errors="replace"))
+            return file.read().decode(errors="replace")
 
     def _bad_input(self, problem: str) -> AbreastError:
         return BadInput(f"Target {self._target}: {problem}", self._log)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -31,6 +32,7 @@ class Limits:
     start_s: float
     silence_s: float
     memory_bytes: int
+    cores: tuple[int, ...] = ()  # the only ones that it may use
 
 
 class Worker:
@@ -50,9 +52,10 @@ class Worker:
         self._received = bytearray()
         self._peak_memory = 0
         self._watched_at = 0.0
-        variables = worker_variables(target, self._variables, hash_seed)
+        variables = worker_variables(target, self._variables, hash_seed, len(limits.cores))
+        python = Path(sys.executable) if target.spec.is_server else target.python  # as its client
         try:
-            self._process = WorkerProcess(target.python, variables, log)
+            self._process = WorkerProcess(python, variables, log, limits.cores)
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
@@ -62,10 +65,13 @@ class Worker:
         self._options = nest(options)
         has_variables = isinstance(self._options.get("env"), dict)
         self._variables = self._options.pop("env") if has_variables else {}
+        if target.spec.command:
+            self._options["program"] = str(target.program or target.python)
 
-    def could_load(self, target: Target, options: Mapping[str, Any]) -> bool:
+    def could_load(self, target: Target, options: Mapping[str, Any], limits: Limits) -> bool:
         """Returns whether a new process for this target would be started as this one was."""
         is_alike = (target.python, target.engine) == (self.target.python, self.target.engine)
+        is_alike &= limits.cores == self.limits.cores
         return is_alike and nest(options).get("env", {}) == self._variables
 
     def load(self, hurry: bool = False, traced: Sequence[str] = ()) -> Pending:
@@ -92,9 +98,13 @@ class Worker:
 
     def trial(self, job: Job, progress: Progress | None = None) -> dict[str, Any]:
         """Runs a job to its end, and returns the reply."""
+        return self.trial_ahead(job, progress)()
+
+    def trial_ahead(self, job: Job, progress: Progress | None = None) -> Pending:
+        """Likewise, but it works on while the caller does something else."""
         self._peak_memory = 0
         self._send({"command": "trial", **job})
-        return self._with_memory(self._answer(*_activity(job), progress)["reply"])
+        return lambda: self._with_memory(self._answer(*_activity(job), progress)["reply"])
 
     def trial_in_turns(self, job: Job) -> "TrialInTurns":
         """Starts a job that stands still until it is given a turn."""
@@ -122,6 +132,8 @@ class Worker:
         self._process.close(_GRACE_S if self._idle else 0)
 
     def _with_memory(self, trial: dict[str, Any]) -> dict[str, Any]:
+        if self.target.spec.is_server:  # its client has left itself out
+            return trial
         # The worker knows its own peak exactly; only we see its children.
         peak = max(trial.get("peak_memory_bytes", 0), self._peak_memory)
         return trial | {"peak_memory_bytes": peak}
@@ -152,6 +164,8 @@ class Worker:
             if "reply" in answer:
                 self._process.pause()
                 self._idle = True
+                if self.target.spec.is_server:
+                    self._process.list_family()
             self._process.wait_until_stopped()
             self._watch_memory(doing)
             return dict(answer)

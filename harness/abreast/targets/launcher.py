@@ -135,23 +135,21 @@ class Launcher:
 
     def record(self, worker: Worker, settings: Facts, facts: Facts) -> Launch:
         """Returns the record of a launch. Raises if a git ref imported any code but its own."""
-        if (home := worker.target.home) and facts["source"]:
-            if not Path(facts["source"]).resolve().is_relative_to(home.resolve()):
-                raise worker.failures.gave_out(
-                    f"imported {facts['source']}, and not the code of its ref; unset env.PYTHONPATH"
-                )
-            facts["commit"] = worker.target.commit
-        if str(settings.get("model")).startswith("/"):  # a server names a folder by its path
-            settings["model"] = portable(settings["model"])
-        for name, value in facts["variables"].items():
-            facts["variables"][name] = portable(value) if value.startswith("/") else value
+        home, source = worker.target.home, facts["source"]
+        if home and source and not Path(source).resolve().is_relative_to(home.resolve()):
+            raise worker.failures.gave_out(
+                f"imported {source}, and not the code of its ref; unset env.PYTHONPATH"
+            )
+        facts["commit"] = worker.target.commit or facts["commit"]
+        for table in (settings, facts["variables"]):  # a server names its model by its path
+            table |= {name: portable(v) for name, v in table.items() if str(v).startswith("/")}
         facts["source"] = facts["source"] and portable(facts["source"])
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():
             return Launch(settings=settings, **facts)
 
     def _idle_for(self, start: Start) -> list[Worker]:
-        return [worker for worker in self._idle if worker.could_load(start.target, start.options)]
+        return [worker for worker in self._idle if worker.could_load(*start[:3])]
 
     def _reload(
         self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
@@ -175,6 +173,7 @@ class Launcher:
             )
             # On a GPU, vLLM sizes its cache by watching free memory, which a neighbour would upset.
             at_once = hurry and known_to_fit and {facts["device"] for facts in loaded} == {"cpu"}
+            at_once &= not starts[0].setup.sleeps
             settings = _each(at_once, _starting(workers, starts, math.inf if at_once else free))
             facts = _each(True, (worker.describe() for worker in workers))
             launches = list(map(self.record, workers, settings, facts))

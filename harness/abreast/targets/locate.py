@@ -13,6 +13,7 @@ from abreast.targets.binaries import binaries_for
 from abreast.targets.build import Sources
 from abreast.targets.git import WORKING_TREE, Repository
 from abreast.targets.overlay import Base, overlay
+from abreast.targets.programs import built_from_git, find_program
 from abreast.targets.releases import VERSION, nearest_release, release_python
 from abreast.targets.syntax import Target
 from abreast.worker import registry
@@ -39,13 +40,18 @@ class Locator:
         """Returns them with their interpreters, installing, building or laying out their code."""
         refs = [target for target in targets if (target.where or "").startswith("git:")]
         others = [target for target in targets if target not in refs]
-        found = [replace(each, python=self._python(each, self.relative_to)) for each in others]
+        found = list(map(self._in_place, others))
         if self.build and not refs:
             self.warnings.append("No target is a git ref, so --build was left unused.")
         for engine in dict.fromkeys(target.engine for target in refs):
             ours = [target for target in refs if target.engine == engine]
             found += self._from_git(ours, any(target.engine == engine for target in others))
         return sorted(found, key=lambda target: target.position)
+
+    def _in_place(self, target: Target) -> Target:
+        if target.spec.program:
+            return replace(target, program=find_program(target, self.relative_to))
+        return replace(target, python=self._python(target, self.relative_to))
 
     def _python(self, target: Target, relative_to: Path) -> Path:
         version = VERSION.fullmatch(target.where or "")
@@ -61,10 +67,12 @@ class Locator:
             able = ", ".join(name for name, each in shipped_engines().items() if each.sources)
             raise BadInput(f"Only {able} come from git; write {targets[0].engine}@PATH.")
         repository, located = Repository(self.repo), []
+        logs = self.logs or cache_dir() / "logs"
+        if spec.program:
+            return [built_from_git(target, repository, self.build, logs) for target in targets]
         paths = spec.compiled or (_C_LIKE if self.build else ())
         with repository.scratch():
             refs = [self._sources(target, repository, paths) for target in targets]
-            logs = self.logs or cache_dir() / "logs"
             chosen = binaries_for(repository, refs, paths, beside_others, self.build, logs)
             for ref, (base, built, warning) in zip(refs, chosen, strict=True):
                 self.warnings += [warning] if warning else []
@@ -116,12 +124,14 @@ def _places(spec: EngineSpec) -> list[str]:
     return list(dict.fromkeys([spec.sources, spec.package])) if spec.sources else []
 
 
-def engine_of(repo: Path) -> str | None:
-    """Returns the engine whose clone this is, if any."""
+def engine_of(repo: Path, as_server: bool = False) -> str | None:
+    """Returns the engine whose clone this is, if any. It is a server if asked, or only that."""
     with contextlib.suppress(BadInput):
         root = Repository(repo).root
         for engine, spec in shipped_engines().items():
-            if any((root / place / "__init__.py").is_file() for place in _places(spec)):
+            marks = [f"{place}/__init__.py" for place in _places(spec)]
+            marks = [f"{spec.sources}/CMakeLists.txt"] if spec.program else marks
+            if any((root / mark).is_file() for mark in marks) and spec.is_server >= as_server:
                 return engine
     return None
 
@@ -131,7 +141,7 @@ def _find_interpreter(target: Target, relative_to: Path) -> Path:
         check_engine_name(target.engine, f"Target {target.text}")
         if not registry.is_installed(target.engine):
             raise BadInput(
-                f"Target {target.text}: {target.engine} is not installed beside abreast; "
+                f"Target {target.text}: {target.spec.package} is not installed beside abreast; "
                 f"install it, or name an environment that has it with {target.engine}@PATH."
             )
         return Path(sys.executable)

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,38 @@ _STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": 
 _COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
-class ProcessGroup:
+class _Guarded:
+    """A process group that is killed when the harness ends, however that is."""
+
+    def __init__(self, group: int) -> None:
+        self._id = group
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(group)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @property
+    def is_killed(self) -> bool:
+        """If so, its id may be another's by now."""
+        return self._guard.returncode is not None
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._id, number)
+
+    def release(self) -> None:
+        self._guard.kill()
+        self._guard.communicate()
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.release()
+
+
+class ProcessGroup(_Guarded):
     """A command and all that it starts, writing to a log."""
 
     def __init__(
@@ -44,38 +75,28 @@ class ProcessGroup:
                 start_new_session=True,
                 **more,
             )
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(self.leader.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-
-    @property
-    def is_killed(self) -> bool:
-        """If so, its id may be another's by now."""
-        return self._guard.returncode is not None
-
-    def signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.leader.pid, number)
+        super().__init__(self.leader.pid)
 
     def kill(self) -> None:
-        self.signal(signal.SIGKILL)
-        self._guard.kill()
-        self._guard.communicate()
+        super().kill()
         self.leader.wait()
 
 
 class WorkerProcess:
-    def __init__(self, python: Path, variables: Mapping[str, str], log: Path) -> None:
+    """A worker and its whole tree, in which a server may have begun groups of its own."""
+
+    def __init__(
+        self, python: Path, variables: Mapping[str, str], log: Path, cores: Collection[int] = ()
+    ) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
             command = (python, _BOOT, str(theirs.fileno()))
             self._group = ProcessGroup(command, variables, log, pass_fds=[theirs.fileno()])
         self._process = self._group.leader
+        if cores:  # long before it starts a thread or a child
+            os.sched_setaffinity(self._process.pid, cores)
         self._family: list[psutil.Process] = []
+        self._strays: dict[int, _Guarded] = {}
         self._listed_at = -_RELIST_EVERY_S
 
     def exit_status(self, wait: float = 0) -> int | None:
@@ -95,9 +116,26 @@ class WorkerProcess:
             _, status = os.waitpid(self._process.pid, os.WUNTRACED)
             if not os.WIFSTOPPED(status):
                 self._process.returncode = os.waitstatus_to_exitcode(status)
+        for stray in self._strays.values():
+            stray.signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._group.signal(signal.SIGCONT)
+        for group in (*self._strays.values(), self._group):
+            group.signal(signal.SIGCONT)
+
+    def list_family(self) -> None:
+        """Finds its processes anew. That reads all of /proc, which is too slow for every look."""
+        self._listed_at, groups = time.monotonic(), set()
+        with contextlib.suppress(psutil.Error):
+            leader = psutil.Process(self._process.pid)
+            self._family = [leader, *leader.children(recursive=True)]
+        for member in self._family:
+            with contextlib.suppress(ProcessLookupError):
+                groups |= {os.getpgid(member.pid)} if member.is_running() else set()
+        for gone in self._strays.keys() - groups:
+            self._strays.pop(gone).release()
+        for new in groups - {self._process.pid, *self._strays}:
+            self._strays[new] = _Guarded(new)
 
     def log_stacks(self) -> None:
         """Makes it write where each of its threads stands to its log."""
@@ -107,12 +145,8 @@ class WorkerProcess:
 
     def memory(self) -> tuple[int, int]:
         """Returns the group's resident bytes, and the part not backed by files."""
-        # Listing children reads all of /proc, which is too slow for every look.
         if time.monotonic() - self._listed_at > _RELIST_EVERY_S:
-            self._listed_at = time.monotonic()
-            with contextlib.suppress(psutil.Error):
-                leader = psutil.Process(self._process.pid)
-                self._family = [leader, *leader.children(recursive=True)]
+            self.list_family()
         resident = shared = 0
         for member in self._family:
             with contextlib.suppress(psutil.Error):
@@ -134,11 +168,12 @@ class WorkerProcess:
             self.dismiss()
             self.exit_status(grace)
         finally:
-            self._group.kill()
+            for group in (*self._strays.values(), self._group):
+                group.kill()
 
 
 def worker_variables(
-    target: Target, asked: Mapping[str, Any], hash_seed: int | None = None
+    target: Target, asked: Mapping[str, Any], hash_seed: int | None = None, cores: int = 0
 ) -> dict[str, str]:
     """Returns our defaults, under the user's environment, under the `env.` options.
 
@@ -149,7 +184,8 @@ def worker_variables(
         variables["PYTHONHASHSEED"] = str(hash_seed)
     variables |= target.spec.variables
     if not machine.gpus():
-        variables["OMP_NUM_THREADS"] = str(machine.usable_cores())
+        spare = bool(target.spec.command)  # a core for a server's front end, and for the client
+        variables["OMP_NUM_THREADS"] = str(max(1, (cores or machine.usable_cores()) - spare))
         variables |= _STEADY_HEAP if hash_seed is not None else {}
     variables = with_bytecode(variables | os.environ, target)
     if target.where is not None:

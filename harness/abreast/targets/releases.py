@@ -32,7 +32,7 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
     """Installs the release unless it is cached. Returns its interpreter, and any warning."""
     spec, on_cpu = spec_of(engine), not machine.gpus()
     if not spec.release:
-        able = " and ".join(name for name, each in shipped_engines().items() if each.release)
+        able = ", ".join(name for name, each in shipped_engines().items() if each.release)
         raise BadInput(f"Only {able} come by version; write {engine}@PATH.")
     try:
         number = Version(version)

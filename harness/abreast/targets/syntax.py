@@ -7,16 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import parse_qs
 
 from abreast.errors import BadInput
 from abreast.results.result import TargetRecord
 from abreast.system.dotted import flatten, parse_assignment
+from abreast.targets.serve_args import as_named
 from abreast.worker.describe import SECRET
 from abreast.worker.registry import EngineSpec, spec_of
 
 # A quoted string or one character: commas inside quotes do not end an option.
 _PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
 _KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(?![-\w])")
+_KEY_IN_A_QUERY = re.compile(r"key|token|secret|passw|sig|auth|credential|^code$", re.I)
+_LONGEST_NAME = 40
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Target:
     position: int = 0  # among the targets of one command
     # Known once it is located:
     python: Path = Path(sys.executable)
+    program: Path | None = None  # of a server that is no Python package
     commit: str | None = None  # of a git ref
     label: str | None = None  # of a git ref, as people name it
     home: Path | None = None  # the environment that such a target must import its engine from
@@ -54,18 +59,38 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
     named: list[Target] = []
     for target in targets:
         name = target.engine if engines[target.engine] == 1 else target.text
-        if target.spec.is_server and "command" in target.options and name != target.engine:
+        if target.spec.takes_url and "command" in target.options and name != target.engine:
             name = "server"  # a command is too long for a heading
+        elif target.spec.command and (len(name) > _LONGEST_NAME or texts.count(name) > 1):
+            name = _short_name(target, targets)
         seen[name] += 1
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         named.append(replace(target, name=name, position=len(named)))
     return named
 
 
+def _short_name(target: Target, targets: Sequence[Target]) -> str:
+    """Its engine, with the ends of whatever tells it from that engine's other targets."""
+    alike = [each for each in targets if each.engine == target.engine]
+    name = target.engine
+    if target.where and any(each.where != target.where for each in alike):
+        name += "@" + (target.where if target.where.startswith("git:") else Path(target.where).name)
+    for key, value in target.options.items():
+        if any(each.options.get(key) != value for each in alike):
+            name += f",{key}={Path(value).name if key == 'model' else value}"
+    return name if len(name) <= 2 * _LONGEST_NAME else target.engine
+
+
 def refuse_secrets(options: Mapping[str, Any]) -> None:
     """Raises BadInput for an option that would put a secret into the result."""
     for key, value in flatten(options).items():
         name = key.rpartition(".")[2]
+        place, _, query = str(value).partition("?")
+        if name == "url" and ("@" in place or any(map(_KEY_IN_A_QUERY.search, parse_qs(query)))):
+            raise BadInput(
+                "A URL with a password or a key would be written to the result; leave that out, "
+                "and export the key as OPENAI_API_KEY."
+            )
         if SECRET.search(name) or (name == "command" and _KEY_FLAG.search(str(value))):
             raise BadInput(
                 f"The option {key} would be written to the result; "
@@ -82,13 +107,11 @@ def _parse(text: str) -> Target:
             "write it like vllm@.venv,max_num_seqs=8."
         )
     options: dict[str, Any] = {}
-    if spec_of(engine).is_server and where:
-        if re.search("[@?#]", where):
-            raise BadInput(
-                "A URL with a password or a query would be written to the result; leave that out, "
-                "and export the key as OPENAI_API_KEY."
-            )
+    if (spec := spec_of(engine)).command and "://" in where:
+        raise BadInput(f"abreast starts {engine} itself; for a running server, write openai@URL.")
+    if spec.takes_url and where:
         options["url"], where = where, ""
+        refuse_secrets(options)
     for assignment in filter(str.strip, assignments):
         if "=" not in assignment:
             raise BadInput(
@@ -97,8 +120,9 @@ def _parse(text: str) -> Target:
             )
         key, value = parse_assignment(assignment)
         options[key] = value
+    options = as_named(flatten(options), spec) if spec.command else flatten(options)
     refuse_secrets(options)
-    return Target(text, text, engine, where or None, flatten(options))
+    return Target(text, text, engine, where or None, options)
 
 
 def _split(text: str) -> list[str]:

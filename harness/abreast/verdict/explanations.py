@@ -18,13 +18,17 @@ from abreast.results.summary import (
     Phase,
 )
 from abreast.stats.ratio import noise
-from abreast.worker.registry import spec_of
 
 _HOTSPOTS = 5  # of each kind
 
 
 def _count(trial: Trial, name: str) -> int:
     return trial.counters.get(name, 0)
+
+
+def has_memory(trial: Trial) -> bool:
+    """Returns False for a server at a URL. Earlier releases stored its client's memory there."""
+    return "client_cpu_us" not in trial.counters or "peak_memory_mib" in trial.metrics
 
 
 def explain(result: Result, case: CaseRecord) -> Iterator[CaseSummary]:
@@ -61,7 +65,7 @@ def explain(result: Result, case: CaseRecord) -> Iterator[CaseSummary]:
         round_noise=scatter.rounds,
         launch_noise=scatter.launches,
         phases=[prefill, decode] if in_process else [],
-        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes * in_process),
+        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes * has_memory(trial)),
         peak_device_memory_bytes=means(lambda trial: trial.peak_device_memory_bytes or 0),
         hotspots=list(_hotspots(result, case)),
     )
@@ -138,7 +142,7 @@ def load_points(result: Result) -> Iterator[LoadPoint]:
 
 
 def _is_under_load(result: Result, case: CaseRecord) -> bool:
-    served = any(spec_of(target.engine).is_server for target in result.targets)
+    served = result.has_a_server
     aimed = any("request_goodput" in trial.metrics for trial in result.trials[:1])
     return case.kind != "figures" and (served or case.workload.is_timed or aimed)
 

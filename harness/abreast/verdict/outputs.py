@@ -10,7 +10,6 @@ from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import CheckSummary
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
-from abreast.worker.registry import spec_of
 
 _ALTERED = "each trial's prompts begin otherwise, to keep the server's prefix cache cold"
 _NO_PAIR = "no request has two outputs that can be compared"
@@ -109,6 +108,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
             matches = _of_finding(finding)
             # Greedy outputs that are all right can differ only at near ties.
             repeats.gated &= not (greedy and finding.status == "passed")
+            repeats.gated &= not result.has_a_server  # whose batches differ from trial to trial
         elif case.settings.checks.exact and match.differing:
             matches.gated = is_gated or case.kind == "image"
         elif case.unlike and match.differing:
@@ -153,16 +153,26 @@ def _differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial])
 def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     """Did each candidate do all that was asked? Otherwise its speed does not count."""
     ours = result.trials_of(case.name, result.targets[0].name)
-    is_served = any(spec_of(target.engine).is_server for target in result.targets)
     for target in result.targets[1:] if result.kind != "run" and ours else ():
         theirs, found = result.trials_of(case.name, target.name), {}
         if theirs and case.kind != "figures":
             found[COUNTS] = _token_counts(case.workload, ours, theirs)
-        if (is_served or result.kind == "import") and failures(ours)[1] and failures(theirs)[1]:
+            if _ends_at_will(result, target.name):
+                found[COUNTS] = "skipped", "the server has no ignore_eos, and chooses its lengths"
+        if (
+            (result.has_a_server or result.kind == "import")
+            and failures(ours)[1]
+            and failures(theirs)[1]
+        ):
             found[FAILURES] = _more_failures(ours, theirs)
         for name, (status, detail) in found.items():
             row: dict[str, Any] = {"case": case.name, "name": name, "target": target.name}
             yield CheckSummary(**row, status=status, detail=detail, gated=result.is_gate)
+
+
+def _ends_at_will(result: Result, target: str) -> bool:
+    own = (each for each in result.launches if each.target == target and each.device == "server")
+    return any("ignore_eos" not in launch.features for launch in own)
 
 
 def _token_counts(

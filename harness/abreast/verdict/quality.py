@@ -27,7 +27,8 @@ def _of_fidelity(found: Fidelity, limits: StoredQuality) -> Iterator[QualitySumm
         verdict: Any = "same" if worst <= sign * limit else "inconclusive"
         verdict = "worse" if best > sign * limit else "better" if worst < sign * old else verdict
         figures: dict[str, Any] = {"baseline": old, "candidate": new, "interval": interval}
-        return QualitySummary(case=found.case, name=name, verdict=verdict, limit=limit, **figures)
+        figures |= {"case": found.case, "target": found.target}
+        return QualitySummary(name=name, verdict=verdict, limit=limit, **figures)
 
     low, high = paired.mean_interval(found.kl, ERROR_RATE)
     yield row("kl_divergence", 0, fmean(found.kl), (max(0, low), high), limits.max_kl)
@@ -50,6 +51,7 @@ def _of_accuracy(found: Accuracy, limits: StoredQuality) -> QualitySummary:
     is_worse = is_shown and lost > gained and (not allowed or high < -allowed)
     return QualitySummary(
         case=found.case,
+        target=found.target,
         name="accuracy",
         baseline=old,
         candidate=(found.both_right + gained) / total,

@@ -17,6 +17,7 @@ from abreast.verdict.stopping import launches_of, rule_of
 _LEAST_RATIO = 0.01
 # Launches with a zero agree exactly, and so look certain however few requests they rest on.
 _LEAST_GOOD_REQUESTS = 10
+_NEARLY_ONE = 1.1  # token in a chunk: one that ends inside a character waits for the next
 
 
 def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
@@ -98,7 +99,16 @@ def _baseline_row(
         baseline_spread=spread(rounds),
         rounds=len(rounds),
         samples=thin.get(name),
+        tokens_per_chunk=_tokens_per_chunk(result, case) if name.endswith("_itl_ms") else None,
     )
+
+
+def _tokens_per_chunk(result: Result, case: CaseRecord) -> float | None:
+    """The most of any server in a trial of the case, if that is clearly more than one."""
+    firsts = (t for target in result.targets for t in result.trials_of(case.name, target.name)[:1])
+    served = [trial for trial in firsts if "client_cpu_us" in trial.counters]
+    shares = (sum(o.count for o in t.outputs) / max(1, t.counters["steps"]) for t in served)
+    return most if (most := max(shares, default=1)) > _NEARLY_ONE else None
 
 
 def _with_candidate(

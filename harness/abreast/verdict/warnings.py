@@ -15,6 +15,7 @@ from abreast.verdict.scenarios import lost_cases
 from abreast.verdict.stopping import Estimate, rule_of, standings_of
 
 _ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
+_SHARING = {"n", "chat_messages", "tool"}
 
 
 def doubts(result: Result, summary: Summary) -> Iterator[str]:
@@ -186,6 +187,10 @@ def _of_trials(name: str, trials: list[Trial], cases: dict[str, CaseRecord]) -> 
     for trial in trials:
         case, cached = cases[trial.case], trial.counters.get("cached_prompt_tokens", 0)
         meant = case.workload.shares_prefixes or not case.settings.measure.reset_prefix_cache
+        # These find their own prompt there, or a template's.
+        meant |= bool(
+            trial.counters.get("preemptions") or case.settings.sampling.needs() & _SHARING
+        )
         if not meant and cached > case.workload.prompt_tokens / 2:
             yield f"{name} found most of the prompts in its prefix cache, so its TTFT is flattered."
 

@@ -67,6 +67,11 @@ class Arrivals:
         return self._coming[0][0].at_us if self._coming and len(self._open) < self._most else None
 
     @property
+    def has_marks(self) -> bool:
+        """Whether some request waits for the others' tokens."""
+        return bool(self._coming and self._coming[-1][0].after_tokens)
+
+    @property
     def over(self) -> bool:
         return not (self._coming or self._open)
 

@@ -31,8 +31,10 @@ _STARTING_VARIABLES = {
 
 def describe(engine: Engine) -> dict[str, Any]:
     """Returns the facts of a launch: the engine's code, its device and what it can do."""
-    return describe_package(engine.package) | {
-        **getattr(engine, "identity", {}),  # a client's own says nothing of the server
+    # A client's own code says nothing of the server.
+    is_client = hasattr(engine, "identity")
+    return describe_package(None if is_client else engine.package) | {
+        **getattr(engine, "identity", {}),
         "device": engine.device,
         "device_name": device_name(engine.device),
         "can_step": getattr(engine, "can_step", True),
@@ -55,6 +57,33 @@ def describe_package(package: str | None) -> dict[str, Any]:
         "threads": torch.get_num_threads() if torch else None,
         "emulated": os.environ.get("TRITON_INTERPRET") == "1",
         "variables": _STARTING_VARIABLES,
+    }
+
+
+_PROBE = """
+import importlib.util, json, platform, sys
+spec = importlib.util.find_spec(sys.argv[1])
+print(json.dumps([spec and spec.origin, sys.path, platform.python_version()]))
+"""
+
+
+def describe_environment(python: str, package: str) -> dict[str, Any]:
+    """Likewise of a package that another interpreter would import. Raises if it has none."""
+    answer = subprocess.check_output([python, "-c", _PROBE, package], cwd="/", timeout=60)
+    origin, paths, python_version = json.loads(answer.splitlines()[-1])
+    if not origin:
+        raise ModuleNotFoundError(name=package)
+    names, source = (package, f"{package}-cpu", *_COMPANIONS, "abreast_emulation"), Path(origin)
+    found = (each for name in names for each in metadata.distributions(name=name, path=paths))
+    packages = {each.name: each.version for each in list(found)[::-1]}  # the first on the path wins
+    return {
+        "emulated": bool(packages.pop("abreast_emulation", None)),
+        "version": packages.get(package) or packages.get(f"{package}-cpu"),
+        "commit": _checkout_commit(source),
+        "source": str(source.parent),
+        "source_digest": _digest(source),
+        "packages": dict(reversed(packages.items())),
+        "python": python_version,
     }
 
 

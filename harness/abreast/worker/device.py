@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from .engine import BadOption, Engine, UnknownName
 
+_SELF = Path("/proc/self")
 _MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 
 
@@ -110,9 +111,9 @@ def devices_of(engine: Engine) -> Devices:
     return getattr(engine, "devices", None) or OwnDevice(engine.device)
 
 
-def reset_peak_host_memory() -> None:
+def reset_peak_host_memory(process: Path = _SELF) -> None:
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+        (process / "clear_refs").write_text("5")
 
 
 def release_memory() -> None:
@@ -126,10 +127,17 @@ def release_free_heap() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def peak_host_memory() -> int:
+def high_water_mark(process: Path) -> int | None:
+    """Returns the most bytes that a process has held, from its folder in /proc."""
     with contextlib.suppress(OSError):
-        for line in Path("/proc/self/status").read_text().splitlines():
+        for line in (process / "status").read_text().splitlines():
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) * 1024
+    return None
+
+
+def peak_host_memory() -> int:
+    if known := high_water_mark(_SELF):
+        return known
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

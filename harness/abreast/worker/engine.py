@@ -19,6 +19,8 @@ class Setup:
     model_name: str = ""  # as the user gave it
     nonce: int = 0  # new in each launch, and the same for its sides
     most_logprobs: int = 20  # the longest list that a request will ask for
+    gguf: str | None = None  # the file of the weights, for an engine that takes them so
+    sleeps: bool = False  # it is to free its device whenever it is not in a trial
 
     def with_room(self, longest: int, more: int) -> "Setup":
         """Returns it for a request of `longest` tokens beside `more`, with a prefix cache."""
@@ -50,6 +52,9 @@ class Sampling:
     logprobs: int | None = _setting(None, ge=0, le=20)
     stop: tuple[str, ...] = ()  # in a trial they are only looked for, and must never come
     json_schema: str | None = None  # as JSON text
+    # These two are for a server's front end.
+    chat_messages: int = _setting(0, ge=0, le=1000)  # each prompt's text is sent as so many
+    tool: str | None = None  # the JSON schema of a function that the model must call
 
     @property
     def width(self) -> int:
@@ -110,6 +115,7 @@ class Request(Generation):
 _ALWAYS_HONOURED = frozenset(
     {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
 )
+OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 _BY_POSITION = (
     *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"),
     *("repetition_penalty", "n", "beam_width", "logprobs", "ignore_eos", "min_tokens"),
@@ -217,6 +223,14 @@ class Unsupported(Exception):
 
 class Unavailable(Exception):
     """A server that is not there. The message follows the target's name, and ends with the fix."""
+
+
+class Exited(Exception):
+    """A server that ended before it served. The harness looks for the cause in its log."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"exit code {status}")
+        self.status = status
 
 
 def check_names(options: Iterable[str], valid: Iterable[str], prefix: str = "") -> None:

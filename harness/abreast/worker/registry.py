@@ -3,8 +3,9 @@
 import ast
 import importlib
 import importlib.util
+import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -25,8 +26,14 @@ class EngineSpec:
     """
 
     adapter: str = ""  # the class in that file
-    package: str = ""  # what the adapter imports
+    like: str = ""  # an engine whose spec gives whatever this one leaves out
+    package: str = ""  # the engine's, or else one that the adapter imports
     is_server: bool = False
+    command: str = ""  # of a server that abreast starts, as people type it
+    program: str = ""  # its file's name, if it is no Python package
+    aliases: Mapping[str, str] = field(default_factory=dict)  # of flags that abreast reads
+    takes_gguf: bool = False
+    sleeps: bool = False  # on a GPU, it can free the device between trials
     cases: tuple[str, ...] = ("text", "image")  # the kinds that it can run
     variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
     has_faults: bool = False  # it takes fault=NAME itself
@@ -43,20 +50,30 @@ class EngineSpec:
     not_on_cpu: tuple[str, ...] = ()  # dependencies of its builds to remove
     emulated_with: tuple[str, ...] = ()  # what a later release needs to run on its binaries
 
+    @property
+    def takes_url(self) -> bool:
+        """Whether it is a server that the user starts, or gives the whole command of."""
+        return self.is_server and not self.command
+
 
 @cache
 def _shipped(name: str) -> EngineSpec | None:
-    path = _ADAPTERS / f"{name}.py"
-    for node in ast.parse(path.read_bytes()).body if path.is_file() else ():
+    path = _ADAPTERS / f"{_module(name)}.py"
+    for node in ast.parse(path.read_bytes()).body if path.is_file() and "_" not in name else ():
         match node:
             case ast.Assign([ast.Name("SPEC")], ast.Call(keywords=given)):
-                return EngineSpec(**{str(word.arg): ast.literal_eval(word.value) for word in given})
+                fields = {str(word.arg): ast.literal_eval(word.value) for word in given}
+                return replace(_shipped(fields.get("like", "")) or EngineSpec(), **fields)
     return None
+
+
+def _module(name: str) -> str:
+    return name.replace("-", "_")
 
 
 def shipped_engines() -> dict[str, EngineSpec]:
     """Returns the spec of each engine in adapters/, by name."""
-    names = sorted(path.stem for path in _ADAPTERS.glob("*.py"))
+    names = sorted(path.stem.replace("_", "-") for path in _ADAPTERS.glob("*.py"))
     return {name: spec for name in names if (spec := _shipped(name))}
 
 
@@ -74,6 +91,8 @@ def is_installed(name: str) -> bool:
     """Returns whether this environment has the engine, without importing it."""
     if not _shipped(name):
         return name in engine_names()
+    if program := spec_of(name).program:
+        return shutil.which(program) is not None
     found = importlib.util.find_spec(spec_of(name).package)
     return found is not None and found.origin is not None  # a bare folder of that name has none
 
@@ -83,7 +102,7 @@ def load_adapter(name: str) -> type[Engine]:
     if spec := _shipped(name):
         # The built-in engine's adapter changes with it, so each version brings its own.
         package = "abreast.worker" if spec.package == "abreast" else __package__
-        module = importlib.import_module(f".adapters.{name}", package)
+        module = importlib.import_module(f".adapters.{_module(name)}", package)
         return cast(type[Engine], getattr(module, spec.adapter))
     for entry in entry_points(group=ENTRY_POINTS, name=name):
         return cast(type[Engine], entry.load())

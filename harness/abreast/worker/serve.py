@@ -19,9 +19,18 @@ from . import device, profiling
 from .arrivals import Arrivals, Timing
 from .clock import Clock, Position, TurnClock, on_core, own_time_s
 from .describe import describe
-from .engine import BadOption, Engine, Setup, Unavailable, UnknownName, Unsupported, numbered
-from .registry import load_adapter
-from .tracing import LineTracer, count_work
+from .engine import (
+    BadOption,
+    Engine,
+    Exited,
+    Setup,
+    Unavailable,
+    UnknownName,
+    Unsupported,
+    numbered,
+)
+from .registry import load_adapter, spec_of
+from .tracing import LineTracer, SharedTrace, count_work
 from .trial import Slowdown, run_trial
 
 _NEVER = 2**30
@@ -30,6 +39,7 @@ _KINDS = {
     BadOption.__name__: "option",
     Unsupported.__name__: "unsupported",
     Unavailable.__name__: "unavailable",
+    Exited.__name__: "exited",
     ModuleNotFoundError.__name__: "missing",
 }
 
@@ -47,7 +57,8 @@ class _Worker:
     def load(
         self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
     ) -> dict[str, Any]:
-        self._tracer, self._slowdown = LineTracer(traced), Slowdown()
+        self._is_client, self._slowdown = spec_of(engine).is_server, Slowdown()
+        self._tracer = SharedTrace(traced) if self._is_client else LineTracer(traced)
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
         self._threshold, began_s = gc.get_threshold(), own_time_s()
         if hurry:
@@ -57,10 +68,10 @@ class _Worker:
         device.settle_math_kernels()
         # A later engine in this process finds its imports done, and is charged for them even so.
         self._startup_s = self._import_s = self._import_s or own_time_s() - began_s
-        return {"device": self._engine.device}
+        return {"device": getattr(self._engine, "hardware", self._engine.device)}
 
     def describe(self) -> dict[str, Any]:
-        return describe(self._engine) | {"startup_s": self._startup_s}
+        return {"startup_s": self._startup_s} | describe(self._engine)
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         began_s = own_time_s()
@@ -144,7 +155,7 @@ class _Worker:
             return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, by_layer)
 
         if count:
-            return count_work(run)
+            return count_work(run, self._is_client)
         if trace:
             profiling.trace(run, trace)
             return {}
@@ -193,7 +204,8 @@ def serve(descriptor: int) -> None:
         try:
             _send(channel, reply=getattr(worker, arguments.pop("command"))(**arguments))
         except Exception as error:
-            traceback.print_exc()
+            if not isinstance(error, Exited):  # the server's own words are to end the log
+                traceback.print_exc()
             _send(channel, error=_explain(error))
     is_dismissed, gc.collect = True, lambda *_, **__: 0
 
@@ -207,5 +219,6 @@ def _explain(error: Exception) -> dict[str, Any]:
     # By name: an adapter that imports abreast has its own copies of these classes.
     is_ours = type(error).__module__.endswith(("worker.engine", "builtins"))
     if is_ours and (kind := _KINDS.get(facts["type"])):
-        facts |= {name: getattr(error, name, None) for name in ("name", "valid")} | {"kind": kind}
+        facts |= {name: getattr(error, name, None) for name in ("name", "valid", "status")}
+        facts["kind"] = kind
     return facts

@@ -4,13 +4,20 @@ coverage.py need not be in a target's environment, and Python 3.11 has no `sys.m
 """
 
 import cProfile
+import json
+import mmap
+import os
+import re
 import sys
+import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
+from .engine import Unsupported
+from .http.main import MOST_LINES, TRACE_VARIABLE
 from .profiling import functions_of
 
 _SYNCS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
@@ -43,8 +50,41 @@ class LineTracer:
         return {"lines": lines, "is_whole": not self._seen or sys.gettrace() is self._on_call}
 
 
-def count_work(run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+class SharedTrace:
+    """As LineTracer, of all the processes of a server that is started later.
+
+    They share a file with a byte for each line, which http/main.py sets as the line runs.
+    """
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._files, head = files, json.dumps(list(files)).encode() + b"\n"
+        if files:
+            self._file, self._start = tempfile.TemporaryFile(buffering=0), len(head)  # noqa: SIM115
+            self._file.write(head)
+            self._file.truncate(len(head) + len(files) * MOST_LINES)
+            self._marks = mmap.mmap(self._file.fileno(), 0)
+            os.environ[TRACE_VARIABLE] = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+
+    def take(self) -> dict[str, Any]:
+        """Returns the lines since the last call."""
+        lines: dict[str, list[int]] = {}
+        for index, file in enumerate(self._files):
+            start = self._start + index * MOST_LINES
+            for mark in re.finditer(b"\1", self._marks[start : start + MOST_LINES]):
+                lines.setdefault(file, []).append(mark.start())
+                self._marks[start + mark.start()] = 0
+        return {"lines": lines, "is_whole": True}
+
+
+def count_work(run: Callable[[], dict[str, Any]], is_client: bool = False) -> dict[str, Any]:
     """Runs a trial. Returns its counts, and the calls and own seconds of each function."""
+    if is_client:  # its own calls say nothing of the server, and its steps are only chunks
+        trial = run()
+        if trial["failure_details"]:
+            raise Unsupported(
+                trial["fatal"] or f"requests failed ({min(trial['failure_details'])})"
+            )
+        return {"counts": trial["counters"] | {"steps": 0}, "functions": {}}
     # Without built-ins, the time in native code goes to the function that called it.
     python, counts = cProfile.Profile(builtins=False), Counter[str]()
     if torch := sys.modules.get("torch"):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from abreast.errors import BadInput, suggest
 from abreast.system.json_rows import json_rows
 from abreast.system.paths import shipped_tasks, user_path
+from abreast.workload import gsm8k
 from abreast.workload.table_rows import find_header, plain, table_rows
 
 MAX_QUESTIONS = 100_000
@@ -80,6 +81,8 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
     """Reads a shipped task or a file. Raises BadInput, also for a single row that is unfit."""
     shipped = shipped_tasks()
     path = shipped.get(name) or relative_to / user_path(name)
+    if name == gsm8k.NAME and not path.is_file():
+        path = gsm8k.gsm8k_file(shots)
     if not path.exists():
         raise BadInput(f"The task {name!r} is neither a file nor shipped; {suggest(name, shipped)}")
     rows: list[Question] = []

@@ -22,8 +22,9 @@ from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
 from ..vllm.completions import completions_of
+from ..vllm.defaults import defaults, sizes_the_cache
 from ..vllm.devices import Unreachable, WorkerDevices
-from ..vllm.options import check_options, defaults, in_one_process, sizes_the_cache
+from ..vllm.options import check_options, in_one_process
 from ..vllm.plugins import in_vllms_terms, register_llamagen
 from ..vllm.proposer import ProposerTimer, proposer_of, without_padding
 from ..vllm.scheduling import SchedulerWatch

@@ -11,6 +11,8 @@ import tokenizers
 from ..engine import Completion, Request, Unsupported
 from .reply import Reply, Sample
 
+_UNFINISHED = "\ufffd"
+
 
 class Tokens:
     """The model's tokenizer, if it has one here."""
@@ -29,9 +31,24 @@ class Tokens:
         ids = self._ids_by_text.get(name, ()) if isinstance(name, str) else ()
         return ids[0] if len(ids) == 1 else None
 
+    def of_pieces(self, pieces: list[str], total: int) -> list[int]:
+        """Returns an output's ids if each chunk is the text of one token alone, or else none."""
+        ids = [token for token in map(self.id_of, pieces) if token is not None]
+        return ids if len(ids) == len(pieces) == total else []
+
+    def is_whole(self, token: int) -> bool:
+        """Returns whether a token is made of whole characters."""
+        return _UNFINISHED not in self.text([token])
+
+    def encode(self, text: str) -> list[int]:
+        return (
+            list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+            if self._tokenizer
+            else []
+        )
+
     def _count(self, text: str) -> int:
-        assert self._tokenizer
-        return len(self._tokenizer.encode(text, add_special_tokens=False))
+        return len(self.encode(text))
 
     @cached_property
     def _ids_by_text(self) -> dict[str, list[int]]:
@@ -65,6 +82,11 @@ def completion(sample: Sample, total: int, request: Request, tokens: Tokens) -> 
         if not places or any(len(a) < len(b[2]) for a, b in zip(tops, places, strict=True)):
             raise Unsupported("the server gives no log-probabilities by token id")
         found |= {"logprobs": [value for _, value, _ in places], "top_logprobs": tops}
+    if request.prompt_logprobs:
+        given = (sample.prompt_logprobs or [])[1:]
+        lists = [{int(token): v["logprob"] for token, v in each.items()} for each in given]
+        own = [each.get(token) for each, token in zip(lists, request.prompt[1:], strict=False)]
+        found |= {"prompt_logprobs": own, "prompt_top_logprobs": [[*e.items()] for e in lists]}
     return found
 
 

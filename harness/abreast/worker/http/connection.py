@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from ..clock import Clock
-from .server import headers
+from .address import headers
 
 _DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
 _LINGER_S = 0.05  # for the body's end to follow [DONE]
@@ -22,12 +23,14 @@ _STALE_NS = 1_000_000_000
 class Endpoint(NamedTuple):
     url: str
     keep_alive: bool = True
+    tls: ssl.SSLContext | None = None
 
 
 @dataclass(eq=False, slots=True)
 class Transfer:
     message: bytes
     on_end: Callable[["Transfer"], None]
+    owed: int = 0  # tokens that have yet to be counted
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
@@ -43,7 +46,8 @@ class _Connection(asyncio.Protocol):
     def __init__(self, pool: "Pool") -> None:
         self._pool, self._parser = pool, httptools.HttpResponseParser(self)
         self._transfer: Transfer | None = None
-        self._now, self._was_stale = pool.clock.now(), False
+        self._now, self._was_stale = 0, False
+        self._used_ns = time.perf_counter_ns()  # by the wall, since a stopped server's timers run
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
@@ -51,7 +55,7 @@ class _Connection(asyncio.Protocol):
 
     def send(self, transfer: Transfer) -> None:
         self._transfer = transfer
-        self._was_stale = self._pool.clock.now() - self._now > _STALE_NS
+        self._was_stale = time.perf_counter_ns() - self._used_ns > _STALE_NS
         self.transport.write(transfer.message)
 
     def data_received(self, data: bytes) -> None:
@@ -60,7 +64,6 @@ class _Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end("not HTTP")
-        self._pool.clock.between_steps((self._pool.events, 0, 0))
 
     def on_headers_complete(self) -> None:
         if self._transfer:
@@ -69,9 +72,10 @@ class _Connection(asyncio.Protocol):
     def on_body(self, body: bytes) -> None:
         if transfer := self._transfer:
             transfer.reads.append((self._now, body))
-            if events := body.count(b"data:"):  # a keep-alive comment is no sign of life
+            if b"data:" in body:  # a keep-alive comment is no sign of life
                 self._pool.heard_ns = self._now
-                self._pool.events += events
+                if self._pool.on_events:
+                    self._pool.on_events(transfer, body)
             if b"[DONE]" in body and _DONE.search(body):
                 self._pool.loop.call_later(_LINGER_S, self._leave, transfer)
 
@@ -79,6 +83,7 @@ class _Connection(asyncio.Protocol):
         if (transfer := self._transfer) and transfer.status >= 200:
             self._transfer = None
             if self._pool.reuses and transfer.status == 200 and self._parser.should_keep_alive():
+                self._used_ns = time.perf_counter_ns()
                 self._pool.idle.append(self)
             else:
                 self.transport.close()
@@ -107,15 +112,17 @@ class Pool:
 
     def __init__(self, endpoint: Endpoint, loop: asyncio.AbstractEventLoop) -> None:
         self._url, self.reuses, self.loop = urlsplit(endpoint.url), endpoint.keep_alive, loop
-        self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
+        self._tls = endpoint.tls
         self.idle: deque[_Connection] = deque()
         self.all: set[_Connection] = set()
         self.clock = Clock()
-        self.heard_ns = self.events = 0
+        self.heard_ns = 0
+        self.on_events: Callable[[Transfer, bytes], None] | None = None
         self._connecting: set[asyncio.Task[None]] = set()
         self._closed = False
         fields = headers() | {"Host": self._url.netloc, "Content-Type": "application/json"}
-        lines = [f"POST {self._url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
+        place = self._url._replace(scheme="", netloc="").geturl()
+        lines = [f"POST {place} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
         self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
 
     def message(self, body: bytes) -> bytes:

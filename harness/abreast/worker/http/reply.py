@@ -10,10 +10,22 @@ from typing import Any
 import orjson
 
 from ..engine import Request
+from .address import redacted
 from .connection import Transfer
-from .server import redacted
 
 DONE = object()
+_GZIP = b"\x1f\x8b"
+# Where OpenAI, llama.cpp and SGLang put what they count of a request.
+_COUNTS = {
+    ("usage", "prompt_tokens"): "prompt_tokens",
+    ("usage", "prompt_tokens_details", "cached_tokens"): "cached_prompt_tokens",
+    ("timings", "draft_n"): "draft_tokens",
+    ("timings", "draft_n_accepted"): "accepted_tokens",
+    ("sglext", "spec_tokens_details", "spec_verify_ct"): "drafts",
+    ("sglext", "spec_tokens_details", "spec_num_proposed_drafts"): "draft_tokens",
+    ("sglext", "spec_tokens_details", "spec_num_correct_drafts"): "accepted_tokens",
+}
+_TELLING = {path[0] for path in _COUNTS}
 _lenient = json.JSONDecoder(strict=False).decode  # of NaN, half a surrogate pair and the like
 
 
@@ -87,6 +99,8 @@ class Sample:
     logprobs: list[Any] = field(default_factory=list)  # as they came
     finish_reason: str | None = None
     last_stamp: int = 0
+    calls_a_tool: bool = False
+    prompt_logprobs: list[Any] | None = None  # as vLLM gives them
 
     def times(self, total: int) -> list[int]:
         """Returns a time for each token. Chunks that count none share them by length."""
@@ -105,6 +119,7 @@ class Sample:
 class Reply:
     samples: list[Sample]
     usage: dict[str, Any] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # that it told, under our names
     prompt_token_ids: list[int] | None = None
     failure: str | None = None  # the cause, which many failures share
     detail: str = ""
@@ -119,7 +134,8 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
         reply.failure = f"HTTP {transfer.status}" if transfer.status else transfer.broken
         return _with_body(reply, transfer)
     try:
-        done = _follow(transfer, reply)
+        is_whole = not request.streamed or bool(request.prompt_logprobs)
+        done = _follow(_as_one_event(transfer) if is_whole else events(transfer.reads), reply)
         reply.totals = [_total(sample, reply, request, count) for sample in reply.samples]
     except (Malformed, AttributeError, TypeError, LookupError, ValueError) as error:
         reply.failure, reply.detail = "malformed stream", redacted(str(error))[:200]
@@ -141,12 +157,19 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
 def _with_body(reply: Reply, transfer: Transfer) -> Reply:
     body = b"".join(data for _, data in transfer.reads)
     reply.detail = redacted(body.decode(errors="replace"))[:200]
+    if body.startswith(_GZIP):
+        reply.detail = "it is compressed, though the request asks for no compression"
     return reply
 
 
-def _follow(transfer: Transfer, reply: Reply) -> bool:
+def _as_one_event(transfer: Transfer) -> Iterator[tuple[int, Any]]:
+    body = b"".join(data for _, data in transfer.reads).decode(errors="replace")
+    yield transfer.reads[-1][0], _lenient(body)
+
+
+def _follow(chunks: Iterable[tuple[int, Any]], reply: Reply) -> bool:
     """Whether the stream said that it was done."""
-    for stamp, chunk in events(transfer.reads):
+    for stamp, chunk in chunks:
         if chunk is DONE:
             return True
         if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
@@ -156,16 +179,28 @@ def _follow(transfer: Transfer, reply: Reply) -> bool:
         for choice in chunk.get("choices") or ():
             _add(reply.samples[choice.get("index") or 0], choice, stamp)
         reply.usage = chunk.get("usage") or reply.usage
+        if not _TELLING.isdisjoint(chunk):
+            reply.counts |= _counts(chunk)
         reply.prompt_token_ids = chunk.get("prompt_token_ids") or reply.prompt_token_ids
     return False
 
 
+def _counts(chunk: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    for path, name in _COUNTS.items():
+        value: Any = chunk
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        if type(value) is int:
+            yield name, value
+
+
 def _add(sample: Sample, choice: dict[str, Any], stamp: int) -> None:
     text = choice.get("text") or ""
-    if delta := choice.get("delta"):
+    if delta := choice.get("delta") or choice.get("message"):
         thought = delta.get("reasoning_content") or delta.get("reasoning") or ""
         text = thought + (delta.get("content") or "")
         for call in delta.get("tool_calls") or ():
+            sample.calls_a_tool = True
             text += "".join(filter(None, map((call.get("function") or {}).get, _CALL)))
     ids = choice.get("token_ids")
     if text or ids:  # a chunk with only a role is not the first token
@@ -177,7 +212,7 @@ def _add(sample: Sample, choice: dict[str, Any], stamp: int) -> None:
     if logprobs := choice.get("logprobs"):
         sample.logprobs.append(logprobs)
     sample.finish_reason = choice.get("finish_reason") or sample.finish_reason
-    sample.last_stamp = stamp
+    sample.last_stamp, sample.prompt_logprobs = stamp, choice.get("prompt_logprobs")
 
 
 _CALL = ("name", "arguments")

@@ -1,25 +1,23 @@
 """One pass of a workload through a server, in the form that an engine's trial has."""
 
-import asyncio
 import contextlib
 import gc
 import resource
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import uvloop
+from pydantic_core import from_json
 
-from .. import device
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Completion, Request, Unsupported
+from .address import KEY_VARIABLE
 from .completions import Tokens, completion, of_chat
-from .connection import Endpoint, Pool, Transfer
+from .connection import Endpoint, Transfer
+from .load import Load
 from .reply import Reply, read_reply
-from .server import KEY_VARIABLE
 
 _OUR_MISTAKE = {
     "HTTP 400": "check --model, the lengths and the target's options",
@@ -31,7 +29,14 @@ _OUR_MISTAKE = {
 
 
 class ServerTrial:
-    def __init__(self, requests: Sequence[Request], arrivals: Arrivals, tokens: Tokens) -> None:
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        arrivals: Arrivals,
+        tokens: Tokens,
+        tokens_per_chunk: float = 1,
+    ) -> None:
+        self.tokens_per_chunk = tokens_per_chunk  # a guess until it has run
         self._requests, self._arrivals, self._tokens = requests, arrivals, tokens
         unsent = {"token_ids": [], "times_us": [], "error": "not sent"}
         self._outputs: list[dict[str, Any]] = [unsent] * sum(r.width for r in requests)
@@ -51,18 +56,20 @@ class ServerTrial:
         with contextlib.suppress(OSError, ValueError):  # a socket for each open request
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._load = load = _Load(endpoint, bodies, self._arrivals, self._settle, timeout_s)
+        terms = self._arrivals, self._settle, timeout_s, self.tokens_per_chunk
+        self._load = load = Load(endpoint, bodies, *terms)
         gc.disable()  # a collection would pass for a stall of the server
         try:
             uvloop.run(load.run(start_clock, progress))
         finally:
             gc.enable()
+        tokens = sum(len(output["times_us"]) for output in self._outputs)
+        self.tokens_per_chunk = max(1, tokens / max(1, self._counters["steps"]))
         lags = sorted(load.lags_ns)
         self._counters["client_lag_us"] = lags[len(lags) * 9 // 10] // 1000
         self._counters["client_cpu_us"] = load.cpu_ns // 1000
         answer: dict[str, Any] = {
             "duration_s": load.ended_ns / 1e9,
-            "peak_memory_bytes": device.peak_host_memory(),
             "counters": self._counters,
             "outputs": self._outputs,
             "failure_details": self._details,
@@ -85,17 +92,16 @@ class ServerTrial:
         for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True)):
             times = [stamp // 1000 for stamp in sample.times(total)]
             text = "".join(sample.pieces).encode(errors="replace").decode()
-            output = {"token_ids": sample.token_ids, "times_us": times, "text": text}
+            ids = sample.token_ids or self._tokens.of_pieces(sample.pieces, total)
+            output = {"token_ids": ids, "times_us": times, "text": text}
             self._outputs[request.id + index] = output | arrival
             self._counters["steps"] += len(sample.stamps)
-        details = reply.usage.get("prompt_tokens_details")
-        cached = details.get("cached_tokens") if isinstance(details, dict) else None
-        prompt = reply.usage.get("prompt_tokens")
-        self._counters.update(
-            prompt_tokens=prompt if isinstance(prompt, int) else len(request.prompt),
-            cached_prompt_tokens=cached if isinstance(cached, int) else 0,
-            estimated_counts=int(reply.estimated),
-        )
+            if request.json_schema and _begins_json(text):
+                self._counters["constrained_steps"] += total
+            if sample.calls_a_tool:
+                self._counters["tool_calls"] += 1
+        counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
+        self._counters.update(counts, estimated_counts=int(reply.estimated))
 
     def _fatal(self, timeout_s: float) -> str | None:
         """Why no more should be asked of this server, as the rest of a sentence."""
@@ -128,6 +134,12 @@ class ServerTrial:
             raise (Unsupported if refused else RuntimeError)(fatal or f"{cause} {words}".strip())
         if self._requests[0].messages:
             return [of_chat(reply) | {"id": request.id} for request, reply in self._detailed]
+        for request, reply in self._detailed:
+            if (count := reply.counts.get("prompt_tokens")) not in (None, len(request.prompt)):
+                raise Unsupported(
+                    f"the server made {count} tokens of a prompt of {len(request.prompt)}, as a "
+                    "template does"
+                )
         return [
             completion(sample, total, request, self._tokens) | {"id": request.id + index}
             for request, reply in self._detailed
@@ -135,114 +147,8 @@ class ServerTrial:
         ]
 
 
-_TICK_S = 0.25
-_TIMER_NS = 1_500_000  # a loop's timers are no finer than this
-# Parsing waits for the end of the trial, so as to delay no stamp, unless this many reads pile up.
-_MOST_READS = 400_000
-
-
-class _Load:
-    """The timed region: each request is sent when it is due, however the others fare."""
-
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        bodies: Mapping[int, bytes],
-        arrivals: Arrivals,
-        settle: Callable[[Request, Transfer], None],
-        timeout_s: float,
-    ) -> None:
-        self._endpoint, self._bodies, self._arrivals = endpoint, bodies, arrivals
-        self._settle, self._timeout_ns = settle, timeout_s * 1e9
-        self._open: set[Transfer] = set()
-        self._ended: list[tuple[Request, Transfer]] = []
-        self._timer: asyncio.Handle | None = None
-        self._unparsed = self._tokens = 0
-        self.lags_ns: list[int] = []  # how late each request was sent, by our own fault
-        self.ended_ns = self.cpu_ns = 0
-        self.trouble: str | None = None  # "hung" or "gone"
-
-    async def run(self, start_clock: Callable[[], Clock], progress: Callable[[int], None]) -> None:
-        self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
-        self._pool = pool = Pool(self._endpoint, self._loop)
-        # Off the clock, and only for those due at once: some servers give each one a thread.
-        with contextlib.suppress(OSError, asyncio.TimeoutError):
-            for _ in self._arrivals.due:
-                pool.idle.append(await asyncio.wait_for(pool.connect(), 5))
-                progress(0)
-        pool.clock = start_clock()
-        self._now, cpu_ns = pool.clock.now, time.process_time_ns()
-        self._pump(0)
-        while not self._over.is_set():
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._over.wait(), _TICK_S)
-            progress(self._tokens)
-            if self._open and self._now() - pool.heard_ns > self._timeout_ns:
-                self._give_up("hung", "timeout")
-        self.cpu_ns = time.process_time_ns() - cpu_ns
-        pool.close()
-        await asyncio.sleep(0)
-        self._settle_ended()
-
-    def _pump(self, ready_ns: int) -> None:
-        """`ready_ns` is when the time came, or the room, for whatever is due now."""
-        now, arrivals = self._now(), self._arrivals
-        arrivals.release(0, now // 1000)
-        if not self._open:
-            self._pool.heard_ns = now
-        while arrivals.due:
-            request = arrivals.due.popleft()
-            message = self._pool.message(self._bodies[request.id])
-            self._open.add(transfer := Transfer(message, partial(self._end, request)))
-            self._pool.send(transfer)
-            due_ns = max(ready_ns, arrivals.arrived_us[request.id] * 1000)
-            self.lags_ns.append(self._now() - due_ns)
-        if self._timer:
-            self._timer.cancel()
-        if (next_us := arrivals.next_us()) is not None:
-            self._wake_at(next_us * 1000)
-        if arrivals.over:
-            self._over.set()
-
-    def _wake_at(self, due_ns: int) -> None:
-        early_ns = due_ns - self._now()
-        if early_ns <= 0:
-            self._timer = self._loop.call_soon(self._pump, due_ns)
-        elif early_ns > _TIMER_NS:
-            self._timer = self._loop.call_later((early_ns - _TIMER_NS) / 1e9, self._wake_at, due_ns)
-        else:
-            time.sleep(min(early_ns / 1e9, 5e-5))
-            self._timer = self._loop.call_soon(self._wake_at, due_ns)
-
-    def _end(self, request: Request, transfer: Transfer) -> None:
-        self._open.discard(transfer)
-        self._ended.append((request, transfer))
-        self.ended_ns = self._pool.heard_ns = now = self._now()
-        self._tokens += request.max_tokens * request.width
-        self._unparsed += len(transfer.reads)
-        if self.trouble:
-            return
-        if "refused" in (transfer.broken or ""):
-            self._give_up("gone", "connection lost")
-            return
-        self._arrivals.close(request, now // 1000)
-        self._pump(now)
-        if self._unparsed > _MOST_READS:
-            self._settle_one()
-
-    def _give_up(self, trouble: str, cause: str) -> None:
-        self.trouble = trouble
-        if self._timer:
-            self._timer.cancel()
-        for transfer in list(self._open):
-            transfer.end(cause)
-        self._over.set()
-
-    def _settle_one(self) -> None:
-        request, transfer = self._ended.pop()
-        self._unparsed -= len(transfer.reads)
-        self._settle(request, transfer)
-
-    def _settle_ended(self) -> None:
-        while self._ended:
-            self._settle_one()
+def _begins_json(text: str) -> bool:
+    try:
+        return isinstance(from_json(text, allow_partial=True), list | dict)
+    except ValueError:
+        return False

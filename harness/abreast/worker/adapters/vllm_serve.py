@@ -1,0 +1,113 @@
+"""vLLM as it is deployed: `vllm serve`, with its front end and its core in separate processes."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from ..describe import describe_environment
+from ..device import model_config
+from ..engine import Setup, Unavailable
+from ..http.started import MAIN, StartedServer
+from ..registry import EngineSpec
+from ..variations import like_vllm
+from ..vllm.defaults import defaults, sizes_the_cache
+
+SPEC = EngineSpec(
+    adapter="VllmServe",
+    like="vllm",
+    is_server=True,
+    command="vllm serve",
+    cases=("text",),
+    sleeps=True,
+    variables={
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # it would keep both sides to the same few cores
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_NO_USAGE_STATS": "1",
+    },
+    aliases={
+        "tp": "tensor_parallel_size",
+        "pp": "pipeline_parallel_size",
+        "dp": "data_parallel_size",
+        "q": "quantization",
+        "sc": "speculative_config",
+        "cc": "compilation_config",
+    },
+)
+_DTYPES = {"half": "float16", "float": "float32"}
+_FOR_A_TEMPLATE = 512  # tokens, as a chat adds them to a prompt
+_SLEEP_S = 600
+_OVERRIDDEN = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+class VllmServe(StartedServer):
+    def __init__(self, options: dict[str, Any]) -> None:
+        super().__init__(options, "vllm")
+        self.identity = describe_environment(self._program, "vllm")
+        packages = self.identity["packages"]
+        on_cpu = "vllm-cpu" in packages or any("+cpu" in each for each in packages.values())
+        self.hardware = "cpu" if on_cpu or self.identity["emulated"] else "cuda"
+        self.identity["threads"] = self.threads if self.hardware == "cpu" else None
+        self.is_batch_invariant = os.environ.get("VLLM_BATCH_INVARIANT") == "1"
+        self._sleeps = False
+
+    def _connect(self, setup: Setup) -> dict[str, Any]:
+        flags = self._defaults(setup) | self._flags
+        if flags.get("speculative_config") is False:  # as a check switches it off
+            del flags["speculative_config"]
+        # Only this variable opens the routes for sleeping.
+        variables = {"VLLM_SERVER_DEV_MODE": "1"} if setup.sleeps else {}
+        self._serve([MAIN, "vllm.entrypoints.cli.main", "serve", setup.model], flags, variables)
+        self.variations = like_vllm(flags, setup.longest_request, 32 if self._is_on_cpu else 16)
+        self.cache_is_rationed = setup.engines_loaded > 1 and not (
+            sizes_the_cache(self._flags) or "num_gpu_blocks_override" in flags
+        )
+        is_local = flags.get("distributed_executor_backend") in (None, "uni", "mp")
+        self.is_traceable = is_local and flags.get("enforce_eager") is True
+        self.can_step &= is_local and not setup.sleeps
+        return flags | {"dtype": _dtype(flags, setup)}
+
+    def start(self, setup: Setup) -> dict[str, Any]:
+        settings = super().start(setup)
+        if "max_model_len" not in self._flags:
+            self.context = None  # it is ours, and can be raised
+        if self._flags.keys() & {"override_generation_config", "generation_config"}:
+            self._dialect.defaults |= dict.fromkeys(_OVERRIDDEN, "unknown")
+        self._sleeps = setup.sleeps
+        self._switch("/sleep?level=1")
+        return settings
+
+    def run_trial(self, *arguments: Any) -> dict[str, Any]:
+        self._switch("/wake_up")
+        answer = super().run_trial(*arguments)
+        if not answer["fatal"]:
+            self._switch("/sleep?level=1")
+        return answer
+
+    @property
+    def _is_on_cpu(self) -> bool:
+        return self.hardware == "cpu"
+
+    def _defaults(self, setup: Setup) -> dict[str, Any]:
+        """Those of the engine, bar what a deployment would leave to vLLM."""
+        longest = 2 * setup.longest_request + _FOR_A_TEMPLATE
+        longest = min(longest, model_config(setup.model).get("max_position_embeddings", longest))
+        asked = self._flags.get("max_model_len")  # the cache must hold one request of that
+        total = max(setup.total_tokens, asked if isinstance(asked, int) else longest)
+        roomy = replace(setup, longest_request=longest, total_tokens=total)
+        chosen = defaults(roomy, self.hardware, self._flags)
+        del chosen["enable_prefix_caching"]  # a salt keeps the cache cold
+        if not self._is_on_cpu:
+            del chosen["dtype"]
+        return chosen | ({"enable_sleep_mode": True} if setup.sleeps else {})
+
+    def _switch(self, path: str) -> None:
+        if self._sleeps and (status := self._address.fetch(path, {}, _SLEEP_S)[0]) != 200:
+            raise Unavailable(f"answers {path} with HTTP {status}; see its log")
+
+
+def _dtype(flags: dict[str, Any], setup: Setup) -> str:
+    if (asked := flags.get("dtype", "auto")) != "auto":
+        return str(_DTYPES.get(asked, asked))
+    config = model_config(setup.model)
+    stored = config.get("dtype") or config.get("torch_dtype")
+    return "float16" if stored == "float16" else "bfloat16"

@@ -1,0 +1,143 @@
+"""What the adapters of all servers share. It runs in abreast's own environment."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..arrivals import Arrivals
+from ..clock import Clock
+from ..engine import BadOption, Request, Setup, Unavailable, UnknownName
+from .address import Address, served_models
+from .completions import Tokens
+from .connection import Endpoint
+from .dialects import DIALECTS, dialect_of
+from .process import ServerProcess
+from .prompts import conversation, salted
+from .scoring import score_by_decoding
+from .trial import ServerTrial
+
+CLIENT_OPTIONS = ("endpoint", "prompts", "body", "turns")
+_CHOICES = {
+    "endpoint": ("completions", "chat"),
+    "prompts": ("ids", "text"),
+    "dialect": tuple(DIALECTS),
+    "dtype": ("float32", "float16", "bfloat16"),
+}
+
+
+class Client:
+    """It runs a whole trial itself: a server takes no steps at our bidding."""
+
+    package = "httptools"
+    device = "server"
+    _address: Address
+    _process: ServerProcess | None = None  # if we started it
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        for name, valid in _CHOICES.items():
+            if options.get(name, valid[0]) not in valid:
+                raise UnknownName(name, str(options[name]), valid)
+        if not isinstance(options.get("body", {}), dict):
+            raise BadOption("body is a table; write it like body.priority=1")
+        self._options = options
+        self.identity: dict[str, Any] = {}  # the facts of a launch that are the server's own
+        self._tokens_per_chunk = 1.0  # in the last trial
+
+    def _connect(self, setup: Setup) -> dict[str, Any]:
+        """Sets the address of a server that is ready, and returns any settings of its own."""
+        raise NotImplementedError
+
+    def start(self, setup: Setup) -> dict[str, Any]:
+        own, options = self._connect(setup), self._options
+        listed = [*served_models(self._address), {"id": setup.model_name}]
+        model = next((m for m in listed[:-1] if m["id"] == setup.model_name), listed[0])
+        kind = DIALECTS[options.get("dialect") or dialect_of(self._address, model)]
+        self._dialect = dialect = kind(self._address, setup)
+        chat = self._address.chat or options.get("endpoint") == "chat"
+        self._settings = {
+            "model": model["id"],
+            "dialect": dialect.name,
+            "prompts": "ids" if dialect.takes_ids and not chat else "text",
+            **options,
+            "endpoint": "chat" if chat else "completions",
+        }
+        self.features = set(dialect.features)
+        if chat or self._settings["prompts"] == "text":  # it may answer other ids than were meant
+            self.features = self.features - {"prompt_logprobs"} | {"retokenizes"}
+        facts = {"context": model.get("max_model_len")} | dialect.facts()
+        self.context, self.kv_capacity_tokens = (
+            facts[name] or None if type(facts.get(name)) is int else None
+            for name in ("context", "kv_capacity_tokens")
+        )
+        self.identity["startup_s"] = self._process.startup_s if self._process else 0
+        self.identity |= {"version": str(facts["version"])} if facts.get("version") else {}
+        self._salts = random.Random(setup.nonce)
+        self._salt = self._salts.getrandbits(48)
+        self._tokens = Tokens(setup.model)
+        return self._settings | own
+
+    def reset(self, keep_prefix_cache: bool) -> None:
+        if not keep_prefix_cache:
+            self._salt = self._salts.getrandbits(48)
+
+    def run_trial(
+        self,
+        requests: Sequence[Request],
+        arrivals: Arrivals,
+        timeout_s: float,
+        start_clock: Callable[[], Clock],
+        progress: Callable[[int], None],
+    ) -> dict[str, Any]:
+        dialect, first = self._dialect, requests[0]
+        if first.prompt_logprobs and "scores_by_decoding" in self.features:
+            done = score_by_decoding(self._address, requests, self._tokens, timeout_s, progress)
+            return {"completions": done, "outputs": [], "counters": {}, "duration_s": 0}
+        salt = self._salt if dialect.alters_prompts and not first.detailed else None
+        prompts = [request.prompt for request in requests]
+        prompts = prompts if salt is None else salted(prompts, salt)
+        bodies = {
+            r.id: self._body(replace(r, prompt=p)) for r, p in zip(requests, prompts, strict=True)
+        }
+        url = self._address.url("chat/completions" if self._is_chat(first) else "completions")
+        endpoint = Endpoint(url, dialect.keeps_alive, self._address.tls)
+        before = dialect.counters()
+        if self._process:
+            self._process.reset_peak_memory()
+        trial = ServerTrial(requests, arrivals, self._tokens, self._tokens_per_chunk)
+        answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
+        self._tokens_per_chunk = trial.tokens_per_chunk
+        for name, count in dialect.counters().items():
+            answer["counters"][name] = count - before[name]
+        if self._process:
+            answer["peak_memory_bytes"] = self._process.peak_memory()
+        return (
+            answer | {"salt": salt} | (self._aftermath(answer) if answer["failure_details"] else {})
+        )
+
+    def _aftermath(self, answer: dict[str, Any]) -> dict[str, Any]:
+        """Returns whether a server that has failed some requests is still there."""
+        try:
+            served_models(self._address)
+        except Unavailable:
+            fatal = answer["fatal"] or "went down before the trial's end; see the server's log"
+            return {"fatal": fatal, "exit_status": self._process and self._process.exit_status()}
+        return {}
+
+    def _is_chat(self, request: Request) -> bool:
+        asks = request.messages or request.chat_messages or request.tool
+        return bool(self._settings["endpoint"] == "chat" or asks)
+
+    def _body(self, request: Request) -> bytes:
+        settings, chat = self._settings, self._is_chat(request)
+        body = {"model": settings["model"]} | self._dialect.fields(request, chat, self._salt)
+        if chat:
+            text = self._tokens.text(request.prompt)
+            turns = request.messages or conversation(text, request.chat_messages)
+            body["messages"] = [{"role": role, "content": content} for role, content in turns]
+        else:
+            as_text = settings["prompts"] == "text"
+            body["prompt"] = self._tokens.text(request.prompt) if as_text else request.prompt
+        body |= settings.get("body", {})
+        return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()

@@ -1,0 +1,159 @@
+"""The timed region of a server's trial: requests leave when they are due, and replies pile up."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from ..arrivals import Arrivals
+from ..clock import Clock, TurnClock
+from ..engine import Request
+from .connection import Endpoint, Pool, Transfer
+
+_IDS = re.compile(rb'"token_ids": ?\[([^]]+)')
+_TICK_S = 0.25
+# Requests that leave together race the server's first step, and each way of splitting them takes
+# its own time. If one leaves first, the others always arrive during that step.
+_HEAD_START_S = 0.01
+_TIMER_NS = 1_500_000  # a loop's timers are no finer than this
+# Parsing waits for the end of the trial, so as to delay no stamp, unless this many reads pile up.
+_MOST_READS = 400_000
+
+
+class Load:
+    """Each request is sent when it is due, however the others fare."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        bodies: Mapping[int, bytes],
+        arrivals: Arrivals,
+        settle: Callable[[Request, Transfer], None],
+        timeout_s: float,
+        tokens_per_chunk: float,
+    ) -> None:
+        """`tokens_per_chunk` is a guess, for a server that gives no ids to count."""
+        self._tokens_per_chunk, self._is_looking = tokens_per_chunk, False
+        self._endpoint, self._bodies, self._arrivals = endpoint, bodies, arrivals
+        self._settle, self._timeout_ns = settle, timeout_s * 1e9
+        self._open: set[Transfer] = set()
+        self._ended: list[tuple[Request, Transfer]] = []
+        self._timer: asyncio.Handle | None = None
+        self._unparsed = self._tokens = 0
+        self.lags_ns: list[int] = []  # how late each request was sent, by our own fault
+        self.ended_ns = self.cpu_ns = 0
+        self.trouble: str | None = None  # "hung" or "gone"
+
+    async def run(self, start_clock: Callable[[], Clock], progress: Callable[[int], None]) -> None:
+        self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
+        self._pool = pool = Pool(self._endpoint, self._loop)
+        # Off the clock, and only for those due at once: some servers give each one a thread.
+        with contextlib.suppress(OSError, asyncio.TimeoutError):
+            for _ in self._arrivals.due:
+                pool.idle.append(await asyncio.wait_for(pool.connect(), 5))
+                progress(0)
+        pool.clock = start_clock()
+        if isinstance(pool.clock, TurnClock) or self._arrivals.has_marks:
+            pool.on_events = self._count
+        self._now, cpu_ns = pool.clock.now, time.process_time_ns()
+        if isinstance(pool.clock, TurnClock) and len(self._arrivals.due) > 1:
+            self._send(self._arrivals.due.popleft(), 0)
+            self._timer = self._loop.call_later(_HEAD_START_S, lambda: self._pump(self._now()))
+        else:
+            self._pump(0)
+        while not self._over.is_set():
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._over.wait(), _TICK_S)
+            progress(self._tokens)
+            if self._open and self._now() - pool.heard_ns > self._timeout_ns:
+                self._give_up("hung", "timeout")
+        self.cpu_ns = time.process_time_ns() - cpu_ns
+        pool.close()
+        await asyncio.sleep(0)
+        self._settle_ended()
+
+    def _pump(self, ready_ns: int) -> None:
+        """`ready_ns` is when the time came, or the room, for whatever is due now."""
+        now, arrivals = self._now(), self._arrivals
+        arrivals.release(self._tokens, now // 1000)
+        if not (self._open or arrivals.due) and arrivals.has_marks:  # none is left to reach it
+            arrivals.hasten(now // 1000)
+        if not self._open:
+            self._pool.heard_ns = now
+        while arrivals.due:
+            self._send(arrivals.due.popleft(), ready_ns)
+        if self._timer:
+            self._timer.cancel()
+        if (next_us := arrivals.next_us()) is not None:
+            self._wake_at(next_us * 1000)
+        if arrivals.over:
+            self._over.set()
+
+    def _send(self, request: Request, ready_ns: int) -> None:
+        message = self._pool.message(self._bodies[request.id])
+        owed = request.max_tokens * request.width
+        self._open.add(transfer := Transfer(message, partial(self._end, request), owed))
+        self._pool.send(transfer)
+        due_ns = max(ready_ns, self._arrivals.arrived_us[request.id] * 1000)
+        self.lags_ns.append(self._now() - due_ns)
+
+    def _count(self, transfer: Transfer, body: bytes) -> None:
+        new = sum(ids.count(b",") + 1 for ids in _IDS.findall(body))
+        new = min(new or round(body.count(b"data:") * self._tokens_per_chunk), transfer.owed)
+        transfer.owed -= new
+        self._tokens += new
+        if new and not self._is_looking:  # once all that has arrived has its time
+            self._is_looking = True
+            self._loop.call_soon(self._after_tokens)
+
+    def _after_tokens(self) -> None:
+        self._is_looking = False
+        if self._arrivals.has_marks and not self.trouble:
+            self._pump(self._now())
+        if not self._over.is_set():
+            self._pool.clock.between_steps((self._tokens, 0, 0))
+
+    def _wake_at(self, due_ns: int) -> None:
+        early_ns = due_ns - self._now()
+        if early_ns <= 0:
+            self._timer = self._loop.call_soon(self._pump, due_ns)
+        elif early_ns > _TIMER_NS:
+            self._timer = self._loop.call_later((early_ns - _TIMER_NS) / 1e9, self._wake_at, due_ns)
+        else:
+            time.sleep(min(early_ns / 1e9, 5e-5))
+            self._timer = self._loop.call_soon(self._wake_at, due_ns)
+
+    def _end(self, request: Request, transfer: Transfer) -> None:
+        self._open.discard(transfer)
+        self._ended.append((request, transfer))
+        self.ended_ns = self._pool.heard_ns = now = self._now()
+        self._tokens += transfer.owed
+        self._unparsed += len(transfer.reads)
+        if self.trouble:
+            return
+        if "refused" in (transfer.broken or ""):
+            self._give_up("gone", "connection lost")
+            return
+        self._arrivals.close(request, now // 1000)
+        self._pump(now)
+        if self._unparsed > _MOST_READS:
+            self._settle_one()
+
+    def _give_up(self, trouble: str, cause: str) -> None:
+        self.trouble = trouble
+        if self._timer:
+            self._timer.cancel()
+        for transfer in list(self._open):
+            transfer.end(cause)
+        self._over.set()
+
+    def _settle_one(self) -> None:
+        request, transfer = self._ended.pop()
+        self._unparsed -= len(transfer.reads)
+        self._settle(request, transfer)
+
+    def _settle_ended(self) -> None:
+        while self._ended:
+            self._settle_one()
