@@ -23,7 +23,8 @@ import tomli
 
 def changed(source: str, change: dict[str, Any]) -> str:
     """Returns a file with one change made in the last function of the change's name."""
-    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    nodes = ast.walk(ast.parse(source))
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     function = max((f for f in functions if f.name == change["function"]), key=lambda f: f.lineno)
     body = function.body[bool(ast.get_docstring(function)) :]
     lines, start, end = source.splitlines(keepends=True), body[0].lineno - 1, function.end_lineno
@@ -70,13 +71,15 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to abreast.")
-    parser.add_argument("engine", choices=("vllm", "builtin"))
+    parser.add_argument("engine", choices=("vllm", "vllm-serve", "builtin"))
     parser.add_argument("--repo", type=Path, required=True)
     parser.add_argument("--only", default="", help="a pattern for the names of the changes")
     parser.add_argument("--keep", type=Path, help="a folder for each comparison's result")
     parser.add_argument("--output", type=Path, default=Path("results/planted.jsonl"))
     asked, more = parser.parse_known_args()
     changes = tomli.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))[asked.engine]
+    if asked.engine == "vllm-serve":
+        more += ["--baseline=vllm-serve@git:HEAD", "--candidate=vllm-serve@git:."]
     asked.output.parent.mkdir(parents=True, exist_ok=True)
     asked.output.touch()
     done = {json.loads(line)["name"] for line in asked.output.read_text().splitlines()}
