@@ -133,7 +133,7 @@ def tests(session: nox.Session) -> None:
         session.run_install("micromamba", *create, "llama.cpp", "actionlint", external=True)
     # Their tests are skipped where these programs, and Chromium, are not to be had.
     path = os.pathsep.join([os.environ["PATH"], str(_PROGRAMS / "bin")])
-    _pytest(session, *session.posargs, PATH=path)
+    _pytest(session, "-m", "not thorough", *session.posargs, PATH=path)
 
 
 @nox.session(name="vllm-latest")

@@ -88,6 +88,12 @@ def test_transformers_fails_only_by_its_known_fault(checker_of):
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
 
 
+def test_the_newest_vllm_passes_its_quickest_checks(checker_of, newest_vllm):
+    checks = [CHECKS[name] for name in ("logprobs", "chunk-invariance")]
+    assert unpassed(statuses(checker_of, newest_vllm, checks)) == {}
+
+
+@pytest.mark.thorough
 @pytest.mark.timeout(1800)  # Triton's interpreter samples some ten tokens a second
 @pytest.mark.parametrize("speculating", [False, True])
 def test_the_newest_vllm_fails_only_by_its_known_fault(checker_of, newest_vllm, speculating):

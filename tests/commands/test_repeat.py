@@ -15,6 +15,7 @@ from support import RELEASED, ROOT, SMALL, invoke, repeat, stored
 pytestmark = pytest.mark.engine
 
 QUICK = ("--output=r.json", "--set=checks.shrink=0.5s")
+OF_EACH_KIND = ("workload", "sampling", "divergence", "text", "chunk-invariance")
 
 
 def assert_repeats(done, count=1):
@@ -29,7 +30,13 @@ def assert_repeats(done, count=1):
         assert found["evidence"]["probes"] == failure.evidence.model_dump(mode="json")["probes"]
 
 
-@pytest.mark.parametrize("name", FAULTS_BY_CHECK)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in OF_EACH_KIND else pytest.mark.thorough)
+        for name in FAULTS_BY_CHECK
+    ],
+)
 def test_each_check(name):
     target = f"--target=builtin,fault={FAULTS_BY_CHECK[name][0]}"
     assert_repeats(invoke("check", "--model=tiny", target, f"--only={name}", *QUICK))
