@@ -13,7 +13,7 @@ from pathlib import Path
 
 from timed_server import TimedServer
 
-_HELP = "-np,   --parallel N\n-ub, --ubatch-size N\n-t, --threads N\n--habits JSON"
+_HELP = "-np,   --parallel N\n-ub, --ubatch-size N\n-t, --threads N\n--no-mmap\n--habits JSON"
 _MAIN = "from fake_server import main\nif __name__ == '__main__':\n    main()\n"
 
 

@@ -120,11 +120,11 @@ def test_llama_server_is_built_from_git_and_takes_short_flags():
     git = ["git", "-C", "clone", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "first"]):
         subprocess.run([*git, *command], check=True, capture_output=True)
-    flags = ("compare", *SMALL, *QUICK, "--repo=clone", "--serve-args=-np 4 -ub 8")
+    flags = ("compare", *SMALL, *QUICK, "--repo=clone", "--serve-args=-np 4 -ub 8 --no-mmap")
     assert "has to be built; pass --build" in invoke(*flags).stderr
     invoke(*flags, "--build=mkdir bin && cp source bin/llama-server")
     assert (stored().status, stored().targets[1].label) == ("complete", "working tree")
-    assert "--parallel 4 -ub 8" in " ".join(journal("serve")[0]["words"])
+    assert "--parallel 4 -ub 8 --no-mmap" in " ".join(journal("serve")[0]["words"])
     done = invoke("run", "--target=llama-server@clone/source,paralel=2", *SMALL)
     assert "did you mean 'parallel'?" in done.stderr
 

@@ -12,6 +12,7 @@ import psutil
 from abreast.plan.cases import PlannedCase
 from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics, trial_metrics
 from abreast.results.records import Profile, Request, Skip, Trial, Warmup
+from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.targets.handle import Job, Slice, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
@@ -24,6 +25,7 @@ _WARM_UP_REQUESTS = 64
 # Each turn costs a little, in cold caches or in waiting for the GPU. A comparison on a CPU pays
 # more of that for less noise; a run's figures are read by themselves too.
 _SLICE_S, _SHORT_SLICE_S = 0.1, 0.01
+_LONG_SLICE_S = 1.0  # for a server on a GPU, whose queued kernels run on into the other's turn
 _SLICES_INSIDE_A_STEP = 3  # shorter turns there cancelled no more noise, and cost more
 
 
@@ -109,6 +111,8 @@ def in_turns(
     """Runs a job on each side, abreast, and returns their replies."""
     on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
     slice_s = case.settings.gate.slice or (_SHORT_SLICE_S if on_cpu and comparing else _SLICE_S)
+    if not case.settings.gate.slice and machine.gpus() and sides[0].launch.device == "server":
+        slice_s = _LONG_SLICE_S
     by_layer = all(side.launch.shows_layers for side in sides)
     least = Slice(slice_s, _SLICES_INSIDE_A_STEP * slice_s)
     jobs = [work | {"by_layer": by_layer} for work in jobs]

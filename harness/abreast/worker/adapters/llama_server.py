@@ -45,15 +45,9 @@ class LlamaServer(StartedServer):
 
     def _connect(self, setup: Setup) -> dict[str, Any]:
         # It would go on saving every old prompt, though no request looks for one.
-        ours = {
-            "threads": self.threads,
-            "webui": False,
-            "cache_ram": None if setup.prefix_caching else 0,
-        }
-        flags = self._spelled(
-            {n: v for n, v in ours.items() if _key(n) in self._known and v is not None}
-        )
-        flags |= self._flags
+        ours = {"cache_ram": None if setup.prefix_caching else 0, "threads": self.threads}
+        known = {n: v for n, v in ours.items() if n in self._known and v is not None}
+        flags = self._spelled(known) | self._flags
         self._serve(["--model", str(setup.gguf)], flags)
         chunks = {"batch_size": 32, "ubatch_size": 32}
         self.variations = {"chunks": chunks}
@@ -66,6 +60,8 @@ class LlamaServer(StartedServer):
         """Returns them under the flags that its help lists. Raises UnknownName for any other."""
         flags = {}
         for name, value in options.items():
+            if value is False:  # not every flag has both forms
+                name, value = f"no_{_key(name)}", True
             if _key(name) not in self._known:
                 raise UnknownName("option", name, self._known)
             flags[self._known[_key(name)]] = value

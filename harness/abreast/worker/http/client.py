@@ -112,9 +112,9 @@ class Client:
             answer["counters"][name] = count - before[name]
         if self._process:
             answer["peak_memory_bytes"] = self._process.peak_memory()
-        return (
-            answer | {"salt": salt} | (self._aftermath(answer) if answer["failure_details"] else {})
-        )
+        if answer["failure_details"]:
+            answer |= self._aftermath(answer)
+        return answer | {"salt": salt}
 
     def _aftermath(self, answer: dict[str, Any]) -> dict[str, Any]:
         """Returns whether a server that has failed some requests is still there."""

@@ -142,12 +142,9 @@ class Sglang(Dialect):
         fields: Fields = {"stop_token_ids": list(request.stop_token_ids) or None}
         if request.temperature and not request.top_k and self.defaults["top_k"]:
             fields["top_k"] = -1  # it refuses 0
-        # A streamed chat refuses to give ids.
-        return (
-            fields
-            if chat
-            else fields | {"return_token_ids": True, "return_spec_tokens_details": True}
-        )
+        if not chat:  # a streamed chat refuses to give ids
+            fields |= {"return_token_ids": True, "return_spec_tokens_details": True}
+        return fields
 
 
 class LlamaCpp(Dialect):
@@ -175,21 +172,19 @@ class LlamaCpp(Dialect):
         return None if request.messages else listed
 
     def _extensions(self, request: Request, chat: bool, salt: int) -> Fields:
+        fields: Fields = {}
         has_grammar = request.json_schema or request.tool  # which it could then never end
-        return {
-            "ignore_eos": (request.ignore_eos and not has_grammar)
-            or request.min_tokens > 0
-            or None,
-            # Only its chat endpoint reads OpenAI's field.
-            "json_schema": json.loads(request.json_schema)
-            if request.json_schema and not chat
-            else None,
-            **({} if chat else {"response_format": None}),
-            "repeat_penalty": None if self.defaults["repeat_penalty"] == 1 else 1.0,
-            # In vLLM's order.
-            "samplers": ["temperature", "min_p", "top_k", "top_p"] if request.temperature else None,
-            "cache_prompt": None if self.alters_prompts and not request.detailed else False,
-        }
+        if request.min_tokens or (request.ignore_eos and not has_grammar):
+            fields["ignore_eos"] = True
+        if request.json_schema and not chat:  # only the chat endpoint reads OpenAI's field
+            fields |= {"json_schema": json.loads(request.json_schema), "response_format": None}
+        if self.defaults["repeat_penalty"] != 1:
+            fields["repeat_penalty"] = 1.0
+        if request.temperature:
+            fields["samplers"] = ["temperature", "min_p", "top_k", "top_p"]  # in vLLM's order
+        if request.detailed or not self.alters_prompts:
+            fields["cache_prompt"] = False
+        return fields
 
 
 class Ollama(Dialect):
