@@ -163,6 +163,13 @@ def test_a_cost_fails_the_gate(toy, new, metric):
     assert [trend["metric"] for trend in trends if trend["crept"]] == [metric]
 
 
+def test_a_few_mebibytes_more_pass_however_small_the_process(toy):
+    toy.edit("__init__.py", "1000", "1000\n        self.buffer = b'x' * 12_000_000")
+    done = gate("--scenario=decoding", '--set=scenarios.decoding.gate.costs=["peak_memory_mib"]')
+    [memory] = (row for row in stored().summary.metrics if row.name == "peak_memory_mib")
+    assert (done.exit_code, memory.speedup < 1 / 1.1) == (0, True)
+
+
 def test_code_that_no_scenario_runs_is_named_and_passes_unless_a_share_is_asked(toy):
     toy.edit("__init__.py", "return None", "rank = 8\n        return rank")
     done = gate("--json")

@@ -17,6 +17,7 @@ class Metric(NamedTuple):
     higher_is_better: bool
     may_be_zero: bool = False  # for any other, 0 means that it was not measured
     margin: float = 0  # the least that it is gated at
+    trifle: float = 0  # in its unit, the least change that it is gated at
     of_launch: bool = False  # the same in all trials of a launch
 
     def speedup(self, baseline: float, candidate: float) -> float:
@@ -38,7 +39,8 @@ METRICS = {
     "mean_call_ms": Metric("mean time per call", "ms", False),
     "sampler_step_ms": Metric("sampler time per step", "ms", False),
     "sampler_share": Metric("sampler's share of a step", "%", False),
-    "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10),
+    # A tenth of a small process on the thin twin is 8 MiB, which no deployment would miss.
+    "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10, trifle=32),
     "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True),
     "kv_capacity_tokens": Metric("KV capacity", "tokens", True, of_launch=True),
     "mean_accepted_length": Metric("mean accepted length", "tokens", True),

@@ -304,8 +304,13 @@ class Result(BaseModel):
     def margin_of(self, case: str, metric: str) -> float:
         """Returns the margin of one row."""
         own = (each.settings.margin for each in self.cases if each.name == case)
-        least = METRICS[metric].margin if metric in METRICS else 0
-        return max(next(own) if self.has_scenarios else self.margin, least)
+        margin = next(own) if self.has_scenarios else self.margin
+        if not (known := METRICS.get(metric)):
+            return margin
+        baseline = self.trials_of(case, self.targets[0].name) if known.trifle else []
+        if value := next((trial.metrics.get(metric) for trial in baseline), None):
+            margin = max(margin, round(known.trifle / value, 2))
+        return max(margin, known.margin)
 
     def add(self, record: Record) -> None:
         """Keeps a record. A finding or a capacity replaces an earlier one of the same thing."""
