@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +66,16 @@ def test_outputs_that_it_leaves_unjudged_are_neither_right_nor_wrong(monkeypatch
 def test_a_limit_that_ends_before_anything_is_measured_is_a_failure():
     done = compare(FAKE, FAKE, ["--time-limit=1ms"])
     assert (done.exit_code, "before anything was measured" in done.stderr) == (3, True)
+
+
+def test_a_limit_that_ends_inside_a_finaliser_still_ends_the_work():
+    class Unlucky:
+        def __del__(self):
+            signal.raise_signal(signal.SIGALRM)
+
+    with pytest.raises(time_limit.OutOfTime), time_limit.TimeLimit("10m").enforced():
+        Unlucky()
+        time.sleep(20)
 
 
 def test_what_cannot_keep_a_limit_is_refused():

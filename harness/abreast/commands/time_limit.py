@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from abreast.errors import BadInput, MeasurementFailed
 from abreast.suite.settings import as_seconds
 
 _CLOSING_S = 8.0  # for Python to have started, and for the reports
+_SOON_S = 1e-3  # a timer of 0 would never ring
 _LONGEST_ALARM_S = 1e8  # a timer overflows not far beyond
 
 
@@ -41,12 +43,23 @@ class TimeLimit:
             return
         if threading.current_thread() is not threading.main_thread():
             raise BadInput("A time limit needs the main thread; call abreast from there.")
-        left_s = max(self._left_before(closings), 1e-3)  # a timer of 0 would never ring
+        left_s = max(self._left_before(closings), _SOON_S)
         handler, timer = signal.signal(signal.SIGALRM, _ring), signal.getitimer(signal.ITIMER_REAL)
+        report = sys.unraisablehook
+
+        def ring_again(lost: "sys.UnraisableHookArgs") -> None:
+            # Python drops whatever is raised inside a finaliser.
+            if lost.exc_type is OutOfTime:
+                signal.setitimer(signal.ITIMER_REAL, _SOON_S)
+            else:
+                report(lost)
+
         try:
+            sys.unraisablehook = ring_again
             signal.setitimer(signal.ITIMER_REAL, min(left_s, _LONGEST_ALARM_S))
             yield
         finally:
+            sys.unraisablehook = report
             signal.setitimer(signal.ITIMER_REAL, *timer)
             signal.signal(signal.SIGALRM, handler)
 
