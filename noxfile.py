@@ -216,6 +216,8 @@ def _run_with_cpu_vllm(session: nox.Session) -> None:
 
 def _install_for_tests(session: nox.Session) -> None:
     _install_for_cpu(session, "--group", "test")
+    # Under PYTHONDONTWRITEBYTECODE, each of a thousand workers would compile it again.
+    session.run_install("python", "-m", "compileall", "-q", "harness")
     if "ABREAST_TEST_VLLM" not in os.environ and _cpu_vllm_runs_here():
         _build_cpu_vllm(session)
         session.env["ABREAST_TEST_VLLM"] = str(CPU_VLLM_ENV.absolute())

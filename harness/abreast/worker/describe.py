@@ -92,7 +92,7 @@ def _imported(package: str) -> dict[str, Any]:
     module = sys.modules[package]
     source = Path(module.__file__ or "")
     # The distribution tells an official build from another that provides the same package.
-    providers = metadata.packages_distributions().get(package, [])
+    providers = [each.name for each in metadata.distributions() if _provides(each, package)]
     packages = {name: _version(name) for name in (*providers, *_COMPANIONS)}
     return {
         "version": getattr(module, "__version__", None),
@@ -101,6 +101,14 @@ def _imported(package: str) -> dict[str, Any]:
         "source_digest": None if package == "torch" else _digest(source),
         "packages": {name: version for name, version in packages.items() if version},
     }
+
+
+def _provides(distribution: metadata.Distribution, package: str) -> bool:
+    # As packages_distributions has it, which would parse the name of every installed file.
+    if declared := distribution.read_text("top_level.txt"):
+        return package in declared.split()
+    files = "\n" + (distribution.read_text("RECORD") or "")
+    return f"\n{package}/" in files or f"\n{package}.py," in files
 
 
 def _digest(source: Path) -> str:
