@@ -55,7 +55,7 @@ def test_a_case_that_an_engine_cannot_run_is_skipped_and_never_passed():
     matrix = ["--set=matrix.sampling.min_p=[0.0, 0.1]"]
     done = run("fake", flags=matrix)
     assert done.exit_code == 0
-    assert "fake has no min_p" in done.stderr
+    assert "fake cannot be asked for min_p" in done.stderr
     assert {trial.case for trial in stored().trials} == {"min_p=0.0"}
     assert compare("fake,virtual=true", "fake,virtual=true", matrix).exit_code == 4
     assert run("fake", flags=["--set=sampling.beam_width=2"]).exit_code == 2

@@ -79,7 +79,7 @@ def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
     """Returns a skip if a side does not honour the case's sampling."""
     for launch in (side.launch for side in sides):
         if names := sorted(case.settings.sampling.needs() - set(launch.features)):
-            reason = f"{launch.target} has no {' or '.join(names)}"
+            reason = f"{launch.target} cannot be asked for {' or '.join(names)}"
             return Skip(case=case.name, target=launch.target, reason=reason)
     return None
 

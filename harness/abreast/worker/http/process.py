@@ -49,7 +49,7 @@ class ServerProcess:
         while not is_ready(address, ready_at):  # the harness bounds the wait
             if (status := self._leader.poll()) is not None:
                 raise Exited(status)
-            time.sleep(0.05)
+            time.sleep(min((time.perf_counter() - began) / 100, 0.05))  # so it is timed to 1%
         self.startup_s = time.perf_counter() - began
 
     def exit_status(self) -> int | None:
