@@ -40,11 +40,13 @@ int llama_decode(void *context, struct batch batch) {
 }
 """
 _SLOW_STEP = """\
-now = time.thread_time()
-until = now + 0.15 * (now - getattr(self, "stepped_at", now))
-while time.thread_time() < until:
-    pass
-self.stepped_at = time.thread_time()
+if not vars(self).pop("is_timed", False):
+    self.is_timed, began = True, time.thread_time()
+    output = self.execute_model(scheduler_output, intermediate_tensors)
+    until = began + 1.15 * (time.thread_time() - began)
+    while time.thread_time() < until:
+        pass
+    return output
 """
 _TERMS = ["--num-prompts=4", "--set=checks.only=[]", "--set=gate.remember=false"]
 
@@ -59,9 +61,9 @@ def sides(server: str, is_slower: bool, repo: Path, scratch: Path) -> Iterator[l
         slower = f",env.LD_PRELOAD={library}" * is_slower
         yield [f"--baseline={server}", f"--candidate={server}{slower}"]
         return
-    file = repo / "vllm/v1/engine/core.py"
+    file = repo / "vllm/v1/worker/gpu_model_runner.py"
     source = file.read_text("utf-8")
-    change = {"name": "slow step", "function": "_process_engine_step", "insert": _SLOW_STEP}
+    change = {"name": "slow step", "function": "execute_model", "insert": _SLOW_STEP}
     try:
         file.write_text(changed(source, change) if is_slower else source, "utf-8")
         yield [f"--baseline={server}@git:HEAD", f"--candidate={server}@git:.", f"--repo={repo}"]

@@ -73,9 +73,12 @@ def test_a_limit_that_ends_inside_a_finaliser_still_ends_the_work():
         def __del__(self):
             signal.raise_signal(signal.SIGALRM)
 
-    with pytest.raises(time_limit.OutOfTime), time_limit.TimeLimit("10m").enforced():
+    def work():
         Unlucky()
         time.sleep(20)
+
+    with pytest.raises(time_limit.OutOfTime), time_limit.TimeLimit("10m").enforced():
+        work()
 
 
 def test_what_cannot_keep_a_limit_is_refused():
