@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.results.importers import read_figures
+from abreast.results.importers.files import read_figures
 from support import invoke, junit, run, stored, write_rows
 
 SERVE = {
@@ -146,3 +146,58 @@ def test_any_other_json_is_refused_with_a_sentence(value):
     Path("f.json").write_text(json.dumps(value))
     with pytest.raises(BadInput, match=r"f\.json"):
         read_figures(Path("f.json"))
+
+
+def cases(*rows):
+    invoke("import", write_rows("runs.json", rows), "--output=r.json")
+    result = stored()
+    rates = (m for m in result.summary.metrics if m.name == result.shown_metrics[0])
+    return {metric.case: (metric.baseline, metric.rounds) for metric in rates}
+
+
+@pytest.mark.parametrize(
+    ("change", "names"),
+    [
+        ({"model_id": "big"}, ["model_id=m", "model_id=big"]),
+        ({"max_num_seqs": 8}, ["max_num_seqs=None", "max_num_seqs=8"]),
+        ({"gpu": "H100"}, ["gpu=None", "gpu=H100"]),
+        ({"total_input_tokens": 400_000}, ["input_len=128", "input_len=4000"]),
+    ],
+)
+def test_runs_are_told_apart_by_any_setting_label_or_length(change, names):
+    first = SERVE | {"total_input_tokens": 12_800}
+    again = first | {"date": "20261202-101500", "total_input_tokens": 12_900, "std_itl_ms": 3}
+    found = cases(first, again, first | change | {"output_throughput": 10})
+    assert found == dict(zip(names, [(pytest.approx(200), 2), (pytest.approx(10), 1)], strict=True))
+
+
+def test_sglangs_file_gives_its_end_to_end_latency_and_none_of_its_servers_keys():
+    row = {"random_input_len": 64, "completed": 9, "output_throughput": 900, "accept_length": 2.5}
+    row |= {"median_e2e_latency_ms": 700, "server_info": {"tp_size": 1, "api_key": "one"}}
+    other = row | {"server_info": {"tp_size": 2, "api_key": "two", "random_seed": 5}}
+    assert list(cases(row, other)) == ["tp_size=1", "tp_size=2"]
+    metrics = stored().trials[0].metrics
+    assert (metrics["median_e2el_ms"], metrics["mean_accepted_length"]) == (700, 2.5)
+    assert "Timed by SGLang's bench_serving" in Path("r.md").read_text()
+
+
+def test_llama_benchs_tests_are_cases_and_its_repetitions_are_rounds():
+    test = {"n_threads": 2, "n_prompt": 0, "n_gen": 16, "avg_ts": 20, "samples_ts": [20, 20]}
+    prompt = test | {"n_prompt": 32, "n_gen": 0, "avg_ns": 7, "samples_ts": [90]}
+    assert cases(prompt, test, test | {"n_threads": 1, "samples_ts": [11]}) == {
+        "test=pp32,n_threads=2": (pytest.approx(90), 1),
+        "test=tg16,n_threads=2": (pytest.approx(20), 2),
+        "test=tg16,n_threads=1": (pytest.approx(11), 1),
+    }
+
+
+@pytest.mark.parametrize(
+    "command", [["import", "a", "b"], ["compare", "--baseline=./a", "--candidate=./b"]]
+)
+def test_files_of_different_work_get_no_ratio(command):
+    write_rows("a", [SERVE | {"total_input_tokens": 10_000, "total_output_tokens": 5000}])
+    write_rows("b", [SERVE | {"total_input_tokens": 900_000, "total_output_tokens": 5100}])
+    said = " ".join(invoke(*command, "--output=r.json").stdout.split())
+    assert "a request had 100 prompt tokens in a, and 9,000 prompt tokens in b." in said
+    assert not any(metric.speedup for metric in stored().summary.metrics)
+    assert "as fast" not in said

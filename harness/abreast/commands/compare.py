@@ -26,7 +26,7 @@ from abreast.plan.plan import Plan, gate_record, make_plan
 from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import limits_of, locator_for
 from abreast.report.progress import Bar, BudgetBar, CheckBar
-from abreast.results.importers import as_trials, imported, result_of_figures
+from abreast.results.importers.sides import as_trials, imported, result_of_figures
 from abreast.results.records import Block
 from abreast.results.result import GateRecord, Host, Result
 from abreast.suite.load import Suite

@@ -11,7 +11,7 @@ from abreast.commands.recording import Invocation, Recording
 from abreast.report.blocks import Paragraph, Table, Warnings
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import size
-from abreast.results.importers import imported
+from abreast.results.importers.sides import imported
 from abreast.results.points import read_points
 from abreast.results.result import Result
 from abreast.suite.load import load_suite

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput, suggest
-from abreast.results.importers import Figures, read_figures
+from abreast.results.importers.figures import Figures
+from abreast.results.importers.files import read_figures
 from abreast.results.records import Launch, Notice
 from abreast.system.dotted import nest
 from abreast.system.text import counted

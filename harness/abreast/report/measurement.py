@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from abreast.report import features, method, output_checks, quality, text
 from abreast.report.blocks import (
@@ -16,6 +17,7 @@ from abreast.report.blocks import (
 )
 from abreast.report.headline import headline
 from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
+from abreast.results.records import LENGTHS, unlike_lengths
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.system.text import counted
@@ -53,6 +55,8 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
 
 
 def _beside_the_margin(result: Result) -> Iterator[str]:
+    if result.trials and all(metric.speedup is None for metric in result.summary.metrics):
+        return
     least = 1 / (1 + result.margin)
     worse = (m for m in text.shown_metrics(result) if m.speedup is not None and m.speedup < least)
     names = ", ".join(dict.fromkeys(text.metric_title(metric.name) for metric in worse))
@@ -71,10 +75,30 @@ def _headlines(result: Result) -> Iterator[str]:
     yield from features.crossover_sentence(result)
     if did_other_work(result.summary.checks):  # its speed is no news then
         return
+    yield from (unlike := list(_unlike_work(result)))
     for metrics in text.by_candidate(result).values():
+        if unlike and not any(metric.speedup for metric in metrics):
+            continue
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
         label = "Unpaired: " if result.unpaired else "Emulated timing: " * result.is_emulated
         yield label + headline
+
+
+def _unlike_work(result: Result) -> Iterator[str]:
+    """Only imported runs can differ so."""
+    baseline, *candidates = (target.name for target in result.targets)
+    for case, other in product(result.cases if result.unpaired else (), candidates):
+        firsts = [t for name in (baseline, other) for t in result.trials_of(case.name, name)[:1]]
+        ours, theirs = (trial.counters for trial in firsts) if firsts[1:] else ({}, {})
+        if names := unlike_lengths(ours, theirs):
+            old, new = (
+                " and ".join(f"{counts[name]:,} {LENGTHS[name]}" for name in names)
+                for counts in (ours, theirs)
+            )
+            yield (
+                f"The work differs{text.where(result, case.name)}, so no ratio is given: a request "
+                f"had {old} tokens in {baseline}, and {new} tokens in {other}."
+            )
 
 
 def _headline(cases: list[MetricSummary]) -> str:

@@ -5,7 +5,7 @@ version of the format: see docs/results.md.
 import hashlib
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,15 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, computed
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
 Unit = Literal["token", "character"]
+# The mean tokens of a request. An imported trial has them among its counters.
+LENGTHS = {"input_len": "prompt", "output_len": "output"}
+_ALIKE_LENGTHS = 1.1  # sampled prompts, and outputs that end by themselves, vary a little
+
+
+def unlike_lengths(ours: Mapping[str, int], theirs: Mapping[str, int]) -> list[str]:
+    """Returns those of LENGTHS by which two runs did different work."""
+    pairs = {name: sorted([ours.get(name, 0), theirs.get(name, 0)]) for name in LENGTHS}
+    return [name for name, (less, more) in pairs.items() if less and more > _ALIKE_LENGTHS * less]
 
 
 def _to_array(values: Any) -> "array[int]":
@@ -68,6 +77,12 @@ class Workload(BaseModel):
     @property
     def output_tokens(self) -> int:
         return sum(request.max_tokens for request in self.requests)
+
+    @property
+    def mean_lengths(self) -> dict[str, int]:
+        """Its value for each of LENGTHS, if it has requests."""
+        totals = zip(LENGTHS, (self.prompt_tokens, self.output_tokens), strict=True)
+        return {name: round(total / len(self.requests)) for name, total in totals if total}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from abreast.results.metrics import METRICS, Metric, latencies_ms, least_samples
-from abreast.results.records import Trial
+from abreast.results.records import Trial, unlike_lengths
 from abreast.results.result import CaseRecord, Result, Round
 from abreast.results.summary import MetricSummary
 from abreast.stats import ratio
@@ -29,6 +29,7 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
     rounds = min(len(trials[name]) for name in (baseline, *candidates))
     whole = {name: made[:rounds] for name, made in trials.items()}
     thin = _too_few_samples(whole[baseline])
+    firsts = {c: (trials[baseline][0].counters, trials[c][0].counters) for c in candidates if rounds}
     for name, metric in METRICS.items():
         if not (ours := _series(whole[baseline], name)):
             continue
@@ -40,7 +41,7 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
             if not theirs:
                 continue
             row = _with_candidate(alone, other, theirs, theirs)
-            if all(ours + theirs):
+            if all(ours + theirs) and not unlike_lengths(*firsts[other]):
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
                 row.speedup = typical(ratios)
