@@ -67,7 +67,7 @@ def test_filtered_rows_are_counted_with_their_reasons(build):
     assert workload.filtered == {
         "prompt over workload.max_input_len = 50": 1,
         "prompt and output over the model's 8,192-token context": 1,
-        "no prompt, messages, turns or conversations key": 1,
+        "no field that holds a prompt": 1,
     }
     assert "Filtered 3 of 6 rows" in warning
     assert "first on line 4" in warning

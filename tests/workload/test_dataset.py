@@ -1,17 +1,20 @@
 import gzip
+import hashlib
 import json
 import tracemalloc
 from pathlib import Path
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
 from abreast.system import json_rows as reader
-from abreast.workload.dataset import describe
-from abreast.workload.prompts import Prompt, Unusable, parse_row
-from support import write_rows
+from abreast.workload.dataset import Dataset
+from abreast.workload.description import describe
+from abreast.workload.prompts import Prompt
+from support import invoke, write_rows
 
 
 def said(*pairs, role="role", content="content"):
@@ -20,6 +23,10 @@ def said(*pairs, role="role", content="content"):
 
 def sharegpt(*pairs):
     return {"conversations": said(*pairs, role="from", content="value")}
+
+
+def prompts(path):
+    return [prompt for _, prompt in Dataset(Path(path)).prompts()]
 
 
 HELLO = (("user", "hi"),)
@@ -37,15 +44,38 @@ HELLO = (("user", "hi"),)
         (sharegpt(("human", "hi"), ("gpt", "yo"), ("human", "more")), Prompt(HELLO, "yo")),
         (sharegpt(("gpt", "cut off"), ("human", "hi"), ("human", "hm")), Prompt(HELLO)),
         (sharegpt(("system", "s"), ("human", "hi")), Prompt((("system", "s"), *HELLO))),
+        ({"instruction": "hi", "input": "", "output": "yo"}, Prompt(HELLO, "yo")),
+        ({"instruction": "Add.", "input": "2, 5"}, Prompt((("user", "Add.\n\n2, 5"),))),
+        ({"question": "hi", "answer": "yo"}, Prompt("hi", "yo")),
+        ({"custom_id": "a", "body": {"prompt": "hi", "max_tokens": 7}}, Prompt("hi", None, 7)),
+        ({"text": "hi", "max_tokens": 9, "max_completion_tokens": 7}, Prompt("hi", None, 7)),
     ],
 )
 def test_layouts(row, prompt):
-    assert parse_row(row)[1] == prompt
+    assert prompts(write_rows("rows", [row])) == [prompt]
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 field_names = st.sampled_from(
-    ["prompt", "messages", "turns", "conversations", "role", "content", "output_tokens", "text"]
+    [
+        "prompt",
+        "messages",
+        "turns",
+        "conversations",
+        "role",
+        "content",
+        "output_tokens",
+        "text",
+        "instruction",
+        "input",
+        "body",
+        "tools",
+        "tool_calls",
+        "timestamp",
+        "temperature",
+        "logprobs",
+        "response_format",
+    ]
 )
 anything = st.recursive(
     scalars | st.just("user"),
@@ -57,8 +87,8 @@ anything = st.recursive(
 @given(anything)
 def test_any_row_is_a_prompt_or_has_a_reason(row):
     try:
-        outcome = parse_row(row)[1].content
-    except Unusable as reason:
+        outcome = prompts(write_rows("rows.jsonl", [row]))[0].content
+    except BadInput as reason:
         outcome = str(reason)
     assert outcome
 
@@ -111,7 +141,7 @@ def test_the_digest_follows_the_requests():
 
 
 def test_the_command_counts_skipped_rows_by_reason(abreast):
-    rows = [{"prompt": "ok"}, {"prompt": " "}, {"text": "x"}, {"prompt": "x", "output_tokens": 0}]
+    rows = [{"prompt": "ok"}, {"prompt": " "}, {"words": "x"}, {"prompt": "x", "output_tokens": 0}]
     with write_rows("d", [*rows, {"prompt": "\ud83d"}, [1, 2]]).open("a") as file:
         file.write('{"prompt": "cut off\n{"prompt": "ok again"}\n')
     facts = json.loads(abreast("dataset", "d", "--json").stdout)
@@ -123,8 +153,12 @@ def test_the_command_counts_skipped_rows_by_reason(abreast):
     ("content", "words"),
     [
         (b"", "it is empty"),
-        (b"question,length\nhi,3\n", "not valid JSON: 2, first on line 1"),
-        (b'{"question": "hi"}', "no prompt, messages, turns or conversations key"),
+        (b'prompt,output_tokens\n"To be,5\nOr not,6\n', "line 2: not valid CSV"),
+        (b'prompt\n"To be\nHe said "no" twice\n', "line 2: not valid CSV"),
+        (b"prompt\toutput_tokens\nhi\t1.000\n", "may or may not be in thousands"),
+        (b"prompt,output_tokens\nHello, you,5\n", "more cells than the header"),
+        (b'{"frage": "hi"}', "among frage; name theirs with --prompt-column"),
+        (b"PAR1 and no more", "is damaged"),
         (b'[\n{"prompt": "a"},\n{"prompt": oops}\n]', "line 3"),
         (b'[{"prompt": "a"},', "ends too soon"),
         (b"[" * 100_000, "nested too deeply"),
@@ -132,7 +166,7 @@ def test_the_command_counts_skipped_rows_by_reason(abreast):
         (gzip.compress(b'{"prompt": "a"}\n' * 99)[:-12], "damaged gzip"),
         (gzip.compress(b'{"prompt": "' + b"a" * 17_000_000), "16,000,000"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_bad_file_gets_a_sentence(content, words):
     Path("bad").write_bytes(content)
@@ -148,3 +182,42 @@ def test_a_large_array_is_streamed():
     tracemalloc.stop()
     assert (facts["format"], facts["requests"]) == ("sharegpt", 2000)
     assert peak < 5_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "Well, then;\n\nText\n", [("Well, then;", None), ("Text", None)]),
+        ("a.csv", 'prompt\nWell, then\n"So, now" \n', [("Well, then", None), ("So, now ", None)]),
+        ("a.csv", "Question,Output tokens\na,5\n", [("a", 5)]),
+        ("a.csv", 'prompt,output_tokens\na,"1,500"\nb,8\n', [("a", 1500), ("b", 8)]),
+        ("a.csv", "prompt;output_tokens\na;3.000\nb;2.000\n", [("a", 3000), ("b", 2000)]),
+        ("a.csv", "prompt,output_tokens\na,3.000\nb,2.000\n", [("a", 3), ("b", 2)]),
+        ("a.csv", "prompt,output_tokens\na,3.000\nb,20\n", [("a", 3000), ("b", 20)]),
+    ],
+)
+def test_lines_and_tables_give_whole_prompts_and_their_lengths(name, text, expected):
+    Path(name).write_text(text)
+    assert [(each.content, each.output_tokens) for each in prompts(name)] == expected
+
+
+def test_parquet_gives_the_same_requests_as_json():
+    rows = [{"messages": said(("user", "hi")), "max_tokens": 4}, {"prompt": "yo"}]
+    pandas.DataFrame(rows).to_parquet("rows.parquet")
+    assert prompts("rows.parquet") == prompts(write_rows("rows.jsonl", rows))
+
+
+def test_the_command_takes_a_column_and_shows_lengths_first_rows_and_unused_fields():
+    Path("a.csv").write_text("Frage,max_tokens,Rating\nWieso?,5,good\nWarum nicht?,9,\n")
+    assert "--prompt-column" in invoke("dataset", "a.csv").stderr
+    assert "did you mean 'frage'" in invoke("dataset", "a.csv", "--prompt-column=frag").stderr
+    facts = json.loads(invoke("dataset", "a.csv", "--prompt-column=Frage", "--json").stdout)
+    assert facts["unused"] == {"Rating": 1}
+    assert facts["lengths"]["prompt_characters"].items() >= {"least": 6, "most": 12}.items()
+    shown = invoke("dataset", "a.csv", "--prompt-column=Frage").stdout
+    assert all(words in shown for words in ("Warum nicht?", "Rating (1 row)", "output tokens"))
+
+
+def test_a_plain_rows_digest_is_the_released_one():
+    released = hashlib.sha256(b'["hi", null, 7]').hexdigest()
+    assert describe(write_rows("a", [{"prompt": "hi", "output_tokens": 7}]))["digest"] == released

@@ -14,8 +14,9 @@ from abreast.plan.cases import plan_cases, read_suite
 from abreast.suite.settings import WorkloadSettings
 from abreast.worker.http.reply import DONE, Sample, events
 from abreast.workload.build import arrival_times
-from abreast.workload.dataset import describe
-from abreast.workload.traces import Clock, Trace, read_count
+from abreast.workload.columns import read_count
+from abreast.workload.description import describe
+from abreast.workload.traces import as_trace
 from support import write_rows
 
 AZURE = """TIMESTAMP,ContextTokens,GeneratedTokens
@@ -35,9 +36,14 @@ SPELLINGS = {
 }
 
 
-def calls(content):
+def calls(content, unit=None):
     Path("trace").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [call[:3] for _, call in Trace(Path("trace")).calls()]
+    return [call[:3] for _, call in as_trace(Path("trace"), unit).calls()]
+
+
+def seconds(*times, unit=None):
+    rows = "".join(f'"{time}",5,5\n' for time in times)
+    return [at / 1e6 for at, *_ in calls(f"TIMESTAMP,ContextTokens,GeneratedTokens\n{rows}", unit)]
 
 
 def workload(**keys):
@@ -117,9 +123,39 @@ def test_prompts_may_come_as_csv():
     ),
 )
 def test_the_gap_between_two_dates_is_read_in_any_spelling(start, gap, spelling):
-    clock = Clock(None, False)
-    first, second = (clock.read(moment.strftime(spelling)) for moment in (start, start + gap))
-    assert second - first == gap // timedelta(microseconds=1)
+    moments = (moment.strftime(spelling) for moment in (start, start + gap, start + 2 * gap))
+    assert seconds(*moments) == [0, gap.total_seconds(), (2 * gap).total_seconds()]
+
+
+@pytest.mark.parametrize(
+    ("times", "gaps"),
+    [
+        ([0, 29_999, 45_000, 80_001], [0, 29_999, 45_000, 80_001]),
+        ([1_700_000_000_000, 1_700_000_000_052], [0, 0.052]),
+        ([1_700_000_000_000_000, 1_700_000_000_052_000], [0, 0.052]),
+        ([45_000.25, 45_000.5], [0, 21_600]),
+        (["23:59:58", "23:59:57", "00:00:01", "11:00:00", "22:00:00"], [0, -1, 3, 39602, 79202]),
+    ],
+)
+def test_a_column_of_times_has_one_unit(times, gaps):
+    assert seconds(*times) == gaps
+
+
+def test_an_open_unit_is_refused_until_its_key_settles_it():
+    with pytest.raises(BadInput, match=r"workload\.time_unit=s"):
+        seconds(45_000, 45_020)
+    assert seconds(45_000, 45_020, unit="s") == [0, 20]
+    assert seconds(0, 500, unit="ms") == [0, 0.5]
+
+
+def test_bailians_times_are_seconds_and_its_blocks_have_16_tokens():
+    row = {"chat_id": 0, "parent_chat_id": -1, "input_length": 32, "output_length": 2}
+    write_rows("trace", [row | {"timestamp": t, "hash_ids": [0, n]} for t, n in ((1, 1), (2.5, 2))])
+    replayed, warnings = workload()
+    first, second = replayed.requests
+    assert (first.prompt[:16], second.at_us) == (second.prompt[:16], 1_500_000)
+    assert first.prompt[16:] != second.prompt[16:]
+    assert any("read as seconds" in warning for warning in warnings)
 
 
 @given(st.integers(0, 10**9), st.sampled_from(["", ",", ".", " ", "\xa0", "'"]))

@@ -11,7 +11,7 @@ from abreast.checks.served import Judged, differing, judge_served, unjudged
 from abreast.images.pictures import draw_pictures
 from abreast.model.checkpoint import UNKNOWN
 from abreast.model.tokenizer import Vocabulary
-from abreast.plan.cases import PlannedCase
+from abreast.plan.cases import PlannedCase, has_grammar
 from abreast.plan.plan import Plan
 from abreast.plan.targets import limits_of
 from abreast.results.findings import MATCHES, Finding, Golden
@@ -85,7 +85,7 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         outcome = _worst(judge, expected, others)
         longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
         finding = outcome.finding(case.name, MATCHES, target, expected.probes, {}, longest)
-        if case.settings.sampling.temperature and outcome.violation:
+        if case.workload.is_sampled(case.settings.sampling.temperature) and outcome.violation:
             theirs = _worst(judge, others[0], [expected]).violation
             if theirs and theirs.rule == outcome.violation.rule:
                 finding.exemption = "already there"
@@ -123,8 +123,10 @@ def _of_servers(
 
 def _why_no_reference(case: PlannedCase) -> str | None:
     settings = case.settings
-    if settings.sampling.json_schema or settings.sampling.tool:
+    if has_grammar(settings, case.workload):
         return "the reference knows no grammar"
+    if any(request.chat for request in case.workload.requests):
+        return "the server made its own prompts of the tools"
     if case.checkpoint.revision == UNKNOWN or not Vocabulary(case.checkpoint).has_text:
         return "the server's model is not known; pass --model"
     return None if settings.checks.reference else "checks.reference is off"

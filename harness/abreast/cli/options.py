@@ -54,6 +54,9 @@ WORKLOAD = {
     "dataset": Shared(
         "workload.dataset", str, "NAME_OR_PATH", "'chat', 'random', a file of prompts, or a trace."
     ),
+    "prompt_column": Shared(
+        "workload.prompt_column", str, "NAME", "The dataset's column or field of prompts."
+    ),
     "num_prompts": Shared("workload.num_prompts", int, "N", "Requests in a trial."),
     "input_len": Shared("workload.input_len", int, "N", "Tokens in each random prompt."),
     "output_len": Shared("workload.output_len", int, "N", "Tokens to generate for each request."),

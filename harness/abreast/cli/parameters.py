@@ -254,14 +254,16 @@ def list_() -> None:
     list_shipped()
 
 
+@options.taking({name: options.WORKLOAD[name] for name in ("prompt_column", "assignments")})
 def dataset(
+    context: typer.Context,
     path: str = typer.Argument(..., help="A dataset file, or a shipped dataset's name."),
     as_json: bool = typer.Option(False, "--json", help="Print the same as JSON."),
 ) -> None:
-    """Show a dataset's format, its requests and the rows skipped."""
+    """Show a dataset's format, its lengths, its first rows, and what is left unused."""
     from abreast.commands.files import show_dataset
 
-    show_dataset(path, as_json)
+    show_dataset(path, options.settings_from(context.params), as_json)
 
 
 def cache(

@@ -3,11 +3,13 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from abreast.checks.catalog import CHECKS
 from abreast.commands.recording import Invocation, Recording
+from abreast.report import dataset
 from abreast.report.blocks import Paragraph, Table, Warnings
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import size
@@ -29,7 +31,8 @@ from abreast.system.terminal import console
 from abreast.system.text import counted
 from abreast.verdict.summariser import summarise
 from abreast.verdict.trends import History, trends_of
-from abreast.workload.dataset import describe, find_dataset
+from abreast.workload.dataset import find_dataset
+from abreast.workload.description import describe
 
 
 def import_files(paths: Sequence[Path], call: Invocation) -> Result:
@@ -68,12 +71,14 @@ def deliver(reported: Sequence[Result | History], format: str | None, output: Pa
         print(f"Wrote {file}", file=sys.stderr)
 
 
-def show_dataset(name: str, as_json: bool) -> None:
-    """Prints how a dataset is read."""
-    facts = describe(find_dataset(name, Path()))
-    lines = [f"{facts['format']}: {facts['requests']:,} requests, {facts['skipped']:,} skipped"]
-    lines += [f"  {reason}: {count:,}" for reason, count in facts["reasons"].items()]
-    print(json.dumps(facts) if as_json else "\n".join([*lines, f"digest {facts['digest']}"]))
+def show_dataset(name: str, keys: Mapping[str, Any], as_json: bool) -> None:
+    """Prints how a dataset is read under these suite keys."""
+    settings = load_suite("throughput", keys).settings.workload
+    facts = describe(find_dataset(name, Path()), settings)
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        print_blocks(console(), dataset.blocks(facts))
 
 
 def list_shipped() -> None:

@@ -32,7 +32,7 @@ _SLICES_INSIDE_A_STEP = 3  # shorter turns there cancelled no more noise, and co
 def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     """Returns what a worker needs to run a case. With `most_tokens` it waits for no clock."""
     sampling, width = case.settings.sampling.changed(), case.settings.sampling.width
-    requests = case.workload.requests
+    requests, left_out = case.workload.requests, case.workload.unhonoured(side.launch)
     if most_tokens and (case.workload.is_timed or side.target.spec.is_server):
         requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
 
@@ -40,6 +40,8 @@ def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
         return [
             request.model_dump(include={"prompt", "seed"})
             | sampling
+            | {name: value for name, value in request.sampling.items() if name not in left_out}
+            | ({"chat": request.chat} if request.chat and "chat" in side.launch.features else {})
             | {"max_tokens": min(request.max_tokens, most or request.max_tokens)}
             for request in requests
         ]
@@ -76,9 +78,14 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
 
 
 def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
-    """Returns a skip if a side does not honour the case's sampling."""
+    """Returns a skip if a side does not honour the case's sampling.
+
+    A request's own setting is left out if no side honours it, since their work is then alike.
+    """
+    by_none = set.intersection(*(case.workload.unhonoured(side.launch) for side in sides))
     for launch in (side.launch for side in sides):
-        if names := sorted(case.settings.sampling.needs() - set(launch.features)):
+        own = case.workload.unhonoured(launch) - by_none
+        if names := sorted(case.settings.sampling.needs() - set(launch.features) | own):
             reason = f"{launch.target} cannot be asked for {' or '.join(names)}"
             return Skip(case=case.name, target=launch.target, reason=reason)
     return None

@@ -57,16 +57,22 @@ class Tokenizer:
         return str(self._backend.decode(list(ids), skip_special_tokens=not special_tokens))
 
     def encode_chat(
-        self, messages: Sequence[tuple[str, str]], *, template: bool, today: date = _FIXED_DATE
+        self,
+        messages: Sequence[tuple[str, str] | dict[str, Any]],
+        *,
+        template: bool,
+        today: date = _FIXED_DATE,
+        tools: list[Any] | None = None,
     ) -> list[int]:
         """Returns a conversation's ids. Raises ChatRejected if the template refuses it."""
+        turns = [m if isinstance(m, dict) else {"role": m[0], "content": m[1]} for m in messages]
         if not template or self._template is None:
-            return self.encode("\n".join(content for _, content in messages))
+            return self.encode("\n".join(turn["content"] for turn in turns))
         try:
             text = self._template.render(
-                messages=[{"role": role, "content": content} for role, content in messages],
+                messages=turns,
                 add_generation_prompt=True,
-                tools=None,
+                tools=tools,
                 documents=None,
                 strftime_now=today.strftime,
                 **self._named_tokens,

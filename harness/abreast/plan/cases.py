@@ -20,7 +20,7 @@ from abreast.system import machine
 from abreast.system.paths import user_path
 from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
 from abreast.workload.build import build_workload
-from abreast.workload.dataset import categories, find_dataset
+from abreast.workload.dataset import categories, find_dataset, open_dataset
 from abreast.workload.traces import Trace
 
 # As vLLM and llama.cpp name them.
@@ -138,8 +138,7 @@ def plan_cases(
             rebuild = partial(_rebuilt, dataset, checkpoint)
         settings = case.settings
         has_dummy = any(is_dummy(settings, target) for target in targets)
-        has_grammar = settings.sampling.json_schema or settings.sampling.tool  # unknown to it
-        if settings.checks.reference and (has_dummy or has_grammar):
+        if settings.checks.reference and (has_dummy or has_grammar(settings, requests)):
             settings = settings.model_copy(
                 update={"checks": settings.checks.model_copy(update={"reference": False})}
             )
@@ -147,6 +146,12 @@ def plan_cases(
         cases.append(PlannedCase(case.name, settings, checkpoint, requests, {}, rebuild, copies))
         warnings += [] if suite.has_scenarios and settings.kind == "image" else notes
     return cases, list(dict.fromkeys(models.warnings + warnings))
+
+
+def has_grammar(settings: Settings, workload: Workload) -> bool:
+    """Returns whether one shapes any output. The reference knows none."""
+    sampling = settings.sampling
+    return bool(sampling.json_schema or sampling.tool or "json_schema" in workload.own_settings)
 
 
 def _rebuilt(dataset: Path | None, checkpoint: Checkpoint, wanted: WorkloadSettings) -> Workload:
@@ -160,23 +165,26 @@ def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:
     if workload.category != EACH_CATEGORY:
         yield case
         return
-    for category in categories(datasets[workload.dataset]):
+    for category in categories(datasets[workload.dataset], workload):
         change = {"workload": workload.model_copy(update={"category": category})}
         name = f"{case.name},category={category}".removeprefix("default,")
         yield Case(name, case.settings.model_copy(update=change))
 
 
-# A trace brings its own load and lengths.
-_OF_A_TRACE = ("workload.concurrency", "workload.output_len", "workload.request_rate")
-
-
 def read_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False) -> Suite:
     """Loads a suite as it applies on this machine, with the user's settings laid over it."""
-    dataset, dropped = overrides.get("workload.dataset"), {}
-    if isinstance(dataset, str) and _is_trace(user_path(dataset)):
-        dropped = dict.fromkeys(key for key in _OF_A_TRACE if f"matrix.{key}" not in overrides)
-    return load_suite(name, dropped | dict(overrides), cuda=bool(machine.gpus()), compare=compare)
+    load = partial(load_suite, name, cuda=bool(machine.gpus()), compare=compare)
+    suite, dataset = load(overrides), overrides.get("workload.dataset")
+    if not (isinstance(dataset, str) and (path := user_path(dataset)).is_file()):
+        return suite
+    own = _brought_by(path, suite.settings.workload)
+    dropped = dict.fromkeys(key for key in own if f"matrix.{key}" not in overrides)
+    return load(dropped | dict(overrides)) if dropped else suite
 
 
-def _is_trace(path: Path) -> bool:
-    return path.is_file() and Trace(path).format is not None
+def _brought_by(path: Path, settings: WorkloadSettings) -> list[str]:
+    """Returns the keys whose values recorded traffic has of its own."""
+    file = open_dataset(path, settings)
+    if isinstance(file, Trace) or file.is_timed:
+        return ["workload.concurrency", "workload.output_len", "workload.request_rate"]
+    return ["workload.output_len"] * file.is_of_requests

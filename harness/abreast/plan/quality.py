@@ -73,7 +73,7 @@ def _texts(path: Path, tokenizer: Tokenizer, tokens: int) -> list[list[int]]:
 
 
 def _passages(path: Path) -> Iterator[str]:
-    for _, (content, reply, _) in Dataset(path).prompts():
+    for _, (content, reply, *_) in Dataset(path).prompts():
         yield from [content] if isinstance(content, str) else (text for _, text in content)
         yield from filter(None, [reply])
 

@@ -31,6 +31,7 @@ def _workload(case: CaseRecord) -> str:
     scale = wanted.output_scale
     scaled = scale != 1 and workload.rows and not wanted.output_len
     cut = wanted.input_scale != 1 and workload.rows
+    own = " or ".join(sorted(workload.own_settings))
     late = [f"{len(request.prompt):,}" for request in workload.requests if request.after_tokens]
     return (
         f"{case.model}, {counted(len(workload.requests), 'request')} from {workload.dataset} "
@@ -44,7 +45,8 @@ def _workload(case: CaseRecord) -> str:
         + _arrivals(case)
         + (f", {wanted.concurrency} at a time" if wanted.concurrency else "")
         + _HISTORIES.get(wanted.history, "").format(len(workload.history))
-        + f", {_sampling(sampling)}."
+        + f", {_sampling(sampling)}"
+        + (f" where a request has no {own} of its own." if own else ".")
     )
 
 

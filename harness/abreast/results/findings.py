@@ -30,8 +30,9 @@ class Probe(Generation):
 
 def as_probes(workload: Workload, sampling: Sampling) -> list[Probe]:
     """Returns a workload's requests as probes."""
+    shared = sampling.changed()
     return [
-        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **sampling.changed())
+        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **shared | r.sampling)
         for r in workload.requests
     ]
 

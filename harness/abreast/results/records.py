@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, computed_field
 
+from abreast.worker.engine import features_of
+
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
 Unit = Literal["token", "character"]
@@ -43,6 +45,8 @@ class Request(BaseModel):
     after_tokens: int = 0  # it arrives once the others have generated so many
     at_us: int | None = None  # or at this time
     follows: int | None = None  # or as the request at this place ends
+    sampling: dict[str, Any] = {}  # its own, over the case's
+    chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
 
 
 class Workload(BaseModel):
@@ -69,6 +73,21 @@ class Workload(BaseModel):
     @property
     def is_timed(self) -> bool:
         return any(request.at_us is not None for request in self.requests)
+
+    @property
+    def own_settings(self) -> set[str]:
+        """The names of the sampling settings that any request brings."""
+        return {name for request in self.requests for name in request.sampling}
+
+    def is_sampled(self, temperature: float) -> bool:
+        """Returns whether any request is not greedy, if this is the case's temperature."""
+        own = [request.sampling.get("temperature", temperature) for request in self.requests]
+        return any(own or [temperature])
+
+    def unhonoured(self, launch: "Launch") -> set[str]:
+        """Returns the settings that requests bring and that an engine cannot be asked for."""
+        asked = (features_of(request.sampling) for request in self.requests if request.sampling)
+        return set().union(*asked) - set(launch.features)
 
     @property
     def prompt_tokens(self) -> int:

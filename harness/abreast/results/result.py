@@ -343,7 +343,10 @@ class Result(BaseModel):
         self.skips.append(skip)
         self.finished += [skip.case] * (self.kind == "run")
         if len(self.skips) == len(self.cases) and not skip.by_choice:
-            raise BadInput(f"Nothing can be measured, since {skip.reason}; change [sampling].")
+            own = ", or pass --set workload.own_sampling=false" * any(
+                case.workload.own_settings for case in self.cases
+            )
+            raise BadInput(f"Nothing can be measured, since {skip.reason}; change [sampling]{own}.")
 
     def _add_launch(self, launch: Launch) -> None:
         known = {each.source_digest for each in self.launches if each.target == launch.target}

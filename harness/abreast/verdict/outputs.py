@@ -95,7 +95,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     """In a comparison, the candidate is held to whatever the baseline manages itself."""
     baseline, *candidates = result.targets
     is_gated = bool(result.gate and result.gate.outputs)
-    greedy = not case.settings.sampling.temperature
+    greedy = not case.workload.is_sampled(case.settings.sampling.temperature)
     ours = result.trials_of(case.name, baseline.name)
     yield (steady := _repeatability(case, baseline.name, ours))
     for target in candidates:

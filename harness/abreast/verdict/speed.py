@@ -29,7 +29,9 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
     rounds = min(len(trials[name]) for name in (baseline, *candidates))
     whole = {name: made[:rounds] for name, made in trials.items()}
     thin = _too_few_samples(whole[baseline])
-    firsts = {c: (trials[baseline][0].counters, trials[c][0].counters) for c in candidates if rounds}
+    firsts = {
+        c: (trials[baseline][0].counters, trials[c][0].counters) for c in candidates if rounds
+    }
     for name, metric in METRICS.items():
         if not (ours := _series(whole[baseline], name)):
             continue

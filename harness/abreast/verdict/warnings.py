@@ -30,6 +30,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
         )
     yield from _unlike_settings(result)
     yield from _of_caches(result)
+    yield from _of_own_settings(result)
     for judge in result.judges:
         if judge.failure:
             yield f"Outputs were judged with no reference model. {judge.failure}"
@@ -102,6 +103,17 @@ def _unlike_settings(result: Result) -> Iterator[str]:
             if len(set(known.values())) > 1:
                 listed = ", ".join(f"{target}: {value}" for target, value in known.items())
                 yield f"The targets differ in {fact} ({listed}), and the speed-up includes that."
+
+
+def _of_own_settings(result: Result) -> Iterator[str]:
+    launches = {launch.target: launch for launch in result.launches}
+    for case in (case for case in result.cases if case.workload.own_settings):
+        for target, launch in launches.items():
+            if (names := case.workload.unhonoured(launch)) and result.trials_of(case.name, target):
+                yield (
+                    f"{target} cannot be asked for {' or '.join(sorted(names))}, so the requests "
+                    f"of {case.workload.dataset} ran without that."
+                )
 
 
 def _of_caches(result: Result) -> Iterator[str]:

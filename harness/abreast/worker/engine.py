@@ -94,15 +94,17 @@ class Request(Generation):
     seed: int = 0
     # It wants a Completion, as a beam search always does.
     detailed: bool = field(default=False, kw_only=True)
+    # For a server, fields of a chat request as JSON, which it is sent in the prompt's place.
+    chat: str | None = field(default=None, kw_only=True)
 
     def __init__(
         self, id: int, prompt: list[int], max_tokens: int, seed: int = 0, *rest: Any, **named: Any
     ) -> None:
         """Settings may also be given by position, in the order of the first release."""
         named |= zip(_BY_POSITION[: len(rest)], rest, strict=True)
-        detailed = named.pop("detailed", False)
+        own = {"detailed": named.pop("detailed", False), "chat": named.pop("chat", None)}
         super().__init__(**named)
-        vars(self).update(id=id, prompt=prompt, max_tokens=max_tokens, seed=seed, detailed=detailed)
+        vars(self).update(id=id, prompt=prompt, max_tokens=max_tokens, seed=seed, **own)
 
     def sampling(self) -> dict[str, Any]:
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
@@ -115,6 +117,7 @@ class Request(Generation):
 _ALWAYS_HONOURED = frozenset(
     {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
 )
+ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 _BY_POSITION = (
     *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"),

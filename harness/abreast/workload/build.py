@@ -8,6 +8,7 @@ from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
+from abreast.workload.dataset import open_dataset
 from abreast.workload.replay import replay
 from abreast.workload.sample import sample
 from abreast.workload.synthetic import synthesize, with_late_prompts, with_sharing
@@ -23,8 +24,8 @@ def build_workload(
     warnings: list[str] = []
     if dataset is None:
         workload = synthesize(settings, checkpoint)
-    elif (trace := Trace(dataset)).format:
-        workload, warnings = replay(trace, settings, checkpoint, allow_fewer=allow_fewer)
+    elif isinstance(opened := open_dataset(dataset, settings), Trace):
+        workload, warnings = replay(opened, settings, checkpoint, allow_fewer=allow_fewer)
     else:
         workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
     if dataset and settings.input_len:

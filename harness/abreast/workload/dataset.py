@@ -1,69 +1,134 @@
-"""Dataset files: their prompts, and a count of the rows left out."""
+"""Dataset files: their prompts, and a count of the rows and fields left out."""
 
-import hashlib
-import json
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from abreast.errors import BadInput, suggest
-from abreast.system.json_rows import BROKEN, json_rows
+from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets, user_path
-from abreast.workload.prompts import Filtered, Prompt, Unusable, category_of, parse_row
-from abreast.workload.table_rows import find_header, table_rows
-from abreast.workload.traces import Trace
+from abreast.workload.bodies import own_sampling
+from abreast.workload.columns import Counts, Times
+from abreast.workload.fields import Fields, Unused
+from abreast.workload.prompts import PROMPT_FIELDS, Prompt, read_prompt
+from abreast.workload.rows import Filtered, Row, Rows, Unusable, unwrapped
+from abreast.workload.table_rows import plain
+from abreast.workload.traces import Trace, as_trace
 
 MAX_CATEGORIES = 100
+_AS_IT_IS = WorkloadSettings()
+_LIMITS = ("maxcompletiontokens", "maxtokens", "maxnewtokens")  # as requests name them
+_LENGTHS = ("outputtokens", *_LIMITS)
+_TIMES = dict.fromkeys(("timestamp", "createdat", "created", "arrivaltime", "arrivedat"))
+_TIMES |= {"timestampms": "ms"}
+_FORMATS = {"conversations": "sharegpt", "instruction": "alpaca"}
+_OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 
 
 class Dataset:
-    """One pass over a file. The counts are complete once `prompts` is exhausted."""
+    """One pass over a file. The counts and notes are complete once `prompts` is exhausted."""
 
-    def __init__(self, path: Path, category: str | None = None) -> None:
-        self.path, self._category = path, category
+    def __init__(self, path: Path, settings: WorkloadSettings = _AS_IT_IS) -> None:
+        self.path, self._settings = path, settings
+        self._column = settings.prompt_column and plain(settings.prompt_column)
+        known = {self._column} if self._column else PROMPT_FIELDS
+        self._rows = rows = Rows(path, lambda names: not known.isdisjoint(names))
+        self._lengths = {n: Counts(rows, n, "output's length") for n in _LENGTHS}
+        timed = (name for name in _TIMES if name in rows.columns and settings.time_scale)
+        times = {name: Times(rows, name, _TIMES[name], settings.time_unit) for name in timed}
+        self._times = next(((name, each) for name, each in times.items() if each.is_readable), None)
+        self.notes = [each.note for each in self._lengths.values() if each.note]
+        self.notes += [self._times[1].note] if self._times and self._times[1].note else []
+        self.notes += ["Each line is read as one prompt."] * (rows.format == "lines")
         self.categories: dict[str, None] = {}  # in the order met
-        self.rows = 0
-        self.usable = 0
-        self.filtered = Filtered()
-        self.format = "jsonl"
+        self.rows = self.usable = 0
+        self.filtered, self.unused = Filtered(), Unused()
+        self.format = rows.format
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its rows say when they arrived."""
+        return self._times is not None
+
+    @property
+    def is_of_requests(self) -> bool:
+        """Whether its rows have limits of their own, as requests to a server do."""
+        return any(self._rows.columns.get(name) for name in _LIMITS)
 
     def prompts(self) -> Iterator[tuple[int, Prompt]]:
         """Yields each usable row with its line. Raises BadInput if there is none."""
-        for line, row in self._rows():
-            if (category := category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
+        origin = None
+        for line, row in self._rows:
+            if (category := _category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
                 self.categories[category] = None
-            if self._category not in (None, category):
+            if self._settings.category not in (None, category):
                 continue
             self.rows += 1
             try:
-                if row is BROKEN:
-                    raise Unusable("not valid JSON")
-                layout, prompt = parse_row(row)
+                prompt = self._prompt(row)
             except Unusable as reason:
                 self.filtered.add(str(reason), line)
                 continue
             self.usable += 1
-            if layout == "conversations":
-                self.format = "sharegpt"
+            if prompt.at_us is not None:
+                origin = prompt.at_us if origin is None else origin
+                prompt = prompt._replace(at_us=prompt.at_us - origin)
             yield line, prompt
-        if self._category and not self.rows:
-            choices = (
-                suggest(self._category, self.categories) if self.categories else "it has none."
-            )
-            raise BadInput(f"{self.path} has no category {self._category!r}; {choices}")
         if not self.usable:
-            raise BadInput(
-                f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
-                'a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}.'
-            )
+            raise self._refusal()
 
-    def _rows(self) -> Iterator[tuple[int, Any]]:
-        if not (header := find_header(self.path, lambda names: "prompt" in names)):
-            return json_rows(self.path)
-        self.format = "csv"
-        names = [name.replace("outputtokens", "output_tokens") for name in header.names]
-        return table_rows(self.path, header._replace(names=names))
+    def _prompt(self, row: Row | Unusable) -> Prompt:
+        if isinstance(row, Unusable):
+            raise row
+        fields = Fields(unwrapped(row))
+        name, prompt = read_prompt(fields, self._column)
+        prompt = prompt._replace(
+            output_tokens=self._length(fields),
+            at_us=self._times and self._times[1].read(fields.take(self._times[0])),
+            sampling=own_sampling(fields) if self._settings.own_sampling else {},
+        )
+        self.format = _FORMATS.get(name, self.format)
+        note = f"The prompts are taken from {name}; --prompt-column names another field."
+        self.notes += [] if self._column or name in _OBVIOUS or note in self.notes else [note]
+        self.unused.add(fields)
+        return prompt
+
+    def _length(self, fields: Fields) -> int | None:
+        for name, counts in self._lengths.items():
+            if (value := fields.take(name)) not in (None, ""):
+                if not (length := counts.read(value)):
+                    raise Unusable("the output's length is 0")
+                return length
+        return None
+
+    def _refusal(self) -> BadInput:
+        if (wanted := self._settings.category) and not self.rows:
+            choices = suggest(wanted, self.categories) if self.categories else "it has none."
+            return BadInput(f"{self.path} has no category {wanted!r}; {choices}")
+        names = [name for name in self._rows.columns if name]
+        if names and self._column and self._column not in names:
+            asked = self._settings.prompt_column
+            return BadInput(f"{self.path} has no column {asked!r}; {suggest(self._column, names)}")
+        if names and not self._column and PROMPT_FIELDS.isdisjoint(names):
+            return BadInput(
+                f"{self.path} has no usual name for its prompts among {', '.join(names[:20])}; "
+                "name theirs with --prompt-column."
+            )
+        return BadInput(
+            f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
+            'a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}.'
+        )
+
+
+def _category_of(row: Row | Unusable) -> str | None:
+    value = Fields(row).peek("category") if isinstance(row, dict) else None
+    return str(value).strip() if isinstance(value, str | int) else None
+
+
+def open_dataset(path: Path, settings: WorkloadSettings = _AS_IT_IS) -> Trace | Dataset:
+    """Returns a file as a trace if it has a trace's columns, and otherwise as prompts."""
+    trace = None if settings.prompt_column else as_trace(path, settings.time_unit)
+    return trace or Dataset(path, settings)
 
 
 def find_dataset(name_or_path: str, relative_to: Path) -> Path:
@@ -80,9 +145,9 @@ def find_dataset(name_or_path: str, relative_to: Path) -> Path:
     )
 
 
-def categories(path: Path) -> list[str]:
+def categories(path: Path, settings: WorkloadSettings) -> list[str]:
     """Returns a file's categories, in the order met."""
-    dataset = Dataset(path)
+    dataset = Dataset(path, settings.model_copy(update={"category": None}))
     deque(dataset.prompts(), maxlen=0)
     if not 0 < len(dataset.categories) <= MAX_CATEGORIES:
         raise BadInput(
@@ -90,18 +155,3 @@ def categories(path: Path) -> list[str]:
             "add that, or leave out workload.category."
         )
     return list(dataset.categories)
-
-
-def describe(path: Path) -> dict[str, Any]:
-    """Returns a file's format and counts, and a digest of its parsed requests alone."""
-    trace, digest = Trace(path), hashlib.sha256()
-    dataset = trace if trace.format else Dataset(path)
-    for _, request in dataset.calls() if isinstance(dataset, Trace) else dataset.prompts():
-        digest.update(json.dumps(request).encode())
-    return {
-        "format": dataset.format,
-        "requests": dataset.usable,
-        "skipped": dataset.filtered.counts.total(),
-        "digest": digest.hexdigest(),
-        "reasons": dict(dataset.filtered.counts),
-    }

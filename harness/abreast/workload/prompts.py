@@ -1,8 +1,11 @@
-"""What one row of a dataset asks for, or why it is left out."""
+"""The prompt and the reply in one row of a dataset, in each of the layouts that people use."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from abreast.workload.bodies import chat_with_tools
+from abreast.workload.fields import Fields
+from abreast.workload.rows import Unusable
 
 Message = tuple[str, str]  # role, content
 
@@ -12,34 +15,36 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     "tool": "tool",
 }
-
-
-class Unusable(Exception):
-    """A row that gives no request. The message is the reason that users see."""
+_REPLIES = ("output", "answer", "response", "completion")
 
 
 class Prompt(NamedTuple):
+    """What one row asks for."""
+
     content: str | tuple[Message, ...]  # text is sent as it is; messages get the chat template
     reply: str | None = None
     output_tokens: int | None = None
+    at_us: int | None = None  # from the file's first row
+    sampling: Mapping[str, Any] = {}
+    chat: str | None = None  # with tools, the messages and the tools as JSON
 
 
-def parse_row(row: Any) -> tuple[str, Prompt]:
-    """Returns a row's layout and its prompt. Raises Unusable with the reason."""
-    fields = _fields(row, "not a JSON object")
-    for layout, read in _LAYOUTS.items():
-        if fields.get(layout) is not None:
-            prompt = read(fields[layout])
-            return layout, prompt._replace(output_tokens=_count(fields.get("output_tokens")))
-    raise Unusable("no prompt, messages, turns or conversations key")
+def read_prompt(fields: Fields, column: str | None = None) -> tuple[str, Prompt]:
+    """Returns the plain name of the field that holds the prompt, and the prompt.
+
+    `column` is the only field to look in. Raises Unusable with the reason.
+    """
+    if column and column in fields:
+        value = fields.take(column)
+        is_chat = isinstance(value, list) and not _is_text(value)
+        return column, (_messages if is_chat else _with_reply)(value, fields)
+    for name, read in () if column else _LAYOUTS.items():
+        if name in fields:
+            return name, read(fields.take(name), fields)
+    raise Unusable("no field that holds a prompt")
 
 
-def category_of(row: Any) -> str | None:
-    value = _fields(row, "").get("category") if isinstance(row, dict) else None
-    return str(value).strip() if isinstance(value, str | int) else None
-
-
-def _sharegpt(turns: Any) -> Prompt:
+def _sharegpt(turns: Any, _: Fields) -> Prompt:
     """The first question and the answer to it, as `vllm bench` takes them."""
     system: list[Message] = []
     turns = _list(turns)
@@ -54,27 +59,46 @@ def _sharegpt(turns: Any) -> Prompt:
     raise Unusable("no user message")
 
 
-def _messages(turns: Any) -> Prompt:
-    return _chat([_message(turn) for turn in _list(turns)])
+def _messages(turns: Any, fields: Fields) -> Prompt:
+    prompt = _chat([_message(turn) for turn in _list(turns)])
+    return prompt._replace(chat=chat_with_tools(fields, turns[: len(prompt.content)]))
 
 
-def _turns(turns: Any) -> Prompt:
+def _turns(turns: Any, _: Fields) -> Prompt:
     # Later turns depend on the model's own answer, so two targets would not get the same ids.
     return _chat([("user", _text(turn)) for turn in _list(turns)[:1]])
 
 
-def _prompt(text: Any) -> Prompt:
+def _prompt(text: Any, _: Fields) -> Prompt:
     if not _text(text).strip():
         raise Unusable("empty prompt")
     return Prompt(_text(text))
 
 
-_LAYOUTS: dict[str, Callable[[Any], Prompt]] = {
+def _with_reply(text: Any, fields: Fields) -> Prompt:
+    return _prompt(text, fields)._replace(reply=_reply(fields))
+
+
+def _alpaca(instruction: Any, fields: Fields) -> Prompt:
+    parts = (_text(part) for part in (instruction, fields.take("input", "context") or ""))
+    return _chat([("user", "\n\n".join(filter(str.strip, parts)))])._replace(reply=_reply(fields))
+
+
+_LAYOUTS: dict[str, Callable[[Any, Fields], Prompt]] = {
     "conversations": _sharegpt,
     "messages": _messages,
     "turns": _turns,
     "prompt": _prompt,
+    "conversation": _sharegpt,
+    "instruction": _alpaca,
+    **dict.fromkeys(("question", "problem", "query", "input", "inputs", "text"), _with_reply),
 }
+PROMPT_FIELDS = frozenset(_LAYOUTS)
+
+
+def _reply(fields: Fields) -> str | None:
+    texts = (name for name in _REPLIES if isinstance(fields.peek(name), str))
+    return _text(fields.take(*texts) or "") or None
 
 
 def _chat(messages: list[Message]) -> Prompt:
@@ -85,18 +109,22 @@ def _chat(messages: list[Message]) -> Prompt:
 
 
 def _message(turn: Any) -> Message:
-    fields = _fields(turn, "a message is not an object")
-    role = _ROLES.get(str(fields.get("role", fields.get("from"))).strip().lower())
+    fields = Fields(turn, "a message is not an object")
+    role = _ROLES.get(str(fields.take("role", "from")).strip().lower())
     if role is None:
         raise Unusable("a message has an unknown role")
-    return role, _text(fields.get("content", fields.get("value")))
+    content = fields.take("content", "value")
+    return role, _text("" if content is None and "toolcalls" in fields else content)
+
+
+def _is_text(parts: list[Any]) -> bool:
+    """Returns whether these are OpenAI's content parts, and all of them text."""
+    return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(part, dict) for part in value):
-        parts = [part.get("text") for part in value]  # OpenAI's content parts
-        if all(isinstance(part, str) for part in parts):
-            value = "".join(parts)
+    if isinstance(value, list) and _is_text(value):
+        value = "".join(part["text"] for part in value)
     if not isinstance(value, str):
         raise Unusable("the content is not text")
     try:
@@ -106,43 +134,7 @@ def _text(value: Any) -> str:
     return value
 
 
-def _count(value: Any) -> int | None:
-    if value is None or value == "":
-        return None
-    try:
-        number = float(value) if type(value) in (int, float, str) else 0.0
-    except (ValueError, OverflowError):
-        number = 0.0
-    if not number.is_integer() or number < 1:
-        raise Unusable("output_tokens is not a whole number above 0")
-    return int(number)
-
-
-def _fields(value: Any, otherwise: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise Unusable(otherwise)
-    return {key.strip().lower(): field for key, field in value.items()}
-
-
 def _list(value: Any) -> list[Any]:
     if not isinstance(value, list):
         raise Unusable("the turns are not a list")
     return value
-
-
-class Filtered:
-    """Rows left out, by reason, each with the first line where it applied."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self._first_line: dict[str, int] = {}
-
-    def add(self, reason: str, line: int) -> None:
-        self.counts[reason] += 1
-        self._first_line[reason] = min(line, self._first_line.get(reason, line))
-
-    def __str__(self) -> str:
-        return "; ".join(
-            f"{reason}: {count:,}, first on line {self._first_line[reason]}"
-            for reason, count in self.counts.most_common()
-        )

@@ -12,7 +12,6 @@ from abreast.suite.settings import WorkloadSettings
 from abreast.workload.synthetic import check_size
 from abreast.workload.traces import Call, Trace
 
-_BLOCK = 512  # tokens that one of Mooncake's ids stands for
 _LONGEST_US = 7 * 86_400_000_000
 
 
@@ -27,7 +26,7 @@ def replay(
             f"no row of {settings.dataset} can be used ({trace.filtered}); shorten them with "
             "--set workload.input_scale=0.1."
         )
-    warnings = []
+    warnings = [f"{settings.dataset}: {note}" for note in trace.notes]
     if len(calls) < settings.num_prompts:
         shortage = (
             f"{settings.dataset} gives {len(calls):,} of the {settings.num_prompts:,} requests"
@@ -42,21 +41,28 @@ def replay(
         )
     lengths = [call.prompt_tokens + call.output_tokens for call in calls]
     check_size(max(lengths), sum(lengths), "workload.input_scale", checkpoint)
-    if (calls[-1].at_us - calls[0].at_us) * settings.time_scale > _LONGEST_US:
-        raise BadInput("The replay would take over a week; lower --time-scale or --num-prompts.")
+    times = scaled_times([call.at_us for call in calls], settings)
 
     generator, ids = random.Random(settings.seed), Tokenizer(checkpoint).ordinary_ids()
     requests = [
         Request(
-            prompt=_prompt(call, ids, settings, generator),
+            prompt=_prompt(call, trace.layout.block, ids, settings, generator),
             max_tokens=call.output_tokens,
             seed=generator.getrandbits(31),
-            at_us=round((call.at_us - calls[0].at_us) * settings.time_scale),
+            at_us=at_us,
         )
-        for call in calls
+        for call, at_us in zip(calls, times, strict=True)
     ]
     origin = {"dataset": settings.dataset, "rows": trace.rows, "filtered": trace.filtered.counts}
     return Workload.of(requests, shares_prefixes=any(c.blocks for c in calls), **origin), warnings
+
+
+def scaled_times(times_us: Sequence[int], settings: WorkloadSettings) -> list[int]:
+    """Returns sorted times as a trial has them. Raises BadInput if it would take too long."""
+    scaled = [round((time - times_us[0]) * settings.time_scale) for time in times_us]
+    if scaled[-1] > _LONGEST_US and not settings.request_rate:
+        raise BadInput("The replay would take over a week; lower --time-scale or --num-prompts.")
+    return scaled
 
 
 def _fitting(trace: Trace, settings: WorkloadSettings, checkpoint: Checkpoint) -> Iterator[Call]:
@@ -74,9 +80,13 @@ def _fitting(trace: Trace, settings: WorkloadSettings, checkpoint: Checkpoint) -
 
 
 def _prompt(
-    call: Call, ids: Sequence[int], settings: WorkloadSettings, generator: random.Random
+    call: Call,
+    block_size: int,
+    ids: Sequence[int],
+    settings: WorkloadSettings,
+    generator: random.Random,
 ) -> list[int]:
-    size, prompt = max(1, round(_BLOCK * settings.input_scale)), []
+    size, prompt = max(1, round(block_size * settings.input_scale)), []
     for block in call.blocks[: -(-call.prompt_tokens // size)]:
         prompt += random.Random(f"block {settings.seed} {block}").choices(ids, k=size)
     return (prompt + generator.choices(ids, k=call.prompt_tokens - len(prompt)))[

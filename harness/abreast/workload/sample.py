@@ -1,8 +1,13 @@
-"""Drawing a seeded sample of requests from a dataset of any size."""
+"""Drawing requests from a dataset of any size: a seeded sample, or the first to arrive."""
 
+import contextlib
 import heapq
+import json
 import random
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
@@ -10,7 +15,9 @@ from abreast.model.tokenizer import ChatRejected, Tokenizer
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.dataset import Dataset
-from abreast.workload.prompts import Prompt, Unusable
+from abreast.workload.prompts import Message, Prompt
+from abreast.workload.replay import scaled_times
+from abreast.workload.rows import Unusable
 from abreast.workload.synthetic import DEFAULT_LENGTH
 
 # Only this many rows are tokenised at first: all of a small file, a sample of a large one.
@@ -27,7 +34,7 @@ def sample(
     wanted = settings.num_prompts
     draw = max(FIRST_DRAW, 2 * wanted)
     while True:
-        dataset = Dataset(path, settings.category)
+        dataset = Dataset(path, settings)
         requests = _draw(dataset, draw, encoder, settings)
         if len(requests) == wanted or draw >= dataset.usable:
             break
@@ -40,7 +47,16 @@ def sample(
             f"no row of {settings.dataset} can be used{why}; use shorter prompts or outputs, "
             "or raise the limit named."
         )
-    warnings = []
+    warnings = [f"{settings.dataset}: {note}" for note in (*dataset.notes, *encoder.notes)]
+    warnings += dataset.unused.warnings(settings.dataset)
+    if dataset.is_timed:
+        times = scaled_times([request.at_us or 0 for request in requests], settings)
+        for request, at_us in zip(requests, times, strict=True):
+            request.at_us = at_us
+        warnings += [
+            f"The first requests of {settings.dataset} are sent at their own times, over "
+            f"{times[-1] / 1e6:,.6g} s; --time-scale 0 sends a sample without waiting."
+        ] * (not settings.request_rate)
     if len(requests) < wanted:
         shortage = f"{settings.dataset} gives {len(requests):,} of the {wanted:,} prompts asked for"
         if not allow_fewer:
@@ -66,7 +82,9 @@ def _draw(
     generator = random.Random(settings.seed)
     keyed = ((generator.random(), line, prompt) for line, prompt in dataset.prompts())
     requests: list[Request] = []
-    for key, line, prompt in heapq.nsmallest(size, keyed, key=lambda entry: entry[0]):
+    for key, line, prompt in heapq.nsmallest(
+        size, keyed, key=lambda row: row[2].at_us or 0 if dataset.is_timed else row[0]
+    ):
         try:
             request = encoder.request(prompt, seed=random.Random(key).getrandbits(31))
         except Unusable as reason:
@@ -82,6 +100,7 @@ class _Encoder:
         self._settings = settings
         self._context = checkpoint.context
         self._tokenizer = Tokenizer(checkpoint)
+        self.notes: set[str] = set()
 
     def request(self, prompt: Prompt, seed: int) -> Request:
         content = prompt.content
@@ -92,7 +111,7 @@ class _Encoder:
             if isinstance(content, str):
                 ids = self._tokenizer.encode(content)
             else:
-                ids = self._tokenizer.encode_chat(content, template=self._settings.chat_template)
+                ids = self._chat(content, prompt.chat)
         except ChatRejected:
             raise Unusable("refused by the model's chat template") from None
         if not ids:
@@ -100,7 +119,22 @@ class _Encoder:
         ids = ids[-max(1, round(len(ids) * self._settings.input_scale)) :]
         max_tokens = self._output_length(prompt)
         self._check_length(len(ids), max_tokens)
-        return Request(prompt=ids, max_tokens=max_tokens, seed=seed)
+        sampling = dict(prompt.sampling)
+        own = {"seed": sampling.pop("seed", seed), "sampling": sampling, "at_us": prompt.at_us}
+        chat = prompt.chat if self._settings.input_scale == 1 else None  # it cannot be cut
+        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, **own)
+
+    def _chat(self, messages: Sequence[Message], with_tools: str | None) -> list[int]:
+        encode = partial(self._tokenizer.encode_chat, template=self._settings.chat_template)
+        if not with_tools:
+            return encode(messages)
+        chat = json.loads(with_tools)
+        pairs = zip(chat["messages"], messages, strict=True)
+        whole = [_for_a_template(given, message) for given, message in pairs]
+        ids = encode(whole, tools=chat.get("tools"))
+        if chat.get("tools") and ids == encode(whole):
+            self.notes.add("The chat template leaves tools out, so only a server is given them.")
+        return ids
 
     def _output_length(self, prompt: Prompt) -> int:
         if self._settings.output_len:
@@ -116,3 +150,12 @@ class _Encoder:
             raise Unusable(f"prompt and output over the model's {self._context:,}-token context")
         if (limit := self._settings.max_input_len) and prompt > limit:
             raise Unusable(f"prompt over workload.max_input_len = {limit}")
+
+
+def _for_a_template(given: dict[str, Any], message: Message) -> dict[str, Any]:
+    """Requests hold a call's arguments as text, and templates expect them parsed."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        for call in given["tool_calls"]:
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    filled = {name: value for name, value in given.items() if value is not None}
+    return filled | dict(zip(("role", "content"), message, strict=True))

@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput, suggest
-from abreast.system.json_rows import json_rows
 from abreast.system.paths import shipped_tasks, user_path
 from abreast.workload import gsm8k
-from abreast.workload.table_rows import find_header, plain, table_rows
+from abreast.workload.rows import Rows
+from abreast.workload.table_rows import plain
 
 MAX_QUESTIONS = 100_000
 _QUESTION = ("question", "problem", "prompt", "input", "query")
@@ -86,7 +86,7 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
     if not path.exists():
         raise BadInput(f"The task {name!r} is neither a file nor shipped; {suggest(name, shipped)}")
     rows: list[Question] = []
-    for line, row in _rows(path):
+    for line, row in Rows(path, lambda names: {*names} & {*_QUESTION} and {*names} & {*_ANSWER}):
         rows.append(_question(row, f"{path}, line {line}"))
         if len(rows) - shots == most:
             break
@@ -98,11 +98,6 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
             "examples; add more, or lower quality.shots."
         )
     return Task(Path(name).name, rows[:shots], rows[shots:])
-
-
-def _rows(path: Path) -> Iterator[tuple[int, Any]]:
-    header = find_header(path, lambda names: {*names} & {*_QUESTION} and {*names} & {*_ANSWER})
-    return table_rows(path, header) if header else json_rows(path)
 
 
 def _question(row: Any, where: str) -> Question:

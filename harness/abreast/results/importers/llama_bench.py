@@ -24,7 +24,9 @@ class _Test(BaseModel, extra="allow"):
 
     def runs(self) -> Iterator[Run]:
         """Yields one for each repetition. The tool's rate counts prompt and output tokens alike."""
-        parts = [f"pp{self.n_prompt}"] * bool(self.n_prompt) + [f"tg{self.n_gen}"] * bool(self.n_gen)
+        parts = [f"pp{self.n_prompt}"] * bool(self.n_prompt) + [f"tg{self.n_gen}"] * bool(
+            self.n_gen
+        )
         others = (self.model_extra or {}).items()
         settings = {"test": "+".join(parts)}
         settings |= {k: str(value) for k, value in others if k not in (*_OUTCOMES, *_OF_THE_FILE)}

@@ -100,8 +100,9 @@ class Client:
         bodies = {
             r.id: self._body(replace(r, prompt=p)) for r, p in zip(requests, prompts, strict=True)
         }
-        url = self._address.url("chat/completions" if self._is_chat(first) else "completions")
-        endpoint = Endpoint(url, dialect.keeps_alive, self._address.tls)
+        urls = [self._address.url(path) for path in ("completions", "chat/completions")]
+        by_request = {request.id: urls[self._is_chat(request)] for request in requests}
+        endpoint = Endpoint(by_request, dialect.keeps_alive, self._address.tls)
         before = dialect.counters()
         if self._process:
             self._process.reset_peak_memory()
@@ -126,13 +127,15 @@ class Client:
         return {}
 
     def _is_chat(self, request: Request) -> bool:
-        asks = request.messages or request.chat_messages or request.tool
+        asks = request.messages or request.chat_messages or request.tool or request.chat
         return bool(self._settings["endpoint"] == "chat" or asks)
 
     def _body(self, request: Request) -> bytes:
         settings, chat = self._settings, self._is_chat(request)
         body = {"model": settings["model"]} | self._dialect.fields(request, chat, self._salt)
-        if chat:
+        if request.chat:
+            body |= json.loads(request.chat)
+        elif chat:
             text = self._tokens.text(request.prompt)
             turns = request.messages or conversation(text, request.chat_messages)
             body["messages"] = [{"role": role, "content": content} for role, content in turns]

@@ -5,7 +5,7 @@ import re
 import ssl
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -21,7 +21,7 @@ _STALE_NS = 1_000_000_000
 
 
 class Endpoint(NamedTuple):
-    url: str
+    urls: Mapping[int, str]  # by request, all of one server
     keep_alive: bool = True
     tls: ssl.SSLContext | None = None
 
@@ -111,8 +111,8 @@ class Pool:
     """It has no limit: a request never waits here for another."""
 
     def __init__(self, endpoint: Endpoint, loop: asyncio.AbstractEventLoop) -> None:
-        self._url, self.reuses, self.loop = urlsplit(endpoint.url), endpoint.keep_alive, loop
-        self._tls = endpoint.tls
+        self._urls, self.reuses, self._tls = endpoint
+        self._url, self.loop = urlsplit(next(iter(self._urls.values()))), loop
         self.idle: deque[_Connection] = deque()
         self.all: set[_Connection] = set()
         self.clock = Clock()
@@ -121,12 +121,14 @@ class Pool:
         self._connecting: set[asyncio.Task[None]] = set()
         self._closed = False
         fields = headers() | {"Host": self._url.netloc, "Content-Type": "application/json"}
-        place = self._url._replace(scheme="", netloc="").geturl()
-        lines = [f"POST {place} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
-        self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
+        self._heads: dict[str, bytes] = {}
+        for url in set(self._urls.values()):
+            place = urlsplit(url)._replace(scheme="", netloc="").geturl()
+            lines = [f"POST {place} HTTP/1.1", *(f"{k}: {v}" for k, v in fields.items())]
+            self._heads[url] = "\r\n".join([*lines, "Content-Length: "]).encode()
 
-    def message(self, body: bytes) -> bytes:
-        return b"%s%d\r\n\r\n%s" % (self._head, len(body), body)
+    def message(self, request: int, body: bytes) -> bytes:
+        return b"%s%d\r\n\r\n%s" % (self._heads[self._urls[request]], len(body), body)
 
     async def connect(self) -> _Connection:
         port = self._url.port or (443 if self._tls else 80)

@@ -10,14 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..engine import FEATURES, BadOption, Request, Setup, Unsupported
+from ..engine import ANY_OBJECT, FEATURES, BadOption, Request, Setup, Unsupported
 from .address import Address
 from .metrics import read_metrics
 
 _PENALTIES = ("presence_penalty", "frequency_penalty")
 _FILTERS = ("top_p", "top_k", "min_p")
 _NEUTRAL = Request(0, [], 0, temperature=1.0, ignore_eos=False)
-_COMMON = frozenset({"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages"})
+_COMMON = frozenset(
+    {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat"}
+)
 
 Fields = dict[str, Any]
 
@@ -47,7 +49,9 @@ class Dialect:
         fields["stop"] = list(request.stop) or None
         if (listed := self._logprobs(request, chat)) is not None:
             fields |= {"logprobs": True, "top_logprobs": listed} if chat else {"logprobs": listed}
-        if request.json_schema:
+        if request.json_schema == ANY_OBJECT:
+            fields["response_format"] = {"type": "json_object"}
+        elif request.json_schema:
             schema = {"name": "answer", "schema": json.loads(request.json_schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.tool:

@@ -92,7 +92,7 @@ class Load:
             self._over.set()
 
     def _send(self, request: Request, ready_ns: int) -> None:
-        message = self._pool.message(self._bodies[request.id])
+        message = self._pool.message(request.id, self._bodies[request.id])
         owed = request.max_tokens * request.width
         self._open.add(transfer := Transfer(message, partial(self._end, request), owed))
         self._pool.send(transfer)

@@ -1,0 +1,73 @@
+"""What the body of an OpenAI request asks for beside its prompt: sampling, a format and tools."""
+
+import json
+import math
+from dataclasses import fields as fields_of
+from typing import Any
+
+from abreast.system.text import read_number
+from abreast.worker.engine import ANY_OBJECT, Sampling
+from abreast.workload.fields import Fields
+from abreast.workload.rows import Unusable
+from abreast.workload.table_rows import plain
+
+# Not `n` or `stop`, since every request gives one output, of exactly its length.
+_KEPT = {"temperature", "top_p", "top_k", "min_p", "logprobs"}
+_KEPT |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
+_BOUNDS = {each.name: each.metadata for each in fields_of(Sampling) if each.name in _KEPT}
+_WHOLE = ("top_k", "logprobs")
+
+
+def own_sampling(fields: Fields) -> dict[str, Any]:
+    """Returns the fields of Sampling that a row sets, and its `seed`. Raises Unusable."""
+    given = {name: fields.take(plain(name)) for name in _BOUNDS if plain(name) in fields}
+    if isinstance(given.get("logprobs"), bool):  # as a chat request has it
+        count = fields.take("toplogprobs") or 0
+        given["logprobs"] = count if given["logprobs"] else ""
+    elif isinstance(given.get("logprobs"), list | dict):  # those of a logged reply
+        del given["logprobs"]
+    found: dict[str, Any] = {n: _setting(n, value) for n, value in given.items() if value != ""}
+    if schema := _schema(fields):
+        found["json_schema"] = schema
+    if type(seed := fields.peek("seed")) is int and 0 <= seed < 2**31:
+        found["seed"] = fields.take("seed")
+    return found
+
+
+def chat_with_tools(fields: Fields, messages: list[Any]) -> str | None:
+    """Returns the conversation and its tools as JSON, if it has tools or has called one."""
+    if not (fields.peek("tools") or any(message.get("tool_calls") for message in messages)):
+        return None
+    if not isinstance(fields.peek("tools") or [], list):
+        raise Unusable("the tools are not a list")
+    names = ("tools", "tool_choice", "parallel_tool_calls")
+    given = {name: fields.take(plain(name)) for name in names if plain(name) in fields}
+    return json.dumps({"messages": messages} | given, default=str)
+
+
+def _setting(name: str, value: object) -> float:
+    try:
+        number = read_number(value)
+    except ValueError:
+        raise Unusable(f"{name} is not a number") from None
+    number = 0.0 if (name, number) == ("top_k", -1) else number  # both switch it off
+    bounds = _BOUNDS[name]
+    fits = bounds.get("ge", number) <= number <= bounds.get("le", number)
+    if not fits or number <= bounds.get("gt", -math.inf):
+        raise Unusable(f"{name} is out of its range")
+    return int(number) if name in _WHOLE else number
+
+
+def _schema(fields: Fields) -> str | None:
+    """A format of another kind is left unused."""
+    match fields.peek("responseformat"):
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            found = json.dumps(schema, default=str)
+        case {"type": "json_object"}:
+            found = ANY_OBJECT
+        case {"type": "text"}:
+            found = None
+        case _:
+            return None
+    fields.take("responseformat")
+    return found

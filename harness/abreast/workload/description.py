@@ -1,0 +1,78 @@
+"""What `abreast dataset` shows of a file, without a model."""
+
+import hashlib
+import json
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from abreast.suite.settings import WorkloadSettings
+from abreast.workload.dataset import Dataset, open_dataset
+from abreast.workload.prompts import Prompt
+from abreast.workload.traces import Call, Trace
+
+POINTS = {"least": 0, "median": 50, "p90": 90, "p99": 99, "most": 100}
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 100
+
+
+def describe(path: Path, settings: WorkloadSettings | None = None) -> dict[str, Any]:
+    """Returns a file's format, counts and lengths, and a digest of its parsed requests alone."""
+    dataset, digest = open_dataset(path, settings or WorkloadSettings()), hashlib.sha256()
+    lengths = defaultdict[str, "array[float]"](lambda: array("d"))
+    sample, own, times = list[dict[str, Any]](), Counter[str](), array("d")
+    for _, request in _requests(dataset):
+        digest.update(json.dumps(_hashed(request)).encode())
+        facts = _facts(request)
+        for name in ("prompt_tokens", "prompt_characters", "output_tokens", "reply_characters"):
+            lengths[name].extend([facts[name]] if name in facts else [])
+        times.extend([facts["at_s"]] if "at_s" in facts else [])
+        own.update(facts.get("settings", {}).keys())
+        sample += [facts] if len(sample) < _SHOWN_ROWS else []
+    return {
+        "format": dataset.format,
+        "requests": dataset.usable,
+        "skipped": dataset.filtered.counts.total(),
+        "digest": digest.hexdigest(),
+        "reasons": dict(dataset.filtered.counts),
+        "lengths": {name: _distribution(values) for name, values in lengths.items() if values},
+        "duration_s": max(times) - min(times) if times else None,
+        "settings": dict(own),
+        "unused": dict(dataset.unused.counts),
+        "notes": dataset.notes,
+        "sample": sample,
+    }
+
+
+def _requests(dataset: Trace | Dataset) -> Iterator[tuple[int, Call | Prompt]]:
+    return dataset.calls() if isinstance(dataset, Trace) else dataset.prompts()
+
+
+def _hashed(request: Call | Prompt) -> tuple[Any, ...]:
+    """A prompt with none of the later fields keeps the digest that it has always had."""
+    is_plain = isinstance(request, Prompt) and request == Prompt(*request[:3])
+    return request[:3] if is_plain else request
+
+
+def _facts(request: Call | Prompt) -> dict[str, Any]:
+    facts: dict[str, Any] = {"output_tokens": request.output_tokens}
+    facts["at_s"] = None if request.at_us is None else request.at_us / 1e6
+    if isinstance(request, Call):
+        facts["prompt_tokens"] = request.prompt_tokens
+    else:
+        content = request.content
+        texts = [content] if isinstance(content, str) else [text for _, text in content]
+        facts["prompt"] = " ".join(text[:_SHOWN_CHARACTERS] for text in texts)[:_SHOWN_CHARACTERS]
+        facts["prompt_characters"] = sum(map(len, texts))
+        facts["reply_characters"] = request.reply and len(request.reply)
+        tools = {"tools": len(json.loads(request.chat).get("tools", ()))} if request.chat else {}
+        facts["settings"] = {**request.sampling, **tools} or None
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _distribution(values: "array[float]") -> dict[str, int]:
+    found = np.percentile(values, list(POINTS.values()), method="inverted_cdf")
+    return {"rows": len(values)} | dict(zip(POINTS, map(int, found), strict=True))
