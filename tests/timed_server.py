@@ -107,6 +107,12 @@ class TimedServer:
         while fault == "hang":
             await self.frame(writer, b": still here\n\n")
             await asyncio.sleep(0.05)
+        while fault == "endless":
+            await self.send(writer, {"choices": [{"text": "a"}]})
+            await asyncio.sleep(0.001)
+        while fault == "one line":
+            await self.frame(writer, b"x" * 2**20)
+            await writer.drain()
         count = 0 if fault == "empty" else min(request["max_tokens"], habits.get("most", 10**9))
         words = random.Random(habits.get("voice", 0))
         for start in range(0, count, habits["chunk"]):

@@ -111,3 +111,11 @@ def test_a_chat_and_a_tool_go_to_the_chat_endpoint():
     with TimedServer() as server:
         serve(server.target, "--set=sampling.chat_messages=3", f"--set=sampling.tool={tool}")
     assert {(len(b["messages"]), b["tool_choice"]) for b in server.requests} == {(3, "required")}
+
+
+@pytest.mark.parametrize("fault", ["endless", "one line"])
+def test_a_response_without_end_fails_its_own_request(fault):
+    with TimedServer(fault=fault, every=3) as server:
+        serve(server.target)
+    errors = [output.error for output in stored().trials[0].outputs]
+    assert errors == [None, None, "response far longer than asked"]

@@ -1,6 +1,7 @@
 """HTTP connections that do little more than note when each piece of a response came."""
 
 import asyncio
+import math
 import re
 import ssl
 import time
@@ -18,6 +19,7 @@ from .address import headers
 _DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
 _LINGER_S = 0.05  # for the body's end to follow [DONE]
 _STALE_NS = 1_000_000_000
+OVER_THE_LIMIT = "response far longer than asked"
 
 
 class Endpoint(NamedTuple):
@@ -31,6 +33,8 @@ class Transfer:
     message: bytes
     on_end: Callable[["Transfer"], None]
     owed: int = 0  # tokens that have yet to be counted
+    bytes_left: float = math.inf  # before it is given up
+    events_left: float = math.inf
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
@@ -64,6 +68,10 @@ class _Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end("not HTTP")
+        if transfer := self._transfer:
+            transfer.bytes_left -= len(data)
+            if transfer.bytes_left < 0 or transfer.events_left < 0:
+                self._end(OVER_THE_LIMIT)
 
     def on_headers_complete(self) -> None:
         if self._transfer:
@@ -72,7 +80,8 @@ class _Connection(asyncio.Protocol):
     def on_body(self, body: bytes) -> None:
         if transfer := self._transfer:
             transfer.reads.append((self._now, body))
-            if b"data:" in body:  # a keep-alive comment is no sign of life
+            if events := body.count(b"data:"):  # a keep-alive comment is no sign of life
+                transfer.events_left -= events
                 self._pool.heard_ns = self._now
                 if self._pool.on_events:
                     self._pool.on_events(transfer, body)

@@ -94,7 +94,8 @@ class Load:
     def _send(self, request: Request, ready_ns: int) -> None:
         message = self._pool.message(request.id, self._bodies[request.id])
         owed = request.max_tokens * request.width
-        self._open.add(transfer := Transfer(message, partial(self._end, request), owed))
+        transfer = Transfer(message, partial(self._end, request), owed, *_limits(request))
+        self._open.add(transfer)
         self._pool.send(transfer)
         due_ns = max(ready_ns, self._arrivals.arrived_us[request.id] * 1000)
         self.lags_ns.append(self._now() - due_ns)
@@ -157,3 +158,11 @@ class Load:
     def _settle_ended(self) -> None:
         while self._ended:
             self._settle_one()
+
+
+def _limits(request: Request) -> tuple[int, int]:
+    """Returns the most bytes and events of a response. No right server comes near them."""
+    tokens = request.max_tokens * request.width
+    scored = tokens + len(request.prompt) * bool(request.prompt_logprobs)
+    listed = max(request.logprobs or 0, request.prompt_logprobs or 0)
+    return 2**24 + scored * (4096 + 512 * listed), 64 + 8 * tokens

@@ -11,7 +11,7 @@ import orjson
 
 from ..engine import Request
 from .address import redacted
-from .connection import Transfer
+from .connection import OVER_THE_LIMIT, Transfer
 
 DONE = object()
 _GZIP = b"\x1f\x8b"
@@ -130,6 +130,9 @@ class Reply:
 def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
     """Returns the samples of a response, or the cause of its failure."""
     reply = Reply([Sample() for _ in range(request.width)])
+    if transfer.broken == OVER_THE_LIMIT:
+        reply.failure = OVER_THE_LIMIT
+        return reply
     if transfer.status != 200:
         reply.failure = f"HTTP {transfer.status}" if transfer.status else transfer.broken
         return _with_body(reply, transfer)
