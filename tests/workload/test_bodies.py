@@ -98,3 +98,11 @@ def test_vllm_runs_a_request_log_to_each_rows_length(vllm_target):
     done = replay(vllm_target, rows=[*BODIES, BODIES[1] | {"max_tokens": 40}])
     assert (done.exit_code, "cannot be asked" in done.stderr) == (0, False)
     assert sorted(output.count for output in stored().trials[0].outputs) == [3, 4, 5, 40]
+
+
+def test_a_category_stays_text_in_csv_and_mentions_nobody():
+    rows = [{"prompt": "a", "max_tokens": 2, "category": c} for c in ("@ada \x1b[2J", "b")]
+    replay("fake", rows=rows, flags=["--set=workload.category=each"])
+    assert "category=@ada \\x1b[2J" in invoke("report", "r.json", "--format=csv").stdout
+    assert "@\u2060ada" in (report := Path("r.md").read_text())
+    assert "@ada" not in report

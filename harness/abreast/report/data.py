@@ -54,9 +54,9 @@ def frame(results: Sequence[Result]) -> pd.DataFrame:
 
 def _as_text(cell: Any) -> Any:
     """Spreadsheets run a cell that starts like a formula."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{cell}"
-    return cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
 
 
 _PERCENTILES = (10, 25, 50, 75, 90, 99)

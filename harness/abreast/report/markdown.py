@@ -22,12 +22,14 @@ from abreast.system.text import printable
 HEADER = f"<!-- {MARK} -->\n"
 # An underscore between letters or digits is not emphasis, and option names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])")
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=[A-Za-z0-9])")  # which no backslash switches off
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])")
 
 
 def escape(text: str) -> str:
     """Returns Markdown that reads as this very text."""
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    marked = _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    return _MENTION.sub("@\u2060", marked)
 
 
 def bullets(items: Iterable[str]) -> str:
