@@ -2,6 +2,8 @@
 
 import contextlib
 import difflib
+import errno
+import os
 import tempfile
 import traceback
 from collections.abc import Iterable
@@ -64,10 +66,8 @@ def explained(error: BaseException) -> AbreastError:
     if isinstance(error, KeyboardInterrupt):
         return Interrupted("Interrupted.")
     if isinstance(error, OSError):
-        return MeasurementFailed(
-            f"Cannot use {error.filename or 'a file'} ({error.strerror or error}); "
-            "check the path, its permissions and the free space."
-        )
+        cause = f"Cannot use {error.filename or 'a file'} ({error.strerror or error})"
+        return MeasurementFailed(f"{cause}; {_cure(error)}.")
     log = None
     with contextlib.suppress(OSError):
         with tempfile.NamedTemporaryFile(prefix="abreast-", suffix=".log", delete=False) as file:
@@ -77,6 +77,17 @@ def explained(error: BaseException) -> AbreastError:
     return AbreastError(
         f"Stopped by a fault of abreast's own ({cause}); report it with the log.", log
     )
+
+
+def _cure(error: OSError) -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    is_cached = Path(str(error.filename)).is_relative_to(cache)
+    elsewhere = "set XDG_CACHE_HOME to another folder" if is_cached else "choose another --output"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"free some space on that disk, or {elsewhere}"
+    if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR) and is_cached:
+        return f"abreast keeps its cache there, so {elsewhere}"
+    return "check the path and its permissions"
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
