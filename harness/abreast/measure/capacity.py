@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from abreast.measure.passes import as_trial, job
-from abreast.plan.cases import PlannedCase
+from abreast.plan.cases import MOST_SEARCHED_REQUESTS, PlannedCase
 from abreast.results.records import Capacity, RateTried, Trial
 from abreast.system.terminal import Progress
 from abreast.targets.launcher import Side
 
 _RESOLUTION = 1.1
-_MOST_REQUESTS = 5000
 # Arrivals that end before the first request does are only one batch, and overstate the capacity.
 _LATENCIES_IN_A_TRY = 5
 
@@ -55,7 +54,7 @@ def _at_rate(case: PlannedCase, rate: float, seconds: float) -> PlannedCase:
     """With enough requests to keep that rate up for a while, so that a queue can build."""
     assert case.rebuild
     wanted = case.settings.workload
-    count = max(wanted.num_prompts, min(_MOST_REQUESTS, round(rate * seconds)))
+    count = max(wanted.num_prompts, min(MOST_SEARCHED_REQUESTS, round(rate * seconds)))
     change = {"request_rate": rate, "ramp_to": None, "concurrency": None, "num_prompts": count}
     wanted = wanted.model_copy(update=change)
     settings = case.settings.model_copy(update={"workload": wanted})

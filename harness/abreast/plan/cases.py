@@ -1,5 +1,6 @@
 """From a suite to its cases, each with its model and its requests."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -23,6 +24,7 @@ from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset, open_dataset
 from abreast.workload.traces import Trace
 
+MOST_SEARCHED_REQUESTS = 5000  # in one try of a search of loads
 # As vLLM and llama.cpp name them.
 _QUANTISING = ("quantization", "kv_cache_dtype", "cache_type_k", "cache_type_v")
 _UNQUANTISED = (None, False, "auto", "f32", "f16", "bf16")
@@ -48,6 +50,16 @@ class PlannedCase:
     def output_tokens(self) -> int:
         """The number that one trial generates."""
         return self.workload.output_tokens * self.settings.sampling.width
+
+    @property
+    def longest_request(self) -> int:
+        """The most prompt and output tokens of any request, those of a search of loads too."""
+        requests, wanted = self.workload.requests + self.workload.history, self.settings.workload
+        if self.rebuild and self.settings.capacity.search and wanted.dataset != "random":
+            with contextlib.suppress(BadInput):  # too many to hold, so the search never has them
+                more = wanted.model_copy(update={"num_prompts": MOST_SEARCHED_REQUESTS})
+                requests = requests + self.rebuild(more).requests
+        return max(len(request.prompt) + request.max_tokens for request in requests)
 
     def tokens_at_once(self, most_sequences: int | None) -> int:
         """Returns the most that a KV cache could be asked to hold."""

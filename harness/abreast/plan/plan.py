@@ -85,10 +85,9 @@ class Plan:
             model=str(first.checkpoint.folder),
             seed=first.settings.workload.seed,
             num_requests=widest * max(len(workload.requests) for workload in workloads),
-            longest_request=max(
-                len(r.prompt) + r.max_tokens for w in workloads for r in w.requests + w.history
-            ),
-            total_tokens=widest * max(w.prompt_tokens + w.output_tokens for w in workloads),
+            longest_request=(longest := max(case.longest_request for case in group)),
+            total_tokens=widest
+            * max(longest, *(w.prompt_tokens + w.output_tokens for w in workloads)),
             prefix_caching=first.wants_prefix_cache,
             engines_loaded=loaded,
             model_name=first.checkpoint.name,
