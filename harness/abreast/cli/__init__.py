@@ -8,6 +8,7 @@ import typer
 from abreast import __version__
 from abreast.cli import exits, parameters
 from abreast.cli.options import WithGoodput
+from abreast.system import stopwatch
 
 app = typer.Typer(
     cls=exits.Sentences,
@@ -42,5 +43,6 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGCONT, stopwatch.on_continue)
     exits.outlive_readers()
     app(prog_name="abreast")

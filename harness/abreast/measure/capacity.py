@@ -1,13 +1,13 @@
 """The highest rate of arrivals at which enough requests meet the latency targets."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 from abreast.measure.passes import as_trial, job
 from abreast.plan.cases import MOST_SEARCHED_REQUESTS, PlannedCase
 from abreast.results.records import Capacity, RateTried, Trial
+from abreast.system.stopwatch import awake_s
 from abreast.system.terminal import Progress
 from abreast.targets.launcher import Side
 
@@ -29,12 +29,12 @@ def search_capacity(
     case: PlannedCase, side: Side, busiest: Trial, allowed_s: float, progress: Progress
 ) -> Iterator[Capacity]:
     """Yields the state of the search after each rate, starting from the `busiest` trial."""
-    settings, began = case.settings, time.perf_counter()
+    settings, began = case.settings, awake_s()
     tried: list[RateTried] = []
     rate: float | None = busiest.metrics["request_throughput"]
     latency_s = busiest.metrics["median_e2el_ms"] / 1000
     seconds = max(settings.capacity.duration, _LATENCIES_IN_A_TRY * latency_s)
-    while rate and len(tried) < settings.capacity.tries and time.perf_counter() - began < allowed_s:
+    while rate and len(tried) < settings.capacity.tries and awake_s() - began < allowed_s:
         progress.announce(f"capacity of {side.launch.target}: trying {rate:.3g} requests/s")
         probe = _at_rate(case, rate, seconds)
         trial = as_trial(probe, side, side.worker.trial(job(probe, side)))

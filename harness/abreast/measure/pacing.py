@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -11,6 +10,7 @@ from abreast.measure.passes import balanced_orders
 from abreast.plan.cases import PlannedCase
 from abreast.results.records import Block, Finished
 from abreast.results.result import Result
+from abreast.system.stopwatch import awake_s
 from abreast.verdict.blocks import next_block
 from abreast.verdict.stopping import Standing, rule_of, standings_of
 
@@ -28,10 +28,10 @@ class Allowance(NamedTuple):
 
     def numbers(self, share: float = 1) -> Iterator[int]:
         """Yields the rounds of a share of the targets. None but the first starts to overrun."""
-        began = time.perf_counter()
+        began = awake_s()
         for index in itertools.islice(itertools.count(), self.rounds):
             most_s = self.seconds if index < _ENOUGH_ROUNDS else min(self.seconds, self.enough_s)
-            if index and (time.perf_counter() - began) * (index + 1) / index > most_s * share:
+            if index and (awake_s() - began) * (index + 1) / index > most_s * share:
                 return
             yield index
 

@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from abreast.plan.plan import Plan
 from abreast.results.records import Block, Interleave, Notice, Record, Trial
 from abreast.results.result import Result
 from abreast.system import machine
+from abreast.system.stopwatch import awake_s
 from abreast.targets.launcher import Launcher, Side, Start, file_stem, same_code
 from abreast.targets.syntax import Target
 
@@ -126,7 +126,7 @@ class Schedule:
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True
     ) -> Iterator[Record]:
         """`last` if no other target is still to run these blocks."""
-        began, names = time.perf_counter(), " and ".join(t.label or t.name for t in targets)
+        began, names = awake_s(), " and ".join(t.label or t.name for t in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
         starts = list(self._starts(group, targets, seed))
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
@@ -151,7 +151,7 @@ class Schedule:
                 with self._finding_room(group, sides):
                     warmups, warmed = [passes.warm_up(case, side) for side in sides], work
                 yield from warmups
-            launch_s = launch_s or (time.perf_counter() - began) / sharing
+            launch_s = launch_s or (awake_s() - began) / sharing
             yield from self._block(group, case, sides, launch_s, last)
         if len(sides) > 1 and group.cases[0] not in self._plan.main_cases:
             self._launcher.unload(sides)  # a small model starts in less time than an import takes
@@ -178,12 +178,12 @@ class Schedule:
         if case.name in group.rounds:
             allowance = Allowance(math.inf, group.rounds[case.name])
         self._progress.announce(f"measuring {case.name}")
-        began = time.perf_counter()
+        began = awake_s()
         for trial in self._rounds(case, sides, index, allowance.numbers(share)):
             group.rounds[case.name] = trial.round + 1
             self._note(trial)
             yield trial
-        group.spent_s[case.name] = group.spent_s.get(case.name, 0) + time.perf_counter() - began
+        group.spent_s[case.name] = group.spent_s.get(case.name, 0) + awake_s() - began
         if index == 0:
             yield from self._extras(case, sides)
         if last:

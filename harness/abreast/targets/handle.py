@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
 from abreast.system.dotted import nest
+from abreast.system.stopwatch import awake_s
 from abreast.system.terminal import Progress
 from abreast.targets.failures import Failures
 from abreast.targets.process import WorkerProcess, worker_variables
@@ -204,9 +205,9 @@ class Worker:
 
     def _watch_memory(self, doing: str) -> None:
         # Turns end far more often than is worth looking.
-        if time.monotonic() - self._watched_at < _LOOK_EVERY_S / 2:
+        if awake_s() - self._watched_at < _LOOK_EVERY_S / 2:
             return
-        self._watched_at = time.monotonic()
+        self._watched_at = awake_s()
         resident, private = self._process.memory()
         self._peak_memory = max(self._peak_memory, resident)
         if private > self.limits.memory_bytes:
@@ -235,7 +236,7 @@ class TrialInTurns:
 
     def run(self, position: Position, least: Slice = _AT_ONCE) -> None:
         """Runs until both the position is reached and the time has passed."""
-        worker, began = self._worker, time.perf_counter_ns()
+        worker, began_s, began = self._worker, awake_s(), time.perf_counter_ns()
         times = {"slice_ns": round(least.steps_s * 1e9), "inside_ns": round(least.layers_s * 1e9)}
         worker._send({"woken_ns": began, "position": position} | times, wake_first=False)
         answer = worker._answer(*self._activity)
@@ -247,7 +248,7 @@ class TrialInTurns:
             return
         tokens, empty_steps, layers = answer["turn_over"]
         # An engine that spins in place still ends its turns on time.
-        spent_s = (time.perf_counter_ns() - began) / 1e9
+        spent_s = awake_s() - began_s
         self._barren_s = 0 if tokens > self.position[0] else self._barren_s + spent_s
         if self._barren_s > worker.limits.silence_s:
             raise worker._hung(self._activity[0], slow=False)
