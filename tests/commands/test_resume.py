@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from abreast.errors import BadInput
+from abreast.results import store
 from support import SMALL, UNJUDGED, free_port, invoke, journal, stored, wait_until
 
 MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
@@ -67,6 +68,45 @@ def test_a_comparison_goes_on_from_its_blocks_but_not_with_other_settings_or_cod
     cut["launches"][0]["source_digest"] = "as it once was"
     Path("r.json").write_text(json.dumps(cut))
     assert "has changed since its first launch" in invoke(*command).stderr
+
+
+def leave_unfinished(command):
+    invoke(*command)
+    cut = stored()
+    cut.status, cut.finished = "interrupted", cut.finished[:2]
+    store.save(cut, Path("r.json"))
+    return Path("r.json").read_text()
+
+
+def test_a_matrix_goes_on_with_a_longer_timeout_and_is_kept_under_other_settings():
+    command = ("run", "--target=fake", *MATRIX, "--repeats=1", "--set=measure.timeout=1m")
+    cut = leave_unfinished(command)
+    assert "Resumed with 2 of 3" in invoke(*command, "--set=measure.timeout=9m").stderr
+    Path("r.json").write_text(cut)
+    assert "is now r.kept-1.json" in invoke(*command, "--output-len=2").stderr
+    assert Path("r.kept-1.json").read_text() == cut
+
+
+@pytest.mark.parametrize("command", [("run", "--target=fake"), ("compare", "--baseline=nothing")])
+def test_a_result_that_cannot_be_read_is_kept(command):
+    texts = [
+        '{"format":"abreast-result","version":1,"ki',
+        '{"format":"abreast-result","version":9}',
+    ]
+    for number, text in enumerate(texts, 1):
+        Path("r.json").write_text(text)
+        assert f"is now r.kept-{number}.json" in invoke(*command, *SMALL).stderr
+        assert Path(f"r.kept-{number}.json").read_text() == text
+
+
+@pytest.mark.parametrize("command", [("run",), ("compare", "--baseline=fake", "--candidate=fake")])
+def test_a_second_command_is_refused_an_output_and_touches_nothing(command):
+    invoke("run", "--target=fake", *SMALL)
+    before = Path("r.json").read_text(), Path("r.md").read_text()
+    with store.ResultFiles(Path("r.json")).locked():
+        done = invoke(*command, *SMALL)
+    assert (done.exit_code, "Another abreast is writing r.json" in done.stderr) == (2, True)
+    assert (Path("r.json").read_text(), Path("r.md").read_text()) == before
 
 
 def kill_with_children(process):

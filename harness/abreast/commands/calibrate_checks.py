@@ -74,8 +74,8 @@ def calibrate_checks(call: Invocation, effort: Effort) -> CheckCalibration:
     wanted += itertools.islice(seeded, effort.comparisons)
     done = {(run.change, run.seed) for run in calibration.runs}
     missing = sorted((each for each in wanted if each not in done), key=lambda each: each[1])
-    bar, logs = Progress(console(stderr=True), len(missing)), ResultFiles(path).logs
-    with reported(call, calibration, path), bar, Launcher(logs) as launcher:
+    bar, files = Progress(console(stderr=True), len(missing)), ResultFiles(path)
+    with files.locked(), reported(call, calibration, path), bar, Launcher(files.logs) as launcher:
         runner = _Runner(suite, Judges(launcher))
         while missing and effort.time_limit.left_s > 0:
             change, seed = missing.pop(0)

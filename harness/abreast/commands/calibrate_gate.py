@@ -108,7 +108,7 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
         return [fault for fault in kinds if done(fault) < effort.comparisons]
 
     print_warnings(log, plan.warnings + interference() if missing() else [])
-    with reported(call, calibration, path), ExitStack() as stack:
+    with ResultFiles(path).locked(), reported(call, calibration, path), ExitStack() as stack:
         if busy and missing():
             stack.enter_context(busy_neighbour())
         bar = stack.enter_context(Progress(log, effort.comparisons * len(kinds)))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,9 @@ class Recording:
         self._shown: list[str] = []
         self._previous: Path | None = None
         self._spares_unfinished = False
+        self._is_in_the_way = False  # an unfinished result, whose work is not taken over
+        self._held = ExitStack()
+        self._is_locked = False
 
     def __enter__(self) -> "Recording":
         return self
@@ -97,9 +100,7 @@ class Recording:
             error = error or explained(failure)
             with contextlib.suppress(Exception):
                 self._conclude(error, summarising=False)
-        if hasattr(self, "files"):
-            with contextlib.suppress(OSError):
-                self.files.logs.rmdir()
+        self._held.close()
         if error:
             if hasattr(self, "result"):
                 error.result, error.figures = self.result, self.result.summary.model_dump()
@@ -114,25 +115,53 @@ class Recording:
         return self._claim_files(suite)
 
     def _claim_files(self, suite: str) -> ResultFiles:
-        self.files = ResultFiles.claim(self._call.output, suite)
+        self._lock(ResultFiles.claim(self._call.output, suite))
         for suffix in _REPORTS if self._kind in ("compare", "check") else _REPORTS[:2]:
             protect_foreign_file(self.files.beside(suffix), MARK)
         return self.files
+
+    def _lock(self, files: ResultFiles) -> None:
+        if not self._is_locked:
+            self._held.enter_context(files.locked())
+            self.files, self._is_locked = files, True
 
     def begin(self, result: Result, plan: Plan | None = None) -> Result:
         """Starts from this result, or from where the file has an unfinished one of its plan."""
         if self._kind != "check" and result.kind != "import" and not self._call.ray:
             result.notices += interference()
-        if plan and self._call.continues:
-            result.add(continue_from(result, self._call.continues))
-        elif notice := plan and result.kind != "check" and resume(result, self.files.result):
-            result.add(notice)
+        self._take_over(result, plan)
         self.result, self._plan, self._shown = result, plan, list(result.notices)
         result.summary = summarise(result)
         if result.is_gate:
             self._retire_earlier_verdict()
         print_warnings(self.log, self._shown)
         return result
+
+    def _take_over(self, result: Result, plan: Plan | None) -> None:
+        """Resumes or continues earlier work, and sees that none is written over."""
+        path, continues = self.files.result, self._call.continues
+        if plan and continues:
+            result.add(continue_from(result, _to_continue(continues, plan)))
+            if path.exists() and path.samefile(continues):
+                return
+        stored = self._readable_result(result)
+        if not stored or stored.status == "complete" or stored.is_empty:
+            return
+        may_resume = plan and not continues and result.kind != "check" and plan.has_made(stored)
+        if notice := may_resume and resume(result, stored):
+            result.add(notice)
+        self._is_in_the_way = not notice
+
+    def _readable_result(self, new: Result) -> Result | None:
+        """Returns the result that is at our path. One that cannot be read is set aside."""
+        path = self.files.result
+        if not has_mark(path, FORMAT):
+            return None
+        try:
+            return store.load(path)
+        except BadInput:
+            new.add(self.files.set_aside("is damaged or from a newer abreast"))
+            return None
 
     @contextmanager
     def launcher(self, bar: Bar) -> Iterator[Launcher]:
@@ -206,6 +235,8 @@ class Recording:
         if isinstance(error, Interrupted):
             result.status = "interrupted"
         result.error = str(error) if error else None
+        if not result.is_empty:
+            self._make_way()
         if error and self._previous:
             result.add(Notice(text=f"The earlier result is now {portable(self._previous)}."))
         result.summary = summarise(result) if summarising else as_error(result)
@@ -224,18 +255,30 @@ class Recording:
         """A refused gate writes a result to its --output, so that CI has something to post."""
         if self._kind not in ("compare", "check") or not self._call.output:
             return False
-        self.files = ResultFiles(self._call.output)
+        try:
+            self._lock(ResultFiles(self._call.output))
+        except (AbreastError, OSError):
+            return False
+        # The command line is left out, since a secret in it may be the cause.
+        refusal = Result.refused(self._kind, f"abreast {self._kind}")
+        self._readable_result(refusal)
         self._retire_earlier_verdict()
         try:
             self._claim_files("")
         except (AbreastError, OSError):  # they are another's, or cannot be written
             if not self._previous:
                 return False
-        # The command line is left out, since a secret in it may be the cause.
-        self.result = Result.refused(self._kind, f"abreast {self._kind}")
+        self.result = refusal
         return True
 
+    def _make_way(self) -> None:
+        """Only now, so that a command that measures nothing leaves it there to be resumed."""
+        if self._is_in_the_way:
+            self._is_in_the_way = False
+            self.announce([self.files.set_aside("was unfinished and cannot be resumed")])
+
     def _save(self) -> None:
+        self._make_way()
         if self._plan:
             write_repeat_commands(self.result, self._plan, self.files.result)
         store.save(self.result, self.files.result)
@@ -250,3 +293,14 @@ class Recording:
             print_blocks(out, export.blocks(result))
             for file in (*written, *(profile.path for profile in result.profiles if profile.path)):
                 out.print(f"Wrote {printable(str(file))}", soft_wrap=True)
+
+
+def _to_continue(path: Path, plan: Plan) -> Result:
+    stored = store.load(path)
+    was_on_a_cluster = bool(stored.finished)
+    if stored.kind != "compare" or was_on_a_cluster or not plan.has_made(stored):
+        raise BadInput(
+            f"{path} is not a comparison of these targets, with these settings, on this machine; "
+            "repeat its command, or leave out --continue."
+        )
+    return stored

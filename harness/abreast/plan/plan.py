@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.plan.cases import PlannedCase, plan_cases
@@ -24,6 +25,7 @@ from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
 DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
+_LIMITS = {"timeout", "start_timeout", "memory_limit"}
 _AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
 _NOT_TIMED = {"description", "stand_in", "checks", "waivers", "quality"}
@@ -120,11 +122,6 @@ class Plan:
         """Returns a result with no records yet."""
         settings, host = self.cases[0].settings, Host.here()
         sides = [target.record() for target in self.targets]
-        # This spelling must stay, or what an earlier release left unfinished would not resume.
-        work = [
-            (c.name, c.settings.for_digest(), c.checkpoint, c.workload.digest) for c in self.cases
-        ]
-        plan = repr([sides, [t.home for t in self.targets], work, host.processor, host.gpus])
         cases = [
             CaseRecord(
                 name=case.name,
@@ -148,8 +145,24 @@ class Plan:
             targets=sides,
             cases=cases,
             notices=self.warnings,
-            digest=hashlib.sha256(plan.encode()).hexdigest(),
+            digest=self._digest([{}] * len(cases)),
         )
+
+    def has_made(self, stored: Result) -> bool:
+        """Returns whether a result is of this plan. Limits that change no figure may differ."""
+        limits = [case.settings.measure.model_dump(include=_LIMITS) for case in stored.cases]
+        return len(limits) == len(self.cases) and stored.digest == self._digest(limits)
+
+    def _digest(self, limits: Sequence[dict[str, Any]]) -> str:
+        """This spelling must stay, or what an earlier release left unfinished would not resume."""
+        host, sides = Host.here(), [target.record() for target in self.targets]
+        work = []
+        for case, theirs in zip(self.cases, limits, strict=True):
+            settings = case.settings.for_digest()
+            settings["measure"] |= theirs
+            work.append((case.name, settings, case.checkpoint, case.workload.digest))
+        plan = repr([sides, [t.home for t in self.targets], work, host.processor, host.gpus])
+        return hashlib.sha256(plan.encode()).hexdigest()
 
 
 def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None = None) -> Plan:

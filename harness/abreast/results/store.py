@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,11 +17,13 @@ from abreast.results.findings import MATCHES, OF_TRIALS, Finding
 from abreast.results.records import Notice
 from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
 from abreast.system.files import (
+    locked,
     make_writable_folder,
     open_text,
     protect_foreign_file,
     write_atomically,
 )
+from abreast.system.paths import portable
 from abreast.system.text import counted
 
 
@@ -32,11 +35,10 @@ class ResultFiles:
 
     @classmethod
     def claim(cls, output: Path | None, suite: str) -> "ResultFiles":
-        """Makes the log folder, which reserves a new name against a run of the same second."""
+        """Checks `output`. With none, it reserves a new name against a run of the same second."""
         if output:
             protect_foreign_file(output, FORMAT)
             make_writable_folder(output.parent, "--output")
-            cls(output).logs.mkdir(exist_ok=True)
             return cls(output)
         make_writable_folder(Path("results"), "--output")
         stem = f"{suite}-{datetime.now():%Y%m%d-%H%M%S}"
@@ -51,6 +53,16 @@ class ResultFiles:
     def logs(self) -> Path:
         """The folder of the engines' output."""
         return self.beside(".logs")
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keeps other commands from these files. Raises BadInput if one has them."""
+        return locked(self.logs, self.result)
+
+    def set_aside(self, why: str) -> Notice:
+        """Moves the result to a name that is free, and returns the notice that says so."""
+        names = (self.beside(f".kept-{number}.json") for number in itertools.count(1))
+        kept = self.result.resolve().replace(next(n for n in names if not n.exists()).absolute())
+        return Notice(text=f"The earlier result {why}, and is now {portable(kept)}.")
 
     def beside(self, suffix: str) -> Path:
         """Returns the result's path with this in place of `.json`."""
@@ -121,14 +133,9 @@ def _recover_records(result: Result) -> None:
             result.findings.append(finding)
 
 
-def resume(result: Result, path: Path) -> Notice | None:
-    """Takes over the work of an unfinished matrix of this very plan, if the file holds one."""
-    stored = None
-    with contextlib.suppress(BadInput):
-        stored = load(path) if len(result.cases) > 1 and path.is_file() else None
-    if not stored or stored.status == "complete":
-        return None
-    if (stored.digest, stored.kind) != (result.digest, result.kind):
+def resume(result: Result, stored: Result) -> Notice | None:
+    """Takes over the work of an unfinished result of the same plan, if it is a matrix."""
+    if len(result.cases) == 1 or stored.kind != result.kind:
         return None
     if stored.kind == "compare":
         _drop_what_is_redone(stored)
@@ -141,18 +148,8 @@ def resume(result: Result, path: Path) -> Notice | None:
     )
 
 
-def continue_from(result: Result, path: Path) -> Notice:
-    """Takes over an earlier comparison's blocks, and the checks that it passed.
-
-    Raises BadInput unless it is of this very plan.
-    """
-    stored = load(path)
-    was_on_a_cluster = bool(stored.finished)
-    if (stored.digest, stored.kind) != (result.digest, result.kind) or was_on_a_cluster:
-        raise BadInput(
-            f"{path} is not a comparison of these targets, with these settings, on this machine; "
-            "repeat its command, or leave out --continue."
-        )
+def continue_from(result: Result, stored: Result) -> Notice:
+    """Takes over the blocks of an earlier comparison of the same plan, and its passed checks."""
     _drop_what_is_redone(stored)
     stored.findings = [f for f in stored.findings if f.status == "passed" and f.name != MATCHES]
     stored.pictures, stored.checks_left_out = [], []

@@ -1,13 +1,14 @@
 """Reading text however it was saved, and writing files whole or not at all."""
 
 import codecs
+import fcntl
 import gzip
 import io
 import os
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -82,6 +83,28 @@ def protect_foreign_file(path: Path, mark: str) -> None:
     vacant = not path.exists() or (path.is_file() and path.stat().st_size == 0)
     if not (vacant or has_mark(path, mark)):
         raise BadInput(f"{path} exists and abreast did not write it; choose another --output.")
+
+
+@contextmanager
+def locked(folder: Path, what: Path) -> Iterator[None]:
+    """Makes a folder and holds it for this process, which is to write `what`. Raises BadInput."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no such locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BadInput(
+                    f"Another abreast is writing {what}; wait for it, or choose another --output."
+                ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # unless it holds something
+                folder.rmdir()
+    finally:
+        os.close(descriptor)
 
 
 def make_writable_folder(folder: Path, flag: str) -> None:
