@@ -1,6 +1,7 @@
 """What every command that writes a result shares: its terms, and its files from start to end."""
 
 import contextlib
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ from abreast.targets.releases import untested
 from abreast.verdict.summariser import as_error, summarise
 
 _REPORTS = (".md", ".png", ".xml")
+_QUICK_SAVE_S, _SAVING_SHARE = 0.02, 0.05  # slower saves take no more than that share of the time
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Recording:
         self._is_in_the_way = False  # an unfinished result, whose work is not taken over
         self._held = ExitStack()
         self._is_locked = False
+        self._changed: set[str] = set()  # cases, since the last summary
+        self._next_save = 0.0
 
     def __enter__(self) -> "Recording":
         return self
@@ -185,11 +189,21 @@ class Recording:
             # A comparison is saved by the block: a small model finishes many trials in a second.
             is_step = isinstance(record, Trial) and result.kind == "run"
             if is_step or isinstance(record, Block | Finding | Finished | Capacity | Skip):
-                changed = [record.case] if isinstance(record, OfCase) else []
-                result.summary = summarise(result, changed)
-                self._save()
+                self._changed |= {record.case} if isinstance(record, OfCase) else set()
+                self._bring_up_to_date()
             if self._bar:
                 self._bar.added(record)
+
+    def _bring_up_to_date(self) -> None:
+        """The whole file is written each time, so a large one is written less often."""
+        is_due = (began := time.perf_counter()) >= self._next_save
+        if is_due or self.result.kind != "run":  # the stopping rule reads the summary
+            self.result.summary = summarise(self.result, self._changed)
+            self._changed = set()
+        if is_due:
+            self._save()
+            took_s = time.perf_counter() - began
+            self._next_save = began + took_s / _SAVING_SHARE * (took_s > _QUICK_SAVE_S)
 
     def announce(self, notices: Sequence[Notice]) -> None:
         """Keeps these and prints them now. Other notices wait for the end."""
