@@ -1,17 +1,13 @@
-import errno
-import os
-from pathlib import Path
-
-from support import run
-
 """Writing files."""
 
+import errno
 import os
 from pathlib import Path
 
 import pytest
 
 from abreast.system.files import write_atomically
+from support import run
 
 
 def test_a_write_that_fails_leaves_the_old_file(monkeypatch):
