@@ -87,7 +87,9 @@ def test_a_matrix_goes_on_with_a_longer_timeout_and_is_kept_under_other_settings
     assert Path("r.kept-1.json").read_text() == cut
 
 
-@pytest.mark.parametrize("command", [("run", "--target=fake"), ("compare", "--baseline=nothing")])
+@pytest.mark.parametrize(
+    "command", [("run", "--target=fake"), ("compare", "--baseline=nothing", "--candidate=fake")]
+)
 def test_a_result_that_cannot_be_read_is_kept(command):
     texts = [
         '{"format":"abreast-result","version":1,"ki',

@@ -66,7 +66,7 @@ def test_a_hostile_name_stays_text_everywhere(abreast):
     assert "\x1b" not in done.stdout + done.stderr
     assert "<b>" not in GITHUB.render(Path("r.md").read_text("utf-8"))
     row = next(csv.DictReader(io.StringIO(abreast("report", "r.json", "--format=csv").stdout)))
-    assert row["suite"] == f"'{name}"
+    assert row["suite"] == "'" + name.replace("\x1b", "\\x1b")
     assert stored().suite == name
 
 

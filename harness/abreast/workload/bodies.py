@@ -60,6 +60,7 @@ def _setting(name: str, value: object) -> float:
 
 def _schema(fields: Fields) -> str | None:
     """A format of another kind is left unused."""
+    found: str | None
     match fields.peek("responseformat"):
         case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
             found = json.dumps(schema, default=str)
