@@ -6,7 +6,6 @@ from typing import Any
 from abreast.report import text
 from abreast.report.blocks import Bullets, Heading, Paragraph, ReportBlock, Table
 from abreast.system.text import counted
-from abreast.workload.description import POINTS
 
 _SAMPLED = {
     "prompt": "Prompt",
@@ -28,9 +27,8 @@ def blocks(facts: Mapping[str, Any]) -> Iterator[ReportBlock]:
         [name.replace("_", " "), *(f"{value:,}" for value in points.values())]
         for name, points in facts["lengths"].items()
     ]
-    yield Table(
-        ["Length", "Rows", *(name if name[0] == "p" else name.title() for name in POINTS)], rows, 1
-    )
+    names = next(iter(facts["lengths"].values()), {})
+    yield Table(["Length", *(name if name[0] == "p" else name.title() for name in names)], rows, 1)
     yield Heading("The first rows")
     keys = [key for key in _SAMPLED if any(key in row for row in facts["sample"])]
     rows = [[_cell(row.get(key, "")) for key in keys] for row in facts["sample"]]

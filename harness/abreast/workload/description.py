@@ -15,7 +15,7 @@ from abreast.workload.dataset import Dataset, open_dataset
 from abreast.workload.prompts import Prompt
 from abreast.workload.traces import Call, Trace
 
-POINTS = {"least": 0, "median": 50, "p90": 90, "p99": 99, "most": 100}
+_POINTS = {"least": 0, "median": 50, "p90": 90, "p99": 99, "most": 100}
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 100
 
 
@@ -74,5 +74,5 @@ def _facts(request: Call | Prompt) -> dict[str, Any]:
 
 
 def _distribution(values: "array[float]") -> dict[str, int]:
-    found = np.percentile(values, list(POINTS.values()), method="inverted_cdf")
-    return {"rows": len(values)} | dict(zip(POINTS, map(int, found), strict=True))
+    found = np.percentile(values, list(_POINTS.values()), method="inverted_cdf")
+    return {"rows": len(values)} | dict(zip(_POINTS, map(int, found), strict=True))
