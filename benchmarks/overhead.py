@@ -94,7 +94,8 @@ def main() -> None:
         screen = Console(file=io.StringIO(), force_terminal=True)  # drawing the bar counts too
         bar = stack.enter_context(TokenBar(screen, case.output_tokens * arguments.passes, None))
         launcher = stack.enter_context(Launcher(logs, bar))
-        schedule = Schedule(plan, launcher, FixedRounds([case]), plan.new_result("run", ""))
+        result = plan.new_result("run", "")
+        schedule = Schedule(plan, launcher, FixedRounds([case], result, set()), result)
         for record in schedule.measure([case.name]):
             if isinstance(record, Launch):
                 bare = stack.enter_context(bare_script(target, case, record))

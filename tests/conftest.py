@@ -96,7 +96,9 @@ def abreast():
 @pytest.fixture(autouse=True)
 def _plots_only_where_asked(request, monkeypatch):
     if not any(map(request.node.get_closest_marker, ("plots", "engine"))):
-        monkeypatch.setattr("abreast.report.plots._png", lambda *_: b"abreast-report: not drawn")
+        monkeypatch.setattr(
+            "abreast.report.plots.canvas.png", lambda *_: b"abreast-report: not drawn"
+        )
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from abreast.plan.plan import Plan, make_plan
 from abreast.plan.quality import Exam, plan_exams
 from abreast.report.progress import TokenBar
 from abreast.results.result import Result
+from abreast.verdict.ranking import rivals
 
 
 def run(call: Invocation) -> Result:
@@ -24,13 +25,14 @@ def run(call: Invocation) -> Result:
         if call.ray:
             recording.add(on_cluster(run, call, plan, result, recording.files.logs))
         else:
-            todo = [case for case in plan.cases if case.name not in result.finished]
-            tokens = sum(case.output_tokens * case.settings.measure.repeats for case in todo)
+            ranked = {case.name for cases in rivals(result) for case in cases}
+            pacing = FixedRounds(plan.cases, result, ranked)
+            tokens = sum(c.output_tokens * sum(pacing.rounds_left(c.name)) for c in plan.cases)
             bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
             with recording.launcher(bar) as launcher:
-                pacing = FixedRounds(todo or plan.cases)
                 schedule = Schedule(plan, launcher, pacing, result, call.profile)
-                recording.add(schedule.measure([case.name for case in todo]))
+                for number, cases in enumerate(pacing.passes()):
+                    recording.add(schedule.measure(cases, backwards=number % 2 == 1))
                 for exam in exams if not result.fidelities else ():
                     recording.add(measure_quality(plan, exam, plan.targets, launcher))
                 # One flipped near tie changes the rest of an image, so equality would say little.

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,7 @@ from abreast.verdict.stopping import Standing, rule_of, standings_of
 # A comparison's first block only finds the cost and the noise of a round, and any large change.
 _SHORTEST_FIRST_S, _LONGEST_FIRST_S = 1.0, 15.0
 _ENOUGH_ROUNDS = 3
+_MOST_LAUNCHES = 5  # of each configuration in a run
 
 
 class Allowance(NamedTuple):
@@ -52,23 +54,42 @@ class Pacing(Protocol):
 
 
 class FixedRounds:
-    """One launch, and a set number of rounds within each case's share of what is left."""
+    """A set number of rounds, within each block's share of what is left of the budget."""
 
     is_comparison = False
 
-    def __init__(self, cases: Sequence[PlannedCase]) -> None:
+    def __init__(self, cases: Sequence[PlannedCase], result: Result, rivals: Set[str]) -> None:
+        """A case has one block. Each of the `rivals` has several, on launches of their own."""
+        self._result, self._done = result, Counter(block.case for block in result.blocks)
+        self._rounds: dict[str, list[int]] = {}  # of each block
+        for case in cases:
+            repeats = case.settings.measure.repeats
+            blocks = min(repeats, _MOST_LAUNCHES) if case.name in rivals else 1
+            self._rounds[case.name] = [len(range(n, repeats, blocks)) for n in range(blocks)]
         self._left_s = cases[0].settings.budget or math.inf
-        self._shares = len(cases) + cases[-1].settings.capacity.search
+        self._shares = sum(len(self.rounds_left(case.name)) for case in cases)
+        self._shares += cases[-1].settings.capacity.search
+
+    def rounds_left(self, case: str) -> list[int]:
+        """Returns the rounds of each block that a case has still to run."""
+        return [] if case in self._result.finished else self._rounds[case][self._done[case] :]
+
+    def passes(self) -> Iterator[list[str]]:
+        """Yields the cases of one pass after another, as the result grows."""
+        for number in range(max(map(len, self._rounds.values()))):
+            yield [c for c in self._rounds if self._done[c] == number and self.rounds_left(c)]
 
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return itertools.cycle([range(count), range(count)[::-1]])  # so a drift favours no target
 
     def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
-        return Allowance(self._left_s / max(1, self._shares), case.settings.measure.repeats)
+        rounds = next(iter(self.rounds_left(case.name)), None)
+        return Allowance(self._left_s / max(1, self._shares), rounds)
 
     def close(self, block: Block) -> Block | Finished:
         self._left_s, self._shares = self._left_s - block.duration_s, self._shares - 1
-        return Finished(case=block.case)
+        self._done[block.case] += 1
+        return block if self.rounds_left(block.case) else Finished(case=block.case)
 
 
 @dataclass

@@ -79,10 +79,11 @@ class Schedule:
         for trial in earlier.trials:
             self._note(trial)
 
-    def measure(self, wanted: Collection[str]) -> Iterator[Record]:
+    def measure(self, wanted: Collection[str], backwards: bool = False) -> Iterator[Record]:
         """Launches every target afresh, and runs one block of each case named."""
-        for group in self._groups:
-            group.todo = [case for case in group.cases if case.name in wanted]
+        step = -1 if backwards else 1
+        for group in self._groups[::step]:
+            group.todo = [case for case in group.cases[::step] if case.name in wanted]
             if not group.todo:
                 continue
             targets = [self._plan.targets[place] for place in next(group.orders)]

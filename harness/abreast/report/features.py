@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from abreast.report import text
+from abreast.report import method, text
 from abreast.report.blocks import Table
 from abreast.results.findings import MATCHES
 from abreast.results.records import Capacity
@@ -42,14 +42,10 @@ _MET = {True: "yes", False: "no"}
 
 def capacities(result: Result) -> Iterator[str]:
     """Yields a sentence on each target's capacity."""
-    settings = result.cases[-1].settings
+    case = result.cases[-1]
     for capacity in result.summary.capacities:
-        limits = " and ".join(
-            f"{name.upper()} {limit:,g} ms" for name, limit in settings.goodput.items() if limit
-        )
-        share = text.percent(settings.capacity["share"])
-        aim = f"with {share} of requests within {limits}"
-        yield f"Capacity of {capacity.target}, {aim}: {_rate(capacity)}."
+        who = capacity.target + method.setups(result)[case.name]
+        yield f"Capacity of {who}, with {text.latency_targets(case)}: {_rate(capacity)}."
 
 
 def _rate(capacity: Capacity) -> str:

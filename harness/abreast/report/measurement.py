@@ -1,13 +1,15 @@
 """The report of a run or an import: the speed-up first, then the outputs and the method."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import product
+from statistics import fmean
 
-from abreast.report import features, method, output_checks, quality, text
+from abreast.report import features, method, output_checks, quality, ranking, text
 from abreast.report.blocks import (
     Bullets,
     Command,
+    Folded,
     Heading,
     Paragraph,
     Plot,
@@ -17,7 +19,7 @@ from abreast.report.blocks import (
 )
 from abreast.report.headline import headline
 from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
-from abreast.results.records import LENGTHS, unlike_lengths
+from abreast.results.records import LENGTHS, Launch, Trial, unlike_lengths
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.system.text import counted
@@ -34,13 +36,12 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         yield Heading(result.suite, 2, verdict="" if result.status == "complete" else "error")
     yield from (Paragraph(lead=sentence) for sentence in _headlines(result))
     yield from quality.beside_speed(result)
-    yield from features.load_tables(result)
-    if result.cases[0].kind == "image":
-        yield from features.image_tables(result)
-    elif len(result.targets) > 1 or not result.summary.loads:
-        yield from _speed_tables(result)
-    yield from features.speculation_tables(result)
-    yield _outputs_table(result)
+    yield from ranking.blocks(result)
+    checks_pass = all(c.status != "failed" for c in result.summary.checks)
+    if _is_all_ranked(result) and checks_pass:
+        yield Folded("Every figure", list(_tables(result)), on_terminal=False)
+    else:
+        yield from _tables(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
     yield Plot(text.PLOTS[text.plot_kind(result)])
@@ -52,6 +53,20 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     fine_print = [*workloads[shown:], *_rounds(result), *method.environment(result)]
     yield Bullets(workloads[:shown], fine_print)
     yield Command(result.command)
+
+
+def _is_all_ranked(result: Result) -> bool:
+    return sum(len(each.configurations) for each in result.summary.rankings) == len(result.cases)
+
+
+def _tables(result: Result) -> Iterator[ReportBlock]:
+    yield from features.load_tables(result)
+    if result.cases[0].kind == "image":
+        yield from features.image_tables(result)
+    elif len(result.targets) > 1 or not result.summary.loads:
+        yield from _speed_tables(result)
+    yield from features.speculation_tables(result)
+    yield _outputs_table(result)
 
 
 def _beside_the_margin(result: Result) -> Iterator[str]:
@@ -73,7 +88,7 @@ def _headlines(result: Result) -> Iterator[str]:
         yield f"WRONG OUTPUTS from {target}."
     yield from features.capacities(result)
     yield from features.crossover_sentence(result)
-    if did_other_work(result.summary.checks):  # its speed is no news then
+    if did_other_work(result.summary.checks) or _is_all_ranked(result):  # its speed is no news
         return
     yield from (unlike := list(_unlike_work(result)))
     for metrics in text.by_candidate(result).values():
@@ -124,12 +139,18 @@ def _span(values: list[float], show: Callable[[float], str]) -> str:
 
 
 def _rounds(result: Result) -> Iterator[str]:
+    if launches := max((each.launches for each in result.summary.rankings), default=1) - 1:
+        yield (
+            f"Each configuration was launched {launches + 1} times, in passes that went through "
+            "the matrix forwards and backwards. A ranking's intervals take the launch as their "
+            "unit, and assume that all configurations are about equally noisy."
+        )
     if result.summary.loads:
         yield (
             "Every target gets the same arrivals, and latency counts from when a request was due. "
             "A failed request adds no tokens, and ranks as the slowest."
         )
-    if result.summary.loads or result.cases[0].kind == "figures":
+    if result.summary.loads or result.cases[0].kind == "figures" or _is_all_ranked(result):
         return
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
     resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)
@@ -204,25 +225,39 @@ def _outputs_table(result: Result) -> Table:
 
 
 def _launches_table(result: Result) -> Table:
-    """What the speed figures leave out."""
-    rows = []
+    """What the speed figures leave out. Launches that are set up alike share a row."""
+    trials, warmups = defaultdict[int, list[Trial]](list), defaultdict[int, float](float)
+    for trial in result.trials:
+        trials[trial.launch].append(trial)
+    for warmup in result.warmups:
+        warmups[warmup.launch] += warmup.duration_s
+    names = method.setups(result)
+    alike = defaultdict[tuple[str, ...], list[Launch]](list)
     for launch in result.launches:
-        warmups = [warmup.duration_s for warmup in result.warmups if warmup.launch == launch.id]
-        trials = [trial for trial in result.trials if trial.launch == launch.id]
-        seen = trials and has_memory(trials[0])
-        memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if seen else "-"
-        if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
-            memory += f" + {text.size(on_device)} on the GPU"
+        setup = names[own[0].case] if (own := trials[launch.id]) else ""
         device = [launch.device_name or launch.device, launch.settings.get("dtype")]
         device += ["emulated"] * launch.emulated
-        rows.append(
-            [
-                launch.target,
-                launch.version or "-",
-                ", ".join(map(str, filter(None, device))),
-                f"{launch.startup_s:.1f} s" if launch.startup_s else "-",
-                f"{sum(warmups):.1f} s" if warmups else "-",
-                memory,
-            ]
-        )
+        where = ", ".join(map(str, filter(None, device)))
+        alike[launch.target + setup, launch.version or "-", where].append(launch)
+    rows = [
+        [
+            *words,
+            _mean_time([launch.startup_s for launch in launches]),
+            _mean_time([warmups[launch.id] for launch in launches]),
+            _peak_memory([trial for launch in launches for trial in trials[launch.id]]),
+        ]
+        for words, launches in alike.items()
+    ]
     return Table(["Target", "Version", "Device", "Start-up", "Warm-up", "Peak memory"], rows, 3)
+
+
+def _mean_time(seconds: list[float]) -> str:
+    return f"{fmean(seconds):.1f} s" if any(seconds) else "-"
+
+
+def _peak_memory(trials: list[Trial]) -> str:
+    seen = trials and has_memory(trials[0])
+    memory = text.size(max(trial.peak_memory_bytes for trial in trials)) if seen else "-"
+    if on_device := max((trial.peak_device_memory_bytes or 0 for trial in trials), default=0):
+        memory += f" + {text.size(on_device)} on the GPU"
+    return memory

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from abreast.report import text
 from abreast.results.result import CaseRecord, Result
+from abreast.system.dotted import flatten
 from abreast.system.text import counted
 from abreast.worker.engine import Sampling
 
@@ -105,3 +106,14 @@ def _images(case: CaseRecord) -> str:
         + (f" (only the first {requests[0].max_tokens} are generated)" if cut else "")
         + (f", guidance {image.cfg_scale:g}" if image.cfg_scale > 1 else ", no guidance")
     )
+
+
+def setups(result: Result) -> dict[str, str]:
+    """Returns the words that follow a target's name in each case: the options that cases vary."""
+    tables = {c.name: {"model": c.model} | flatten(c.settings.options) for c in result.cases}
+    first = tables[result.cases[0].name]
+    varied = {k for each in tables.values() for k in each | first if each.get(k) != first.get(k)}
+    return {
+        name: "".join(f", {k.split('.', 1)[-1]}={v}" for k, v in table.items() if k in varied)
+        for name, table in tables.items()
+    }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from abreast.report.blocks import Table
 from abreast.results.metrics import METRICS
-from abreast.results.result import Result
+from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import MetricSummary
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
@@ -98,6 +98,14 @@ def sides(result: Result) -> list[str]:
 def where(result: Result, case: str) -> str:
     """Returns the words that name a case after a figure, if there is more than one."""
     return f" {'in' if result.has_scenarios else 'at'} {case}" if len(result.cases) > 1 else ""
+
+
+def latency_targets(case: CaseRecord) -> str:
+    """Returns words such as "90% of requests within TTFT 500 ms", or none if it has no targets."""
+    limits = [f"{name.upper()} {ms:,g} ms" for name, ms in case.settings.goodput.items() if ms]
+    if not limits:
+        return ""
+    return f"{percent(case.settings.capacity['share'])} of requests within {' and '.join(limits)}"
 
 
 def verdict(result: Result, metric: MetricSummary) -> str:
@@ -203,6 +211,7 @@ PLOTS = {
     "pairs": "Both sides round by round, and the change in each pair",
     "scenarios": "The change in each scenario, with its interval and its margin",
     "loads": "Latency against throughput, with a point for each load",
+    "ranking": "Latency against throughput for each configuration, with the Pareto front",
     "crossover": "The speed-up against concurrency",
     "bars": "The figures above as bars, with a dot for each trial",
 }
@@ -214,6 +223,8 @@ def plot_kind(result: Result) -> str:
         return "pictures"
     if result.kind == "compare":
         return "scenarios" if result.has_scenarios else "pairs"
+    if result.summary.rankings:
+        return "ranking"
     if len({point.case for point in result.summary.loads}) > 1:
         return "loads"
     return "crossover" if result.summary.crossovers else "bars"

@@ -139,6 +139,8 @@ def resume(result: Result, stored: Result) -> Notice | None:
         return None
     if stored.kind == "compare":
         _drop_what_is_redone(stored)
+    else:
+        _drop_open_blocks(stored, set(stored.finished))
     if not (cases := {*stored.finished, *(block.case for block in stored.blocks)}):
         return None
     absorb(result, stored, cases)
@@ -163,8 +165,12 @@ def continue_from(result: Result, stored: Result) -> Notice:
 def _drop_what_is_redone(stored: Result) -> None:
     stored.skips = [] if stored.has_scenarios else stored.skips  # they are surveyed again
     stored.fidelities, stored.accuracies, stored.unjudged = [], [], []
+    _drop_open_blocks(stored)
+
+
+def _drop_open_blocks(stored: Result, finished: Collection[str] = ()) -> None:
     closed = {(block.case, block.index) for block in stored.blocks}
-    stored.trials = [trial for trial in stored.trials if (trial.case, trial.block) in closed]
+    stored.trials = [t for t in stored.trials if (t.case, t.block) in closed or t.case in finished]
 
 
 def absorb(result: Result, other: Result, cases: Collection[str]) -> None:

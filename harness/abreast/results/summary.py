@@ -128,6 +128,36 @@ class LoadPoint(BaseModel):
     metrics: dict[str, float]  # means over its trials
 
 
+class Configuration(BaseModel):
+    """One case of a ranking. Its speed-up and its outputs are against the first case's."""
+
+    case: str
+    speedup: float = 1
+    interval: tuple[float, float] | None = None
+    metrics: dict[str, float]  # means over its trials
+    meets_targets: bool | None = None  # None if there are no latency targets
+    launches_missing_targets: int = 0
+    failed_requests: int
+    outputs_compared: int
+    outputs_differing: int
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether it meets the latency targets or, if there are none, fails no request."""
+        return not self.failed_requests if self.meets_targets is None else self.meets_targets
+
+
+class Ranking(BaseModel):
+    """Cases that gave one target the same work under other options."""
+
+    metric: str
+    launches: int  # of each
+    first: str  # in the matrix
+    best: str | None  # of those that are fit
+    tied: list[str]  # those that are fit, and cannot be told from the best
+    configurations: list[Configuration]  # the fastest first
+
+
 class Summary(BaseModel):
     """The verdict, and all that it rests on."""
 
@@ -140,6 +170,7 @@ class Summary(BaseModel):
     drafting: list[Drafting] = []
     crossovers: list[Crossover] = []
     loads: list[LoadPoint] = []
+    rankings: list[Ranking] = []
     capacities: list[Capacity] = []
     work: list[Work] = []
     coverage: Coverage | None = None  # unless the two sides' sources cannot be compared

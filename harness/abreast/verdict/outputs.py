@@ -40,12 +40,13 @@ def output_match(result: Result, case: CaseRecord, target: str) -> OutputMatch:
     ours, theirs = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
     if not (ours and theirs):
         return OutputMatch("unjudged", obstacle="it takes a trial of each side to tell")
-    match = _match(ours[0], theirs if case.settings.checks.exact else theirs[:1])
+    match = compare_outputs(ours[0], theirs if case.settings.checks.exact else theirs[:1])
     finding = result.finding(case.name, MATCHES, target)
     return replace(match, agreement=finding.agreement) if finding and finding.agreement else match
 
 
-def _match(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
+def compare_outputs(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
+    """Returns how the outputs of these trials compare with the reference's, with no judge."""
     total, others = len(reference.outputs), [o for o in others if o.salt == reference.salt]
     if not others:
         return OutputMatch("unjudged", total, obstacle=_ALTERED)
@@ -126,7 +127,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
 def _repeatability(case: CaseRecord, target: str, trials: Sequence[Trial]) -> CheckSummary:
     match = OutputMatch("unjudged", obstacle="it takes two trials to tell")
     if len(trials) > 1:
-        match = _match(trials[0], trials[1:])
+        match = compare_outputs(trials[0], trials[1:])
     return _row(case, REPEATS, target, match, f"outputs are the same in all {len(trials)} trials")
 
 

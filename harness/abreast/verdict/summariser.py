@@ -9,6 +9,7 @@ from abreast.results.summary import CaseSummary, CheckSummary, MetricSummary, Su
 from abreast.verdict.explanations import crossovers, drafting, explain, load_points
 from abreast.verdict.outputs import check_rows, did_other_work
 from abreast.verdict.quality import quality_rows
+from abreast.verdict.ranking import rankings
 from abreast.verdict.scenarios import covers_too_little, is_suspect, lost_cases
 from abreast.verdict.speed import by_launch, by_round
 from abreast.verdict.stopping import rule_of, standings_of
@@ -31,6 +32,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     if result.status != "running":
         summary.drafting = [row for case in result.cases for row in drafting(result, case.name)]
         summary.loads = list(load_points(result))
+        summary.rankings = list(rankings(result))
         summary.crossovers = [] if summary.loads else crossovers(result, summary.metrics)
         warnings += doubts(result, summary)
     if result.status == "complete":

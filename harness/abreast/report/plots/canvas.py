@@ -1,0 +1,51 @@
+"""What all plots share: their style, their colours and their labels."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable
+from typing import Final
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from abreast.report import text
+from abreast.results.result import Result
+from abreast.system.text import printable
+
+_COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
+BELOW: Final = "outside lower center"
+_STYLE = {
+    "text.parse_math": False,  # a "$" in a name is a dollar sign
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def png(title: str, height: float, draw: Callable[[Figure], None]) -> bytes:
+    """Returns the picture that `draw` makes on a figure of this height, in inches."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(10, height), layout="constrained")
+        figure.suptitle(wrapped(title, 100), fontweight="bold")
+        draw(figure)
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=120, metadata={"Software": text.MARK})
+    return image.getvalue()
+
+
+def of_timing(result: Result, title: str) -> str:
+    """A plot is passed around without its report, so it carries the caveat itself."""
+    return f"Emulated timing, not real speed. {title}" if result.is_emulated else title
+
+
+def colour_at(position: int) -> str:
+    """Returns the colour of a target or a line. The baseline's is grey."""
+    return _COLOURS[position % len(_COLOURS)]
+
+
+def wrapped(words: str, width: int) -> str:
+    """Returns a user's words in at most three lines of this width."""
+    return textwrap.fill(printable(words), width, max_lines=3, placeholder="...")
