@@ -1,9 +1,9 @@
 """Reading text however it was saved, and writing files whole or not at all."""
 
-import codecs
 import fcntl
 import gzip
 import io
+import json
 import os
 import tempfile
 import zlib
@@ -14,14 +14,6 @@ from typing import TextIO
 
 from abreast.errors import BadInput
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
@@ -31,23 +23,14 @@ def open_text(path: Path) -> Iterator[TextIO]:
             raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
             if raw.peek(2).startswith(b"\x1f\x8b"):
                 raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-            yield stack.enter_context(io.TextIOWrapper(raw, encoding=_encoding(raw.peek(4))))
+            encoding = json.detect_encoding(raw.peek(4))
+            yield stack.enter_context(io.TextIOWrapper(raw, encoding=encoding))
     except UnicodeError:
         raise BadInput(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise BadInput(f"{path} is a damaged gzip file; fetch or compress it again.") from None
     except OSError as error:
         raise BadInput(f"Cannot read {path} ({error.strerror}); check the path.") from None
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Our formats begin with ASCII, so a zero byte gives away UTF-16 with no mark.
-    if head[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if head[1:2] == b"\0" else "utf-8-sig"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
