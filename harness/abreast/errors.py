@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from abreast.redaction import hidden
+
 
 class AbreastError(Exception):
     """The message is one sentence, with the cause and the fix."""
@@ -18,7 +20,7 @@ class AbreastError(Exception):
     result: Any = None  # what had been recorded by then, if anything
 
     def __init__(self, message: str, log: Path | None = None) -> None:
-        super().__init__(message)
+        super().__init__(hidden(message))
         self.log = log
         self.figures: dict[str, Any] = {}  # what `--json` prints of that
 
@@ -71,7 +73,7 @@ def explained(error: BaseException) -> AbreastError:
     log = None
     with contextlib.suppress(OSError):
         with tempfile.NamedTemporaryFile(prefix="abreast-", suffix=".log", delete=False) as file:
-            file.write("".join(traceback.format_exception(error)).encode(errors="replace"))
+            file.write(hidden("".join(traceback.format_exception(error))).encode(errors="replace"))
         log = Path(file.name)
     cause = f"{type(error).__name__}: {first_sentence(error)}"
     return AbreastError(
@@ -108,5 +110,5 @@ def first_sentence(error: BaseException) -> str:
 
 def one_line(text: object, limit: int = 300) -> str:
     """Returns another program's message, cut to fit inside one of our sentences."""
-    line = " ".join(str(text).split()).rstrip(".")
+    line = " ".join(hidden(str(text)).split()).rstrip(".")
     return line if len(line) <= limit else line[:limit] + "..."

@@ -54,8 +54,7 @@ def test_sglang_is_started_with_its_own_flags():
     ("option", "flag", "words"),
     [
         (",bogus=true", "--seed=0", "refuses its flags (error: unrecognized arguments: --bogus)"),
-        ("", "--serve-args=--api-key hunter2", "would be written to the result"),
-        ("", "--serve-args=HF_TOKEN=hunter2 vllm serve", "would be written to the result"),
+        (",bogus=true", "--serve-args=HF_TOKEN=hunter2 vllm serve --api-key hunter2", "its flags"),
         ("", f"--devices=cpu:{min(os.sched_getaffinity(0))}", "an even number"),
         ("", "--devices=0,1", "cores are written like cpu:0-7"),
     ],

@@ -39,18 +39,6 @@ def test_bad_syntax_shows_the_right_one(text):
         parse(text)
 
 
-@pytest.mark.parametrize("option", ["hf_token", "env.HF_TOKEN", "env.AWS_SECRET_ACCESS_KEY"])
-def test_a_secret_is_refused_and_not_echoed(option):
-    with pytest.raises(BadInput, match="environment variable") as refusal:
-        parse(f"vllm,{option}=hunter2")
-    assert "hunter2" not in str(refusal.value)
-
-
-def test_options_about_tokens_are_not_secrets():
-    options = "max_num_batched_tokens=1,long_prefill_token_threshold=2,tokenizer=3"
-    assert len(parse(f"vllm,{options}").options) == 3
-
-
 def test_names_are_short_and_distinct():
     targets = parse_targets(["transformers@a", "vllm@a", "vllm@b", "vllm@b"])
     assert [t.name for t in targets] == ["transformers", "vllm@a", "vllm@b", "vllm@b #2"]

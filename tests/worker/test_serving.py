@@ -105,15 +105,15 @@ def test_the_key_reaches_the_server_and_no_file(key, code, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "target",
+    ("target", "words"),
     [
-        *("openai@http://me:hunter2@127.0.0.1:1", "openai,url=http://127.0.0.1:1?key=hunter2"),
-        *("openai,command='x --api-key hunter2'", "openai"),
+        ("openai@http://me:hunter2@127.0.0.1:1", "password is not sent"),
+        ("openai", "needs a server"),
     ],
 )
-def test_a_target_with_a_secret_or_no_server_is_refused(target):
+def test_a_url_with_a_password_or_no_server_is_refused(target, words):
     done = serve(target)
-    assert done.exit_code == 2
+    assert (done.exit_code, words in done.stderr) == (2, True)
     assert "hunter2" not in done.output
 
 

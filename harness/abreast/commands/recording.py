@@ -104,7 +104,9 @@ class Recording:
             error = error or explained(failure)
             with contextlib.suppress(Exception):
                 self._conclude(error, summarising=False)
-        self._held.close()
+        with self._held, contextlib.suppress(OSError):
+            if self._is_locked:
+                self.files.hide_secrets_in_logs()
         if error:
             if hasattr(self, "result"):
                 error.result, error.figures = self.result, self.result.summary.model_dump()
@@ -259,7 +261,8 @@ class Recording:
         self._shown += warnings
         if result.is_empty and (self._spares_unfinished or not result.is_gate):
             return
-        self._save()
+        if self._save():  # reports and callers get what the file holds
+            self.result = store.load(self.files.result)
         self._remove_reports()
         self._report()
         if self._previous and not error:
@@ -291,11 +294,11 @@ class Recording:
             self._is_in_the_way = False
             self.announce([self.files.set_aside("was unfinished and cannot be resumed")])
 
-    def _save(self) -> None:
+    def _save(self) -> bool:
         self._make_way()
         if self._plan:
             write_repeat_commands(self.result, self._plan, self.files.result)
-        store.save(self.result, self.files.result)
+        return store.save(self.result, self.files.result)
 
     def _report(self) -> None:
         from abreast.report import export  # pandas and matplotlib stay out of memory until now

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
+from abreast.redaction import learn_secrets
 from abreast.suite.load import Suite
 from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
 from abreast.system import machine
@@ -21,12 +22,11 @@ from abreast.targets.syntax import (
     is_slowdown,
     parse_slowdown,
     parse_targets,
-    refuse_secrets,
 )
 from abreast.worker.registry import is_installed, shipped_engines
 
 # abreast asks a server of its own over plain HTTP, on a free port of loopback.
-_OF_ITS_ADDRESS = re.compile(r"host|port|uds|ssl_.*|root_path|api_prefix|api_key_file")
+_OF_ITS_ADDRESS = re.compile(r"host|port|uds|ssl_.*|root_path|api_prefix|api_key(_file)?")
 # These describe the user's model, and would not fit its thin twin.
 _OF_THE_MODEL = re.compile(
     r"(revision|max_model_len|context_length|quantization|load_format|hf_overrides|speculative"
@@ -50,7 +50,6 @@ def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], 
 
     engines = {target.engine for target in planned}
     for case in suite.cases:
-        refuse_secrets(case.settings.options)
         for target in planned:
             slowdown_of(case.settings, target)
             if case is suite.cases[0] or not suite.has_scenarios:  # or it is only not covered
@@ -107,7 +106,7 @@ def _check_serve_args(suite: Suite) -> None:
         able = ", ".join(name for name, spec in shipped_engines().items() if spec.command)
         raise BadInput(f"No target takes serve arguments; name one of {able} as a target.")
     for target in servers:
-        refuse_secrets(read_serve_args(line, target.spec))
+        learn_secrets(read_serve_args(line, target.spec))
 
 
 def _ignored_flags(settings: Settings, targets: Sequence[Target]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The description of a dataset, for people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from abreast.report import text
@@ -27,7 +27,7 @@ def blocks(facts: Mapping[str, Any]) -> Iterator[ReportBlock]:
         [name.replace("_", " "), *(f"{value:,}" for value in points.values())]
         for name, points in facts["lengths"].items()
     ]
-    names = next(iter(facts["lengths"].values()), {})
+    names: Iterable[str] = next(iter(facts["lengths"].values()), ())
     yield Table(["Length", *(name if name[0] == "p" else name.title() for name in names)], rows, 1)
     yield Heading("The first rows")
     keys = [key for key in _SAMPLED if any(key in row for row in facts["sample"])]

@@ -10,9 +10,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import orjson
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
+from abreast.redaction import hidden, hidden_in_data, may_hold_secrets
 from abreast.results.findings import MATCHES, OF_TRIALS, Finding
 from abreast.results.records import Notice
 from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
@@ -58,6 +60,13 @@ class ResultFiles:
         """Keeps other commands from these files. Raises BadInput if one has them."""
         return locked(self.logs, self.result)
 
+    def hide_secrets_in_logs(self) -> None:
+        """Engines write their logs themselves, so this has to wait until they have ended."""
+        for log in self.logs.glob("*.log"):
+            text = log.read_bytes().decode(errors="surrogateescape")
+            if (clean := hidden(text)) != text:
+                write_atomically(log, clean.encode(errors="surrogateescape"))
+
     def set_aside(self, why: str) -> Notice:
         """Moves the result to a name that is free, and returns the notice that says so."""
         names = (self.beside(f".kept-{number}.json") for number in itertools.count(1))
@@ -69,9 +78,16 @@ class ResultFiles:
         return self.result.with_name(self.result.name.removesuffix(".json") + suffix)
 
 
-def save(result: BaseModel, path: Path) -> None:
-    """Writes a result, a calibration or a bisection, and replaces the old file in one step."""
-    write_atomically(path, result.model_dump_json().encode() + b"\n")
+def save(result: BaseModel, path: Path) -> bool:
+    """Writes a result, a calibration or a bisection, and replaces the old file in one step.
+
+    Returns whether it may have left secrets out.
+    """
+    text = result.model_dump_json()
+    has_secrets = may_hold_secrets(text)
+    content = orjson.dumps(hidden_in_data(json.loads(text))) if has_secrets else text.encode()
+    write_atomically(path, content + b"\n")
+    return has_secrets
 
 
 def load(path: Path) -> Result:

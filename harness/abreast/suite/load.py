@@ -9,6 +9,7 @@ from typing import Any
 import tomli
 
 from abreast.errors import BadInput, suggest
+from abreast.redaction import learn_secrets
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
 from abreast.suite.recipe import is_recipe, read_recipe
 from abreast.suite.scenarios import names_a_workload, scenario_cases, take_scenarios
@@ -86,6 +87,7 @@ def load_suite(
     source = portable(path)
     text, notices = _read(path), list[str]()
     values = flatten(read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path))
+    learn_secrets([values, overrides])
     layers = {name: _take_table(values, name) for name in ("cuda", "compare")}
     _check(values, source)
     for (name, layer), applies in zip(layers.items(), (cuda, compare), strict=True):

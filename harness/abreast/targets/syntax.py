@@ -3,23 +3,20 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs
 
 from abreast.errors import BadInput
+from abreast.redaction import hidden, learn_secrets
 from abreast.results.result import TargetRecord
 from abreast.system.dotted import flatten, parse_assignment
 from abreast.targets.serve_args import as_named
-from abreast.worker.describe import SECRET
 from abreast.worker.registry import EngineSpec, spec_of
 
 # A quoted string or one character: commas inside quotes do not end an option.
 _PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
-_KEY_FLAG = re.compile(r"--(api[-_]key|hf[-_]token)(?![-\w])")
-_KEY_IN_A_QUERY = re.compile(r"key|token|secret|passw|sig|auth|credential|^code$", re.I)
 _LONGEST_NAME = 40
 
 
@@ -53,6 +50,7 @@ class Target:
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
     """Parses targets, and gives each the shortest name that tells it from the others."""
+    learn_secrets(texts)
     targets = [_parse(text.strip()) for text in texts]
     engines = Counter(target.engine for target in targets)
     seen: Counter[str] = Counter()
@@ -63,6 +61,7 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
             name = "server"  # a command is too long for a heading
         elif target.spec.command and (len(name) > _LONGEST_NAME or texts.count(name) > 1):
             name = _short_name(target, targets)
+        name = hidden(name)  # here, so that it is the same name in a stored result
         seen[name] += 1
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         named.append(replace(target, name=name, position=len(named)))
@@ -81,23 +80,6 @@ def _short_name(target: Target, targets: Sequence[Target]) -> str:
     return name if len(name) <= 2 * _LONGEST_NAME else target.engine
 
 
-def refuse_secrets(options: Mapping[str, Any]) -> None:
-    """Raises BadInput for an option that would put a secret into the result."""
-    for key, value in flatten(options).items():
-        name = key.rpartition(".")[2]
-        place, _, query = str(value).partition("?")
-        if name == "url" and ("@" in place or any(map(_KEY_IN_A_QUERY.search, parse_qs(query)))):
-            raise BadInput(
-                "A URL with a password or a key would be written to the result; leave that out, "
-                "and export the key as OPENAI_API_KEY."
-            )
-        if SECRET.search(name) or (name == "command" and _KEY_FLAG.search(str(value))):
-            raise BadInput(
-                f"The option {key} would be written to the result; "
-                "export it as an environment variable, such as HF_TOKEN or OPENAI_API_KEY, instead."
-            )
-
-
 def _parse(text: str) -> Target:
     head, *assignments = _split(text)
     engine, at, where = (part.strip() for part in head.partition("@"))
@@ -111,7 +93,6 @@ def _parse(text: str) -> Target:
         raise BadInput(f"abreast starts {engine} itself; for a running server, write openai@URL.")
     if spec.takes_url and where:
         options["url"], where = where, ""
-        refuse_secrets(options)
     for assignment in filter(str.strip, assignments):
         if "=" not in assignment:
             raise BadInput(
@@ -121,7 +102,7 @@ def _parse(text: str) -> Target:
         key, value = parse_assignment(assignment)
         options[key] = value
     options = as_named(flatten(options), spec) if spec.command else flatten(options)
-    refuse_secrets(options)
+    learn_secrets(options)
     return Target(text, text, engine, where or None, options)
 
 

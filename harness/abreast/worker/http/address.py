@@ -37,6 +37,8 @@ class Address(NamedTuple):
             valid = False
         if not valid or not url.isascii() or not url.isprintable() or {*" #"} & {*url}:
             raise BadOption("that is no URL; write it like openai@http://127.0.0.1:8000/v1")
+        if "@" in parts.netloc:
+            raise BadOption(f"a URL's password is not sent; export the key as {KEY_VARIABLE}")
         base = base if parts.path or base != place else f"{base}/v1"
         is_chat = place.endswith("/chat/completions")
         return cls(base, is_chat, mark + query, str(ca) if ca else None)
