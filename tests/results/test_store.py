@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from abreast.results import store
+from abreast.results.points import read_head
 from abreast.verdict.summariser import summarise
-from support import RELEASED, ROOT, assert_holds
+from support import RELEASED, ROOT, assert_holds, compare, stored
 
 V1 = ROOT / "tests/data/result-v1.json"  # as the first release wrote it: never edit or regenerate
 
@@ -24,7 +25,7 @@ def test_a_result_saved_again_opens(abreast):
     [
         (lambda text: text[:500], "cut short"),
         (lambda text: "[1]", "not an abreast result"),
-        (lambda text: text.replace('"version":1', '"version":2', 1), "upgrade abreast"),
+        (lambda text: text.replace('"version":1', '"version":3', 1), "upgrade abreast"),
         (lambda text: text.replace('"token_ids":[', '"token_ids":["x",', 1), "damaged at trials.0"),
         (lambda text: json.dumps(json.loads(text) | {"targets": []}), "damaged at targets"),
         (lambda text: text.replace('"sampling"', '"gone"'), "damaged at cases.0"),
@@ -61,3 +62,19 @@ def test_a_released_result_gets_its_kind_and_its_records_give_the_same_rows(name
     left_out = of_the_stopping_rule if kind == "compare" else set()
     for ours, theirs in zip(again.metrics, result.summary.metrics, strict=True):
         assert ours.model_dump(exclude=left_out) == theirs.model_dump(exclude=left_out)
+
+
+def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
+    flags = ("--set=gate.block=1s", "--budget=2s")
+    compare("fake,virtual=true", "fake,virtual=true,fault=unseeded", flags)
+    written, result = json.loads(Path("r.json").read_text()), stored()
+    steady, unseeded = (
+        [bool(trial["outputs"]) for trial in written["trials"] if trial["target"] == target.name]
+        for target in result.targets
+    )
+    assert (written["version"], sum(steady), all(unseeded)) == (2, 8, True)
+    assert result.trials_of("default", result.targets[0].name)[-1].has_outputs_of(
+        result.trials_of("default", result.targets[0].name)[0]
+    )
+    assert summarise(result) == result.summary
+    assert read_head(Path("r.json"))["status"] == "complete"

@@ -18,7 +18,8 @@ from abreast.stats.drift import Link
 from abreast.stats.launches import Launches
 from abreast.system.files import open_text
 
-_START, _TRIALS = f'{{"format":"{FORMAT}","version":{VERSION},'.encode(), b',"trials":['
+_START = tuple(f'{{"format":"{FORMAT}","version":{n + 1},'.encode() for n in range(VERSION))
+_TRIALS = b',"trials":['
 _BLOCK = 2**16
 
 

@@ -9,7 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, computed_field
+from pydantic import (
+    BaseModel,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    field_serializer,
+)
 
 from abreast.worker.engine import features_of
 
@@ -223,9 +231,23 @@ class Trial(Pass):
     counters: dict[str, int]
     metrics: dict[str, float]
     outputs: list[Output] = []  # for each request in turn, its samples or beams
+    # If so, `outputs` are those of the target's first trial of the case, with that one's times.
+    repeats_first: bool = False
     salt: int | None = None  # if prompts were altered against a server's prefix cache
     failure_details: dict[str, str] = {}  # by cause, what the server first said
     fatal: str | None = None  # why the server could be asked no more
+
+    @field_serializer("outputs", mode="wrap")
+    def _unless_repeated(self, outputs: list[Output], dump: SerializerFunctionWrapHandler) -> Any:
+        return dump([] if self.repeats_first else outputs)
+
+    def has_outputs_of(self, other: "Trial") -> bool:
+        """Returns whether the two gave the same answers to the same prompts, whenever they did."""
+        ours, theirs = (
+            [(o.token_ids, o.text, o.error, o.count) for o in trial.outputs]
+            for trial in (self, other)
+        )
+        return self.salt == other.salt and ours == theirs
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:
         """Returns the first request with a wrong count of tokens, the count asked, and its own."""

@@ -1,11 +1,12 @@
 """A result: what was planned, the records of what happened, and the summary drawn from them."""
 
 import platform
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Final, Literal
 
 import psutil
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, PrivateAttr, computed_field
 
 from abreast import __version__
 from abreast.errors import BadInput, MeasurementFailed
@@ -37,7 +38,8 @@ from abreast.worker.http.prompts import salted
 from abreast.worker.registry import spec_of
 
 FORMAT: Final = "abreast-result"
-VERSION: Final = 1
+VERSION: Final = 2  # the newest. A result that needs nothing of it is written as version 1
+_WHOLE_TRIALS = 8  # of each side in a comparison's case; the later ones that repeat keep no outputs
 UNFINISHED_RUN = "The run had not finished when this result was written."
 BISECT = "abreast bisect"  # the command of each step of a bisection
 
@@ -188,11 +190,28 @@ def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
+@dataclass
+class _TrialIndex:
+    """A list of trials by case and target. It follows the list as that grows or is replaced."""
+
+    trials: list[Trial] | None = field(default=None, compare=False)
+    count: int = field(default=0, compare=False)
+    by_side: dict[tuple[str, str], list[Trial]] = field(default_factory=dict, compare=False)
+
+    def of(self, trials: list[Trial], case: str, target: str) -> list[Trial]:
+        if trials is not self.trials or len(trials) < self.count:
+            self.trials, self.count, self.by_side = trials, 0, {}
+        for trial in trials[self.count :]:
+            self.by_side.setdefault((trial.case, trial.target), []).append(trial)
+        self.count = len(trials)
+        return self.by_side.get((case, target), [])
+
+
 class Result(BaseModel):
     """One result file. All that precedes `trials` can be read without the rest."""
 
     format: Literal["abreast-result"] = FORMAT
-    version: Literal[1] = VERSION
+    version: Literal[1, 2] = 1
     abreast_version: str = __version__
     kind: Kind
     status: Literal["running", "complete", "interrupted", "failed"] = "running"
@@ -232,6 +251,7 @@ class Result(BaseModel):
     outputs_cut_short: bool = False  # by the time limit, while they were being checked or judged
     digest: str | None = None  # of the plan, which a resumed run must share
     finished: list[str] = []  # cases
+    _index: _TrialIndex = PrivateAttr(default_factory=_TrialIndex)
 
     @classmethod
     def refused(cls, kind: Kind, command: str) -> "Result":
@@ -317,10 +337,10 @@ class Result(BaseModel):
         match record:
             case Launch():
                 self._add_launch(record)
-            case Finished():
-                self.finished += [] if record.case in self.finished else [record.case]
-            case Notice():
-                self.notices += [] if record.text in self.notices else [record.text]
+            case Trial():
+                self._add_trial(record)
+            case Finished() | Notice() | JudgeRecord():
+                self._add_once(record)
             case Capacity():
                 others = [each for each in self.capacities if each.target != record.target]
                 self.capacities = [*others, record]
@@ -332,12 +352,25 @@ class Result(BaseModel):
                 self._add_skip(record)
             case Coverage():
                 self.coverage = record
-            case JudgeRecord():
-                self.judges += [] if record in self.judges else [record]
             case Golden():
                 (self.baseline_golden if record.of_baseline else self.golden).append(record)
             case _:
                 getattr(self, _LISTS[type(record)]).append(record)
+
+    def _add_once(self, record: Finished | Notice | JudgeRecord) -> None:
+        if isinstance(record, Finished):
+            self.finished += [] if record.case in self.finished else [record.case]
+        elif isinstance(record, Notice):
+            self.notices += [] if record.text in self.notices else [record.text]
+        else:
+            self.judges += [] if record in self.judges else [record]
+
+    def _add_trial(self, trial: Trial) -> None:
+        earlier = self._index.of(self.trials, trial.case, trial.target)
+        is_late = self.kind == "compare" and len(earlier) >= _WHOLE_TRIALS
+        if is_late and trial.has_outputs_of(earlier[0]):
+            trial.outputs, trial.repeats_first, self.version = earlier[0].outputs, True, VERSION
+        self.trials.append(trial)
 
     def _add_skip(self, skip: Skip) -> None:
         self.skips.append(skip)
@@ -364,7 +397,7 @@ class Result(BaseModel):
 
     def trials_of(self, case: str, target: str) -> list[Trial]:
         """Returns them in the order run."""
-        return [trial for trial in self.trials if trial.case == case and trial.target == target]
+        return list(self._index.of(self.trials, case, target))
 
     def rounds_by_block(self, case: str) -> list[list[Round]]:
         """Returns a comparison's whole rounds. A block that was cut short counts only if alone."""
@@ -381,7 +414,7 @@ class Result(BaseModel):
 
 
 _LISTS: dict[type, str] = {
-    **{Warmup: "warmups", Trial: "trials", Profile: "profiles", Block: "blocks"},
+    **{Warmup: "warmups", Profile: "profiles", Block: "blocks"},
     **{Picture: "pictures", Difference: "differences", UsualNoise: "usual_noise", Work: "work"},
     **{Fidelity: "fidelities", Accuracy: "accuracies", Unjudged: "unjudged"},
 }

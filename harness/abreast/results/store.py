@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from abreast.errors import BadInput
 from abreast.redaction import hidden, hidden_in_data, may_hold_secrets
 from abreast.results.findings import MATCHES, OF_TRIALS, Finding
-from abreast.results.records import Notice
+from abreast.results.records import Notice, Trial
 from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
 from abreast.system.files import (
     locked,
@@ -98,7 +98,7 @@ def load(path: Path) -> Result:
     with open_text(path) as file:
         text = file.read()
     try:
-        data = json.loads(text)
+        data = json.loads(text, object_hook=_trial_at_once)
     except (ValueError, RecursionError):
         if FORMAT in text[:1024]:
             raise BadInput(f"{path} is cut short or damaged; copy it again.") from None
@@ -119,7 +119,19 @@ def load(path: Path) -> Result:
 
     if "kind" not in data:
         _recover_records(result)
+    firsts: dict[tuple[str, str], Trial] = {}
+    for trial in result.trials:
+        first = firsts.setdefault((trial.case, trial.target), trial)
+        trial.outputs = first.outputs if trial.repeats_first else trial.outputs
     return result
+
+
+def _trial_at_once(data: dict[str, Any]) -> Any:
+    """Left as lists until the whole file is parsed, trials would take five times the memory."""
+    if "round" in data and "launch" in data:
+        with contextlib.suppress(ValidationError):  # the result's own validation says where
+            return Trial.model_validate(data)
+    return data
 
 
 def _kind(data: dict[str, Any]) -> Kind:

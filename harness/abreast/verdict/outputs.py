@@ -73,7 +73,7 @@ def compare_outputs(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
 def check_rows(result: Result, case: CaseRecord) -> list[CheckSummary]:
     """Returns the rows that the trials give, and then those of the checks that ran apart."""
     rows: list[CheckSummary] = []
-    if result.kind != "check" and any(trial.case == case.name for trial in result.trials):
+    if result.kind != "check" and any(result.trials_of(case.name, t.name) for t in result.targets):
         rows += _of_outputs(result, case) if case.kind != "figures" else []
         rows += _of_work(result, case)
     known = {(row.name, row.target) for row in rows}
