@@ -7,7 +7,7 @@ import typer
 
 from abreast import __version__
 from abreast.cli import exits, parameters
-from abreast.cli.options import WithGoodput
+from abreast.cli.options import Subcommand
 from abreast.system import stopwatch
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in parameters.COMMANDS:
-    app.command(_command.__name__.rstrip("_"), cls=WithGoodput)(_command)
+    app.command(_command.__name__.rstrip("_"), cls=Subcommand)(_command)
 
 
 def _print_version(asked: bool) -> None:

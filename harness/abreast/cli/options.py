@@ -102,6 +102,13 @@ QUALITY = {
 }
 REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}
 _ALL = WORKLOAD | LOAD | IMAGE | GIT | SERVER | DEVICES | EXACT | QUALITY | REPEATS
+_GROUPS = {
+    "Model and requests": WORKLOAD.keys() - {"assignments", "margin", "budget"},
+    "Load": LOAD.keys(),
+    "Outputs and quality": (EXACT | QUALITY).keys(),
+    "Git refs, servers and devices": (GIT | SERVER | DEVICES).keys(),
+    "LlamaGen (the suite image)": IMAGE.keys(),
+}
 
 
 def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
@@ -124,10 +131,22 @@ def taking(shared: Mapping[str, Shared]) -> Callable[[Command], Command]:
     return decorate
 
 
-class WithGoodput(TyperCommand):
-    """`--goodput ttft:500 tpot:50`, as `vllm bench` takes it."""
+class Subcommand(TyperCommand):
+    """A command whose help is in groups, and that reads --goodput as `vllm bench` does."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Lists the command's own options first."""
+        rows: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *_GROUPS)}
+        for parameter in self.get_params(ctx):
+            own = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            title = next((t for t, names in _GROUPS.items() if parameter.name in names), own)
+            rows[title] += filter(None, [parameter.get_help_record(ctx)])
+        for title in filter(rows.get, rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Takes `--goodput ttft:500 tpot:50` as two options."""
         words: list[str] = []
         for word in args:
             follows = words[-2:-1] == ["--goodput"] and re.fullmatch(r"\w+:[\d.]+", word)

@@ -229,7 +229,7 @@ def import_(
     output: Path | None = options.OUTPUT,
     as_json: bool = options.JSON,
 ) -> None:
-    """Make a result of `vllm bench`'s or pytest-benchmark's JSON, or two logs of lm-eval."""
+    """Make a result from vLLM's, SGLang's or llama.cpp's benchmark files, or lm-eval's logs."""
     from abreast.commands.files import import_files
 
     exits.conclude(import_files(paths, options.invocation(context.params, None)), as_json)
