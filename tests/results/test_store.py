@@ -73,8 +73,18 @@ def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
         for target in result.targets
     )
     assert (written["version"], sum(steady), all(unseeded)) == (2, 8, True)
-    assert result.trials_of("default", result.targets[0].name)[-1].has_outputs_of(
-        result.trials_of("default", result.targets[0].name)[0]
-    )
+    first, *_, last = result.trials_of("default", result.targets[0].name)
+    assert (last.outputs_left_out, last.outputs) == ("repeated", first.outputs)
     assert summarise(result) == result.summary
     assert read_head(Path("r.json"))["status"] == "complete"
+
+
+def test_outputs_that_never_repeat_fill_a_result_only_so_far(monkeypatch):
+    monkeypatch.setattr("abreast.results.trials._MOST_TOKENS", 5000)
+    flags = ("--set=gate.block=1s", "--budget=2s")
+    done = compare("fake,virtual=true", "fake,virtual=true,fault=unseeded", flags)
+    assert (done.exit_code, "neither stored nor judged" in " ".join(done.stderr.split())) == (
+        1,
+        True,
+    )
+    assert sum(not trial.outputs_left_out for trial in stored().trials) < 40

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from abreast.verdict.stopping import Standing, rule_of, standings_of
 # A comparison's first block only finds the cost and the noise of a round, and any large change.
 _SHORTEST_FIRST_S, _LONGEST_FIRST_S = 1.0, 15.0
 _ENOUGH_ROUNDS = 3
+# Rounds that come faster than this would fill a result, and a report could not hold it in memory.
+_SHORTEST_ROUND_S, _UNPACED_ROUNDS = 0.015, 50
 _MOST_LAUNCHES = 5  # of each configuration in a run
 
 
@@ -35,6 +38,10 @@ class Allowance(NamedTuple):
             most_s = self.seconds if index < _ENOUGH_ROUNDS else min(self.seconds, self.enough_s)
             if index and (awake_s() - began) * (index + 1) / index > most_s * share:
                 return
+            if index > _UNPACED_ROUNDS:
+                time.sleep(
+                    max(0, began + (index - _UNPACED_ROUNDS) * _SHORTEST_ROUND_S - awake_s())
+                )
             yield index
 
 

@@ -231,22 +231,24 @@ class Trial(Pass):
     counters: dict[str, int]
     metrics: dict[str, float]
     outputs: list[Output] = []  # for each request in turn, its samples or beams
-    # If so, `outputs` are those of the target's first trial of the case, with that one's times.
-    repeats_first: bool = False
+    # If its own are not stored, `outputs` are those of the target's first trial of the case.
+    outputs_left_out: Literal["repeated", "no room"] | None = None
     salt: int | None = None  # if prompts were altered against a server's prefix cache
     failure_details: dict[str, str] = {}  # by cause, what the server first said
     fatal: str | None = None  # why the server could be asked no more
 
     @field_serializer("outputs", mode="wrap")
-    def _unless_repeated(self, outputs: list[Output], dump: SerializerFunctionWrapHandler) -> Any:
-        return dump([] if self.repeats_first else outputs)
+    def _unless_left_out(self, outputs: list[Output], dump: SerializerFunctionWrapHandler) -> Any:
+        return dump([] if self.outputs_left_out else outputs)
 
-    def has_outputs_of(self, other: "Trial") -> bool:
-        """Returns whether the two gave the same answers to the same prompts, whenever they did."""
-        ours, theirs = (
-            [(o.token_ids, o.text, o.error, o.count) for o in trial.outputs]
-            for trial in (self, other)
-        )
+    def has_lengths_of(self, other: "Trial") -> bool:
+        """Returns whether each request gave as many tokens, or failed alike, in the two."""
+        ours, theirs = ([(o.count, o.error) for o in trial.outputs] for trial in (self, other))
+        return ours == theirs
+
+    def has_tokens_of(self, other: "Trial") -> bool:
+        """Returns whether the two gave the same answers to the same prompts."""
+        ours, theirs = ([(o.token_ids, o.text) for o in trial.outputs] for trial in (self, other))
         return self.salt == other.salt and ours == theirs
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:

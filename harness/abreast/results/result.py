@@ -1,7 +1,6 @@
 """A result: what was planned, the records of what happened, and the summary drawn from them."""
 
 import platform
-from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Final, Literal
 
@@ -32,6 +31,7 @@ from abreast.results.records import (
 )
 from abreast.results.summary import Summary
 from abreast.results.survey import Coverage, Work
+from abreast.results.trials import NO_ROOM, TrialIndex
 from abreast.system import machine
 from abreast.worker.engine import Sampling
 from abreast.worker.http.prompts import salted
@@ -39,7 +39,6 @@ from abreast.worker.registry import spec_of
 
 FORMAT: Final = "abreast-result"
 VERSION: Final = 2  # the newest. A result that needs nothing of it is written as version 1
-_WHOLE_TRIALS = 8  # of each side in a comparison's case; the later ones that repeat keep no outputs
 UNFINISHED_RUN = "The run had not finished when this result was written."
 BISECT = "abreast bisect"  # the command of each step of a bisection
 
@@ -190,23 +189,6 @@ def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-@dataclass
-class _TrialIndex:
-    """A list of trials by case and target. It follows the list as that grows or is replaced."""
-
-    trials: list[Trial] | None = field(default=None, compare=False)
-    count: int = field(default=0, compare=False)
-    by_side: dict[tuple[str, str], list[Trial]] = field(default_factory=dict, compare=False)
-
-    def of(self, trials: list[Trial], case: str, target: str) -> list[Trial]:
-        if trials is not self.trials or len(trials) < self.count:
-            self.trials, self.count, self.by_side = trials, 0, {}
-        for trial in trials[self.count :]:
-            self.by_side.setdefault((trial.case, trial.target), []).append(trial)
-        self.count = len(trials)
-        return self.by_side.get((case, target), [])
-
-
 class Result(BaseModel):
     """One result file. All that precedes `trials` can be read without the rest."""
 
@@ -251,7 +233,7 @@ class Result(BaseModel):
     outputs_cut_short: bool = False  # by the time limit, while they were being checked or judged
     digest: str | None = None  # of the plan, which a resumed run must share
     finished: list[str] = []  # cases
-    _index: _TrialIndex = PrivateAttr(default_factory=_TrialIndex)
+    _index: TrialIndex = PrivateAttr(default_factory=TrialIndex)
 
     @classmethod
     def refused(cls, kind: Kind, command: str) -> "Result":
@@ -366,10 +348,12 @@ class Result(BaseModel):
             self.judges += [] if record in self.judges else [record]
 
     def _add_trial(self, trial: Trial) -> None:
-        earlier = self._index.of(self.trials, trial.case, trial.target)
-        is_late = self.kind == "compare" and len(earlier) >= _WHOLE_TRIALS
-        if is_late and trial.has_outputs_of(earlier[0]):
-            trial.outputs, trial.repeats_first, self.version = earlier[0].outputs, True, VERSION
+        if self.kind == "compare":
+            self._index.thin_out(self.trials, trial)
+        if trial.outputs_left_out:
+            self.version = VERSION
+        if trial.outputs_left_out == "no room":
+            self._add_once(Notice(text=NO_ROOM))
         self.trials.append(trial)
 
     def _add_skip(self, skip: Skip) -> None:

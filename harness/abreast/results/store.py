@@ -122,7 +122,7 @@ def load(path: Path) -> Result:
     firsts: dict[tuple[str, str], Trial] = {}
     for trial in result.trials:
         first = firsts.setdefault((trial.case, trial.target), trial)
-        trial.outputs = first.outputs if trial.repeats_first else trial.outputs
+        trial.outputs = first.outputs if trial.outputs_left_out else trial.outputs
     return result
 
 
