@@ -42,7 +42,7 @@ def test_a_target_that_neither_side_ever_meets_compares_nothing_and_is_never_all
 
 @pytest.mark.parametrize(
     ("candidate", "code"),
-    [(f"{FAKE},fault=crash-at-start", 3), ("fake@nowhere", 2), ("fake,hf_token=hunter2", 2)],
+    [(f"{FAKE},fault=crash-at-start", 3), ("fake@nowhere", 2), ("fake,no_value", 2)],
 )
 def test_a_comparison_that_fails_leaves_no_file_that_says_pass(candidate, code):
     assert compare(FAKE, FAKE).exit_code == 0

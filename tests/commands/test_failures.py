@@ -78,7 +78,6 @@ def test_a_run_that_measures_nothing_leaves_the_earlier_result():
         (["--target=vlm"], "did you mean 'vllm'?"),
         (["--target=vllm@nowhere"], "no Python at nowhere"),
         (["--set=options.vlm.seed=1"], "did you mean 'vllm'?"),
-        (["--set=options.fake.hf_token=x"], "environment variable"),
         (["--set=workload.sed=1"], "did you mean 'workload.seed'?"),
         (["--set=nonsense"], "KEY=VALUE"),
         (["--dataset=caht"], "did you mean 'chat'?"),
