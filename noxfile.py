@@ -118,10 +118,13 @@ def micro(session: nox.Session) -> None:
 
 @nox.session
 def reports(session: nox.Session) -> None:
-    """Draw reports/ again from results/reference/."""
+    """Compress any new result in results/reference/, and draw reports/ again from them all."""
     _install_for_cpu(session)
-    for result in sorted(Path("results/reference").glob("*.json")):
-        session.run("abreast", "report", result, "--output", f"reports/{result.stem}.md")
+    for result in Path("results/reference").glob("*.json"):
+        session.run("gzip", "--best", "--no-name", "--force", result, external=True)
+    for result in sorted(Path("results/reference").glob("*.json.gz")):
+        report = Path("reports", result.name.replace(".json.gz", ".md"))
+        session.run("abreast", "report", result, "--output", report)
 
 
 @nox.session

@@ -97,7 +97,7 @@ def abreast():
 def _plots_only_where_asked(request, monkeypatch):
     if not any(map(request.node.get_closest_marker, ("plots", "engine"))):
         monkeypatch.setattr(
-            "abreast.report.plots.canvas.png", lambda *_: b"abreast-report: not drawn"
+            "abreast.report.plots.canvas.png", lambda *_, **__: b"abreast-report: not drawn"
         )
 
 

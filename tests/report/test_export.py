@@ -24,10 +24,10 @@ def test_the_markdown_of_a_stored_result(abreast):
 
 
 @pytest.mark.parametrize(
-    "result", sorted(ROOT.glob("results/reference/*.json")), ids=lambda p: p.stem
+    "result", sorted(ROOT.glob("results/reference/*.json.gz")), ids=lambda p: p.stem
 )
 def test_the_reference_reports_are_those_of_the_reference_results(abreast, result):
-    name = f"{result.stem}.md"
+    name = result.name.replace(".json.gz", ".md")
     abreast("report", result, "--output", name)
     assert Path(name).read_bytes() == (ROOT / "reports" / name).read_bytes()
 

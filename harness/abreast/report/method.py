@@ -13,6 +13,8 @@ _HISTORIES = {
     "same": ", after the very same requests (a best case)",
 }
 
+_LONGEST_SETUP = 60  # characters; a longer one goes by the name of its first case
+
 
 def workloads(result: Result) -> list[str]:
     """Returns a sentence for each case, or one for all if they share their work."""
@@ -113,7 +115,11 @@ def setups(result: Result) -> dict[str, str]:
     tables = {c.name: {"model": c.model} | flatten(c.settings.options) for c in result.cases}
     first = tables[result.cases[0].name]
     varied = {k for each in tables.values() for k in each | first if each.get(k) != first.get(k)}
-    return {
+    words = {
         name: "".join(f", {k.split('.', 1)[-1]}={v}" for k, v in table.items() if k in varied)
         for name, table in tables.items()
     }
+    if max(map(len, words.values())) <= _LONGEST_SETUP:
+        return words
+    first_case = {setup: name for name, setup in reversed(words.items())}
+    return {name: f", as for {first_case[setup]}" for name, setup in words.items()}

@@ -8,6 +8,8 @@ from typing import Final
 
 import matplotlib
 from matplotlib.figure import Figure
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from abreast.report import text
 from abreast.results.result import Result
@@ -24,7 +26,9 @@ _STYLE = {
 }
 
 
-def png(title: str, height: float, draw: Callable[[Figure], None]) -> bytes:
+def png(
+    title: str, height: float, draw: Callable[[Figure], None], full_colour: bool = False
+) -> bytes:
     """Returns the picture that `draw` makes on a figure of this height, in inches."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -33,7 +37,15 @@ def png(title: str, height: float, draw: Callable[[Figure], None]) -> bytes:
         draw(figure)
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=120, metadata={"Software": text.MARK})
-    return image.getvalue()
+    return image.getvalue() if full_colour else _with_a_palette(image)
+
+
+def _with_a_palette(image: io.BytesIO) -> bytes:
+    """A plot has few colours, and takes a third of the room this way."""
+    smaller, mark = io.BytesIO(), PngInfo()
+    mark.add_text("Software", text.MARK)
+    Image.open(image).convert("RGB").quantize().save(smaller, "png", pnginfo=mark)
+    return smaller.getvalue()
 
 
 def of_timing(result: Result, title: str) -> str:
