@@ -58,7 +58,7 @@ def test_questions_are_paired_by_their_id_and_what_is_left_out_is_said():
     [
         (lambda rows: [row | {"doc_hash": "x"} for row in rows], "hold other questions"),
         (lambda rows: [*rows, rows[0] | {"acc": 0.0}], "line 41: document 0 comes a second time"),
-        (lambda rows: [row | {"acc": 0.3, "acc_norm": 2} for row in rows], "marks no answer"),
+        (lambda rows: [row | {"acc": 0.3, "acc_norm": 2} for row in rows], "share no metric"),
         (lambda rows: [rows[0], {"results": {}}], "line 2: not a sample"),
     ],
 )

@@ -23,7 +23,7 @@ from abreast.results.result import BISECT, Host, Result
 from abreast.results.summary import Summary
 from abreast.stats.ratio import typical
 from abreast.suite.load import Suite
-from abreast.system.files import make_writable_folder
+from abreast.system.files import locked, make_writable_folder
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
 from abreast.targets.git import Repository
@@ -93,16 +93,17 @@ class Bisection:
         self.folder = folder / f"bisect-{hashlib.sha256(plan.encode()).hexdigest()[:8]}"
         make_writable_folder(self.folder, "--output")
         self._file, self._state = self.folder / "state.json", BisectionState()
-        with contextlib.suppress(OSError, ValidationError):
-            self._state = BisectionState.model_validate_json(self._file.read_bytes())
 
     def culprits(self) -> list[Culprit]:
         """Returns one for each symptom of the bad end. Raises BadInput if it has none."""
-        state = self._state
-        if not (state.speedup or state.checks):
-            self._find_symptoms()
-        slower = [self._culprit(SLOWER, self._speed)] if state.speedup else []
-        return slower + ([self._culprit(WRONG, self._outputs)] if state.checks else [])
+        with locked(self.folder, self.folder):
+            with contextlib.suppress(OSError, ValidationError):
+                self._state = BisectionState.model_validate_json(self._file.read_bytes())
+            state = self._state
+            if not (state.speedup or state.checks):
+                self._find_symptoms()
+            slower = [self._culprit(SLOWER, self._speed)] if state.speedup else []
+            return slower + ([self._culprit(WRONG, self._outputs)] if state.checks else [])
 
     def _culprit(self, symptom: str, test: Callable[[str], Mark]) -> Culprit:
         commits = first_bad(self._commits, lambda commit: self._mark(symptom, test, commit))

@@ -104,9 +104,7 @@ class Recording:
             error = error or explained(failure)
             with contextlib.suppress(Exception):
                 self._conclude(error, summarising=False)
-        with self._held, contextlib.suppress(OSError):
-            if self._is_locked:
-                self.files.hide_secrets_in_logs()
+        self._held.close()
         if error:
             if hasattr(self, "result"):
                 error.result, error.figures = self.result, self.result.summary.model_dump()

@@ -3,8 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -56,12 +55,20 @@ class ResultFiles:
         """The folder of the engines' output."""
         return self.beside(".logs")
 
-    def locked(self) -> AbstractContextManager[None]:
-        """Keeps other commands from these files. Raises BadInput if one has them."""
-        return locked(self.logs, self.result)
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other commands from these files. Raises BadInput if one has them.
 
-    def hide_secrets_in_logs(self) -> None:
-        """Engines write their logs themselves, so this has to wait until they have ended."""
+        Engines write their logs themselves, so secrets are hidden there only on the way out.
+        """
+        with locked(self.logs, self.result):
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    self._hide_secrets_in_logs()
+
+    def _hide_secrets_in_logs(self) -> None:
         for log in self.logs.glob("*.log"):
             text = log.read_bytes().decode(errors="surrogateescape")
             if (clean := hidden(text)) != text:

@@ -59,7 +59,10 @@ def paired_logs(paths: Sequence[Path], names: Sequence[str], command: str, margi
     kinds = dict.fromkeys((metric, ours.filter) for ours, _ in pairs for metric in ours.metrics)
     found = {kind: _accuracy(task, *kind, pairs) for kind in kinds}
     if not (accuracies := list(filter(None, found.values()))):
-        raise BadInput(f"{paths[0]} marks no answer right or wrong; give logs of a task that does.")
+        raise BadInput(
+            f"{paths[0]} and {paths[1]} share no metric that marks each answer with 0 or 1; "
+            "give logs of a task that has one."
+        )
     result = Result(
         kind="import",
         command=command,
