@@ -1,6 +1,7 @@
 """The metrics, and a trial's values of them. Names and definitions follow `vllm bench`."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,12 @@ def trial_metrics(
             figures = np.percentile(charged, list(PERCENTILES.values())).tolist()
             metrics |= {f"{p}_{name}_ms": v for p, v in zip(PERCENTILES, figures, strict=True)}
     return metrics
+
+
+def mean_metrics(trials: Sequence[Trial]) -> dict[str, float]:
+    """Returns the mean of each metric that all these trials have."""
+    shared = sorted(set(METRICS).intersection(*(trial.metrics for trial in trials)))
+    return {name: fmean(trial.metrics[name] for trial in trials) for name in shared}
 
 
 def latencies_ms(outputs: Sequence[Output]) -> dict[str, NDArray[np.float64]]:

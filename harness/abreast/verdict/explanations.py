@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, takewhile
 from statistics import fmean
 
-from abreast.results.metrics import METRICS
+from abreast.results.metrics import mean_metrics
 from abreast.results.records import Profile, Trial
 from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import (
@@ -131,13 +131,12 @@ def load_points(result: Result) -> Iterator[LoadPoint]:
     for case in (case for case in result.cases if _is_under_load(result, case)):
         for target in result.targets:
             if trials := result.trials_of(case.name, target.name):
-                shared = sorted(set(METRICS).intersection(*(trial.metrics for trial in trials)))
                 yield LoadPoint(
                     case=case.name,
                     target=target.name,
                     requests=len(trials) * len(case.workload.requests),
                     failures=_failures(case, trials),
-                    metrics={name: fmean(t.metrics[name] for t in trials) for name in shared},
+                    metrics=mean_metrics(trials),
                 )
 
 

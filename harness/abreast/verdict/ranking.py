@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from statistics import fmean
 
-from abreast.results.metrics import METRICS
+from abreast.results.metrics import METRICS, mean_metrics
 from abreast.results.records import Trial
 from abreast.results.result import CaseRecord, Result
 from abreast.results.summary import Configuration, Ranking
@@ -92,16 +92,15 @@ def _error(launches: Sequence[list[list[Trial]]], logs: list[list[float]]) -> Po
 
 def _configuration(case: CaseRecord, launches: list[list[Trial]], first: Trial) -> Configuration:
     trials = [trial for launch in launches for trial in launch]
-    shared = sorted(set(METRICS).intersection(*(trial.metrics for trial in trials)))
     match = compare_outputs(first, trials[:1])
     row = Configuration(
         case=case.name,
-        metrics={name: fmean(trial.metrics[name] for trial in trials) for name in shared},
+        metrics=mean_metrics(trials),
         failed_requests=failures(trials)[0] // case.settings.sampling.width,
         outputs_compared=match.compared,
         outputs_differing=match.differing,
     )
-    if "goodput_share" in shared:
+    if "goodput_share" in row.metrics:
         least = 100 * case.settings.capacity["share"] - 1e-9
         shares = (fmean(trial.metrics["goodput_share"] for trial in each) for each in launches)
         row.meets_targets = row.metrics["goodput_share"] >= least
