@@ -8,11 +8,14 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from abreast.commands import recording
 from abreast.errors import BadInput
 from abreast.results import store
 from support import SMALL, UNJUDGED, free_port, invoke, journal, stored, wait_until
@@ -190,3 +193,32 @@ def test_a_cluster_that_is_not_there_gets_a_sentence():
         done = invoke("run", "--target=fake", *SMALL, f"--ray=127.0.0.1:{unheard.getsockname()[1]}")
     assert done.exit_code == 3
     assert "No Ray cluster answers" in done.stderr
+
+
+def finished_at_each_save(monkeypatch, costs_s, trial_s):
+    """Runs the matrix by a clock that only trials and saves advance."""
+    saves, now, costs_s = [], [0.0], iter(costs_s)
+
+    def save(result, path, real=store.save):
+        saves.append(len(result.finished))
+        now[0] += next(costs_s)
+        return real(result, path)
+
+    def clock():
+        return now[0] + trial_s * len(journal("reset"))
+
+    monkeypatch.setattr(store, "save", save)
+    monkeypatch.setattr(recording, "time", SimpleNamespace(perf_counter=clock))
+    assert invoke("run", "--target=fake,journal=journal", *MATRIX, "--repeats=2").exit_code == 0
+    return saves
+
+
+@pytest.mark.parametrize(
+    ("costs_s", "trial_s"), [(repeat(10), 600), (chain([1], repeat(0.03)), 1)], ids=["all", "one"]
+)
+def test_slow_saves_do_not_keep_a_finished_case_off_the_disk(monkeypatch, costs_s, trial_s):
+    assert finished_at_each_save(monkeypatch, costs_s, trial_s) == [0, 0, 1, 1, 1, 2, 2, 2, 3, 3]
+
+
+def test_saves_that_would_outlast_the_trials_are_left_out(monkeypatch):
+    assert finished_at_each_save(monkeypatch, repeat(10), trial_s=1) == [0, 3]

@@ -44,7 +44,7 @@ from abreast.targets.releases import untested
 from abreast.verdict.summariser import as_error, summarise
 
 _REPORTS = (".md", ".png", ".xml")
-_QUICK_SAVE_S, _SAVING_SHARE = 0.02, 0.05  # slower saves take no more than that share of the time
+_SAVING_S, _SAVING_SHARE = 3.0, 0.05  # saves may take that long, and that share of the time so far
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Recording:
         self._held = ExitStack()
         self._is_locked = False
         self._changed: set[str] = set()  # cases, since the last summary
-        self._next_save = 0.0
+        self._began, self._saving_s = time.perf_counter(), 0.0
 
     def __enter__(self) -> "Recording":
         return self
@@ -195,15 +195,18 @@ class Recording:
                 self._bar.added(record)
 
     def _bring_up_to_date(self) -> None:
-        """The whole file is written each time, so a large one is written less often."""
-        is_due = (began := time.perf_counter()) >= self._next_save
+        """The whole file is written each time, so a large one is written less often.
+
+        The share is of the whole run, so that a long trial pays for all the records it ends with.
+        """
+        began = time.perf_counter()
+        is_due = self._saving_s <= _SAVING_S + _SAVING_SHARE * (began - self._began)
         if is_due or self.result.kind != "run":  # the stopping rule reads the summary
             self.result.summary = summarise(self.result, self._changed)
             self._changed = set()
         if is_due:
             self._save()
-            took_s = time.perf_counter() - began
-            self._next_save = began + took_s / _SAVING_SHARE * (took_s > _QUICK_SAVE_S)
+            self._saving_s += time.perf_counter() - began
 
     def announce(self, notices: Sequence[Notice]) -> None:
         """Keeps these and prints them now. Other notices wait for the end."""
