@@ -82,12 +82,13 @@ def test_what_is_written_for_vllm_bench_reads_back():
     ("text", "words"),
     [
         ('{"request_throughput": "fast"}', "request_throughput is not a number"),
+        ('{"request_throughput": "1,234"}', "request_throughput is not a number"),
         ('{"request_throughput": 0}', "no request succeeded"),
         ('{"request_throughput": 1', "cut short"),
         ('{"other": 1}', "is not as `vllm bench`"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_import_gets_a_sentence(text, words):
     Path("bad").write_text(text)
@@ -179,6 +180,13 @@ def test_sglangs_file_gives_its_end_to_end_latency_and_none_of_its_servers_keys(
     metrics = stored().trials[0].metrics
     assert (metrics["median_e2el_ms"], metrics["mean_accepted_length"]) == (700, 2.5)
     assert "Timed by SGLang's bench_serving" in Path("r.md").read_text()
+
+
+def test_a_secret_among_a_runs_labels_is_neither_written_nor_a_setting():
+    labels = [("hf_one1One1One1", "a"), ("hf_two2Two2Two2", "a"), ("hf_two2Two2Two2", "b")]
+    rows = (SERVE | {"hf_token": key, "url": f"http://me:{key}@{host}"} for key, host in labels)
+    assert [rounds for _, rounds in cases(*rows).values()] == [2, 1]
+    assert "hf_" not in Path("r.json").read_text() + Path("r.md").read_text()
 
 
 def test_llama_benchs_tests_are_cases_and_its_repetitions_are_rounds():

@@ -16,6 +16,7 @@ from abreast.worker.http.reply import DONE, Sample, events
 from abreast.workload.build import arrival_times
 from abreast.workload.columns import read_count
 from abreast.workload.description import describe
+from abreast.workload.numbers import read_number
 from abreast.workload.traces import as_trace
 from support import write_rows
 
@@ -161,6 +162,23 @@ def test_bailians_times_are_seconds_and_its_blocks_have_16_tokens():
 @given(st.integers(0, 10**9), st.sampled_from(["", ",", ".", " ", "\xa0", "'"]))
 def test_a_count_is_read_with_any_mark_for_thousands(count, mark):
     assert read_count(f"{count:,}".replace(",", mark), "") == count
+
+
+@given(st.integers(-(10**10), 10**10), st.sampled_from([",.", ".,", " ,", "'."]), st.booleans())
+def test_a_decimal_is_read_with_either_mark(hundredths, marks, grouped):
+    text = f"{hundredths / 100:{',' * grouped}.2f}".translate(str.maketrans(",.", marks))
+    assert read_number(text) == hundredths / 100
+
+
+@pytest.mark.parametrize("text", ["123,456.", "+123.456,00", "1,23,456", "1,23456E+05"])
+def test_a_spreadsheets_other_formats_are_read(text):
+    assert read_number(text) == read_count(text, "") == 123_456
+
+
+@pytest.mark.parametrize("text", ["1,23,4.5", "1.2.3", "1,5,", "nan", "1e400", "9" * 50 + ",5", ""])
+def test_what_no_locale_writes_is_no_number(text):
+    with pytest.raises(ValueError):  # noqa: PT011
+        read_number(text)
 
 
 @pytest.mark.parametrize(("burstiness", "variation"), [(1.0, 1), (0.25, 2), ("inf", 0)])

@@ -1,4 +1,4 @@
-"""Text as terminals may show it, and numbers as people write them."""
+"""Text for people: safe for a terminal, quoted for a shell, counted and timed in words."""
 
 import re
 import shlex
@@ -29,28 +29,6 @@ def _quoted(word: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
-
-
-_SPACES = re.compile(r"[\s'\u2019_]")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
-
-
-def read_number(value: object, whole: bool = False) -> float:
-    """Reads a number with either decimal mark, or raises ValueError.
-
-    In a `whole` number, a lone mark before three digits can only be for thousands.
-    """
-    if type(value) not in (str, int, float):
-        raise ValueError(value)
-    text = _SPACES.sub("", str(value))
-    marks = re.findall("[.,]", text)
-    if _GROUPED.fullmatch(text) and (len(marks) > 1 or (whole and isinstance(value, str))):
-        text = text.replace(marks[0], "")
-    elif marks:
-        text = text.replace("," if marks[-1] == "." else ".", "").replace(",", ".")
-    if not abs(found := float(text)) < 1e19:
-        raise ValueError(value)
-    return found
 
 
 def spelled(whole_seconds: int) -> str:

@@ -5,9 +5,9 @@ import math
 from dataclasses import fields as fields_of
 from typing import Any
 
-from abreast.system.text import read_number
 from abreast.worker.engine import ANY_OBJECT, Sampling
 from abreast.workload.fields import Fields
+from abreast.workload.numbers import read_number
 from abreast.workload.rows import Unusable
 from abreast.workload.table_rows import plain
 

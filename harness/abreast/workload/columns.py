@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from dateutil import parser
 
 from abreast.errors import BadInput
-from abreast.system.text import read_number
+from abreast.workload.numbers import read_number
 from abreast.workload.rows import Rows, Unusable
 
 _DAY_US = 86_400_000_000

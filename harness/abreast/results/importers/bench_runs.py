@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
+from abreast.redaction import hidden_in_data, learn_secrets
 from abreast.results.importers.figures import Figures, Run, by_case
 from abreast.results.metrics import METRICS, PERCENTILES
-from abreast.system.text import read_number
 
 Row = dict[str, Any]
 
@@ -36,8 +36,8 @@ _OUTCOME = re.compile(
     r"|(total|spec_decode)_\w+|completed|failed|duration|elapsed_time|avg_latency|rtfx|date"
     r"|concurrency|max_concurrent_requests|accept_length|run_number"
 )
-# Among an SGLang server's facts, those that are secret or change with each launch.
-_OF_A_LAUNCH = re.compile(r"\w*(port|seed|key|password)|max_total_num_tokens|max_req_input_len")
+# Among an SGLang server's facts, those that change with each launch.
+_OF_A_LAUNCH = re.compile(r"\w*(port|seed)|max_total_num_tokens|max_req_input_len")
 
 
 def is_bench_run(row: Row) -> bool:
@@ -75,11 +75,13 @@ def _kind_of(row: Row) -> str | None:
 def _settings(row: Row) -> dict[str, str]:
     server = row["server_info"] if isinstance(row.get("server_info"), dict) else {}
     given = {key: value for key, value in server.items() if not _OF_A_LAUNCH.fullmatch(key)} | row
-    return {
+    settings = {
         key: f"{value:g}" if isinstance(value, float) else str(value)
         for key, value in given.items()
         if not (key in METRICS or _OUTCOME.fullmatch(key) or isinstance(value, list | dict))
     }
+    learn_secrets(settings)
+    return dict(hidden_in_data(settings))  # here already, or secrets would tell runs apart
 
 
 def _lengths(row: Row, path: Path) -> dict[str, int]:
@@ -110,6 +112,6 @@ def _number(row: Row, key: str, path: Path) -> float | None:
     if row.get(key) is None or row[key] != row[key]:  # NaN, of a run with no second token
         return None
     with contextlib.suppress(ValueError):
-        if (value := read_number(row[key])) >= 0:
+        if 0 <= (value := float(str(row[key]))) < 1e19:
             return value
     raise BadInput(f"{path}: {key} is not a number of 0 or more; write the file again.")

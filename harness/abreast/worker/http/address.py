@@ -95,7 +95,7 @@ def headers() -> dict[str, str]:
 
 
 def redacted(words: str) -> str:
-    """Returns a server's words without our key, which it may quote in a refusal."""
+    """Returns a server's words without our key, before a cut can leave half of it unknown."""
     key = os.environ.get(KEY_VARIABLE, "").strip()
     return words.replace(key, "[the API key]") if key else words
 
