@@ -50,6 +50,18 @@ def test_configurations_alternate_and_noise_leaves_a_tie():
     assert "1 of 3 DIFFER" in done.stdout
 
 
+@pytest.mark.parametrize(("order", "code"), [(1, 0), (-1, 3)], ids=["later", "first"])
+def test_a_configuration_that_cannot_start_is_left_out_unless_it_is_the_first(order, code):
+    setups = [engine("a", step_ms=2), engine("b", step_ms=1), engine("c", fault="crash-at-start")]
+    done = tune(setup=setups[::order])
+    starts = "".join(entry["tag"] for entry in journal("start"))
+    assert (done.exit_code, starts) == (code, "c" if code else "abcbaab")
+    if not code:
+        assert [(r.best, r.launches) for r in stored().summary.rankings] == [("setup=b", 3)]
+        assert "could not be run, and are not ranked: setup=c." in done.stdout
+        assert "code 7" in Path("r.md").read_text()
+
+
 def test_other_work_is_ranked_apart_and_one_launch_proves_nothing():
     axes = {"options.fake.step_ms": [4, 2], "workload.seed": [0, 1]}
     done = tune("--repeats=1", **axes)

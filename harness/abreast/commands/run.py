@@ -30,7 +30,9 @@ def run(call: Invocation) -> Result:
             tokens = sum(c.output_tokens * sum(pacing.rounds_left(c.name)) for c in plan.cases)
             bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
             with recording.launcher(bar) as launcher:
-                schedule = Schedule(plan, launcher, pacing, result, call.profile)
+                # A mistake in what all configurations share shows at the first, and ends the run.
+                optional = ranked - {plan.cases[0].name}
+                schedule = Schedule(plan, launcher, pacing, result, call.profile, optional=optional)
                 for number, cases in enumerate(pacing.passes()):
                     recording.add(schedule.measure(cases, backwards=number % 2 == 1))
                 for exam in exams if not result.fidelities else ():

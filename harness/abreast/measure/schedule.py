@@ -8,16 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from abreast.errors import BadInput, Crashed, OutOfMemory
+from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed, OutOfMemory
 from abreast.measure import passes
 from abreast.measure.capacity import search_capacity
 from abreast.measure.pacing import Allowance, Pacing
 from abreast.plan.cases import PlannedCase
 from abreast.plan.devices import on_half
 from abreast.plan.plan import Plan
-from abreast.results.records import Block, Interleave, Notice, Record, Trial
+from abreast.results.records import Block, Interleave, Notice, Record, Skip, Trial
 from abreast.results.result import Result
 from abreast.system import machine
+from abreast.system.paths import portable
 from abreast.system.stopwatch import awake_s
 from abreast.targets.launcher import Launcher, Side, Start, file_stem, same_code
 from abreast.targets.syntax import Target
@@ -65,8 +66,13 @@ class Schedule:
         earlier: Result,
         traces: Path | None = None,
         reruns: int = 0,
+        optional: Collection[str] = (),
     ) -> None:
-        """A case's first block is followed by a profile in `traces`, and by so many `reruns`."""
+        """A case's first block is followed by a profile in `traces`, and by so many `reruns`.
+
+        An `optional` case is skipped if its engine has never started and does not start now.
+        """
+        self._optional = optional
         self._plan, self._launcher, self._pacing = plan, launcher, pacing
         self._traces, self._reruns, self._progress = traces, reruns, launcher.progress
         self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in plan.groups()]
@@ -132,9 +138,15 @@ class Schedule:
         starts = list(self._starts(group, targets, seed))
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
         fits = fits or self._plan.has_ample_room(group.cases[0])
-        with self._finding_room(group, []):
-            hash_seed = seed if self._pacing.is_comparison else None
-            sides = self._launcher.launch(starts, hash_seed, known_to_fit=fits)
+        try:
+            with self._finding_room(group, []):
+                hash_seed = seed if self._pacing.is_comparison else None
+                sides = self._launcher.launch(starts, hash_seed, known_to_fit=fits)
+        except (BadInput, MeasurementFailed) as error:
+            if any(c.name not in self._optional or self._blocks[c.name] for c in group.cases):
+                raise
+            yield from _not_started(group, targets[0], error)
+            return
         if group.fits is None and (shortage := next(_shortages(group.cases, sides), None)):
             self._launcher.stop([side.worker for side in sides])
             raise _NoRoom(f"{_STARVED} {shortage}")
@@ -243,6 +255,12 @@ class Schedule:
     def _note(self, trial: Trial) -> None:
         trials = (self._busiest.get(trial.target, trial), trial)
         self._busiest[trial.target] = max(trials, key=lambda t: t.metrics["request_throughput"])
+
+
+def _not_started(group: _Group, target: Target, error: AbreastError) -> Iterator[Skip]:
+    reason = str(error).removesuffix(".") + (f" (see {portable(error.log)})" if error.log else "")
+    while group.todo:
+        yield Skip(case=group.todo.pop(0).name, target=target.name, reason=reason)
 
 
 def _shortages(cases: Sequence[PlannedCase], sides: Sequence[Side]) -> Iterator[str]:

@@ -24,6 +24,10 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
             lead = f"{label}The best configuration{scope} is {best.case}."
             yield Paragraph(" ".join(_about_the_best(ranking, best)), lead)
         yield _table(ranking, latencies(result, ranking))
+    if result.summary.rankings and (skipped := [skip.case for skip in result.skips]):
+        names = "; ".join(skipped[:_MOST_NAMED])
+        more = f"; and {len(skipped) - _MOST_NAMED:,} more" * (len(skipped) > _MOST_NAMED)
+        yield Paragraph(f"These could not be run, and are not ranked: {names}{more}.")
 
 
 def latencies(result: Result, ranking: Ranking) -> list[str]:
