@@ -62,7 +62,7 @@ def test_ids_and_text_are_judged_and_what_cannot_be_says_why():
         assert judged(of_chats, [ids[:5] for ids in of_chats], **templated).status == "passed"
         assert "the baseline's tokens wrong too" in judged(noise, good).detail
         other = judged(of_chats, bad_chats, **templated | {"prompt_tokens": 1})
-        assert (other.status, "made other tokens of the prompts" in other.detail) == (
+        assert (other.status, "tokenised the prompts differently" in other.detail) == (
             "skipped",
             True,
         )

@@ -246,7 +246,7 @@ def test_a_check_runs_if_it_alone_reaches_a_changed_function(toy):
     done = gate('--set=scenarios.penalties.checks.only=["sampling", "penalties"]')
     assert stored().coverage.reached_by == ["sampling"]
     assert [finding.name for finding in stored().findings] == ["sampling"]
-    assert "Output checks reach some that no scenario does: sampling." in done.stdout
+    assert "Only these checks run some of the changed lines: sampling." in done.stdout
 
 
 def test_bisect_follows_the_scenario_that_got_slower(toy):

@@ -81,7 +81,7 @@ def test_other_compiled_sources_are_refused(clone, tagged):
         (["--target=vllm@git:--all", "--repo=repo"], "has no commit '--all'"),
         (["--target=vllm@git:HEAD", "--repo=base"], "name a clone with --repo"),
         (["--target=builtin@git:HEAD", "--repo=repo"], "has no harness/abreast/"),
-        (["--target=builtin@1.0"], "transformers, vllm, vllm-serve come by version"),
+        (["--target=builtin@1.0"], "transformers, vllm, vllm-serve can be installed by version"),
     ],
 )
 @pytest.mark.usefixtures("clone")

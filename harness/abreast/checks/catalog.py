@@ -79,7 +79,7 @@ def _independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     if math.isnan(p_value):
         return _UNJUDGED
     count = sum(map(len, answers))
-    detail = f"{count} samples agree no more than chance has it (p = {p_value:.2g})"
+    detail = f"{count} samples agree no more often than by chance (p = {p_value:.2g})"
     return Outcome("passed", detail)
 
 
@@ -90,7 +90,7 @@ def _one_by_one(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     if p_value < ALPHA:
         problem = f"another seed gave the same first {shared} tokens (p = {p_value:.2g})"
         return failed(Violation("independence", problem, request=request))
-    detail = f"{len(probes)} seeds agree no more than chance has it (p = {p_value:.2g})"
+    detail = f"{len(probes)} seeds agree no more often than by chance (p = {p_value:.2g})"
     return _UNJUDGED if math.isnan(p_value) else Outcome("passed", detail)
 
 

@@ -171,7 +171,8 @@ class Checker:
         try:
             options = self._start_for(variation)
         except (BadInput, OutOfMemory) as refusal:  # our terms do not go with the target's own
-            yield from self._skipped(checks, f"it would not start for that ({one_line(refusal)})")
+            reason = f"the engine did not start with this check's options ({one_line(refusal)})"
+            yield from self._skipped(checks, reason)
             return
         work = [(c, case) for c in checks for case in self._cases[: None if c.each_case else 1]]
         ahead, early = list[Replies](), work if engine.takes_the_device else []

@@ -62,7 +62,7 @@ def match_outputs(
         return Outcome("passed", detail, agreement="within rounding")
     if same_stream:
         odds = f"p = {p_value:.2g}"
-        why = f"and rounding does not turn so many seeded outputs ({len(sampled)}; {odds})"
+        why = f"and rounding would not change so many seeded outputs ({len(sampled)}; {odds})"
         return _wrong(_split(judge, sampled[0], "seed", why))
     return _new_stream(judge, probes, actual, f"{detail}; the random stream has changed")
 

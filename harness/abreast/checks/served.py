@@ -15,8 +15,8 @@ from abreast.results.records import Launch, Output, Trial
 from abreast.results.result import CaseRecord
 from abreast.worker.http.prompts import conversation
 
-_OTHER_PROMPTS = "the server made other tokens of the prompts than the model's tokenizer does"
-_OTHER_SPLIT = "the server tells no ids, and the text may have been written in other tokens"
+_OTHER_PROMPTS = "the server tokenised the prompts differently from the model's tokenizer"
+_OTHER_SPLIT = "the server returns no token ids, and other tokens may give the same text"
 _OTHER_MODEL = (
     "the reference finds the baseline's tokens wrong too; if it is another model, pass --model"
 )

@@ -114,7 +114,7 @@ def chat_template(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
             problem = f"around token {at} its prompt is {theirs}, and the template gives {ours}"
             return failed(Violation("template", problem, request=request))
     is_told = all(answer.prompt_token_ids for [answer] in answers)
-    what = "the ids" if is_told else "as many tokens (it tells no ids) as those"
+    what = "the ids" if is_told else "as many tokens (it returns no ids) as those"
     return Outcome("passed", f"{len(probes)} conversations became {what} that the template gives")
 
 

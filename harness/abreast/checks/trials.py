@@ -126,7 +126,7 @@ def _why_no_reference(case: PlannedCase) -> str | None:
     if has_grammar(settings, case.workload):
         return "the reference knows no grammar"
     if any(request.chat for request in case.workload.requests):
-        return "the server made its own prompts of the tools"
+        return "the server put the tools into the prompts itself, so their tokens are not known"
     if case.checkpoint.revision == UNKNOWN or not Vocabulary(case.checkpoint).has_text:
         return "the server's model is not known; pass --model"
     return None if settings.checks.reference else "checks.reference is off"

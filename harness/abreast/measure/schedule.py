@@ -27,8 +27,8 @@ _APART = (
     "The engines do not fit in memory together, so each ran alone, which cancels far less noise."
 )
 _STARVED = (
-    "A share of the device would starve an engine, so each had all of it in turn, which cancels "
-    "far less noise."
+    "Half of the device's memory gives an engine too small a KV cache, so each ran alone, which "
+    "cancels far less noise."
 )
 _ASLEEP = (
     "The servers do not fit in memory together, so each slept during the other's trials, which "

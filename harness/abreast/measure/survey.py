@@ -116,7 +116,7 @@ class Survey:
         return self._at_start[side.worker]
 
     def _launch(self, group: Sequence[PlannedCase], targets: Sequence[Target]) -> list[Side]:
-        self._launcher.progress.announce(f"surveying: starting for {group[0].name}")
+        self._launcher.progress.announce(f"starting the engines to survey {group[0].name}")
         seed = random.randrange(1, 2**32)
         starts = [self._plan.start(target, group, len(targets), seed) for target in targets]
         sides = self._launcher.launch(

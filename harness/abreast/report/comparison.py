@@ -49,7 +49,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         return
     yield Plot(text.PLOTS[text.plot_kind(result)])
     promise = (
-        "Intervals rest on one ratio for each launch, and hold over every look. "
+        "Each launch gives one ratio, and the intervals allow for stopping after any launch. "
         "Over all gated rows together, an unchanged engine is called slower, and a slowdown "
         f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
     )

@@ -112,7 +112,7 @@ def _other_work(result: Result) -> Parts | None:
     if failures := [check for check in result.summary.failures if check.name == FAILURES]:
         return "MORE FAILURES", failures[0].detail
     if any(check.name == COUNTS for check in result.summary.failures):
-        return "WRONG OUTPUTS", "the candidate did other work than asked"
+        return "WRONG OUTPUTS", "the candidate gave more or fewer tokens than were asked for"
     return None
 
 
@@ -124,7 +124,7 @@ def _missing(result: Result) -> str | None:
             f"the time limit ended during the {'checks' if result.outputs_cut_short else 'timing'}"
         )
     if result.is_emulated:
-        unheld = "not every case had its outputs held to the baseline's, and "
+        unheld = "not every case had its outputs compared with the baseline's, and "
         return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED
     if names := unmeasured(result, result.summary):
         return f"there is no figure to compare for {text.metric_title(names[0])}"

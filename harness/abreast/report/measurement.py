@@ -201,6 +201,7 @@ def _outputs_table(result: Result) -> Table:
     words = {
         REPEATS: {"passed": "repeats itself", "failed": "DOES NOT repeat itself"},
         MATCHES: {"passed": "matches", "failed": "DIFFERS"},
+        MEASURED: {"skipped": "not measured"},
     }
     rows = []
     for check in result.summary.checks:

@@ -56,7 +56,8 @@ def _workload(case: CaseRecord) -> str:
 def _arrivals(case: CaseRecord) -> str:
     wanted = case.settings.workload
     if not wanted.request_rate:
-        return f", at the trace's times scaled by {wanted.time_scale:g}" * case.workload.is_timed
+        scaled = f" multiplied by {wanted.time_scale:g}" * (wanted.time_scale != 1)
+        return f", at the file's own times{scaled}" * case.workload.is_timed
     ramp = f" going to {wanted.ramp_to:g}" if wanted.ramp_to else ""
     kinds: dict[object, str] = {1: "Poisson", "inf": "evenly"}
     kind = kinds.get(wanted.burstiness, f"gamma, burstiness {wanted.burstiness}")

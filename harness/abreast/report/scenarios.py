@@ -50,7 +50,7 @@ def _of_lines(found: Coverage) -> Iterator[str]:
         missed = f"; not run: {_some(list(map(_place, found.not_run)))}" * bool(found.not_run)
         yield f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran{missed}."
     if found.reached_by:
-        yield f"Output checks reach some that no scenario does: {', '.join(found.reached_by)}."
+        yield f"Only these checks run some of the changed lines: {', '.join(found.reached_by)}."
     if found.not_measured:
         yield f"Changed outside the package, and not measured: {_some(found.not_measured)}."
 
@@ -116,14 +116,14 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         if (case.name, name) not in measured and case.name in timed and not result.is_emulated
     }
     if lacking:
-        items.append(f"Not gated, for want of like figures on both sides: {', '.join(lacking)}.")
+        items.append(f"Not gated, since the sides give no comparable figure: {', '.join(lacking)}.")
     counts = {work.case: work.counts for work in result.work}
     proofs = ((c.name, c.settings.gate.proof) for c in result.timed_cases if c.name in timed)
     if unproven := [
         name for name, proof in proofs if proof and proof not in counts.get(name, [proof])
     ]:
         items.append(
-            f"Timed with no count to show that the feature ran, since a server tells none: "
+            f"These were timed, but the server has no counter to show that their feature ran: "
             f"{', '.join(unproven)}."
         )
     if items:

@@ -65,7 +65,7 @@ class Locator:
         """The refs of one engine are settled together, since they may share their binaries."""
         if not (spec := targets[0].spec).sources:
             able = ", ".join(name for name, each in shipped_engines().items() if each.sources)
-            raise BadInput(f"Only {able} come from git; write {targets[0].engine}@PATH.")
+            raise BadInput(f"Only {able} run from a git ref; write {targets[0].engine}@PATH.")
         repository, located = Repository(self.repo), []
         logs = self.logs or cache_dir() / "logs"
         if spec.program:
@@ -113,8 +113,9 @@ class Locator:
             found = Base.of(python, package)
         if not found:
             raise BadInput(
-                f"Target {target.text}: no installed {package} lends it libraries and binaries; "
-                "pass --base-env with an environment that has one, or with a version."
+                f"Target {target.text}: a git ref takes its libraries and binaries from an "
+                f"installed {package}, and there is none; pass --base-env with an environment "
+                "that has one, or with a version."
             )
         return found
 

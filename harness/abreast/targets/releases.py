@@ -33,7 +33,7 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
     spec, on_cpu = spec_of(engine), not machine.gpus()
     if not spec.release:
         able = ", ".join(name for name, each in shipped_engines().items() if each.release)
-        raise BadInput(f"Only {able} come by version; write {engine}@PATH.")
+        raise BadInput(f"Only {able} can be installed by version; write {engine}@PATH.")
     try:
         number = Version(version)
     except InvalidVersion:

@@ -11,11 +11,11 @@ from abreast.results.summary import CheckSummary
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
 
-_ALTERED = "each trial's prompts begin otherwise, to keep the server's prefix cache cold"
+_ALTERED = "each trial's prompts begin differently, to keep the server's prefix cache cold"
 _NO_PAIR = "no request has two outputs that can be compared"
 _EXEMPTIONS = {
     "already there": "already there: the baseline fails it too",
-    "known difference": "known difference: this engine defines it otherwise",
+    "known difference": "known difference: this engine defines it differently",
 }
 
 
@@ -39,7 +39,7 @@ def output_match(result: Result, case: CaseRecord, target: str) -> OutputMatch:
     """
     ours, theirs = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
     if not (ours and theirs):
-        return OutputMatch("unjudged", obstacle="it takes a trial of each side to tell")
+        return OutputMatch("unjudged", obstacle="a side has not finished any trial")
     match = compare_outputs(ours[0], theirs if case.settings.checks.exact else theirs[:1])
     finding = result.finding(case.name, MATCHES, target)
     return replace(match, agreement=finding.agreement) if finding and finding.agreement else match

@@ -21,7 +21,7 @@ _SHARING = {"n", "chat_messages", "tool"}
 def doubts(result: Result, summary: Summary) -> Iterator[str]:
     """Yields those that hold whether or not the command came to its end."""
     for skip in lost_cases(result):
-        yield f"Skipped the case {skip.case}, since {skip.reason}."
+        yield f"The case {skip.case} was skipped: {skip.reason}."
     emulated = dict.fromkeys(launch.target for launch in result.launches if launch.emulated)
     if emulated and result.trials:
         yield (
@@ -204,7 +204,7 @@ def _of_trials(name: str, trials: list[Trial], cases: dict[str, CaseRecord]) -> 
             trial.counters.get("preemptions") or case.settings.sampling.needs() & _SHARING
         )
         if not meant and cached > case.workload.prompt_tokens / 2:
-            yield f"{name} found most of the prompts in its prefix cache, so its TTFT is flattered."
+            yield f"{name} found most of the prompts in its prefix cache, so its TTFT is too good."
 
 
 def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
