@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from abreast.errors import BadInput
-from abreast.system.paths import made_once
+from abreast.system.paths import cache_dir, made_once
 from abreast.targets.git import Repository
 from abreast.targets.locate import Locator
 from abreast.targets.overlay import Base
@@ -142,6 +142,20 @@ def test_each_ref_keeps_compiler_caches_of_its_own(clone, monkeypatch):
     old, new, again = (worker_variables(t, {}) for t in locate(clone, "HEAD", ".", "HEAD"))
     for name in ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
         assert again[name] == old[name] != new[name]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "vllm-serve"])
+@pytest.mark.parametrize("users", ["", "/large-disk"])
+def test_each_environment_keeps_a_vllm_cache_of_its_own(engine, users, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", users)
+    for name in ("old", "new"):
+        Path(name, "bin").mkdir(parents=True)
+        Path(name, "bin/python").symlink_to(sys.executable)
+    texts = [f"{engine}@{name}" for name in ("old", "new", "old")]
+    targets = Locator().locate(parse_targets(texts))
+    old, new, again = (worker_variables(target, {})["VLLM_CACHE_ROOT"] for target in targets)
+    assert again == old != new
+    assert old.startswith(users or str(cache_dir()))
 
 
 def test_a_pull_request_off_main_borrows_the_binaries_of_the_clones_own_environment(clone):

@@ -1,6 +1,7 @@
 """A process group, such as a worker's, which cannot outlive the harness."""
 
 import contextlib
+import hashlib
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ import psutil
 
 from abreast import worker
 from abreast.system import machine
+from abreast.system.paths import made_once, portable
 from abreast.targets.bytecode import with_bytecode
 from abreast.targets.syntax import Target
 
@@ -192,10 +194,7 @@ def worker_variables(
         # These would make two environments import the same code.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
-    if target.home:
-        # Their keys leave out much of the source, so two refs could load one compiled graph.
-        names = (*_COMPILER_CACHES, *target.spec.caches)
-        variables |= {name: str(target.home / "caches" / name.lower()) for name in names}
+        variables |= _own_caches(target)
     variables |= {
         "PATH": os.pathsep.join([str(target.python.parent), os.environ.get("PATH", os.defpath)]),
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
@@ -204,3 +203,20 @@ def worker_variables(
     for name, value in asked.items():
         variables[name] = str(int(value) if isinstance(value, bool) else value)
     return variables
+
+
+def _own_caches(target: Target) -> dict[str, str]:
+    """Two copies of an engine must not share what it caches as it runs.
+
+    They could load one compiled graph, whose key leaves out much of the source. They would also
+    overwrite each other's record of a model class, which vLLM takes a second import to make again.
+    """
+    names, home = target.spec.caches, target.home
+    if home:
+        return {name: str(home / "caches" / name.lower()) for name in (*_COMPILER_CACHES, *names)}
+    if not names or target.where is None:
+        return {}
+    own = f"{target.spec.package}-{hashlib.sha256(bytes(target.python)).hexdigest()[:16]}"
+    label = f"what {target.spec.package} caches under {portable(target.python)}"
+    folder = made_once("caches", own, lambda _: None, label)
+    return {name: str(Path(os.environ.get(name) or folder, own)) for name in names}
