@@ -4,7 +4,7 @@ import math
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from abreast.report import text
 from abreast.report.headline import headline
@@ -44,6 +44,7 @@ def rounds(result: Result) -> bytes | None:
             _pairs(pairs, result, metric, blocks)
             for axes in (sides, pairs):
                 axes.set_xlabel("round (grey lines: a fresh launch of both sides)")
+                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
                 for edge in _edges(blocks)[1:-1]:
                     axes.axvline(edge, color="#dddddd", linewidth=0.8, zorder=0)
         handles, labels = figure.axes[0].get_legend_handles_labels()
@@ -67,7 +68,10 @@ def scenarios(result: Result) -> bytes | None:
             axes.plot([limit] * 2, [y - 0.4, y + 0.4], "--", color="#d55e00", label="margin")
             launches = metric.launch_speedups
             axes.plot(launches, [y] * len(launches), "k.", markersize=4, label="one launch")
-        limits = axes.get_xlim()  # an early interval may be far wider than the data
+        low, high = axes.get_xlim()
+        # An early interval may be far wider than the data, and is then left to run off the edge.
+        ends = (end for metric in rows for end in metric.interval or ())
+        limits = sorted([low, high, 1, *(end for end in ends if low / 1.5 < end < high * 1.5)])
         for y, metric in enumerate(rows):
             if bounds := metric.interval:
                 colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
@@ -76,7 +80,7 @@ def scenarios(result: Result) -> bytes | None:
         axes.axvline(1, color="black", linewidth=0.5)
         names = (f"{m.case}, {text.metric_title(m.name)}: {text.verdict(result, m)}" for m in rows)
         axes.set_yticks(range(len(rows)), [wrapped(name, 70) for name in names])
-        axes.set(xlim=(limits[0] - 0.05, max(limits[1], 1) + 0.05), ylim=(len(rows) - 0.5, -0.5))
+        axes.set(xlim=(limits[0] - 0.05, limits[-1] + 0.05), ylim=(len(rows) - 0.5, -0.5))
         axes.set_xlabel("the candidate against the baseline; below 1 is worse")
         handles, labels = axes.get_legend_handles_labels()
         legend = dict(zip(labels, handles, strict=True))
