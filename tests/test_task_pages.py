@@ -1,0 +1,75 @@
+"""The commands of docs/tasks/ run as they are written, but on `builtin` and `tiny`."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from repositories import Scratch
+from support import ROOT, SMOLLM, invoke
+
+TASKS = ROOT / "docs/tasks"
+SLOWDOWN = ("engine/samplers/vectorized.py", "1 - seq.params.top_p", "slowly(1 - seq.params.top_p)")
+SLOWLY = "def slowly(value):\n    __import__('time').sleep(0.002)\n    return value\n\n\n"
+# On a busy machine a narrow margin is seldom settled, and CI has no time for every scenario.
+QUICK = ("--model=tiny", "--margin=50%", "--set=gate.block=0.3s")
+ONE_SCENARIO = ("--scenario=top-k",)
+FEW_QUESTIONS = ("--set=quality.questions=20",)
+# For each page: further flags, and each command's exit codes and some of its words.
+EXPECTED = {
+    "gate-a-pull-request": (QUICK, [({1}, "SLOWER in top-")]),
+    "prove-a-speed-up": (QUICK, [({0}, "The candidate is at least")]),
+    "upgrade-vllm": ((*QUICK, *ONE_SCENARIO), [({0}, "PASS")]),
+    # Some processors are far slower in bfloat16.
+    "compare-precisions": ((*QUICK, *FEW_QUESTIONS), [({0, 1}, "McNemar")]),
+    "tune-a-deployment": ((), [({0}, "Against the first")]),
+    "replay-my-traffic": ((), [({0}, "unused: user"), ({0}, "4 requests from traffic.jsonl")]),
+    "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
+}
+
+
+def blocks(page, language):
+    text = (TASKS / f"{page}.md").read_text("utf-8").replace(SMOLLM, "tiny")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def on_builtin(text):
+    return re.sub(r"\bvllm(-serve)?(@[\w.]+)?", "builtin", text)
+
+
+@pytest.fixture
+def clone(monkeypatch, own_cache):
+    """Is tagged v0.32.0, and is the current folder."""
+    repository = Scratch("harness/abreast", ROOT / "harness/abreast")
+    repository.edit(SLOWDOWN[0], "def ", f"{SLOWLY}def ")
+    repository.git("tag", "v0.32.0", repository.commit())
+    monkeypatch.chdir(repository.root)
+    return repository
+
+
+def test_every_page_is_run_and_shows_an_output_for_each_command():
+    assert {page.stem for page in TASKS.glob("*.md")} == set(EXPECTED)
+    for page, (_, outcomes) in EXPECTED.items():
+        assert len(blocks(page, "text")) == len(outcomes)
+
+
+@pytest.mark.engine
+@pytest.mark.usefixtures("_few_steps_suffice")
+@pytest.mark.parametrize("page", EXPECTED)
+def test_a_pages_commands_do_what_it_says(page, clone):
+    clone.edit(*SLOWDOWN)
+    if page != "gate-a-pull-request":
+        clone.commit("Slow the sampler")
+        clone.commit()
+    if page == "prove-a-speed-up":
+        clone.git("revert", "--no-commit", "HEAD~1")
+    for name, text in blocks(page, r'\w+ title="(.*?)"'):
+        Path(name).write_text(on_builtin(text), "utf-8")
+
+    flags, outcomes = EXPECTED[page]
+    for command, (codes, words) in zip(blocks(page, "sh"), outcomes, strict=True):
+        program, *arguments = shlex.split(on_builtin(command).replace("\\\n", ""))
+        done = invoke(*arguments, *flags)
+        assert (program, done.exit_code in codes) == ("abreast", True)
+        assert words in " ".join(done.stdout.split())
