@@ -19,7 +19,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in parameters.COMMANDS:
-    app.command(_command.__name__.rstrip("_"), cls=Subcommand)(_command)
+    # Given no `short_help`, the list of commands would cut each sentence off.
+    _name = _command.__name__.rstrip("_")
+    app.command(_name, cls=Subcommand, short_help=_command.__doc__)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -270,7 +270,7 @@ def cache(
     prune: bool = typer.Option(False, "--prune", help="Remove what no run is using."),
     unused_for: float = option("DAYS", "Only what has not been used for so long.", default=0),
 ) -> None:
-    """List or prune the cached environments and LlamaGen weights."""
+    """List or prune the cached environments, builds and weights."""
     from abreast.commands.files import list_cache
 
     list_cache(prune, unused_for)

@@ -4,7 +4,7 @@ import math
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from abreast.report import text
 from abreast.report.headline import headline
@@ -44,7 +44,7 @@ def rounds(result: Result) -> bytes | None:
             _pairs(pairs, result, metric, blocks)
             for axes in (sides, pairs):
                 axes.set_xlabel("round (grey lines: a fresh launch of both sides)")
-                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+                axes.locator_params("x", integer=True)
                 for edge in _edges(blocks)[1:-1]:
                     axes.axvline(edge, color="#dddddd", linewidth=0.8, zorder=0)
         handles, labels = figure.axes[0].get_legend_handles_labels()

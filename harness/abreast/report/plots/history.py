@@ -25,6 +25,7 @@ def trends(history: History) -> bytes:
                 axes = figure.add_subplot(len(shown), 2, 2 * row + 2)
                 axes.plot([1, *trend.chained], color="#d55e00" if trend.crept else colour_at(3))
                 axes.axhline(1, color="black", linewidth=0.5)
+                axes.locator_params("x", integer=True)
                 axes.set_title("chained speed-up, by comparison", loc="left", fontsize=9)
 
     title = f"{len(shown)} of {counted(len(history.trends), 'trend')}; dashed: a change point"
