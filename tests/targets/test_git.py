@@ -158,6 +158,13 @@ def test_each_environment_keeps_a_vllm_cache_of_its_own(engine, users, monkeypat
     assert old.startswith(users or str(cache_dir()))
 
 
+def test_an_environment_runs_where_no_cache_can_be_made(own_cache, monkeypatch):
+    monkeypatch.delenv("VLLM_CACHE_ROOT", raising=False)
+    own_cache.parent.touch()
+    [target] = Locator().locate(parse_targets([f"vllm@{sys.executable}"]))
+    assert "VLLM_CACHE_ROOT" not in worker_variables(target, {})
+
+
 def test_a_pull_request_off_main_borrows_the_binaries_of_the_clones_own_environment(clone):
     Path("base").rename(clone.root / ".venv")
     (clone.root / ".git/info").mkdir(exist_ok=True)

@@ -214,9 +214,13 @@ def _own_caches(target: Target) -> dict[str, str]:
     names, home = target.spec.caches, target.home
     if home:
         return {name: str(home / "caches" / name.lower()) for name in (*_COMPILER_CACHES, *names)}
-    if not names or target.where is None:
-        return {}
     own = f"{target.spec.package}-{hashlib.sha256(bytes(target.python)).hexdigest()[:16]}"
     label = f"what {target.spec.package} caches under {portable(target.python)}"
-    folder = made_once("caches", own, lambda _: None, label)
-    return {name: str(Path(os.environ.get(name) or folder, own)) for name in names}
+    try:
+        roots = {
+            name: os.environ.get(name) or made_once("caches", own, lambda _: None, label)
+            for name in names
+        }
+    except OSError:  # as under a read-only home, where an engine can run without its cache
+        return {}
+    return {name: str(Path(root, own)) for name, root in roots.items()}
