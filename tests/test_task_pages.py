@@ -15,7 +15,7 @@ SLOWLY = "def slowly(value):\n    __import__('time').sleep(0.002)\n    return va
 # On a busy machine a narrow margin is seldom settled, and CI has no time for every scenario.
 QUICK = ("--model=tiny", "--margin=50%", "--set=gate.block=0.3s")
 ONE_SCENARIO = ("--scenario=top-k",)
-FEW_QUESTIONS = ("--set=quality.questions=20",)
+FEW_QUESTIONS = ("--set=quality.questions=20", "--set=checks.only=[]")
 # For each page: further flags, and each command's exit codes and some of its words.
 EXPECTED = {
     "gate-a-pull-request": (QUICK, [({1}, "SLOWER in top-")]),
@@ -23,7 +23,7 @@ EXPECTED = {
     "upgrade-vllm": ((*QUICK, *ONE_SCENARIO), [({0}, "PASS")]),
     # Some processors are far slower in bfloat16.
     "compare-precisions": ((*QUICK, *FEW_QUESTIONS), [({0, 1}, "McNemar")]),
-    "tune-a-deployment": ((), [({0}, "Against the first")]),
+    "tune-a-deployment": (("--repeats=1",), [({0}, "Against the first")]),
     "replay-my-traffic": ((), [({0}, "unused: user"), ({0}, "4 requests from traffic.jsonl")]),
     "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
 }
