@@ -204,7 +204,7 @@ def _of_trials(name: str, trials: list[Trial], cases: dict[str, CaseRecord]) -> 
             trial.counters.get("preemptions") or case.settings.sampling.needs() & _SHARING
         )
         if not meant and cached > case.workload.prompt_tokens / 2:
-            yield f"{name} found most of the prompts in its prefix cache, so its TTFT is too good."
+            yield f"{name} found most prompts in its prefix cache, so its TTFT is misleadingly low."
 
 
 def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
