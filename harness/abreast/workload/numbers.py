@@ -3,8 +3,6 @@
 import re
 from contextlib import suppress
 
-from babel.numbers import parse_decimal
-
 _LOCALES = ("en", "de", "en_IN")  # 123,456.7 and 123.456,7 and 1,23,456.7
 _PLAIN_GROUPING = re.compile(r"[\s'\u2019_]")  # marks that can be nothing else
 
@@ -25,6 +23,8 @@ def read_number(value: object, whole: bool = False) -> float:
 
 
 def _readings(text: str) -> list[float]:
+    from babel.numbers import parse_decimal  # few files need it, and every command would load it
+
     found = []
     text = text.lstrip("+") + "0" * text.endswith((".", ","))  # the format #,##0.## gives 1,234.
     for locale in _LOCALES:
