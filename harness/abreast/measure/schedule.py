@@ -145,7 +145,7 @@ class Schedule:
         except (BadInput, MeasurementFailed) as error:
             if any(c.name not in self._optional or self._blocks[c.name] for c in group.cases):
                 raise
-            yield from _not_started(group, targets[0], error)
+            yield from _not_started(group.todo, targets[0], error)
             return
         if group.fits is None and (shortage := next(_shortages(group.cases, sides), None)):
             self._launcher.stop([side.worker for side in sides])
@@ -257,10 +257,9 @@ class Schedule:
         self._busiest[trial.target] = max(trials, key=lambda t: t.metrics["request_throughput"])
 
 
-def _not_started(group: _Group, target: Target, error: AbreastError) -> Iterator[Skip]:
+def _not_started(cases: Sequence[PlannedCase], target: Target, error: AbreastError) -> list[Skip]:
     reason = str(error).removesuffix(".") + (f" (see {portable(error.log)})" if error.log else "")
-    while group.todo:
-        yield Skip(case=group.todo.pop(0).name, target=target.name, reason=reason)
+    return [Skip(case=case.name, target=target.name, reason=reason) for case in cases]
 
 
 def _shortages(cases: Sequence[PlannedCase], sides: Sequence[Side]) -> Iterator[str]:
