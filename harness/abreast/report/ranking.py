@@ -6,6 +6,7 @@ from abreast.report import text
 from abreast.report.blocks import Paragraph, ReportBlock, Table
 from abreast.results.result import Result
 from abreast.results.summary import Configuration, Ranking
+from abreast.system.text import first_few
 
 _MOST_NAMED = 3
 
@@ -25,9 +26,8 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
             yield Paragraph(" ".join(_about_the_best(ranking, best)), lead)
         yield _table(ranking, latencies(result, ranking))
     if result.summary.rankings and (skipped := [skip.case for skip in result.skips]):
-        names = "; ".join(skipped[:_MOST_NAMED])
-        more = f"; and {len(skipped) - _MOST_NAMED:,} more" * (len(skipped) > _MOST_NAMED)
-        yield Paragraph(f"These could not be run, and are not ranked: {names}{more}.")
+        names = first_few(skipped, _MOST_NAMED)
+        yield Paragraph(f"These could not be run, and are not ranked: {names}.")
 
 
 def latencies(result: Result, ranking: Ranking) -> list[str]:

@@ -9,7 +9,7 @@ from abreast.results.metrics import COUNTS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.results.survey import Coverage, Lines, Work
-from abreast.system.text import counted
+from abreast.system.text import counted, first_few
 
 _MOST_FILES, _MOST_RANGES = 5, 6  # named in a sentence; the summary has them all
 _TELLING = 0.02  # the least change in a count that is worth a word
@@ -56,8 +56,7 @@ def _of_lines(found: Coverage) -> Iterator[str]:
 
 
 def _some(files: Sequence[str]) -> str:
-    more = len(files) - _MOST_FILES
-    return "; ".join(files[:_MOST_FILES]) + (f"; and {counted(more, 'more file')}" * (more > 0))
+    return first_few(files, _MOST_FILES, "file")
 
 
 def _place(missed: Lines) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from abreast.redaction import hidden
 
@@ -29,6 +29,13 @@ def _quoted(word: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def first_few(items: Sequence[str], most: int, noun: str = "") -> str:
+    """Returns up to `most` items, which may hold commas, and how many more there are."""
+    more = len(items) - most
+    rest = counted(more, f"more {noun}") if noun else f"{more:,} more"
+    return "; ".join(items[:most]) + f"; and {rest}" * (more > 0)
 
 
 def spelled(whole_seconds: int) -> str:
