@@ -90,7 +90,7 @@ def chunks_a_second(url: str) -> float:
     """With the encoding before the trial and the parsing after it, which its clock leaves out."""
     engine = OpenAiEngine({"url": url})
     engine.start(Setup("", 0, 0, 0, 0, False, 1))
-    requests = [Request(n, [n] * 32, 256) for n in range(4 * STREAMS)]
+    requests = [Request(id=n, prompt=[n] * 32, max_tokens=256) for n in range(4 * STREAMS)]
     began = time.perf_counter()
     trial = engine.run_trial(requests, Arrivals(requests, (), STREAMS), 30, Clock, lambda _: None)
     return float(trial["counters"]["steps"] / (time.perf_counter() - began))

@@ -1,19 +1,15 @@
-from dataclasses import replace
-from pathlib import Path
-
 from abreast.plan.cases import read_suite
 from abreast.plan.plan import make_plan
-from abreast.results.result import Host
 from abreast.suite.load import load_suite
 
 
-def test_the_digest_is_that_of_the_first_release_so_that_its_unfinished_runs_resume(monkeypatch):
-    monkeypatch.setattr(Host, "here", Host)
-    Path("suite.toml").write_text('model = "tiny"\ntargets = ["fake"]\n')
-    plan = make_plan(load_suite("suite.toml", {"workload.input_len": 4, "workload.output_len": 2}))
-    [case] = plan.cases
-    anywhere = replace(case, checkpoint=replace(case.checkpoint, folder=Path("/model")))
-    assert replace(plan, cases=[anywhere]).new_result("run", "").digest[:16] == "18b9e647174631de"
+def test_the_digest_follows_what_is_measured_and_not_its_limits():
+    def digest(**keys):
+        keys |= {"model": "tiny", "targets": ["fake"], "workload.input_len": 4}
+        return make_plan(load_suite("gate", keys)).digest()
+
+    assert digest() == digest(**{"budget": "1m", "measure.timeout": "9s", "gate.fail_fast": False})
+    assert digest() != digest(**{"measure.warmup_tokens": 3})
 
 
 def test_an_engine_is_sized_for_the_longer_prompts_that_a_search_of_loads_draws():

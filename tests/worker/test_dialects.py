@@ -19,7 +19,7 @@ IDS = {"return_token_ids": True}
 def fields(name, chat=False, pages=None, **settings):
     with TimedServer(pages=pages or {}) as server:
         dialect = DIALECTS[name](Address.of(server.url), Setup(".", 0, 1, 9, 9, False, 1))
-    return dialect.fields(Request(0, [5], 4, **settings), chat, salt=7)
+    return dialect.fields(Request(id=0, prompt=[5], max_tokens=4, **settings), chat, salt=7)
 
 
 def serve(target, *flags):

@@ -32,21 +32,17 @@ def test_a_file_with_a_spec_is_an_engine_and_is_read_without_being_imported(adap
     assert engine_of(Scratch("src/mine").root) == "mine"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LaterRequest(Request):
     typical_p: float = 1.0
 
 
 def test_a_later_setting_reaches_an_engine_only_when_it_is_set_and_no_old_engine_claims_it():
-    unset, old = LaterRequest(0, [1], 4), Request(0, [1], 4)
+    unset, old = (
+        LaterRequest(id=0, prompt=[1], max_tokens=4),
+        Request(id=0, prompt=[1], max_tokens=4),
+    )
     assert (unset.changed(), unset.sampling()) == (old.changed(), old.sampling())
-    asked = LaterRequest(0, [1], 4, typical_p=0.5)
+    asked = LaterRequest(id=0, prompt=[1], max_tokens=4, typical_p=0.5)
     assert asked.sampling()["typical_p"] == 0.5
     assert asked.needs() - FEATURES == {"typical_p"}
-
-
-def test_a_request_takes_its_settings_by_position_as_it_always_has():
-    request = Request(0, [1], 4, 7, 0.5, 0.9, 3, 0.1, detailed=True)
-    settings = {"temperature": 0.5, "top_p": 0.9, "top_k": 3, "min_p": 0.1, "detailed": True}
-    assert request == Request(id=0, prompt=[1], max_tokens=4, seed=7, **settings)
-    assert request.changed().items() >= settings.items()

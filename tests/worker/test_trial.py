@@ -19,7 +19,9 @@ from abreast.worker.trial import Slowdown
 
 
 def request(index, prompt, output):
-    return Request(index, [1] * prompt, output, seed=0, temperature=0, top_p=1, top_k=0)
+    return Request(
+        id=index, prompt=[1] * prompt, max_tokens=output, seed=0, temperature=0, top_p=1, top_k=0
+    )
 
 
 def test_a_worker_imports_only_the_standard_library_and_engines():

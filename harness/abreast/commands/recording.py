@@ -145,14 +145,14 @@ class Recording:
         """Resumes or continues earlier work, and sees that none is written over."""
         path, continues = self.files.result, self._call.continues
         if plan and continues:
-            result.add(continue_from(result, _to_continue(continues, plan)))
+            result.add(continue_from(result, _to_continue(continues, result)))
             if path.exists() and path.samefile(continues):
                 return
         stored = self._readable_result(result)
         if not stored or stored.status == "complete" or stored.is_empty:
             return
-        may_resume = plan and not continues and result.kind != "check" and plan.has_made(stored)
-        if notice := may_resume and resume(result, stored):
+        may_resume = plan and not continues and stored.digest == result.digest
+        if notice := may_resume and result.kind != "check" and resume(result, stored):
             result.add(notice)
         self._is_in_the_way = not notice
 
@@ -313,10 +313,10 @@ class Recording:
                 out.print(f"Wrote {printable(str(file))}", soft_wrap=True)
 
 
-def _to_continue(path: Path, plan: Plan) -> Result:
+def _to_continue(path: Path, new: Result) -> Result:
     stored = store.load(path)
     was_on_a_cluster = bool(stored.finished)
-    if stored.kind != "compare" or was_on_a_cluster or not plan.has_made(stored):
+    if stored.kind != "compare" or was_on_a_cluster or stored.digest != new.digest:
         raise BadInput(
             f"{path} is not a comparison of these targets, with these settings, on this machine; "
             "repeat its command, or leave out --continue."

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,8 @@ class Checkpoint:
     context: int | None
     image: ImageModel | None = None
     decoder: Path | None = None  # the folder of an image model's
-    # The weights as llama.cpp takes them. Resuming hashes the repr, which so leaves them out.
-    gguf: Path | None = field(default=None, repr=False)
-    gguf_quantisation: str | None = field(default=None, repr=False)
+    gguf: Path | None = None  # the weights as llama.cpp takes them
+    gguf_quantisation: str | None = None
 
 
 def find_checkpoint(

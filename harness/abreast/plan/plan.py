@@ -25,10 +25,10 @@ from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
 DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
-_LIMITS = {"timeout", "start_timeout", "memory_limit"}
 _AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
-_NOT_TIMED = {"description", "stand_in", "checks", "waivers", "quality"}
+_NOT_TIMED: Any = dict.fromkeys(("description", "stand_in", "checks", "waivers", "quality"), True)
+_NOT_TIMED["gate"] = {"fail_fast"}
 
 
 @dataclass(frozen=True)
@@ -145,24 +145,17 @@ class Plan:
             targets=sides,
             cases=cases,
             notices=self.warnings,
-            digest=self._digest([{}] * len(cases)),
+            digest=self.digest(),
         )
 
-    def has_made(self, stored: Result) -> bool:
-        """Returns whether a result is of this plan. Limits that change no figure may differ."""
-        limits = [case.settings.measure.model_dump(include=_LIMITS) for case in stored.cases]
-        return len(limits) == len(self.cases) and stored.digest == self._digest(limits)
-
-    def _digest(self, limits: Sequence[dict[str, Any]]) -> str:
-        """This spelling must stay, or what an earlier release left unfinished would not resume."""
-        host, sides = Host.here(), [target.record() for target in self.targets]
-        work = []
-        for case, theirs in zip(self.cases, limits, strict=True):
-            settings = case.settings.for_digest()
-            settings["measure"] |= theirs
-            work.append((case.name, settings, case.checkpoint, case.workload.digest))
-        plan = repr([sides, [t.home for t in self.targets], work, host.processor, host.gpus])
-        return hashlib.sha256(plan.encode()).hexdigest()
+    def digest(self) -> str:
+        """Returns a digest of all that an earlier result must share for its work to count."""
+        host, sides = Host.here(), [(target.record(), target.home) for target in self.targets]
+        work = [
+            (case.name, case.settings.for_digest(), case.checkpoint, case.workload.digest)
+            for case in self.cases
+        ]
+        return hashlib.sha256(repr([sides, work, host.processor, host.gpus]).encode()).hexdigest()
 
 
 def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None = None) -> Plan:
@@ -194,10 +187,8 @@ def gate_record(settings: Settings, metrics: list[str]) -> GateRecord:
 
 def calibration_digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
     """Returns a digest of all that must be the same for comparisons to be counted together."""
-    timed = [c.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for c in cases]
-    for tables in timed:
-        if tables.get("gate", {}).pop("fail_fast", None) and not tables["gate"]:
-            del tables["gate"]
+    dumps = (case.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for case in cases)
+    timed = [{key: value for key, value in dump.items() if value != {}} for dump in dumps]
     settings = list(zip(timed, (case.workload.digest for case in cases), strict=True))
     setup = [target, settings, host.processor, host.cores, host.gpus]
     return hashlib.sha256(json.dumps(setup, sort_keys=True).encode()).hexdigest()

@@ -83,13 +83,13 @@ class Host(BaseModel):
 
 
 class TargetRecord(BaseModel):
-    """A target as the user wrote it. Resuming hashes its repr."""
+    """A target as the user wrote it."""
 
     name: str
     text: str
     engine: str
     commit: str | None = None  # of a git ref
-    label: str | None = Field(default=None, repr=False)  # of a git ref, as people name it
+    label: str | None = None  # of a git ref, as people name it
 
 
 class _Stored(BaseModel, extra="allow"):

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from abreast.errors import suggest
 from abreast.results.metrics import COUNTS, METRICS
+from abreast.system.dotted import flatten
 from abreast.worker.engine import Sampling
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -261,18 +262,13 @@ class Settings(_Table):
         return None
 
     def for_digest(self) -> dict[str, Any]:
-        """Returns what resuming hashes. A later key counts only when it is off its default."""
+        """Returns the keys that must be the same for earlier work to be taken over.
 
-        def kept(table: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
-            return {
-                key: kept(value, changed.get(key, {})) if isinstance(value, dict) else value
-                for key, value in table.items()
-                if key in changed or key in _FIRST_KEYS
-            }
-
-        whole = self.model_dump(exclude={"budget": True, "gate": {"fail_fast"}})
-        whole["measure"]["turns"] = bool(self.measure.turns)  # the first default
-        return kept(whole, self.model_dump(exclude_defaults=True))
+        Budgets and limits are left out, since they change no figure.
+        """
+        limits = {"timeout", "start_timeout", "memory_limit"}
+        left_out: Any = {"budget": True, "gate": {"fail_fast"}, "measure": limits}
+        return flatten(self.model_dump(exclude=left_out))
 
     @property
     def kind(self) -> Literal["text", "image"]:
@@ -290,17 +286,3 @@ RUN_WIDE_KEYS = (
     *("gate.scenarios", "gate.least_coverage", "gate.devices", "quality.task"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )
-
-
-# Those of the first digests, which stay as they are so that stored work still resumes.
-_FIRST_KEYS = """
-    description model targets skip_missing_engines stand_in control metrics margin workload
-    dataset num_prompts input_len output_len input_scale output_scale max_input_len
-    chat_template category concurrency history late_prompts request_rate burstiness ramp_to
-    time_scale prefix_len prefixes turns seed sampling temperature top_p top_k min_p
-    presence_penalty frequency_penalty repetition_penalty n beam_width logprobs measure repeats
-    warmup_tokens reset_prefix_cache timeout start_timeout memory_limit gate outputs interleave
-    slice block checks only exact reference shrink goodput ttft tpot e2el capacity search share
-    duration tries git repo base_env image gpt_model gpt_ckpt vq_ckpt n_head image_size
-    grid_size usual_grid class_labels cfg_scale cfg_interval waivers options
-""".split()  # noqa: SIM905

@@ -84,7 +84,7 @@ class Generation(Sampling):
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request(Generation):
     """What an engine is asked. Its samples or beams answer under `id`, `id + 1` and so on."""
 
@@ -93,18 +93,9 @@ class Request(Generation):
     max_tokens: int
     seed: int = 0
     # It wants a Completion, as a beam search always does.
-    detailed: bool = field(default=False, kw_only=True)
+    detailed: bool = False
     # For a server, fields of a chat request as JSON, which it is sent in the prompt's place.
-    chat: str | None = field(default=None, kw_only=True)
-
-    def __init__(
-        self, id: int, prompt: list[int], max_tokens: int, seed: int = 0, *rest: Any, **named: Any
-    ) -> None:
-        """Settings may also be given by position, in the order of the first release."""
-        named |= zip(_BY_POSITION[: len(rest)], rest, strict=True)
-        own = {"detailed": named.pop("detailed", False), "chat": named.pop("chat", None)}
-        super().__init__(**named)
-        vars(self).update(id=id, prompt=prompt, max_tokens=max_tokens, seed=seed, **own)
+    chat: str | None = None
 
     def sampling(self) -> dict[str, Any]:
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
@@ -119,13 +110,11 @@ _ALWAYS_HONOURED = frozenset(
 )
 ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
-_BY_POSITION = (
-    *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"),
-    *("repetition_penalty", "n", "beam_width", "logprobs", "ignore_eos", "min_tokens"),
-    *("stop_token_ids", "stop", "seeded", "detailed"),
-)
 # It never grows, so that an engine that claims these does not come to claim a later setting.
-FEATURES = frozenset(_BY_POSITION) - _ALWAYS_HONOURED
+FEATURES = frozenset(
+    {"min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "n", "beam_width"}
+    | {"logprobs", "ignore_eos", "min_tokens", "stop_token_ids", "stop", "seeded", "detailed"}
+)
 
 
 def features_of(settings: Mapping[str, Any]) -> set[str]:

@@ -16,7 +16,7 @@ from .metrics import read_metrics
 
 _PENALTIES = ("presence_penalty", "frequency_penalty")
 _FILTERS = ("top_p", "top_k", "min_p")
-_NEUTRAL = Request(0, [], 0, temperature=1.0, ignore_eos=False)
+_NEUTRAL = Request(id=0, prompt=[], max_tokens=0, temperature=1.0, ignore_eos=False)
 _COMMON = frozenset(
     {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat"}
 )
