@@ -6,22 +6,17 @@ from collections.abc import Sequence
 
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
-from abreast.targets.handle import Job
+from abreast.targets.handle import Reply
+from abreast.worker.job import Job
 
 
 def job_of(probes: Sequence[Probe], launch: Launch, timeout_s: float) -> Job:
     """Returns an untimed trial, in as much detail as the engine gives."""
     detailed = {"detailed": "detailed" in launch.features}
-    return {
-        "requests": [probe.changed() | detailed for probe in probes],
-        "keep_prefix_cache": False,
-        "timeout_s": timeout_s,
-        "collect_garbage": False,
-        "slowdown": {},
-    }
+    return Job([probe.changed() | detailed for probe in probes], timeout_s=timeout_s)
 
 
-def answers_of(probes: Sequence[Probe], reply: Job) -> Answers:
+def answers_of(probes: Sequence[Probe], reply: Reply) -> Answers:
     """Returns whatever came back for each probe."""
     streamed = [{"id": i, "token_ids": o["token_ids"]} for i, o in enumerate(reply["outputs"])]
     firsts = [0, *itertools.accumulate(probe.width for probe in probes[:-1])]

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,10 @@ from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
 from abreast.system import machine
 from abreast.system.dotted import flatten
-from abreast.targets.handle import Job
+from abreast.targets.handle import Reply
 from abreast.targets.launcher import Side, Start
 
-Replies = deque[Job | Crashed]
+Replies = deque[Reply | Crashed]
 _LONGEST_CONTEXT = {False: 2304, True: 33_024}  # by whether it is on a GPU; past a power of two
 _SHORT_TOKENS = 4096  # of the batches that run beside no long prompt
 
@@ -58,7 +59,7 @@ class EngineUnderTest:
         self._launcher.progress.announce(f"starting {self.target.name}")
         if not self.takes_the_device:
             judges.expect(case, self.target)
-        self.variations: dict[str, Job] = self.start({}).variations
+        self.variations: dict[str, dict[str, Any]] = self.start({}).variations
         self.takes_the_device &= asked or self.launch.device.startswith("cuda")
         judges.make_room = self._make_room
         self._launcher.progress.announce("measuring how much is rounding")
@@ -180,20 +181,20 @@ class EngineUnderTest:
         by_default = is_engine and self.case.settings.checks.score_afterwards is None
         return self.takes_the_device or by_default
 
-    def _reply(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Job | Crashed:
+    def _reply(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Reply | Crashed:
         if self.launch.settings.get("endpoint") == "chat" and not probes[0].messages:
             raise Unsupported("checks send their own prompts; leave out endpoint=chat")
         if self.case.checkpoint.revision == UNKNOWN:
             raise Unsupported("the server's model is not known; pass --model")
         job = job_of(probes, self.launch, self.case.settings.measure.timeout)
-        job |= self._arrivals(probes) | {"keep_prefix_cache": keep_prefix_cache}
+        job = replace(job, keep_prefix_cache=keep_prefix_cache, **self._arrivals(probes))
         try:
             return (self._side or self._start_again()).worker.trial(job)
         except Crashed as crash:
             self.stop()
             return crash
 
-    def _answers(self, probes: Sequence[Probe], reply: Job | Crashed) -> Answers:
+    def _answers(self, probes: Sequence[Probe], reply: Reply | Crashed) -> Answers:
         if isinstance(reply, Crashed):
             self.last_crash = reply
             raise reply
@@ -217,7 +218,7 @@ class EngineUnderTest:
         banning = self.has("bans_eos") and probe.min_tokens == probe.max_tokens
         return probe.needs() - ({"min_tokens"} if banning else set())
 
-    def _arrivals(self, probes: Sequence[Probe]) -> Job:
+    def _arrivals(self, probes: Sequence[Probe]) -> dict[str, Any]:
         """The workload's own batch arrives as in a trial, bar the clock: a fault may need that."""
         requests, settings = self.case.workload.requests, self.case.settings
         if [probe.prompt for probe in probes] != [tuple(request.prompt) for request in requests]:

@@ -4,6 +4,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metri
 from abreast.results.records import Profile, Request, Skip, Trial, Warmup
 from abreast.system import machine
 from abreast.system.paths import portable
-from abreast.targets.handle import Job, Slice, TrialInTurns, Worker
+from abreast.targets.handle import Reply, Slice, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
 from abreast.worker.clock import on_core
+from abreast.worker.job import Job
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
 _PROFILE_TOKENS = 16
@@ -46,27 +48,29 @@ def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
             for request in requests
         ]
 
-    return {
-        "requests": asked(requests, most_tokens),
-        "history": asked(case.workload.history, None),
-        "concurrency": case.settings.workload.concurrency,
-        "timings": [
-            {
-                "after_tokens": request.after_tokens * width,
-                "at_us": None if most_tokens else request.at_us,
-                "follows": request.follows,
-            }
-            for request in requests
-        ],
-        "timeout_s": case.settings.measure.timeout,
-        "keep_prefix_cache": not case.settings.measure.reset_prefix_cache,
-        "slowdown": case.slowdown_for(side.target)._asdict(),
-    }
+    timings = [
+        {
+            "after_tokens": request.after_tokens * width,
+            "at_us": None if most_tokens else request.at_us,
+            "follows": request.follows,
+        }
+        for request in requests
+    ]
+    return Job(
+        asked(requests, most_tokens),
+        timings,
+        concurrency=case.settings.workload.concurrency,
+        history=asked(case.workload.history, None),
+        timeout_s=case.settings.measure.timeout,
+        keep_prefix_cache=not case.settings.measure.reset_prefix_cache,
+        collect_garbage=True,
+        slowdown=case.slowdown_for(side.target)._asdict(),
+    )
 
 
 def warm_up_job(case: PlannedCase, side: Side) -> Job:
     """Returns a short pass that never meets another case's prefixes, whatever the suite keeps."""
-    return job(case, side, case.settings.measure.warmup_tokens) | {"keep_prefix_cache": False}
+    return replace(job(case, side, case.settings.measure.warmup_tokens), keep_prefix_cache=False)
 
 
 def warm_up(case: PlannedCase, side: Side) -> Warmup:
@@ -114,7 +118,7 @@ def in_turns(
     jobs: Sequence[Job],
     order: Sequence[int],
     comparing: bool = True,
-) -> list[Job]:
+) -> list[Reply]:
     """Runs a job on each side, abreast, and returns their replies."""
     on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
     slice_s = case.settings.gate.slice or (_SHORT_SLICE_S if on_cpu and comparing else _SLICE_S)
@@ -122,11 +126,11 @@ def in_turns(
         slice_s = _LONG_SLICE_S
     by_layer = all(side.launch.shows_layers for side in sides)
     least = Slice(slice_s, _SLICES_INSIDE_A_STEP * slice_s)
-    jobs = [work | {"by_layer": by_layer} for work in jobs]
+    jobs = [replace(work, by_layer=by_layer) for work in jobs]
     return _take_turns([side.worker for side in sides], jobs, order, least)
 
 
-def as_trial(case: PlannedCase, side: Side, reply: Job, block: int = 0, round: int = 0) -> Trial:
+def as_trial(case: PlannedCase, side: Side, reply: Reply, block: int = 0, round: int = 0) -> Trial:
     """Returns a worker's reply as a record, with its metrics."""
     with side.worker.failures.if_malformed():
         trial = Trial(**_identity(case, side), block=block, round=round, metrics={}, **reply)
@@ -146,7 +150,7 @@ def traces(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Pro
     """Saves a torch trace of each side."""
     for side in sides:
         path = _trace_path(stem, side)
-        side.worker.trial(job(case, side, _PROFILE_TOKENS) | {"trace": str(path.absolute())})
+        side.worker.trial(replace(job(case, side, _PROFILE_TOKENS), trace=str(path.absolute())))
         yield Profile(**_identity(case, side), path=portable(path))
 
 
@@ -157,7 +161,7 @@ def profiles(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[P
     """
     paths = [_trace_path(stem, side) for side in sides]
     jobs = [
-        job(case, side, _PROFILE_TOKENS) | {"profile": str(path.absolute())}
+        replace(job(case, side, _PROFILE_TOKENS), profile=str(path.absolute()))
         for side, path in zip(sides, paths, strict=True)
     ]
     if can_take_turns(case, sides):
@@ -204,7 +208,7 @@ def _take_turns(
     # own. So all main threads wake on this one, which the harness leaves as they arrive.
     core = psutil.Process().cpu_num() if hasattr(os, "sched_setaffinity") else None
     with on_core(core):
-        trials = {s: workers[s].trial_in_turns(jobs[s] | {"core": core}) for s in opening}
+        trials = {s: workers[s].trial_in_turns(replace(jobs[s], core=core)) for s in opening}
         _alternate(trials, opening, least)
     return [trials[side].reply or {} for side in sorted(trials)]
 

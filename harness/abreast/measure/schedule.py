@@ -159,7 +159,7 @@ class Schedule:
                 group.todo.remove(case)
                 yield skip
                 continue
-            work = passes.warm_up_job(case, sides[0]) | {"slowdown": None}
+            work = replace(passes.warm_up_job(case, sides[0]), slowdown={})
             if case.settings.measure.warmup_tokens and (work != warmed or case.wants_prefix_cache):
                 with self._finding_room(group, sides):
                     warmups, warmed = [passes.warm_up(case, side) for side in sides], work
@@ -217,7 +217,7 @@ class Schedule:
             comparing or passes.wants_turns(case, sides)
         )
         # The warm-up has collected start-up's garbage. What comes later is the engine's cost.
-        jobs = [passes.job(case, side) | {"collect_garbage": not comparing} for side in sides]
+        jobs = [replace(passes.job(case, side), collect_garbage=not comparing) for side in sides]
         for number, order in zip(numbers, self._pacing.orders(len(sides)), strict=False):
             progress.begin_round(f"{case.name}: round {number + 1}")
             replies = passes.in_turns(case, sides, jobs, order, comparing) if abreast else []
@@ -243,7 +243,7 @@ class Schedule:
             stem = self._traces / file_stem(self._plan.cases.index(case), case.name)
             yield from (passes.profiles if comparing else passes.traces)(case, sides, stem)
         for side in sides if self._reruns else ():
-            work = passes.job(case, side) | {"collect_garbage": False}
+            work = replace(passes.job(case, side), collect_garbage=False)
             durations = [side.worker.trial(work)["duration_s"] for _ in range(self._reruns)]
             self.reruns[case.name, side.target.position] = durations
         searches = case is self._plan.cases[-1] and case.settings.capacity.search and not comparing

@@ -171,7 +171,7 @@ class Survey:
 
 
 def _counted(case: PlannedCase, side: Side) -> dict[str, Any]:
-    return side.worker.trial(passes.job(case, side) | {"count": True, "slowdown": {}})
+    return side.worker.trial(replace(passes.job(case, side), count=True, slowdown={}))
 
 
 def _without_settings(case: PlannedCase) -> PlannedCase:

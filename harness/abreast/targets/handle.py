@@ -6,7 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,13 +19,14 @@ from abreast.targets.process import WorkerProcess, worker_variables
 from abreast.targets.syntax import Target
 from abreast.worker.clock import START, Position
 from abreast.worker.engine import Setup
+from abreast.worker.job import Job
 
 _LOOK_EVERY_S = 0.25
 _GRACE_S = 5.0
 _FINISHED = (2**62, 0, 0)
 
-Job = dict[str, Any]  # the arguments of the worker's `trial` command
-Pending = Callable[[], dict[str, Any]]  # waits for the answer, so that workers can start together
+Reply = dict[str, Any]
+Pending = Callable[[], Reply]  # waits for the answer, so that workers can start together
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,13 @@ class Worker:
     def trial_ahead(self, job: Job, progress: Progress | None = None) -> Pending:
         """Likewise, but it works on while the caller does something else."""
         self._peak_memory = 0
-        self._send({"command": "trial", **job})
+        self._send({"command": "trial", **vars(job)})
         return lambda: self._with_memory(self._answer(*_activity(job), progress)["reply"])
 
     def trial_in_turns(self, job: Job) -> "TrialInTurns":
         """Starts a job that stands still until it is given a turn."""
         self._peak_memory = 0
-        self._send({"command": "trial", "in_turns": True, **job})
+        self._send({"command": "trial", **vars(replace(job, in_turns=True))})
         self._answer(*_activity(job))
         return TrialInTurns(self, job)
 
@@ -256,7 +257,5 @@ class TrialInTurns:
 
 
 def _activity(job: Job) -> tuple[str, bool]:
-    """Its name in messages, and whether it may be as slow as a start."""
-    return (
-        ("profiling", True) if job.keys() & {"trace", "profile", "count"} else ("generating", False)
-    )
+    """Returns its name in messages, and whether it may be as slow as a start."""
+    return ("profiling", True) if job.is_profiled else ("generating", False)

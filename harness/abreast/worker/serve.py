@@ -29,6 +29,7 @@ from .engine import (
     Unsupported,
     numbered,
 )
+from .job import Job
 from .registry import load_adapter, spec_of
 from .tracing import LineTracer, SharedTrace, count_work
 from .trial import Slowdown, run_trial
@@ -115,57 +116,41 @@ class _Worker:
 
         return {"seconds": write_pixels(**arguments)}
 
-    def trial(
-        self,
-        requests: list[dict[str, Any]],
-        keep_prefix_cache: bool,
-        slowdown: dict[str, Any],
-        timings: Sequence[dict[str, Any]] = (),
-        timeout_s: float = 300,
-        concurrency: int | None = None,
-        history: Sequence[dict[str, Any]] = (),
-        collect_garbage: bool = True,
-        in_turns: bool = False,
-        by_layer: bool = False,
-        core: int | None = None,
-        trace: str | None = None,
-        profile: str | None = None,
-        count: bool = False,
-    ) -> dict[str, Any]:
-        engine = self._engine
-        remember = getattr(engine, "remember", None)
-        past = self._answered(history) if history and remember else []
-        engine.reset(keep_prefix_cache)
+    def trial(self, **fields: Any) -> dict[str, Any]:
+        engine, job = self._engine, Job(**fields)
+        past = self._answered(job.history) if job.history and hasattr(engine, "remember") else []
+        engine.reset(job.keep_prefix_cache)
         for prompt, output in past:
             engine.remember(prompt, output)  # type: ignore[attr-defined]
-        if collect_garbage:
+        if job.collect_garbage:
             gc.collect()  # the last trial's garbage is not this one's cost
-        self._slowdown.begin_trial(**slowdown)
-        asked = numbered(requests)
-        arrivals = Arrivals(asked, [Timing(**timing) for timing in timings], concurrency)
+        self._slowdown.begin_trial(**job.slowdown)
+        asked = numbered(job.requests)
+        arrivals = Arrivals(asked, [Timing(**timing) for timing in job.timings], job.concurrency)
 
         def progress(tokens: int) -> None:
             _send(self._channel, progress=tokens)
 
         def run() -> dict[str, Any]:
-            turns = partial(TurnClock, device.devices_of(engine), partial(self._hand_over, core))
-            clock = turns if in_turns else Clock
+            hand_over = partial(self._hand_over, job.core)
+            turns = partial(TurnClock, device.devices_of(engine), hand_over)
+            clock = turns if job.in_turns else Clock
             if whole := getattr(engine, "run_trial", None):
-                return dict(whole(asked, arrivals, timeout_s, clock, progress))
-            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, by_layer)
+                return dict(whole(asked, arrivals, job.timeout_s, clock, progress))
+            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, job.by_layer)
 
-        if count:
+        if job.count:
             return count_work(run, self._is_client)
-        if trace:
-            profiling.trace(run, trace)
+        if job.trace:
+            profiling.trace(run, job.trace)
             return {}
-        return {"own_times": profiling.own_times(run, profile)} if profile else run()
+        return {"own_times": profiling.own_times(run, job.profile)} if job.profile else run()
 
     def _answered(self, history: Sequence[dict[str, Any]]) -> list[tuple[list[int], list[int]]]:
         """Generated once, and then only taught: each trial starts from the same state."""
         key = json.dumps(history)
         if key not in self._histories:
-            outputs = self.trial(list(history), False, {})["outputs"]
+            outputs = self.trial(requests=history)["outputs"]
             prompts = [r.prompt for r in numbered(history) for _ in range(r.width)]
             self._histories[key] = list(
                 zip(prompts, (o["token_ids"] for o in outputs), strict=True)
