@@ -22,8 +22,8 @@ from rich.console import Console
 import pairs
 from abreast.measure.pacing import FixedRounds
 from abreast.measure.schedule import Schedule
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import make_plan
+from abreast.plan.scenarios import Scenario
 from abreast.report.progress import TokenBar
 from abreast.results.records import Launch, Trial
 from abreast.stats.ratio import typical
@@ -37,7 +37,7 @@ OUTPUT_LEN = 24  # short passes, so that the two of a pair meet the same noise
 
 @contextmanager
 def bare_script(
-    target: Target, case: PlannedCase, launch: Launch
+    target: Target, case: Scenario, launch: Launch
 ) -> Iterator["subprocess.Popen[str]"]:
     job = {
         "engine": target.engine,

@@ -14,7 +14,9 @@ from abreast.cli import app
 from abreast.results import store
 
 ROOT = Path(__file__).parents[1]
-RELEASED = ROOT / "tests/data/released"  # as 5d5e776 wrote them: never edit or regenerate
+RELEASED = (
+    ROOT / "tests/data/released"
+)  # as 5d5e776 and 99b5e67 wrote them: never edit or regenerate
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ("--model=tiny", "--num-prompts=3", "--input-len=5", "--output-len=4", "--output=r.json")
 # The fake engine's tokens have nothing to do with the model.

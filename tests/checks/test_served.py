@@ -9,8 +9,8 @@ from abreast.checks.judges import Judges
 from abreast.checks.served import judge_served
 from abreast.engine.sequence import SamplingParams
 from abreast.model.tokenizer import Tokenizer
-from abreast.plan.cases import read_suite
 from abreast.plan.plan import make_plan
+from abreast.plan.scenarios import read_suite
 from abreast.results.records import Launch, Output, Trial
 from abreast.targets.launcher import Launcher
 from abreast.worker.http.prompts import salted

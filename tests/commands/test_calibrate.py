@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from abreast.commands.calibrate_gate import busy_neighbour
-from abreast.plan.cases import plan_cases
 from abreast.plan.plan import calibration_digest
+from abreast.plan.scenarios import plan_scenarios
 from abreast.results.experiments import Calibration, load_calibration
-from abreast.results.result import Host
+from abreast.results.host import Host
 from abreast.suite.load import load_suite
 from abreast.verdict.calibration import tally
 from support import RELEASED, ROOT, SMALL, invoke, is_alive, journal, wait_until
@@ -120,7 +120,7 @@ def test_released_and_reference_calibrations_open_whole(path):
     ("suite", "start"), [("gate", "afe0ba5253ef"), ("throughput", "6507d3234d4e")]
 )
 def test_a_calibration_of_an_earlier_release_still_resumes(suite, start):
-    cases, _ = plan_cases(load_suite(suite, {"model": "tiny"}))
+    cases, _ = plan_scenarios(load_suite(suite, {"model": "tiny"}))
     host = Host(system="s", processor="p", cores=2, memory_bytes=1, gpus=[])
     assert calibration_digest("vllm", cases, host).startswith(start)
 

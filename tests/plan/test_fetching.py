@@ -3,7 +3,7 @@
 import pytest
 
 from abreast.errors import BadInput
-from abreast.plan.cases import plan_cases
+from abreast.plan.scenarios import plan_scenarios
 from abreast.suite.load import load_suite
 
 
@@ -20,7 +20,9 @@ def fetched(tiny, monkeypatch):
 
 
 def planned(*targets, **settings):
-    return plan_cases(load_suite("gate", {"model": "a/b", "targets": list(targets), **settings}))
+    return plan_scenarios(
+        load_suite("gate", {"model": "a/b", "targets": list(targets), **settings})
+    )
 
 
 def test_dummy_weights_are_neither_fetched_nor_judged_by(fetched):

@@ -1,5 +1,5 @@
-from abreast.plan.cases import read_suite
 from abreast.plan.plan import make_plan
+from abreast.plan.scenarios import read_suite
 from abreast.suite.load import load_suite
 
 

@@ -8,10 +8,12 @@ import pytest
 
 from abreast.results import store
 from abreast.results.points import read_head
+from abreast.system.files import open_text
 from abreast.verdict.summariser import summarise
 from support import RELEASED, ROOT, assert_holds, compare, stored
 
 V1 = ROOT / "tests/data/result-v1.json"  # as the first release wrote it: never edit or regenerate
+STORED = [V1, *sorted([*RELEASED.glob("*.json"), *RELEASED.glob("*/*.json.gz")])]
 
 
 def test_a_result_saved_again_opens(abreast):
@@ -25,7 +27,7 @@ def test_a_result_saved_again_opens(abreast):
     [
         (lambda text: text[:500], "cut short"),
         (lambda text: "[1]", "not an abreast result"),
-        (lambda text: text.replace('"version":1', '"version":3', 1), "upgrade abreast"),
+        (lambda text: text.replace('"version":1', '"version":4', 1), "upgrade abreast"),
         (lambda text: text.replace('"token_ids":[', '"token_ids":["x",', 1), "damaged at trials.0"),
         (lambda text: json.dumps(json.loads(text) | {"targets": []}), "damaged at targets"),
         (lambda text: text.replace('"sampling"', '"gone"'), "damaged at cases.0"),
@@ -38,9 +40,14 @@ def test_a_bad_result_gets_a_sentence(abreast, spoil, words):
     assert words in done.stderr
 
 
-@pytest.mark.parametrize("path", [V1, *sorted(RELEASED.glob("*.json"))], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.name)
 def test_a_released_result_opens_whole(path):
-    assert_holds(json.loads(store.load(path).model_dump_json()), json.loads(path.read_text()))
+    with open_text(path) as file:
+        written, result = json.load(file), store.load(path)
+    # These two have become each result's kind, and each case's role.
+    assert written.pop("checks_only", False) == (result.kind == "check")
+    assert (written.get("gate") or {}).pop("has_scenarios", False) == result.has_scenarios
+    assert_holds(json.loads(result.model_dump_json()), written)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +79,7 @@ def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
         [bool(trial["outputs"]) for trial in written["trials"] if trial["target"] == target.name]
         for target in result.targets
     )
-    assert (written["version"], sum(steady), all(unseeded)) == (2, 8, True)
+    assert (written["version"], sum(steady), all(unseeded)) == (3, 8, True)
     first, *_, last = result.trials_of("default", result.targets[0].name)
     assert (last.outputs_left_out, last.outputs) == ("repeated", first.outputs)
     assert summarise(result) == result.summary
@@ -80,7 +87,7 @@ def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
 
 
 def test_outputs_that_never_repeat_fill_a_result_only_so_far(monkeypatch):
-    monkeypatch.setattr("abreast.results.trials._MOST_TOKENS", 5000)
+    monkeypatch.setattr("abreast.results.timing._MOST_TOKENS", 5000)
     flags = ("--set=gate.block=1s", "--budget=2s")
     done = compare("fake,virtual=true", "fake,virtual=true,fault=unseeded", flags)
     assert (done.exit_code, "neither stored nor judged" in " ".join(done.stderr.split())) == (

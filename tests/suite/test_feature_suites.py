@@ -7,7 +7,7 @@ import pytest
 
 from abreast.checks.catalog import CHECKS
 from abreast.errors import BadInput
-from abreast.plan.cases import plan_cases
+from abreast.plan.scenarios import plan_scenarios
 from abreast.suite.load import load_suite
 from support import SMALL, SMOLLM, compare, invoke, run, stored, write_rows
 
@@ -65,14 +65,14 @@ def test_each_category_makes_a_case_and_a_history_holds_other_prompts():
     rows = [{"prompt": f"{kind} {n}", "Category": kind} for n in range(5) for kind in ("a", "b")]
     settings = {"model": "tiny", "workload.dataset": str(write_rows("d.jsonl", rows))}
     settings |= {"workload.num_prompts": 2, "workload.history": "other"}
-    cases, _ = plan_cases(load_suite("latency", settings | {"workload.category": "each"}))
+    cases, _ = plan_scenarios(load_suite("latency", settings | {"workload.category": "each"}))
     assert [case.name for case in cases] == ["category=a", "category=b"]
     for case in cases:
         prompts = [list(r.prompt) for r in case.workload.requests + case.workload.history]
         assert len({tuple(prompt) for prompt in prompts}) == len(prompts) == 5
         assert len({prompt[0] for prompt in prompts}) == 1
     with pytest.raises(BadInput, match="no category 'c'; choose from a, b"):
-        plan_cases(load_suite("latency", settings | {"workload.category": "c"}))
+        plan_scenarios(load_suite("latency", settings | {"workload.category": "c"}))
 
 
 @pytest.mark.plots

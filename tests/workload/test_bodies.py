@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from abreast.model.tokenizer import Tokenizer
-from abreast.plan.cases import plan_cases, read_suite
+from abreast.plan.scenarios import plan_scenarios, read_suite
 from abreast.workload.description import describe
 from support import invoke, stored, write_rows
 from timed_server import TimedServer
@@ -33,7 +33,7 @@ def replay(*targets, rows=BODIES, flags=()):
 
 def planned(rows, suite="throughput", **keys):
     write_rows("log.jsonl", rows)
-    [case], warnings = plan_cases(
+    [case], warnings = plan_scenarios(
         read_suite(suite, {"model": "tiny", "workload.dataset": "log.jsonl"} | keys)
     )
     return case, " ".join(warnings)

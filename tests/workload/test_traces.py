@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from abreast.errors import BadInput
-from abreast.plan.cases import plan_cases, read_suite
+from abreast.plan.scenarios import plan_scenarios, read_suite
 from abreast.suite.settings import WorkloadSettings
 from abreast.worker.http.reply import DONE, Sample, events
 from abreast.workload.build import arrival_times
@@ -50,7 +50,7 @@ def seconds(*times, unit=None):
 def workload(**keys):
     dotted = {f"workload.{key}": value for key, value in keys.items()}
     suite = read_suite("serving", {"model": "tiny", "workload.dataset": "trace"} | dotted)
-    [case], warnings = plan_cases(suite)
+    [case], warnings = plan_scenarios(suite)
     return case.workload, warnings
 
 

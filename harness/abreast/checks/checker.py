@@ -14,8 +14,8 @@ from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed, shrink
 from abreast.checks.under_test import EngineUnderTest, Replies
 from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.plan.selection import LinesRun
 from abreast.results.findings import Evidence, Finding, Golden, Probe
 from abreast.results.records import Record
@@ -91,7 +91,7 @@ class Checker:
         self,
         plan: Plan,
         target: Target,
-        cases: Sequence[PlannedCase],
+        cases: Sequence[Scenario],
         judges: Judges,
         replay: Mapping[str, Evidence] | None = None,
         longest: int = 0,
@@ -156,8 +156,9 @@ class Checker:
     def _by_variation(self, checks: Sequence[Check]) -> dict[str | None, list[Check]]:
         """Those that need no new start come first. One that the engine cannot run is left out."""
         target = self.engine.target
-        restarts = not target.spec.takes_url or "command" in self._cases[0].options_for(target)
-        offered = {*self.engine.variations, LONG, *[NEW_LAUNCH] * restarts}
+        offered = {*self.engine.variations, LONG}
+        if not target.spec.takes_url or "command" in self._cases[0].options_for(target):
+            offered.add(NEW_LAUNCH)
         found: dict[str | None, list[Check]] = {None: [], "speculating": []}
         for check in checks:
             variation = next((name for name in check.variations if name in offered), None)

@@ -13,8 +13,8 @@ from abreast.checks.scorer import Scorer
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Vocabulary
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results.findings import JudgeRecord
 from abreast.results.records import Launch
 from abreast.targets.launcher import Launcher
@@ -41,7 +41,7 @@ class Judges:
         # Called before a reference scores anything, with whether it is an engine.
         self.make_room: Callable[[bool], None] = lambda _: None
 
-    def of(self, case: PlannedCase, target: Target, launch: Launch) -> Judge:
+    def of(self, case: Scenario, target: Target, launch: Launch) -> Judge:
         """Returns the judge of this launch's outputs. It may have no reference."""
         device = launch.device if launch.device.startswith("cuda") else "cpu"
         dtype = launch.settings.get("dtype")
@@ -56,7 +56,7 @@ class Judges:
                 self.made[key], own.unquantised, own.quantisation = own, judge, quantisation
         return self.made[key]
 
-    def expect(self, case: PlannedCase, target: Target) -> None:
+    def expect(self, case: Scenario, target: Target) -> None:
         """Starts the case's reference, if it is to have one, beside whatever starts next."""
         wanted = self._scores and case.settings.checks.reference is True
         if wanted and case.checkpoint not in self._models:
@@ -71,12 +71,12 @@ class Judges:
         """Returns one for each judge that was made."""
         return [judge.record() for judge in self.made.values()]
 
-    def _model(self, case: PlannedCase, target: Target) -> PlainModel:
+    def _model(self, case: Scenario, target: Target) -> PlainModel:
         trusted = case.options_for(target).get("trust_remote_code") is True
         fresh = PlainModel(case, self.launcher, lambda: self.make_room(False), trusted)
         return self._models.setdefault(case.checkpoint, fresh)
 
-    def _judge(self, case: PlannedCase, target: Target, device: str, dtype: str) -> Judge:
+    def _judge(self, case: Scenario, target: Target, device: str, dtype: str) -> Judge:
         vocabulary, wanted = _vocabulary(case.checkpoint), case.settings.checks.reference
         if not wanted:
             return Judge(vocabulary, None, device, dtype)
@@ -99,7 +99,7 @@ class Judges:
         return judge
 
     def _by_baseline(
-        self, case: PlannedCase, vocabulary: Vocabulary, device: str, dtype: str
+        self, case: Scenario, vocabulary: Vocabulary, device: str, dtype: str
     ) -> Judge:
         if not self._baseline:
             raise BadInput("there is none; pass --baseline TARGET")
@@ -117,7 +117,7 @@ class Judges:
         return Judge(vocabulary, engine, device, coarser, rounding)
 
 
-def _sample(case: PlannedCase, vocabulary: Vocabulary) -> list[Scored]:
+def _sample(case: Scenario, vocabulary: Vocabulary) -> list[Scored]:
     """Text, noise and repetition, as outputs are, and the end of the workload's longest prompt."""
     prompts = Prompts(vocabulary, case.settings.workload.seed, "rounding")
     texts = [prompts.text(40) for _ in range(4)]

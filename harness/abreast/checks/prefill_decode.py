@@ -40,7 +40,7 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     if breach := engine.breach(probes, answers, {"once", "vocabulary"}) or numerics.unlisted(pairs):
         return breach
     ways = {}
-    if "prefix-cache" in engine.variations or engine.target.spec.is_server:
+    if "prefix-cache" in engine.variations or engine.target.can.has_front_end:
         hits = list(_from_cuts(engine, pairs, _CUTS, keep_prefix_cache=True))
         ways["after a cache hit" if engine.counters["cached_prompt_tokens"] else "cut short"] = hits
     ways["with no cache hit"] = list(_afresh(engine, pairs))

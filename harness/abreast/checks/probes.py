@@ -6,7 +6,7 @@ from typing import Any
 
 from abreast.checks.under_test import EngineUnderTest
 from abreast.model.tokenizer import UNFINISHED
-from abreast.plan.cases import PlannedCase
+from abreast.plan.scenarios import Scenario
 from abreast.results.findings import Probe, as_probes
 
 LONGEST, MOST_AT_ONCE = 112, 128  # tokens in a probe, and outputs in a batch
@@ -23,7 +23,7 @@ _SAMPLING: list[tuple[int, int, dict[str, Any]]] = [
 ]
 
 
-def workload(case: PlannedCase) -> list[Probe]:
+def workload(case: Scenario) -> list[Probe]:
     """Returns the case's own requests."""
     return as_probes(case.workload, case.settings.sampling)
 

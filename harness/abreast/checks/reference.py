@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from abreast.checks.scorer import Scorer
 from abreast.model.checkpoint import fetch_weights
-from abreast.plan.cases import PlannedCase
+from abreast.plan.scenarios import Scenario
 from abreast.plan.targets import limits_of
 from abreast.stats.logprobs import Listed
 from abreast.targets.handle import Pending, Worker
@@ -78,12 +78,12 @@ class PlainModel:
     is_engine = False
 
     def __init__(
-        self, case: PlannedCase, launcher: Launcher, make_room: Callable[[], None], trusted: bool
+        self, case: Scenario, launcher: Launcher, make_room: Callable[[], None], trusted: bool
     ) -> None:
         """`make_room` is called before anything is scored. A `trusted` model may bring code."""
         self._trusted = trusted
         self.checkpoint = case.checkpoint
-        self.name = "plain PyTorch" if case.settings.kind == "image" else "transformers"
+        self.name = case.kind.reference
         self._case, self._launcher, self._make_room = case, launcher, make_room
         self._worker: Worker | None = None
         self._preparing: Pending | None = None

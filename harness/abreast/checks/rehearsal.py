@@ -7,7 +7,7 @@ from abreast.checks.catalog import Check
 from abreast.checks.checker import Checker
 from abreast.checks.judges import Judges
 from abreast.errors import BadInput, MeasurementFailed
-from abreast.model.thin import thin_checkpoint
+from abreast.model.sources import ThinTwin
 from abreast.plan.change import Changed
 from abreast.plan.plan import Plan
 from abreast.plan.selection import Trace
@@ -28,9 +28,9 @@ def checks_reaching(
 def _rehearsed(
     statements: Sequence[Changed], checks: Sequence[Check], plan: Plan, launcher: Launcher
 ) -> Iterator[str]:
-    case = plan.cases[0]
-    if case.settings.kind == "text" and not case.settings.thin_model:
-        case = replace(case, checkpoint=thin_checkpoint(case.checkpoint))
+    case = plan.main
+    if case.kind.takes_own_weights and not case.settings.thin_model:
+        case = replace(case, checkpoint=ThinTwin(case.checkpoint).find())
     for side in sorted({each.side for each in statements}):
         judges = Judges(launcher, scores=False)
         checker = Checker(plan, plan.targets[side], [case], judges, shrinks=0)

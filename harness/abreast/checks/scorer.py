@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from abreast.checks.asking import answers_of, job_of
 from abreast.errors import Unsupported
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results.findings import Answer, Probe
 from abreast.results.records import Launch
 from abreast.stats.logprobs import Listed, listed
@@ -21,7 +21,7 @@ class Scorer:
     """It has the device to itself, and is loaded whenever it is asked and is not."""
 
     def __init__(
-        self, plan: Plan, target: Target, case: PlannedCase, launcher: Launcher, top: int
+        self, plan: Plan, target: Target, case: Scenario, launcher: Launcher, top: int
     ) -> None:
         """It lists the `top` likeliest tokens at each position."""
         self.target, self._launcher, self._top = target, launcher, top

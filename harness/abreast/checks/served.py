@@ -10,9 +10,9 @@ from abreast.checks.outcome import Outcome
 from abreast.checks.rules import violations
 from abreast.checks.under_test import banning_eos
 from abreast.model.tokenizer import UNFINISHED, ChatRejected, Tokenizer
+from abreast.results.cases import CaseRecord
 from abreast.results.findings import Answer, Probe
 from abreast.results.records import Launch, Output, Trial
-from abreast.results.result import CaseRecord
 from abreast.worker.http.prompts import conversation
 
 _OTHER_PROMPTS = "the server tokenised the prompts differently from the model's tokenizer"

@@ -11,12 +11,13 @@ from abreast.checks.served import Judged, differing, judge_served, unjudged
 from abreast.images.pictures import draw_pictures
 from abreast.model.checkpoint import UNKNOWN
 from abreast.model.tokenizer import Vocabulary
-from abreast.plan.cases import PlannedCase, has_grammar
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.plan.targets import limits_of
-from abreast.results.findings import MATCHES, Finding, Golden
-from abreast.results.records import Difference, Launch, Output, Picture, Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.cases import CaseRecord
+from abreast.results.findings import MATCHES, Difference, Finding, Golden, Picture
+from abreast.results.records import Launch, Output, Trial
+from abreast.results.result import Result
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Target
 
@@ -31,7 +32,7 @@ def differences(plan: Plan, result: Result) -> Iterator[Difference]:
     return itertools.islice(itertools.chain.from_iterable(found), _MOST)
 
 
-def _of(result: Result, case: PlannedCase, target: str) -> Iterator[Difference]:
+def _of(result: Result, case: Scenario, target: str) -> Iterator[Difference]:
     old, new = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
     if not (old and new) or old[0].salt != new[0].salt:
         return
@@ -68,7 +69,7 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         old, new = (result.trials_of(case.name, side.name) for side in (baseline, target))
         if not (old and new) or case.settings.checks.exact or stored.unlike:
             continue
-        if baseline.spec.is_server or target.spec.is_server:
+        if not (baseline.can.batches_alike and target.can.batches_alike):
             launch = launches[new[0].launch]
             yield from _of_servers(case, stored, target, launch, old[0], new, judges)
             continue
@@ -93,7 +94,7 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
 
 
 def _of_servers(
-    case: PlannedCase,
+    case: Scenario,
     stored: CaseRecord,
     target: Target,
     launch: Launch,
@@ -121,9 +122,9 @@ def _of_servers(
     yield outcome.finding(case.name, MATCHES, target, probes, {}, longest)
 
 
-def _why_no_reference(case: PlannedCase) -> str | None:
+def _why_no_reference(case: Scenario) -> str | None:
     settings = case.settings
-    if has_grammar(settings, case.workload):
+    if case.kind.has_form(settings.sampling, case.workload):
         return "the reference knows no grammar"
     if any(request.chat for request in case.workload.requests):
         return "the server put the tools into the prompts itself, so their tokens are not known"

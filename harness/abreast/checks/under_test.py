@@ -15,7 +15,7 @@ from abreast.checks.prompts import Prompts
 from abreast.checks.rules import violations
 from abreast.errors import Crashed, Unsupported
 from abreast.model.checkpoint import UNKNOWN
-from abreast.plan.cases import PlannedCase
+from abreast.plan.scenarios import Scenario
 from abreast.plan.selection import LinesRun, joined
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
@@ -38,7 +38,7 @@ class EngineUnderTest:
 
     launch: Launch  # the latest
 
-    def __init__(self, start: Start, case: PlannedCase, judges: Judges) -> None:
+    def __init__(self, start: Start, case: Scenario, judges: Judges) -> None:
         """Starts the target as it was given."""
         self.target, self.case = start.target, case  # the case whose requests are being checked
         self.as_given = True  # the loaded engine is the target itself, under no variation

@@ -15,11 +15,13 @@ from abreast.commands.check import check
 from abreast.commands.compare import compare
 from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, Interrupted
-from abreast.plan.cases import read_suite
+from abreast.plan.scenarios import read_suite
 from abreast.plan.targets import locator_for
 from abreast.results import store
 from abreast.results.experiments import BisectionState, Mark
-from abreast.results.result import BISECT, Host, Result
+from abreast.results.head import BISECT
+from abreast.results.host import Host
+from abreast.results.result import Result
 from abreast.results.summary import Summary
 from abreast.stats.ratio import typical
 from abreast.suite.load import Suite
@@ -74,7 +76,7 @@ class Bisection:
     ) -> None:
         self._suite, self._overrides, self._log = suite, overrides, console(stderr=True)
         chosen = read_suite(suite, overrides, compare=True)
-        self._margin = chosen.settings.margin
+        self._margin, self._has_scenarios = chosen.settings.margin, bool(chosen.scenarios)
         self._repository = Repository(locator_for(chosen).repo)
         self._good, bad = map(self._repository.commit, ends)
         span = f"{self._good}..{bad}"
@@ -113,11 +115,11 @@ class Bisection:
 
     def _find_symptoms(self) -> None:
         self._log.print(f"comparing the ends, {counted(len(self._commits), 'commit')} apart")
-        summary = (ends := self._compare(self._commits[-1], "ends", {})).summary
+        summary = self._compare(self._commits[-1], "ends", {}).summary
         slower = [m for m in summary.metrics if m.gated and m.verdict == "slower"]
         if worst := min(slower, key=lambda m: typical(m.launch_speedups), default=None):
             self._state.speedup = typical(worst.launch_speedups)
-            self._state.scenario = worst.case if ends.has_scenarios else None
+            self._state.scenario = worst.case if self._has_scenarios else None
         self._state.checks = sorted(_wrong(summary))
         if summary.verdict != "regression":
             raise BadInput(

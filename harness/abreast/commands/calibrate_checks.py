@@ -16,11 +16,10 @@ from abreast.checks.judges import Judges
 from abreast.checks.under_test import EngineUnderTest
 from abreast.commands.calibrate_gate import OUT_OF_TIME, Effort, reported
 from abreast.commands.recording import Invocation
-from abreast.engine.faults import FAULTS
-from abreast.engine.faults.planting import GUIDANCE, HARMLESS
+from abreast.engine.faults.planting import FAULTS, GUIDANCE, HARMLESS
 from abreast.errors import BadInput, suggest
-from abreast.plan.cases import plan_cases
 from abreast.plan.plan import calibration_digest, make_plan
+from abreast.plan.scenarios import plan_scenarios
 from abreast.results import store
 from abreast.results.experiments import (
     RIGHT_ENGINE,
@@ -30,8 +29,8 @@ from abreast.results.experiments import (
     resume_calibration,
 )
 from abreast.results.findings import Answer, Answers, Probe
+from abreast.results.host import Host
 from abreast.results.records import first_difference
-from abreast.results.result import Host
 from abreast.results.store import ResultFiles
 from abreast.suite.load import Suite
 from abreast.system.terminal import Progress, console
@@ -64,7 +63,7 @@ def calibrate_checks(call: Invocation, effort: Effort) -> CheckCalibration:
     if target.spec.package != "abreast" or "fault" in target.options:
         raise BadInput("Faults are planted in an unchanged builtin only; pass --target builtin.")
     first, faults = suite.settings.workload.seed, planted(effort.faults)
-    cases, _ = plan_cases(suite)
+    cases, _ = plan_scenarios(suite)
     digest = calibration_digest(target.text, cases[:1], Host.here())
     path = call.output or Path("results", f"calibration-of-checks-{digest[:8]}.json")
     fresh = CheckCalibration(digest=digest, model=cases[0].checkpoint.name)

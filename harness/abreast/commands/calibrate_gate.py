@@ -16,8 +16,8 @@ from abreast.commands.time_limit import TimeLimit
 from abreast.errors import BadInput, Interrupted, explained
 from abreast.measure.pacing import FreshLaunches
 from abreast.measure.schedule import Schedule
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan, calibration_digest, make_plan
+from abreast.plan.scenarios import Scenario
 from abreast.report.blocks import Paragraph
 from abreast.report.calibration import calibration_blocks, comparison_line
 from abreast.report.terminal import print_blocks, print_warnings
@@ -29,8 +29,9 @@ from abreast.results.experiments import (
     Comparison,
     resume_calibration,
 )
+from abreast.results.host import Host
 from abreast.results.records import OfCase
-from abreast.results.result import Host, Result
+from abreast.results.result import Result
 from abreast.results.store import ResultFiles
 from abreast.system.files import make_writable_folder
 from abreast.system.machine import interference
@@ -93,7 +94,7 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
         digest=calibration_digest(plan.targets[0].text, plan.cases, host),
         suite=suite.name,
         target=plan.targets[0].text,
-        model=plan.cases[0].checkpoint.name,
+        model=plan.main.checkpoint.name,
         margin=suite.settings.margin,
         budget_s=plan.gate().budget_s,
         host=host,
@@ -147,7 +148,7 @@ def _one_of_each(
             owners = [by_case[record.case]] if isinstance(record, OfCase) else results.values()
             for result in owners:
                 result.add(record)
-        if first.is_emulated:
+        if not first.can.is_timed:
             raise BadInput("Emulated timing is never gated; calibrate on a GPU, or another target.")
         for fault, result in list(results.items()):
             result.summary = summarise(result)
@@ -160,7 +161,7 @@ def _one_of_each(
                 yield _comparison(fault, busy, result, usual)
 
 
-def _plant(case: PlannedCase, fault: str, candidate: Target) -> PlannedCase:
+def _plant(case: Scenario, fault: str, candidate: Target) -> Scenario:
     planted = {} if fault == UNCHANGED else {candidate.name: parse_slowdown(fault)}
     return replace(case, name=f"{case.name} ({fault})", planted=planted)
 

@@ -44,7 +44,7 @@ def check(
         plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)
         target, live = plan.targets[0], next(iter(plan.targets[1:]), None)
         sides, exams = ([], []) if again else _quality_of(plan)
-        alike = None if plan.cases[0].why_unlike(plan.targets) else live
+        alike = None if plan.main.why_unlike(plan.targets) else live
         golden = _stored_outputs(stored, str(baseline), plan) if stored else []
         if again and MATCHES in again.evidence and not baseline:
             golden = _in_cases(again.golden, plan)
@@ -70,7 +70,7 @@ def _quality_of(plan: Plan) -> tuple[list[Target], list[Exam]]:
     """With no baseline, a target's own weights are set against the model on the same engine."""
     target, *others = plan.targets
     if not others:
-        case = plan.cases[0]
+        case = plan.main
         if case.seen_by(target) is case:
             if case.settings.quality.task:
                 raise BadInput("--quality compares two sides; pass --baseline TARGET.")
@@ -105,7 +105,7 @@ def _other_environment(stored: Result, now: Result) -> Iterator[Notice]:
             "device": launch.device_name or launch.device,
             "dtype": launch.settings.get("dtype"),
             "threads": launch.threads,
-            "model revision": result.cases[0].model_revision,
+            "model revision": result.main.model_revision,
             "engine": f"{result.targets[0].engine} {launch.version}",
             "torch": launch.packages.get("torch"),
         }

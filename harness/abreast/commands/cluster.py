@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results.records import Finished, Notice, Record
 from abreast.results.result import Result
 from abreast.suite.matrix import Case
@@ -46,7 +46,7 @@ def on_cluster(
     todo = deque(case for case in plan.cases if case.name not in result.finished)
     budget = result.gate.budget_s if result.gate else plan.suite.settings.budget
     budget = budget and budget / len(plan.cases)
-    running: dict[Any, tuple[str, PlannedCase]] = {}
+    running: dict[Any, tuple[str, Scenario]] = {}
     lost: set[str] = set()
     tries: Counter[str] = Counter()
     with _connected(address) as ray:
@@ -113,7 +113,7 @@ def _submit(ray: Any, node: dict[str, Any], command: _Command, call: Invocation)
     return task.remote(command, call, Path.cwd())
 
 
-def _alone(call: Invocation, plan: Plan, case: PlannedCase, budget: float | None) -> Invocation:
+def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -> Invocation:
     settings = case.settings
     searches = settings.capacity.search and case is plan.cases[-1]
     capacity = settings.capacity.model_copy(update={"search": searches})
@@ -138,7 +138,7 @@ def _on_node(command: _Command, call: Invocation, folder: Path) -> _Answer:
     return _Answer(text, str(error) if error else None, isinstance(error, BadInput), logs)
 
 
-def _taken(answer: _Answer, case: PlannedCase, plan: Plan, logs: Path) -> Iterator[Record | Result]:
+def _taken(answer: _Answer, case: Scenario, plan: Plan, logs: Path) -> Iterator[Record | Result]:
     logs /= file_stem(plan.cases.index(case), case.name)
     logs.mkdir(exist_ok=True)
     for name, content in answer.logs.items():
@@ -151,18 +151,18 @@ def _taken(answer: _Answer, case: PlannedCase, plan: Plan, logs: Path) -> Iterat
         raise kind(f"On the node of {case.name}: {answer.error}", logs)
     else:
         targets = [target.record() for target in plan.targets]
-        if (theirs.targets, theirs.cases[0].workload.digest) != (targets, case.workload.digest):
+        if (theirs.targets, theirs.main.workload.digest) != (targets, case.workload.digest):
             raise MeasurementFailed(
                 f"The node of {case.name} has other code or data; give all nodes the same files."
             )
-        theirs.cases[0].host, theirs.finished = theirs.host, []
+        theirs.main.host, theirs.finished = theirs.host, []
         for launch in theirs.launches:
             launch.log = str(logs / Path(launch.log).name)
         yield theirs
     yield Finished(case=case.name)
 
 
-def _give_up_if_hopeless(ray: Any, error: Exception, case: PlannedCase, tries: int) -> None:
+def _give_up_if_hopeless(ray: Any, error: Exception, case: Scenario, tries: int) -> None:
     if isinstance(error, ray.exceptions.RayTaskError) or tries == _MOST_TRIES:
         cause = one_line(str(error).strip().splitlines()[-1])
         raise MeasurementFailed(

@@ -26,9 +26,11 @@ from abreast.plan.plan import Plan, gate_record, make_plan
 from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import limits_of, locator_for
 from abreast.report.progress import Bar, BudgetBar, CheckBar
+from abreast.results.head import GateRecord
+from abreast.results.host import Host
 from abreast.results.importers.sides import as_trials, imported, result_of_figures
 from abreast.results.records import Block
-from abreast.results.result import GateRecord, Host, Result
+from abreast.results.result import Result
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.system.paths import micro_folder, names_a_file, user_path
@@ -130,7 +132,7 @@ def _outputs(
     if not (result.gate and result.gate.outputs) or did_other_work(result.summary.checks):
         return
     with recording.launcher(CheckBar(recording.log, result, len(checks))) as launcher:
-        judges, main = Judges(launcher, (plan, baseline)), replace(plan, cases=plan.main_cases)
+        judges, main = Judges(launcher, (plan, baseline)), plan.on_own_model()
         try:
             with limit.enforced():
                 recording.add(judge_trials(plan, result, judges) if of_trials else ())
@@ -160,7 +162,7 @@ def _as_asked(
 
 def _has_passed(check: Check, plan: Plan, result: Result) -> bool:
     """In a result that is being continued or resumed."""
-    groups = replace(plan, cases=plan.main_cases).groups()
+    groups = plan.on_own_model().groups()
     cases = (case for group in groups for case in group[: None if check.each_case else 1])
     found = (result.finding(case.name, check.name, plan.targets[1].name) for case in cases)
     return all(finding and finding.status == "passed" for finding in found)
@@ -205,6 +207,8 @@ def _microbenchmarks(call: Invocation, recording: Recording, limit: TimeLimit) -
                 )
                 result.gate, result.host, gate.outputs = gate, Host.here(), False
                 result.notices += [*locator.warnings, *_unused(call, "budget", "git.", "measure.")]
+                for case in result.cases:
+                    case.speeds = gate.metrics
                 recording.begin(result)
             recording.add(run.launch for run in by_place.values())
             recording.add(unproven_code(targets, runs))

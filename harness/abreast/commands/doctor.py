@@ -25,17 +25,16 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.locate import Locator
 from abreast.targets.releases import untested
 from abreast.targets.syntax import Target, parse_targets
-from abreast.worker.registry import engine_names, spec_of
+from abreast.worker.registry import engine_names
 
 _NOISY = 0.03
 
 
 def doctor(target_texts: Sequence[str]) -> bool:
     """Prints its tables, and returns whether the targets can run. With none, it tries all."""
-    engines = [
-        name for name in engine_names() if not spec_of(name).is_server or spec_of(name).program
-    ]
-    targets = parse_targets(target_texts or engines)
+    targets = parse_targets(target_texts or engine_names())
+    if not target_texts:  # a server in Python is there if its engine is
+        targets = [each for each in targets if each.can.steps_when_told or each.spec.program]
     out = console()
     warnings = interference(watch_s=1)
     if (noise := _timing_noise()) > _NOISY:
@@ -79,7 +78,7 @@ def _try(target: Target, warnings: list[str]) -> list[str]:
     shutil.rmtree(logs)
     warnings += untested(target.engine, facts["version"])
     packages = "".join(f"{name} {version}, " for name, version in facts["packages"].items())
-    device = (facts["device_name"] or facts["device"]) + ", emulated" * facts["emulated"]
+    device = (facts["device_name"] or facts["device"]) + (", emulated" if facts["emulated"] else "")
     return [target.text, "yes", f"{packages}on {device}"]
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results.records import UsualNoise
 from abreast.results.result import Result
 from abreast.stats.launches import Launches, usual_noise
@@ -39,7 +39,7 @@ _FILE = TypeAdapter(list[_Comparison])
 def recall(plan: Plan, result: Result) -> Iterator[UsualNoise]:
     """Yields the usual noise of each gated metric, in the cases that have not begun."""
     begun = {record.case for record in (*result.blocks, *result.usual_noise)}
-    gated = {case.name: result.gated_in(case) for case in result.timed_cases}
+    gated = {case.name: case.speeds + case.costs for case in result.timed_cases}
     for case in (c for c in plan.cases if c.settings.gate.remember and c.name not in begun):
         for metric in gated.get(case.name, ()):
             earlier = _read(_name(plan, case, result, metric))
@@ -72,7 +72,7 @@ def _folder() -> Path:
     return made_once("noise", "comparisons", lambda _: None, "the noise of earlier comparisons")
 
 
-def _name(plan: Plan, case: PlannedCase, result: Result, metric: str) -> str:
+def _name(plan: Plan, case: Scenario, result: Result, metric: str) -> str:
     """Names all that noise depends on, bar the engines' code, which every comparison changes."""
     sides = [(target.engine, case.options_for(target)) for target in plan.targets]
     work = case.settings.model_dump(include=_TIMED, exclude_defaults=True), case.settings.gate.slice

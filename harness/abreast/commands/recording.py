@@ -10,29 +10,22 @@ from typing import Any
 
 from rich.console import Console
 
+from abreast.commands.earlier import continue_from, resume
 from abreast.commands.repeat import write_repeat_commands
 from abreast.errors import AbreastError, BadInput, Interrupted, explained
-from abreast.plan.cases import read_suite
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import read_suite
 from abreast.report.progress import Bar
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import MARK
 from abreast.results import store
 from abreast.results.findings import Finding
+from abreast.results.head import FORMAT, Kind
 from abreast.results.points import read_head
-from abreast.results.records import (
-    Block,
-    Capacity,
-    Finished,
-    Launch,
-    Notice,
-    OfCase,
-    Record,
-    Skip,
-    Trial,
-)
-from abreast.results.result import FORMAT, Kind, Result
-from abreast.results.store import ResultFiles, absorb, continue_from, resume
+from abreast.results.records import Block, Capacity, Finished, Launch, Notice, OfCase, Record, Trial
+from abreast.results.result import Result
+from abreast.results.store import ResultFiles
+from abreast.results.survey import Skip
 from abreast.suite.load import Suite
 from abreast.system.files import has_mark, make_writable_folder, protect_foreign_file
 from abreast.system.machine import interference
@@ -180,7 +173,7 @@ class Recording:
         result = self.result
         for record in records:
             if isinstance(record, Result):
-                absorb(result, record, [record.cases[0].name])
+                result.absorb(record, [record.main.name])
                 continue
             result.add(record)
             if isinstance(record, Launch):

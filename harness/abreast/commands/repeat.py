@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results import store
 from abreast.results.findings import MATCHES, Evidence, Finding, Golden
 from abreast.results.records import Workload
 from abreast.results.result import Result
 from abreast.suite.load import Suite
-from abreast.suite.settings import LLAMAGEN
 from abreast.system.dotted import flatten
 from abreast.system.paths import portable
 from abreast.system.text import command_line
@@ -68,7 +67,8 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
             terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
         words = ["abreast", "check", *terms, "--replay", str(path), "--only", finding.name]
         assert finding.evidence
-        finding.evidence.command = command_line(words + ["--failure", str(number)] * (number > 1))
+        which = ["--failure", str(number)] if number > 1 else []
+        finding.evidence.command = command_line(words + which)
 
 
 def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
@@ -78,7 +78,7 @@ def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
         yield finding, seen[finding.name]
 
 
-def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
+def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
     def from_here(key: str, value: Any) -> Any:
         """A path in a suite file is relative to that file."""
         folder = suite.folder_of(key)
@@ -92,7 +92,6 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     line = settings.serve_args if target.spec.command and not settings.thin_model else ""
     typed = {*target.options, *read_serve_args(line, target.spec)}
     text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in typed)
-    model = checkpoint.name if checkpoint.revision else portable(checkpoint.folder)
     repeated: Any = {
         "measure": True,
         "checks": True,
@@ -104,10 +103,8 @@ def _terms(suite: Suite, case: PlannedCase, target: Target) -> list[str]:
     keys = {key: value for key, value in flatten(tables).items() if key not in _NOT_REPEATED}
     if case.wants_prefix_cache:
         keys["measure.reset_prefix_cache"] = False
-    if checkpoint.image:
-        model = "tiny" if settings.model == "tiny" else LLAMAGEN
-        keys["image.grid_size"] = checkpoint.image.grid
-    words = ["--target", text, "--model", model]
+    keys |= case.kind.repeated(settings, checkpoint)
+    words = ["--target", text, "--model", keys.pop("model")]
     words += [f"--serve-args={line}"] if line else []
     words += ["--revision", settings.revision] if settings.revision else []
     for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():

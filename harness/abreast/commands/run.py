@@ -31,14 +31,13 @@ def run(call: Invocation) -> Result:
             bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
             with recording.launcher(bar) as launcher:
                 # A mistake in what all configurations share shows at the first, and ends the run.
-                optional = ranked - {plan.cases[0].name}
+                optional = ranked - {plan.main.name}
                 schedule = Schedule(plan, launcher, pacing, result, call.profile, optional=optional)
                 for number, cases in enumerate(pacing.passes()):
                     recording.add(schedule.measure(cases, backwards=number % 2 == 1))
                 for exam in exams if not result.fidelities else ():
                     recording.add(measure_quality(plan, exam, plan.targets, launcher))
-                # One flipped near tie changes the rest of an image, so equality would say little.
-                if any(case.kind == "image" for case in result.cases):
+                if any(case.kind.is_always_judged for case in plan.cases):
                     recording.add(judge_trials(plan, result, judges := Judges(launcher)))
                     recording.add(judges.records())
                     recording.add(pictures(plan, result, launcher))
@@ -48,7 +47,7 @@ def run(call: Invocation) -> Result:
 
 def _exams(plan: Plan) -> list[Exam]:
     """A run compares quality only for a task, or where targets have weights of their own."""
-    case = plan.cases[0]
+    case = plan.main
     if len(plan.targets) == 1:
         if "quality.task" in plan.suite.overridden:
             raise BadInput("--quality compares targets; pass a second --target.")

@@ -11,7 +11,8 @@ from abreast.plan.change import Change, are_git_refs, change_of
 from abreast.plan.plan import Plan
 from abreast.plan.selection import Selection, select
 from abreast.report.progress import Bar
-from abreast.results.records import Notice, Skip
+from abreast.results.records import Notice
+from abreast.results.survey import Skip
 from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import parse_targets
@@ -63,7 +64,7 @@ def settle_scope(plan: Plan, recording: Recording, call: Invocation) -> list[Che
         recording.add([selection.coverage] if change else [])
         if not suite.has_scenarios:
             return checks_of(suite)
-        if not (may_choose and change) or recording.result.is_emulated:
+        if not (may_choose and change) or not recording.result.can.is_timed:
             selection = Selection(selection.coverage, set(survey.traces), set(survey.traces), [])
         reason = "the command names others" if named else "no changed line runs there"
         recording.add(_left_out(plan, recording, selection.timed, reason))
@@ -75,7 +76,7 @@ def _touched_checks(
 ) -> list[Check]:
     """Those of the touched scenarios, and any other that reaches what no scenario does."""
     checked = selection.checked
-    if plan.cases[0].name in checked:  # so would the scenarios be that could not be traced
+    if plan.main.name in checked:  # so would the scenarios be that could not be traced
         checked = checked | {skip.case for skip in recording.result.skips if not skip.by_choice}
     every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)
     others = [check for check in every if check not in chosen and plan.suite.settings.gate.outputs]
@@ -87,7 +88,7 @@ def _touched_checks(
 
 
 def _only_weights_differ(plan: Plan) -> bool:
-    main = plan.cases[0]
+    main = plan.main
     old, new = ((t.engine, t.python, t.program, main.options_for(t)) for t in plan.targets)
     return old == new and main.has_other_weights(plan.targets)
 

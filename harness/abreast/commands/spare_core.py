@@ -37,5 +37,5 @@ def leaving_a_core_free(plan: Plan, earlier: Sequence[Launch] = ()) -> tuple[Pla
 
 def _is_ours_to_choose(plan: Plan) -> bool:
     is_set = any(THREADS in case.options_for(each) for case in plan.cases for each in plan.targets)
-    has_server = any(target.spec.is_server for target in plan.targets)
-    return not (is_set or has_server or "OMP_NUM_THREADS" in os.environ or machine.gpus())
+    is_set = is_set or "OMP_NUM_THREADS" in os.environ
+    return plan.can.steps_when_told and not (is_set or machine.gpus())

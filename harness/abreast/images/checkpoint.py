@@ -42,7 +42,8 @@ def find_llamagen(settings: ImageSettings, gpt_base: Path, vq_base: Path) -> Che
         cfg_scale=settings.cfg_scale,
         random_weights=file is None,
     )
-    return Checkpoint(name, folder, None if file else RANDOM, gpt.codes, context, image, decoder)
+    facts = None if file else RANDOM, gpt.codes, context, image, decoder
+    return Checkpoint(name, folder, *facts, parameters=gpt.parameters)
 
 
 def _check(gpt: Gpt) -> None:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.records import Picture, Trial
+from abreast.results.findings import Picture
+from abreast.results.records import Trial
 from abreast.targets.handle import Worker
 
 _MOST_IMAGES, _COLUMNS = 16, 4

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from abreast.measure.passes import as_trial, job
-from abreast.plan.cases import MOST_SEARCHED_REQUESTS, PlannedCase
+from abreast.plan.scenarios import MOST_SEARCHED_REQUESTS, Scenario
 from abreast.results.records import Capacity, RateTried, Trial
 from abreast.system.stopwatch import awake_s
 from abreast.system.terminal import Progress
@@ -26,7 +26,7 @@ def next_rate(tried: list[RateTried]) -> float | None:
 
 
 def search_capacity(
-    case: PlannedCase, side: Side, busiest: Trial, allowed_s: float, progress: Progress
+    case: Scenario, side: Side, busiest: Trial, allowed_s: float, progress: Progress
 ) -> Iterator[Capacity]:
     """Yields the state of the search after each rate, starting from the `busiest` trial."""
     settings, began = case.settings, awake_s()
@@ -50,7 +50,7 @@ def search_capacity(
         rate = next_rate(tried)
 
 
-def _at_rate(case: PlannedCase, rate: float, seconds: float) -> PlannedCase:
+def _at_rate(case: Scenario, rate: float, seconds: float) -> Scenario:
     """With enough requests to keep that rate up for a while, so that a queue can build."""
     assert case.rebuild
     wanted = case.settings.workload

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from abreast.measure.passes import balanced_orders
-from abreast.plan.cases import PlannedCase
+from abreast.plan.scenarios import Scenario
 from abreast.results.records import Block, Finished
 from abreast.results.result import Result
 from abreast.system.stopwatch import awake_s
@@ -53,7 +53,7 @@ class Pacing(Protocol):
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         """Yields the order of so many targets, for one launch or round after another."""
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+    def allowance(self, case: Scenario, launch_s: float) -> Allowance:
         """Returns that of a case's next block, whose part of the launch took so long."""
 
     def close(self, block: Block) -> Block | Finished:
@@ -65,7 +65,7 @@ class FixedRounds:
 
     is_comparison = False
 
-    def __init__(self, cases: Sequence[PlannedCase], result: Result, rivals: Set[str]) -> None:
+    def __init__(self, cases: Sequence[Scenario], result: Result, rivals: Set[str]) -> None:
         """A case has one block. Each of the `rivals` has several, on launches of their own."""
         self._result, self._done = result, Counter(block.case for block in result.blocks)
         self._rounds: dict[str, list[int]] = {}  # of each block
@@ -89,7 +89,7 @@ class FixedRounds:
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return itertools.cycle([range(count), range(count)[::-1]])  # so a drift favours no target
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+    def allowance(self, case: Scenario, launch_s: float) -> Allowance:
         rounds = next(iter(self.rounds_left(case.name)), None)
         return Allowance(self._left_s / max(1, self._shares), rounds)
 
@@ -114,7 +114,7 @@ class FreshLaunches:
     def orders(self, count: int) -> Iterator[Sequence[int]]:
         return balanced_orders() if count == 2 else itertools.repeat(range(count))
 
-    def allowance(self, case: PlannedCase, launch_s: float) -> Allowance:
+    def allowance(self, case: Scenario, launch_s: float) -> Allowance:
         rule = rule_of(result := self.results[case.name])
         # Once for a launch: that shares what is left evenly, and a matrix may be large.
         if (launch := (id(result), len(result.launches))) not in self._standings:

@@ -10,9 +10,10 @@ from typing import Any
 
 import psutil
 
-from abreast.plan.cases import PlannedCase
-from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics, trial_metrics
-from abreast.results.records import Profile, Request, Skip, Trial, Warmup
+from abreast.plan.scenarios import Scenario
+from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics
+from abreast.results.records import Profile, Request, Trial, Warmup
+from abreast.results.survey import Skip
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.targets.handle import Reply, Slice, TrialInTurns, Worker
@@ -31,26 +32,22 @@ _LONG_SLICE_S = 1.0  # for a server on a GPU, whose queued kernels run on into t
 _SLICES_INSIDE_A_STEP = 3  # shorter turns there cancelled no more noise, and cost more
 
 
-def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
+def job(case: Scenario, side: Side, most_tokens: int | None = None) -> Job:
     """Returns what a worker needs to run a case. With `most_tokens` it waits for no clock."""
-    sampling, width = case.settings.sampling.changed(), case.settings.sampling.width
-    requests, left_out = case.workload.requests, case.workload.unhonoured(side.launch)
-    if most_tokens and (case.workload.is_timed or side.target.spec.is_server):
+    sampling, requests = case.settings.sampling, case.workload.requests
+    if most_tokens and (case.workload.is_timed or not side.can.steps_when_told):
         requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
 
     def asked(requests: list[Request], most: int | None) -> list[dict[str, Any]]:
         return [
-            request.model_dump(include={"prompt", "seed"})
-            | sampling
-            | {name: value for name, value in request.sampling.items() if name not in left_out}
-            | ({"chat": request.chat} if request.chat and "chat" in side.launch.features else {})
+            case.kind.sent(request, sampling, side.launch.features)
             | {"max_tokens": min(request.max_tokens, most or request.max_tokens)}
             for request in requests
         ]
 
     timings = [
         {
-            "after_tokens": request.after_tokens * width,
+            "after_tokens": request.after_tokens * sampling.width,
             "at_us": None if most_tokens else request.at_us,
             "follows": request.follows,
         }
@@ -68,12 +65,12 @@ def job(case: PlannedCase, side: Side, most_tokens: int | None = None) -> Job:
     )
 
 
-def warm_up_job(case: PlannedCase, side: Side) -> Job:
+def warm_up_job(case: Scenario, side: Side) -> Job:
     """Returns a short pass that never meets another case's prefixes, whatever the suite keeps."""
     return replace(job(case, side, case.settings.measure.warmup_tokens), keep_prefix_cache=False)
 
 
-def warm_up(case: PlannedCase, side: Side) -> Warmup:
+def warm_up(case: Scenario, side: Side) -> Warmup:
     """Runs the warm-up. Raises if a server gives out."""
     reply = side.worker.trial(warm_up_job(case, side))
     if reply.get("fatal"):
@@ -81,7 +78,7 @@ def warm_up(case: PlannedCase, side: Side) -> Warmup:
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
 
 
-def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
+def lacking(case: Scenario, sides: Sequence[Side]) -> Skip | None:
     """Returns a skip if a side does not honour the case's sampling.
 
     A request's own setting is left out if no side honours it, since their work is then alike.
@@ -95,58 +92,54 @@ def lacking(case: PlannedCase, sides: Sequence[Side]) -> Skip | None:
     return None
 
 
-def can_take_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
+def can_take_turns(case: Scenario, sides: Sequence[Side]) -> bool:
     """Returns whether several sides can all pause between steps, and the case lets them."""
-    stepping = len(sides) > 1 and all(side.launch.can_step for side in sides)
+    stepping = len(sides) > 1 and all(side.can.takes_turns for side in sides)
     return stepping and case.settings.gate.interleave == "steps" and not are_apart(case, sides)
 
 
-def are_apart(case: PlannedCase, sides: Sequence[Side]) -> bool:
+def are_apart(case: Scenario, sides: Sequence[Side]) -> bool:
     """Returns whether two sides have devices of their own, and so run at once."""
     return len(sides) == 2 and bool(case.settings.gate.devices)
 
 
-def wants_turns(case: PlannedCase, sides: Sequence[Side]) -> bool:
+def wants_turns(case: Scenario, sides: Sequence[Side]) -> bool:
     """In a run. Unless asked, a server is never stopped, since its own latency is the figure."""
     asked = case.settings.measure.turns
-    return not any(side.target.spec.is_server for side in sides) if asked is None else asked
+    return all(side.can.steps_when_told for side in sides) if asked is None else asked
 
 
 def in_turns(
-    case: PlannedCase,
+    case: Scenario,
     sides: Sequence[Side],
     jobs: Sequence[Job],
     order: Sequence[int],
     comparing: bool = True,
 ) -> list[Reply]:
     """Runs a job on each side, abreast, and returns their replies."""
-    on_cpu = all(side.launch.device in ("cpu", "server") for side in sides)
-    slice_s = case.settings.gate.slice or (_SHORT_SLICE_S if on_cpu and comparing else _SLICE_S)
-    if not case.settings.gate.slice and machine.gpus() and sides[0].launch.device == "server":
-        slice_s = _LONG_SLICE_S
+    on_cpu = all(side.launch.device == "cpu" or side.can.has_front_end for side in sides)
+    usual_s = _SHORT_SLICE_S if on_cpu and comparing else _SLICE_S
+    if machine.gpus() and not sides[0].can.steps_when_told:
+        usual_s = _LONG_SLICE_S
+    slice_s = case.settings.gate.slice or usual_s
     by_layer = all(side.launch.shows_layers for side in sides)
     least = Slice(slice_s, _SLICES_INSIDE_A_STEP * slice_s)
     jobs = [replace(work, by_layer=by_layer) for work in jobs]
     return _take_turns([side.worker for side in sides], jobs, order, least)
 
 
-def as_trial(case: PlannedCase, side: Side, reply: Reply, block: int = 0, round: int = 0) -> Trial:
+def as_trial(case: Scenario, side: Side, reply: Reply, block: int = 0, round: int = 0) -> Trial:
     """Returns a worker's reply as a record, with its metrics."""
     with side.worker.failures.if_malformed():
         trial = Trial(**_identity(case, side), block=block, round=round, metrics={}, **reply)
     outputs, duration_s, width = trial.outputs, trial.duration_s, case.settings.sampling.width
-    # A server counts its own template's tokens, and none of a request that failed.
-    asked = 0 if trial.fatal else case.workload.prompt_tokens
-    prompt_tokens = trial.counters.get("prompt_tokens", asked)
-    trial.metrics = trial_metrics(outputs, prompt_tokens, duration_s, width)
+    trial.metrics = case.kind.counted(trial, case.workload, width)
     trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)
     trial.metrics |= counter_metrics(trial.counters, duration_s) | cost_metrics(trial, side.launch)
-    if case.settings.kind == "image":
-        trial.metrics["generation_s"] = duration_s
     return trial
 
 
-def traces(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
+def traces(case: Scenario, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
     """Saves a torch trace of each side."""
     for side in sides:
         path = _trace_path(stem, side)
@@ -154,7 +147,7 @@ def traces(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Pro
         yield Profile(**_identity(case, side), path=portable(path))
 
 
-def profiles(case: PlannedCase, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
+def profiles(case: Scenario, sides: Sequence[Side], stem: Path) -> Iterator[Profile]:
     """Saves traces, and yields the own time of each operator and function.
 
     The sides take turns where they can: passes made apart would differ most in what is largest.
@@ -183,7 +176,7 @@ def _trace_path(stem: Path, side: Side) -> Path:
     return Path(f"{stem}.{file_stem(side.target.position, side.target.engine)}.pt.trace.json")
 
 
-def _identity(case: PlannedCase, side: Side) -> dict[str, Any]:
+def _identity(case: Scenario, side: Side) -> dict[str, Any]:
     return {"case": case.name, "target": side.launch.target, "launch": side.launch.id}
 
 

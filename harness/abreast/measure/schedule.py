@@ -12,11 +12,12 @@ from abreast.errors import AbreastError, BadInput, Crashed, MeasurementFailed, O
 from abreast.measure import passes
 from abreast.measure.capacity import search_capacity
 from abreast.measure.pacing import Allowance, Pacing
-from abreast.plan.cases import PlannedCase
 from abreast.plan.devices import on_half
 from abreast.plan.plan import Plan
-from abreast.results.records import Block, Interleave, Notice, Record, Skip, Trial
+from abreast.plan.scenarios import Scenario
+from abreast.results.records import Block, Interleave, Notice, Record, Trial
 from abreast.results.result import Result
+from abreast.results.survey import Skip
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.system.stopwatch import awake_s
@@ -44,15 +45,20 @@ class _NoRoom(Exception):
 class _Group:
     """Cases that share their launches."""
 
-    cases: list[PlannedCase]
+    cases: list[Scenario]
     orders: Iterator[Sequence[int]]  # in which the targets start
     fits: bool | None = None  # all targets at once; None until that is known
     sleeps: bool = False  # each target frees the device between its trials, so that they fit
     launches: int = 0
-    todo: list[PlannedCase] = field(default_factory=list)
+    todo: list[Scenario] = field(default_factory=list)
     # Of a block whose targets run one at a time: the first one's rounds, and the time so far.
     rounds: dict[str, int] = field(default_factory=dict)
     spent_s: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Scenario:
+        """The case that stands for all, in whatever they share."""
+        return self.cases[0]
 
 
 class Schedule:
@@ -95,10 +101,10 @@ class Schedule:
             targets = [self._plan.targets[place] for place in next(group.orders)]
             # The same on all sides, so that it cancels; new each time, so that none is favoured.
             seed = random.randrange(1, 2**32)
-            asked_apart = group.cases[0].settings.gate.interleave == "launches"
+            asked_apart = group.first.settings.gate.interleave == "launches"
             if len(targets) == 1 or (asked_apart and self._pacing.is_comparison):
                 group.fits = len(targets) == 1
-            elif group.fits is None and not self._plan.fits_together(group.cases[0]):
+            elif group.fits is None and not self._plan.fits_together(group.first):
                 group.fits = False
                 yield Notice(text=_APART)
             if group.fits is not False:
@@ -112,7 +118,8 @@ class Schedule:
         """If the targets do not fit, it tries them asleep, and else leaves them to run apart."""
         try:
             yield from self._launch(group, targets, seed)
-            yield from [Notice(text=_ASLEEP)] * group.sleeps
+            if group.sleeps:
+                yield Notice(text=_ASLEEP)
         except _NoRoom as error:
             if not group.sleeps and machine.gpus() and all(each.spec.sleeps for each in targets):
                 group.sleeps = True
@@ -125,7 +132,7 @@ class Schedule:
         group.launches += 1
         for target in targets:
             start = self._plan.start(target, group.cases, 1 if group.sleeps else len(targets), seed)
-            if (devices := group.cases[0].settings.gate.devices) and len(targets) == 2:
+            if (devices := group.first.settings.gate.devices) and len(targets) == 2:
                 start = on_half(start, devices, (target.position + group.launches) % 2)
             yield start._replace(setup=replace(start.setup, sleeps=group.sleeps))
 
@@ -137,7 +144,7 @@ class Schedule:
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
         starts = list(self._starts(group, targets, seed))
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
-        fits = fits or self._plan.has_ample_room(group.cases[0])
+        fits = fits or self._plan.has_ample_room(group.first)
         try:
             with self._finding_room(group, []):
                 hash_seed = seed if self._pacing.is_comparison else None
@@ -166,7 +173,7 @@ class Schedule:
                 yield from warmups
             launch_s = launch_s or (awake_s() - began) / sharing
             yield from self._block(group, case, sides, launch_s, last)
-        if len(sides) > 1 and group.cases[0] not in self._plan.main_cases:
+        if len(sides) > 1 and not group.first.is_main:
             self._launcher.unload(sides)  # a small model starts in less time than an import takes
         else:
             self._launcher.stop([side.worker for side in sides])
@@ -184,7 +191,7 @@ class Schedule:
             raise _NoRoom(f"{_APART} With both loaded: {error}") from None
 
     def _block(
-        self, group: _Group, case: PlannedCase, sides: Sequence[Side], launch_s: float, last: bool
+        self, group: _Group, case: Scenario, sides: Sequence[Side], launch_s: float, last: bool
     ) -> Iterator[Record]:
         share, index = len(sides) / len(self._plan.targets), self._blocks[case.name]
         allowance = self._pacing.allowance(case, launch_s / share)
@@ -210,7 +217,7 @@ class Schedule:
             yield self._pacing.close(block)
 
     def _rounds(
-        self, case: PlannedCase, sides: Sequence[Side], block: int, numbers: Iterable[int]
+        self, case: Scenario, sides: Sequence[Side], block: int, numbers: Iterable[int]
     ) -> Iterator[Trial]:
         comparing, progress = self._pacing.is_comparison, self._progress
         abreast = passes.can_take_turns(case, sides) and (
@@ -229,14 +236,14 @@ class Schedule:
                 reply = replies[place] if replies else side.worker.trial(jobs[place], progress)
                 trial = passes.as_trial(case, side, reply, block, number)
                 # A candidate's wrong count is a finding, and not all servers can be held to one.
-                is_held = not (side.target.spec.is_server or (comparing and side.target.position))
+                is_held = side.can.steps_when_told and not (comparing and side.target.position)
                 if is_held and (wrong := trial.wrong_length(case.workload)):
                     raise side.worker.failures.wrong_length(*wrong)
                 yield trial  # what a server answered before it gave out is kept
                 if trial.fatal:
                     raise side.worker.failures.went_down(trial.fatal, reply.get("exit_status"))
 
-    def _extras(self, case: PlannedCase, sides: Sequence[Side]) -> Iterator[Record]:
+    def _extras(self, case: Scenario, sides: Sequence[Side]) -> Iterator[Record]:
         comparing = self._pacing.is_comparison
         if self._traces:
             self._progress.announce(f"profiling {case.name}")
@@ -257,12 +264,12 @@ class Schedule:
         self._busiest[trial.target] = max(trials, key=lambda t: t.metrics["request_throughput"])
 
 
-def _not_started(cases: Sequence[PlannedCase], target: Target, error: AbreastError) -> list[Skip]:
+def _not_started(cases: Sequence[Scenario], target: Target, error: AbreastError) -> list[Skip]:
     reason = str(error).removesuffix(".") + (f" (see {portable(error.log)})" if error.log else "")
     return [Skip(case=case.name, target=target.name, reason=reason) for case in cases]
 
 
-def _shortages(cases: Sequence[PlannedCase], sides: Sequence[Side]) -> Iterator[str]:
+def _shortages(cases: Sequence[Scenario], sides: Sequence[Side]) -> Iterator[str]:
     """Yields a sentence for each engine that sharing has left with too small a KV cache."""
     for launch in (side.launch for side in sides if side.launch.cache_is_rationed):
         needed = max(case.tokens_at_once(launch.settings.get("max_num_seqs")) for case in cases)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
 from abreast.measure import passes
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.plan.selection import LinesRun, Trace, joined
-from abreast.results.metrics import COUNTS, UNTOLD
-from abreast.results.records import Record, Skip
-from abreast.results.survey import FunctionCost, Work
+from abreast.results.metrics import COUNTS
+from abreast.results.records import Record
+from abreast.results.survey import FunctionCost, Skip, Work
 from abreast.targets.handle import Worker
 from abreast.targets.launcher import Launcher, Side, log_path, same_code
 from abreast.targets.syntax import Target
@@ -46,13 +46,13 @@ class Survey:
         self._is_emulated = False
         self.traces: dict[str, Trace] = {}  # of the cases that can be timed
 
-    def run(self, wanted: Sequence[PlannedCase]) -> Iterator[Record]:
+    def run(self, wanted: Sequence[Scenario]) -> Iterator[Record]:
         """Yields the launches, and the work or the skip of each of these cases."""
         for record in self._records(wanted):
             self._skipped |= {record.case} if isinstance(record, Skip) else set()
             yield record
 
-    def _records(self, wanted: Sequence[PlannedCase]) -> Iterator[Record]:
+    def _records(self, wanted: Sequence[Scenario]) -> Iterator[Record]:
         targets = self._plan.targets
         for group in self._plan.groups():
             cases = [case for case in group if case in wanted]
@@ -67,10 +67,10 @@ class Survey:
                 yield from self._of_targets(group, cases, [target])
             yield from (self._outcome(c) for c in cases if c.name not in self._skipped)
 
-    def _unfit(self, case: PlannedCase) -> Skip | None:
+    def _unfit(self, case: Scenario) -> Skip | None:
         for target in self._plan.targets:
-            if case.settings.kind not in target.spec.cases:
-                return _skip(case, target, f"{target.engine} generates no {case.settings.kind}s")
+            if case.kind.name not in target.can.kinds:
+                return _skip(case, target, f"{target.engine} generates no {case.kind.name}s")
         return (
             _skip(case, self._plan.targets[0], _EMULATED)
             if self._is_emulated and self._plan.suite.has_scenarios
@@ -78,7 +78,7 @@ class Survey:
         )
 
     def _of_targets(
-        self, group: Sequence[PlannedCase], cases: Sequence[PlannedCase], targets: Sequence[Target]
+        self, group: Sequence[Scenario], cases: Sequence[Scenario], targets: Sequence[Target]
     ) -> Iterator[Record]:
         """After a failure, the rest get a new launch: the engine may be left in any state."""
         todo = [case for case in cases if case.name not in self._skipped]
@@ -115,7 +115,7 @@ class Survey:
         self._at_start[side.worker] = joined(earlier, side.worker.lines()[0])
         return self._at_start[side.worker]
 
-    def _launch(self, group: Sequence[PlannedCase], targets: Sequence[Target]) -> list[Side]:
+    def _launch(self, group: Sequence[Scenario], targets: Sequence[Target]) -> list[Side]:
         self._launcher.progress.announce(f"starting the engines to survey {group[0].name}")
         seed = random.randrange(1, 2**32)
         starts = [self._plan.start(target, group, len(targets), seed) for target in targets]
@@ -125,7 +125,7 @@ class Survey:
         self._is_emulated |= any(side.launch.emulated for side in sides)
         return sides
 
-    def _pass(self, case: PlannedCase, side: Side, at_start: LinesRun) -> _Pass:
+    def _pass(self, case: Scenario, side: Side, at_start: LinesRun) -> _Pass:
         self._launcher.progress.announce(f"surveying {case.name}")
         side.worker.trial(passes.warm_up_job(case, side))
         reply = _counted(case, side)
@@ -136,14 +136,13 @@ class Survey:
         trace = Trace(at_start, in_trial, is_whole and side.launch.is_traceable)
         return _Pass(reply["counts"], reply["functions"], trace)
 
-    def _proof(self, case: PlannedCase) -> str | None:
+    def _proof(self, case: Scenario) -> str | None:
         """The count that shows that a case's feature ran, unless a server would hide it."""
-        is_served = any(target.spec.is_server for target in self._plan.targets)
         proof = case.settings.gate.proof
-        return None if is_served and proof in UNTOLD else proof
+        return None if proof in self._plan.can.uncounted else proof
 
     def _excused(
-        self, error: BadInput | Crashed | Unsupported, lost: Sequence[PlannedCase]
+        self, error: BadInput | Crashed | Unsupported, lost: Sequence[Scenario]
     ) -> Target | None:
         """Returns the target that cannot run these cases, unless that may be the change's doing."""
         old, new = self._plan.targets
@@ -153,7 +152,7 @@ class Survey:
             return old
         return new if (old.engine, old.options) != (new.engine, new.options) else None
 
-    def _outcome(self, case: PlannedCase) -> Skip | Work:
+    def _outcome(self, case: Scenario) -> Skip | Work:
         old, new = (self._passes[case.name][side] for side in (0, 1))
         for side in (old, new) if case.name in self._plain else ():
             added = sum(side.counts.get(n, 0) - self._plain[case.name].get(n, 0) for n in _CALLS)
@@ -170,16 +169,16 @@ class Survey:
         return Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
 
 
-def _counted(case: PlannedCase, side: Side) -> dict[str, Any]:
+def _counted(case: Scenario, side: Side) -> dict[str, Any]:
     return side.worker.trial(replace(passes.job(case, side), count=True, slowdown={}))
 
 
-def _without_settings(case: PlannedCase) -> PlannedCase:
+def _without_settings(case: Scenario) -> Scenario:
     plain = Sampling(temperature=case.settings.sampling.temperature)
     return replace(case, settings=case.settings.model_copy(update={"sampling": plain}))
 
 
-def _skip(case: PlannedCase, target: Target, reason: str) -> Skip:
+def _skip(case: Scenario, target: Target, reason: str) -> Skip:
     return Skip(case=case.name, target=target.name, reason=reason)
 
 

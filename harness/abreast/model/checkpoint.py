@@ -34,6 +34,7 @@ class Checkpoint:
     decoder: Path | None = None  # the folder of an image model's
     gguf: Path | None = None  # the weights as llama.cpp takes them
     gguf_quantisation: str | None = None
+    parameters: int | None = None  # where that is known without loading it
 
 
 def find_checkpoint(

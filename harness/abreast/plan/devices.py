@@ -25,7 +25,7 @@ def check_devices(devices: str, targets: Sequence[Target]) -> None:
     if len(numbers) % 2 or len(set(numbers)) < len(numbers):
         raise BadInput("--devices is cut into two halves; name an even number, each once.")
     for target in targets:
-        if target.spec.takes_url and "command" not in target.options:
+        if target.is_remote:
             raise BadInput(f"abreast does not start {target.text}; leave out --devices.")
 
 

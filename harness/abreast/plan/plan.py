@@ -5,17 +5,20 @@ import itertools
 import json
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
-from abreast.plan.cases import PlannedCase, plan_cases
 from abreast.plan.devices import check_devices
+from abreast.plan.scenarios import Scenario, plan_scenarios
 from abreast.plan.targets import limits_of, plan_targets
+from abreast.results.capabilities import Capabilities
+from abreast.results.head import GateRecord, Kind
+from abreast.results.host import Host
 from abreast.results.metrics import METRICS
 from abreast.results.records import Workload
-from abreast.results.result import CaseRecord, GateRecord, Host, Kind, Result, StoredSettings
+from abreast.results.result import Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
@@ -37,20 +40,29 @@ class Plan:
 
     suite: Suite
     targets: list[Target]
-    cases: list[PlannedCase]
+    cases: list[Scenario]
     warnings: list[str]
     threads: int | None = None  # for each engine, in place of one for every core
     traced: tuple[Sequence[str], ...] = ()  # for each target, the files whose lines it notes
 
     @property
-    def main_cases(self) -> list[PlannedCase]:
-        """All of them, or of scenarios the first, which has the model that the user chose."""
-        return self.cases[: 1 if self.suite.has_scenarios else None]
+    def main(self) -> Scenario:
+        """The first scenario, whose settings also give those that hold for the whole run."""
+        return self.cases[0]
 
-    def groups(self) -> list[list[PlannedCase]]:
+    @property
+    def can(self) -> Capabilities:
+        """What all of its targets can do, as far as that is known before they start."""
+        return Capabilities.of([target.engine for target in self.targets])
+
+    def on_own_model(self) -> "Plan":
+        """Returns it without the scenarios that run on a stand-in for the user's model."""
+        return replace(self, cases=[case for case in self.cases if case.is_main])
+
+    def groups(self) -> list[list[Scenario]]:
         """Returns the runs of cases that one launch of each target can serve."""
 
-        def needs(case: PlannedCase) -> object:
+        def needs(case: Scenario) -> object:
             options = [case.options_for(target) for target in self.targets]
             apart = case.settings.gate.interleave == "launches"
             caching = [
@@ -61,23 +73,21 @@ class Plan:
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
 
-    def fits_together(self, case: PlannedCase) -> bool:
+    def fits_together(self, case: Scenario) -> bool:
         """Returns False if the weights, and a third more, are known to exceed a CPU's memory."""
-        if not case.checkpoint.image or machine.gpus() or len(self.targets) == 1:
+        if not case.checkpoint.parameters or machine.gpus() or len(self.targets) == 1:
             return True
         dtypes = (str(case.options_for(target).get("dtype")) for target in self.targets)
         each = sum(2 if dtype.endswith("16") else 4 for dtype in dtypes)
-        return case.checkpoint.image.parameters * each * 4 / 3 < machine.available_memory()
+        return case.checkpoint.parameters * each * 4 / 3 < machine.available_memory()
 
-    def has_ample_room(self, case: PlannedCase) -> bool:
+    def has_ample_room(self, case: Scenario) -> bool:
         """Returns True for a scenario or servers with so few weights that the sides surely fit."""
         weights = sum(file.stat().st_size for file in case.checkpoint.folder.glob("*.safetensors"))
-        is_served = all(target.spec.command for target in self.targets)
-        return (
-            self.suite.has_scenarios or is_served
-        ) and 0 < weights * _AMPLE < machine.available_memory()
+        is_small = self.suite.has_scenarios or all(target.spec.command for target in self.targets)
+        return is_small and 0 < weights * _AMPLE < machine.available_memory()
 
-    def start(self, target: Target, group: Sequence[PlannedCase], loaded: int, nonce: int) -> Start:
+    def start(self, target: Target, group: Sequence[Scenario], loaded: int, nonce: int) -> Start:
         """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
         first, workloads = group[0].seen_by(target), [case.workload for case in group]
         widest = max(case.settings.sampling.width for case in group)
@@ -102,9 +112,9 @@ class Plan:
 
     def gate(self) -> GateRecord:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""
-        settings = self.cases[0].settings
+        settings = self.main.settings
         metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
-        for name, case in itertools.product(metrics, self.main_cases):
+        for name, case in itertools.product(metrics, self.on_own_model().cases):
             one_token = all(request.max_tokens == 1 for request in case.workload.requests)
             if one_token and name.endswith(("tpot_ms", "itl_ms")):
                 raise BadInput(
@@ -114,26 +124,14 @@ class Plan:
             if METRICS[name].may_be_zero and not case.settings.goodput.limits:
                 raise BadInput(f"{name} needs a latency target; pass --goodput ttft:500.")
         gate = gate_record(settings, metrics)
-        gate.has_scenarios = self.suite.has_scenarios
-        gate.budget_s = settings.budget or DEFAULT_BUDGET_S * (1 + gate.has_scenarios)
+        if self.suite.has_scenarios and not settings.budget:
+            gate.budget_s *= 2
         return gate
 
     def new_result(self, kind: Kind, command: str, gate: GateRecord | None = None) -> Result:
         """Returns a result with no records yet."""
-        settings, host = self.cases[0].settings, Host.here()
+        settings, host = self.main.settings, Host.here()
         sides = [target.record() for target in self.targets]
-        cases = [
-            CaseRecord(
-                name=case.name,
-                model=case.checkpoint.name,
-                model_revision=case.checkpoint.revision,
-                settings=StoredSettings(**case.settings.model_dump()),
-                workload=case.workload,
-                image=case.checkpoint.image,
-                unlike=case.why_unlike(self.targets),
-            )
-            for case in self.cases
-        ]
         return Result(
             kind=kind,
             command=command,
@@ -143,7 +141,7 @@ class Plan:
             gate=gate,
             host=host,
             targets=sides,
-            cases=cases,
+            cases=[case.record(self.targets, gate) for case in self.cases],
             notices=self.warnings,
             digest=self.digest(),
         )
@@ -162,7 +160,7 @@ def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None 
     """Locates the targets and builds the cases. Raises BadInput for whatever cannot run."""
     targets, warnings = plan_targets(suite, logs)
     try:
-        cases, notes = plan_cases(suite, workload)
+        cases, notes = plan_scenarios(suite, workload)
     except ModelUnfit as error:
         # The log keeps the whole cause, such as the hub's answer, that the sentence cuts short.
         if log := logs and log_path(logs, targets[0]):
@@ -185,7 +183,7 @@ def gate_record(settings: Settings, metrics: list[str]) -> GateRecord:
     )
 
 
-def calibration_digest(target: str, cases: Sequence[PlannedCase], host: Host) -> str:
+def calibration_digest(target: str, cases: Sequence[Scenario], host: Host) -> str:
     """Returns a digest of all that must be the same for comparisons to be counted together."""
     dumps = (case.settings.model_dump(exclude=_NOT_TIMED, exclude_defaults=True) for case in cases)
     timed = [{key: value for key, value in dump.items() if value != {}} for dump in dumps]

@@ -1,13 +1,13 @@
 """The texts and questions by which two sides' quality is compared, as token ids."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.model.tokenizer import Tokenizer
-from abreast.plan.cases import PlannedCase
 from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
 from abreast.results.findings import Probe
 from abreast.workload.dataset import Dataset, find_dataset
 from abreast.workload.gsm8k import NotFetched
@@ -21,7 +21,7 @@ _SHORTEST_REPLY, _LONGEST_REPLY = 16, 256
 class Exam:
     """What both sides are given in one case."""
 
-    case: PlannedCase
+    case: Scenario
     texts: list[list[int]]
     task: Task | None
     probes: list[Probe]  # one for each question
@@ -34,7 +34,7 @@ def plan_exams(plan: Plan) -> list[Exam]:
     That is wherever a task is named, or the sides' outputs need not be equal. Raises BadInput.
     """
     exams = []
-    for case, *_ in replace(plan, cases=plan.main_cases).groups():
+    for case, *_ in plan.on_own_model().groups():
         wanted, is_unlike = case.settings.quality, bool(case.why_unlike(plan.targets))
         is_unlike &= case.settings.gate.outputs
         if not (wanted.task or is_unlike):

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
+from abreast.kinds import KINDS, kind_of
+from abreast.kinds.base import RequestKind
 from abreast.redaction import learn_secrets
 from abreast.suite.load import Suite
 from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
@@ -52,9 +54,9 @@ def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], 
     for case in suite.cases:
         for target in planned:
             slowdown_of(case.settings, target)
-            if case is suite.cases[0] or not suite.has_scenarios:  # or it is only not covered
-                _check_kind(target, case.settings)
-            if target.spec.is_server:
+            if case.is_main:  # or the gate decides what its lack means
+                _check_kind(target, kind_of(case.settings))
+            if not target.can.steps_when_told:
                 _check_server(target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
             check_engine_name(engine, f"{suite.source_of(f'options.{engine}')}: options.{engine}")
@@ -70,13 +72,12 @@ def locator_for(suite: Suite, logs: Path | None = None) -> Locator:
     return Locator(suite.folder_of("targets"), repo, git.base_env, base_folder, git.build, logs)
 
 
-def _check_kind(target: Target, settings: Settings) -> None:
-    if settings.kind not in target.spec.cases:
-        other = "image" if settings.kind == "text" else "throughput"
-        able = (name for name, spec in shipped_engines().items() if settings.kind in spec.cases)
+def _check_kind(target: Target, kind: RequestKind) -> None:
+    if kind.name not in target.can.kinds:
+        able = (name for name, spec in shipped_engines().items() if kind.name in spec.cases)
         raise BadInput(
-            f"The engine {target.engine} cannot generate this suite's {settings.kind}; use the "
-            f"suite {other}, or one of {', '.join(able)}."
+            f"The engine {target.engine} cannot generate this suite's {kind.name}; use the suite "
+            f"{KINDS[target.spec.cases[0]].suite}, or one of {', '.join(able)}."
         )
 
 

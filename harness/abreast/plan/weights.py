@@ -1,13 +1,14 @@
-"""The model of a text case, and the weights that each of its targets loads."""
+"""The model of a case, and the weights that each of its targets loads."""
 
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from abreast.errors import BadInput, ModelUnfit
-from abreast.model.checkpoint import Checkpoint, find_checkpoint, served_checkpoint
+from abreast.kinds.base import RequestKind
+from abreast.model.checkpoint import Checkpoint, served_checkpoint
 from abreast.model.gguf_files import converted, gguf_copy, is_gguf
-from abreast.model.thin import thin_checkpoint
+from abreast.model.sources import ModelSource, Published, ThinTwin
 from abreast.model.tokenizer import Tokenizer
 from abreast.plan.targets import options_of, own_model
 from abreast.suite.load import Suite
@@ -28,23 +29,30 @@ class ModelFinder:
 
     def __init__(self, suite: Suite, targets: Sequence[Target]) -> None:
         self._suite, self._targets, self.warnings = suite, targets, list[str]()
-        self._find, self._thin = cache(find_checkpoint), cache(thin_checkpoint)
+        self._found: dict[ModelSource, Checkpoint] = {}
         self._copy, self._served = cache(self._checked_copy), None
-        remote = [target.options for target in targets if _is_remote(target)]
+        remote = [
+            target.options for target in targets if target.is_remote and "url" in target.options
+        ]
         if remote and "model" not in suite.settings.model_fields_set:
             weights = self._needs_weights(suite.settings)
             self._served, self.warnings = served_checkpoint(remote[0], weights)
 
-    def of(self, settings: Settings) -> Models:
+    def of(self, settings: Settings, kind: RequestKind) -> Models:
         """Returns the models of a case. Raises ModelUnfit."""
         suite, named = self._suite, [own_model(settings, target) for target in self._targets]
         wants = self._needs_weights(settings), self._revision(settings)
+        source = kind.source(
+            suite, settings, Published(settings.model, suite.folder_of("model"), *wants)
+        )
+        if not kind.takes_own_weights:
+            return Models(self._find(source), {})
         folders = [name for name in named if name and not is_gguf(name)]
         if folders and all(named) and "model" not in suite.overridden:
-            original = self._find(folders[0], suite.folder_of("targets"), *wants)
+            original = self._find(Published(folders[0], suite.folder_of("targets"), *wants))
             copies = {folders[0]: original}
         else:
-            original = self._served or self._find(settings.model, suite.folder_of("model"), *wants)
+            original = self._served or self._find(source)
             copies = {}
         files = []
         for target, name in zip(self._targets, named, strict=True):
@@ -53,11 +61,16 @@ class ModelFinder:
             files += [name] if target.spec.takes_gguf else []
         if settings.thin_model:
             given = next((copies[name].gguf for name in files if name), None)
-            thin = self._thin(original)
+            thin = self._find(ThinTwin(original))
             return Models(converted(thin, given, thin=True) if files else thin, {})
         for name in (name for name in files if name and not is_gguf(name)):
             copies[name] = converted(copies[name])
         return Models(converted(original) if None in files else original, copies)
+
+    def _find(self, source: ModelSource) -> Checkpoint:
+        if source not in self._found:
+            self._found[source] = source.find()
+        return self._found[source]
 
     def _checked_copy(self, name: str, original: Checkpoint, takes_gguf: bool) -> Checkpoint:
         folder = self._suite.folder_of("targets")
@@ -69,7 +82,7 @@ class ModelFinder:
                     "share; if they were made from another model, pass --model."
                 )
             return copy
-        copy = self._find(name, folder)
+        copy = self._find(Published(name, folder))
         ours, theirs = (Tokenizer(each).tokens() for each in (original, copy))
         if copy.vocab_size != original.vocab_size or (ours and theirs and ours != theirs):
             raise ModelUnfit(
@@ -81,7 +94,7 @@ class ModelFinder:
     def _needs_weights(self, settings: Settings) -> bool:
         def loads_them(target: Target) -> bool:
             has_a_file = is_gguf(own_model(settings, target) or "")
-            return not (_is_remote(target) or is_dummy(settings, target) or has_a_file)
+            return not (target.is_remote or is_dummy(settings, target) or has_a_file)
 
         return not self._targets or any(map(loads_them, self._targets))
 
@@ -100,7 +113,3 @@ class ModelFinder:
 def is_dummy(settings: Settings, target: Target) -> bool:
     """Returns whether a target makes up its weights."""
     return options_of(settings, target).get("load_format") == "dummy"
-
-
-def _is_remote(target: Target) -> bool:
-    return bool(target.options.get("url")) and "command" not in target.options

@@ -12,7 +12,7 @@ from abreast.results.experiments import (
     Comparison,
 )
 from abreast.results.findings import MATCHES
-from abreast.system.text import counted
+from abreast.system.text import counted, percent
 from abreast.verdict.calibration import Count, faulty_and_right, tally
 
 _MOST_NAMED = 3
@@ -40,7 +40,7 @@ def _of_gate(calibration: Calibration) -> Iterator[ReportBlock]:
     yield Heading(_headline(calibration, counts))
     yield Paragraph(
         f"{calibration.target} on {calibration.model}, suite {calibration.suite}, margin "
-        f"{text.percent(calibration.margin)}, budget {text.duration(calibration.budget_s)}."
+        f"{percent(calibration.margin)}, budget {text.duration(calibration.budget_s)}."
     )
     methods = ["Slower: abreast", "One run each", "Five runs, t-test"]
     rows = [

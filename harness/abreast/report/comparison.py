@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from abreast.kinds import KINDS
 from abreast.report import features, method, output_checks, quality, scenarios, text
 from abreast.report.blocks import (
     Bullets,
@@ -21,7 +22,7 @@ from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, Phase
 from abreast.stats.launches import FRESH_CEILING, SAFETY
 from abreast.stats.sequential import proven_gain
-from abreast.system.text import counted
+from abreast.system.text import counted, percent
 from abreast.verdict.outputs import OutputMatch, output_match
 from abreast.verdict.stopping import rule_of
 from abreast.verdict.warnings import budget_advice
@@ -51,7 +52,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     promise = (
         "Each launch gives one ratio, and the intervals allow for stopping after any launch. "
         "Over all gated rows together, an unchanged engine is called slower, and a slowdown "
-        f"of the margin passes, at most {text.percent(result.gate.error_rate)} of the time each."
+        f"of the margin passes, at most {percent(result.gate.error_rate)} of the time each."
     )
     fine_print = [promise, *_assumptions(result), *method.environment(result)]
     is_whole = result.has_scenarios and not any(skip.by_choice for skip in result.skips)
@@ -75,13 +76,13 @@ def _sides(result: Result) -> str:
 def _gains(result: Result) -> Iterator[str]:
     """Yields the sentence to paste, for the largest gain that a pass has proven."""
     gated = (m for m in result.summary.metrics if m.gated and result.summary.verdict == "pass")
-    gated = (m for m in gated if not result.is_cost(m.case, m.name))
+    gated = (m for m in gated if not result.is_cost(m))
     best = max(gated, key=lambda metric: proven_gain(metric.interval), default=None)
     if best and result.gate and (gain := proven_gain(best.interval)):
         where = text.where(result, best.case)
         yield (
             f"The candidate is at least {gain:.1%} faster in {text.metric_title(best.name)}"
-            f"{where}, with {text.percent(1 - result.gate.error_rate)} confidence."
+            f"{where}, with {percent(1 - result.gate.error_rate)} confidence."
         )
 
 
@@ -89,7 +90,7 @@ def _outputs(result: Result) -> Iterator[str]:
     """What was compared and checked, and what was not."""
     checks, (baseline, candidate) = result.summary.checks, result.targets
     timed = {case.case for case in result.summary.cases}
-    cases = [case for case in result.cases if case.kind != "figures" and case.name in timed]
+    cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
     all_alike = bool(cases)
     for check in (check for check in checks if check.name != FAILURES):
@@ -134,7 +135,7 @@ def _explanations(result: Result) -> Iterator[str]:
     """Yields where the time went, for the changes that are known to be real."""
     shown = ("slower",) if len(result.timed_cases) > text.MANY_CASES else ("slower", "faster")
     rows = (m for m in result.summary.metrics if m.gated and m.verdict in shown)
-    changed = {m.case: m.verdict for m in rows if not result.is_cost(m.case, m.name)}
+    changed = {m.case: m.verdict for m in rows if not result.is_cost(m)}
     work = {each.case: each for each in result.work if changed.get(each.case) == "slower"}
     for case in result.summary.cases:
         if case.case in changed and case.phases:
@@ -194,11 +195,9 @@ def _advice(result: Result) -> str | None:
 
 
 def _may_hide_a_gain(result: Result) -> bool:
-    main = {case.name for case in result.cases if result.is_main(case)}
+    main = {case.name for case in result.cases if case.is_main}
     gated = [
-        m
-        for m in result.summary.metrics
-        if m.gated and m.case in main and not result.is_cost(m.case, m.name)
+        m for m in result.summary.metrics if m.gated and m.case in main and not result.is_cost(m)
     ]
     is_likely = any((metric.speedup or 0) >= 1 + rule_of(result).least_gain for metric in gated)
     return is_likely and not any(proven_gain(metric.interval) for metric in gated)
@@ -222,14 +221,13 @@ def _assumptions(result: Result) -> Iterator[str]:
     if "fresh" in bases:
         yield (
             "The verdict assumes that the standard deviation between launches is at most "
-            f"{text.percent(FRESH_CEILING)}, or {SAFETY} times what these showed."
+            f"{percent(FRESH_CEILING)}, or {SAFETY} times what these showed."
         )
 
 
 def _measured(result: Result) -> Iterator[str]:
     layers = " and layers" * all(launch.shows_layers for launch in result.launches)
-    is_served = any(launch.device == "server" for launch in result.launches)
-    when = "as tokens arrive" if is_served else f"between engine steps{layers}"
+    when = f"between engine steps{layers}" if result.can.steps_when_told else "as tokens arrive"
     ways = {
         "steps": f"taking turns {when}, each on its own clock",
         "trials": "alternating whole trials",
@@ -257,7 +255,7 @@ def _is_overview(result: Result) -> bool:
 
 
 def _metrics_table(result: Result) -> Table:
-    last = f"Verdict (margin {text.percent(result.margin)})"
+    last = f"Verdict (margin {percent(result.margin)})"
     if _is_overview(result):
         columns = {text.level(result): lambda m: text.interval(m.interval)}
         return text.overview(

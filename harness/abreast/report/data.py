@@ -9,10 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
+from abreast.kinds import KINDS
 from abreast.report import text
+from abreast.results.cases import CaseRecord
 from abreast.results.findings import MATCHES
 from abreast.results.records import Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.stats.sequential import clears
 from abreast.system.text import printable
@@ -83,7 +85,7 @@ def _rows(result: Result) -> Iterator[dict[str, Any]]:
                 "request_rate": wanted.get("request_rate") or "inf",
                 "burstiness": wanted.get("burstiness", 1.0),
                 "max_concurrency": wanted["concurrency"],
-                **(_counts(case, trials) if case.kind != "figures" else {}),
+                **(_counts(case, trials) if KINDS[case.kind].has_outputs else {}),
                 **metrics,
             }
 

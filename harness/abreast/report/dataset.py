@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from abreast.report import text
 from abreast.report.blocks import Bullets, Heading, Paragraph, ReportBlock, Table
-from abreast.system.text import counted
+from abreast.system.text import counted, pairs
 
 _SAMPLED = {
     "prompt": "Prompt",
@@ -39,7 +38,7 @@ def blocks(facts: Mapping[str, Any]) -> Iterator[ReportBlock]:
 
 
 def _cell(value: object) -> str:
-    return text.pairs(value)[:100] if isinstance(value, dict) else str(value)
+    return pairs(value)[:100] if isinstance(value, dict) else str(value)
 
 
 def _listed(counts: Mapping[str, int]) -> str:

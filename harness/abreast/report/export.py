@@ -20,7 +20,8 @@ from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warn
 from abreast.report.data import as_csv, as_junit, as_vllm_bench
 from abreast.report.plots import plot
 from abreast.report.text import MARK
-from abreast.results.result import FORMAT, Result
+from abreast.results.head import FORMAT
+from abreast.results.result import Result
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 from abreast.verdict.trends import History
 from abreast.verdict.warnings import untimed

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from abreast.report import method, text
 from abreast.report.blocks import Table
+from abreast.results.cases import CaseRecord
 from abreast.results.findings import MATCHES
 from abreast.results.records import Capacity
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.verdict.outputs import output_match
 
@@ -132,6 +133,8 @@ def image_tables(result: Result) -> Iterator[Table]:
             for metric in metrics
             if metric.name == "generation_s"
         ]
+        if not rows:
+            continue
         headings = ["Model", "Parameters", f"{baseline} (s)"]
         headings += [f"{candidate} (s)", "Speed-up", "95% interval"] if candidate else []
         headings += ["Images/s", "Decode (s)", *(["Outputs"] if candidate else [])]

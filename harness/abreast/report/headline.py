@@ -7,7 +7,7 @@ from abreast.results.findings import COUNTS, FAILURES, MATCHES, Finding
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.stats.sequential import clears, proven_gain
-from abreast.system.text import counted
+from abreast.system.text import counted, percent
 from abreast.verdict.scenarios import covers_too_little, lost_cases
 from abreast.verdict.stopping import rule_of
 from abreast.verdict.warnings import unmeasured, untimed
@@ -43,9 +43,9 @@ def _of_speed(result: Result) -> Parts:
     gated = sorted((m for m in summary.metrics if m.gated), key=lambda m: m.speedup or 0)
     slower = [metric for metric in gated if metric.verdict == "slower"]
     unclear = [metric for metric in gated if not clears(metric.interval, _margin(result, metric))]
-    unclear.sort(key=lambda metric: result.is_cost(metric.case, metric.name))
+    unclear.sort(key=lambda metric: result.is_cost(metric))
     faster = [metric for metric in gated if _is_faster(result, metric)]
-    no_figure = _EMULATED if result.is_emulated else "no figures"
+    no_figure = _EMULATED if result.summary.emulated else "no figures"
     figure = _figure(result, (slower or unclear or faster or gated)[0]) if gated else no_figure
     if summary.verdict == "error":
         return f"NO VERDICT ({text.status(result)})", f"so far, {figure}"
@@ -61,15 +61,15 @@ def _of_speed(result: Result) -> Parts:
     if summary.verdict != "inconclusive":
         return _of_a_pass(result, faster, figure)
     if unclear:
-        margin = text.percent(_margin(result, unclear[0]))
+        margin = percent(_margin(result, unclear[0]))
         return "INCONCLUSIVE", f"{figure}, which neither shows a slowdown nor rules out {margin}"
-    return _short_of_a_pass(result, [m for m in gated if not result.is_cost(m.case, m.name)])
+    return _short_of_a_pass(result, [m for m in gated if not result.is_cost(m)])
 
 
 def _of_a_pass(result: Result, faster: Sequence[MetricSummary], figure: str) -> Parts:
     if scenarios.no_changed_line_ran(result):
         return "PASS, BUT NO CHANGED LINE WAS SEEN TO RUN", figure
-    if result.is_emulated:
+    if result.summary.emulated:
         return "PASS on outputs alone", figure
     if len(faster) > 1 and len(result.cases) > 1:
         count = f"{len({metric.case for metric in faster})} of {len(result.timed_cases)} cases"
@@ -78,11 +78,11 @@ def _of_a_pass(result: Result, faster: Sequence[MetricSummary], figure: str) -> 
         return "FASTER", figure
     if not result.has_scenarios:
         margins = [_margin(result, metric) for metric in result.summary.metrics if metric.gated]
-        return "PASS", f"no slowdown of {text.percent(max(margins, default=0))} or more; {figure}"
+        return "PASS", f"no slowdown of {percent(max(margins, default=0))} or more; {figure}"
     margins = sorted({case.settings.margin for case in result.timed_cases})
     return "PASS", (
         f"no slowdown in {counted(len(result.timed_cases), 'scenario')}, at a margin of "
-        f"{' or '.join(map(text.percent, margins))}"
+        f"{' or '.join(map(percent, margins))}"
     )
 
 
@@ -100,7 +100,7 @@ def _short_of_a_pass(result: Result, gated: Sequence[MetricSummary]) -> Parts:
     """No figure allows a slowdown of the margin, so something else is lacking."""
     if missing := _missing(result):
         return "INCONCLUSIVE", missing
-    figure, least = _figure(result, gated[-1]), text.percent(rule_of(result).least_gain)
+    figure, least = _figure(result, gated[-1]), percent(rule_of(result).least_gain)
     if result.summary.budget_needed_s:
         return "INCONCLUSIVE", f"{figure}, which neither shows a gain nor rules out one of {least}"
     if result.unjudged or any(row.verdict == "inconclusive" for row in result.summary.quality):
@@ -118,12 +118,12 @@ def _other_work(result: Result) -> Parts | None:
 
 def _missing(result: Result) -> str | None:
     if result.kind == "import":
-        return f"unpaired runs neither show a slowdown nor rule out {text.percent(result.margin)}"
+        return f"unpaired runs neither show a slowdown nor rule out {percent(result.margin)}"
     if result.outputs_cut_short or untimed(result):
         return (
             f"the time limit ended during the {'checks' if result.outputs_cut_short else 'timing'}"
         )
-    if result.is_emulated:
+    if result.summary.emulated:
         unheld = "not every case had its outputs compared with the baseline's, and "
         return _EMULATED if result.gate and result.gate.require_gain else unheld + _EMULATED
     if names := unmeasured(result, result.summary):
@@ -140,7 +140,7 @@ def _margin(result: Result, metric: MetricSummary) -> float:
 
 
 def _is_faster(result: Result, metric: MetricSummary) -> bool:
-    if result.is_cost(metric.case, metric.name):
+    if result.is_cost(metric):
         return False
     is_sought = result.gate and result.gate.require_gain
     return bool(proven_gain(metric.interval)) if is_sought else metric.verdict == "faster"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from statistics import fmean
 
+from abreast.kinds import KINDS
 from abreast.report import features, method, output_checks, quality, ranking, text
 from abreast.report.blocks import (
     Bullets,
@@ -22,7 +23,7 @@ from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
 from abreast.results.records import LENGTHS, Launch, Trial, unlike_lengths
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
-from abreast.system.text import counted
+from abreast.system.text import counted, percent
 from abreast.verdict.explanations import has_memory
 from abreast.verdict.outputs import did_other_work
 
@@ -61,8 +62,8 @@ def _is_all_ranked(result: Result) -> bool:
 
 def _tables(result: Result) -> Iterator[ReportBlock]:
     yield from features.load_tables(result)
-    if result.cases[0].kind == "image":
-        yield from features.image_tables(result)
+    if of_images := list(features.image_tables(result)):
+        yield from of_images
     elif len(result.targets) > 1 or not result.summary.loads:
         yield from _speed_tables(result)
     yield from features.speculation_tables(result)
@@ -75,7 +76,7 @@ def _beside_the_margin(result: Result) -> Iterator[str]:
     least = 1 / (1 + result.margin)
     worse = (m for m in text.shown_metrics(result) if m.speedup is not None and m.speedup < least)
     names = ", ".join(dict.fromkeys(text.metric_title(metric.name) for metric in worse))
-    yield f"Worse by more than the margin of {text.percent(result.margin)}: {names or 'nothing'}."
+    yield f"Worse by more than the margin of {percent(result.margin)}: {names or 'nothing'}."
 
 
 def _headlines(result: Result) -> Iterator[str]:
@@ -95,7 +96,7 @@ def _headlines(result: Result) -> Iterator[str]:
         if unlike and not any(metric.speedup for metric in metrics):
             continue
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
-        label = "Unpaired: " if result.unpaired else "Emulated timing: " * result.is_emulated
+        label = "Unpaired: " if result.unpaired else "Emulated timing: " * result.summary.emulated
         yield label + headline
 
 
@@ -150,7 +151,7 @@ def _rounds(result: Result) -> Iterator[str]:
             "Every target gets the same arrivals, and latency counts from when a request was due. "
             "A failed request adds no tokens, and ranks as the slowest."
         )
-    if result.summary.loads or result.cases[0].kind == "figures" or _is_all_ranked(result):
+    if result.summary.loads or not KINDS[result.main.kind].has_outputs or _is_all_ranked(result):
         return
     rounds = _span([metric.rounds for metric in result.summary.metrics] or [0], str)
     resets = all(case.settings.measure.reset_prefix_cache for case in result.cases)

@@ -18,7 +18,7 @@ from abreast.results.findings import Evidence
 from abreast.results.result import Result
 from abreast.results.summary import CheckSummary
 from abreast.system.dotted import flatten
-from abreast.system.text import counted
+from abreast.system.text import counted, pairs
 
 _MOST_FAILURES, _MOST_REQUESTS = 3, 4  # shown in full; the result has the rest
 
@@ -30,7 +30,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     opening = {"pass": "PASS", "regression": "WRONG OUTPUTS", "inconclusive": "INCONCLUSIVE"}
     names = f" ({', '.join(wrong)})" if wrong else ""
     opening |= {} if wrong else {"regression": "WORSE QUALITY"}
-    who = result.targets[0].name if result.has_a_server else result.targets[0].text
+    who = result.targets[0].name if result.can.has_front_end else result.targets[0].text
     of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(
         f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "
@@ -115,7 +115,7 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
     if evidence.context:
         yield f"In context: {evidence.context}"
     if evidence.options:
-        yield f"Engine options: {text.pairs(flatten(evidence.options))}"
+        yield f"Engine options: {pairs(flatten(evidence.options))}"
     places = sorted(range(len(evidence.probes)), key=lambda place: place != evidence.request)
     for place in places[: _MOST_REQUESTS if len(places) <= _MOST_REQUESTS else 1]:
         probe = evidence.probes[place]
@@ -125,7 +125,7 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
         settings = {name: value for name, value in settings.items() if name not in unsaid}
         yield (
             f"Request {place} of {len(places)}: a prompt of "
-            f"{counted(len(probe.prompt), 'token')}, {text.pairs(settings)}"
+            f"{counted(len(probe.prompt), 'token')}, {pairs(settings)}"
         )
 
 

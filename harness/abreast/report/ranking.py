@@ -16,7 +16,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     for ranking in result.summary.rankings:
         rows = {row.case: row for row in ranking.configurations}
         aim = text.latency_targets(next(c for c in result.cases if c.name == ranking.first))
-        label = "Emulated timing: " * result.is_emulated
+        label = "Emulated timing: " * result.summary.emulated
         if ranking.best is None:
             lack = f"has {aim}" if aim else "answers every request"
             yield Paragraph(lead=f"{label}No configuration {lack}.")

@@ -9,7 +9,7 @@ from abreast.results.metrics import COUNTS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.results.survey import Coverage, Lines, Work
-from abreast.system.text import counted, first_few
+from abreast.system.text import counted, first_few, percent
 
 _MOST_FILES, _MOST_RANGES = 5, 6  # named in a sentence; the summary has them all
 _TELLING = 0.02  # the least change in a count that is worth a word
@@ -69,9 +69,9 @@ def _place(missed: Lines) -> str:
 
 def tables(result: Result) -> Iterator[Table]:
     """Yields a row for each scenario, and then the costs of the first and all that are in doubt."""
-    wanted = {(case.name, name) for case in result.cases for name in result.gated_in(case)}
+    wanted = {(case.name, name) for case in result.cases for name in (case.speeds + case.costs)}
     gated = [metric for metric in result.summary.metrics if (metric.case, metric.name) in wanted]
-    speeds = [metric for metric in gated if not result.is_cost(metric.case, metric.name)]
+    speeds = [metric for metric in gated if not result.is_cost(metric)]
     is_open = result.summary.verdict == "inconclusive"
     costs = [
         metric
@@ -93,7 +93,7 @@ def tables(result: Result) -> Iterator[Table]:
 def _row(result: Result, metric: MetricSummary) -> list[str]:
     return [
         *text.compared(metric),
-        text.percent(result.margin_of(metric.case, metric.name)),
+        percent(result.margin_of(metric.case, metric.name)),
         text.verdict(result, metric),
     ]
 
@@ -112,7 +112,7 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         text.metric_title(name): None
         for case in result.timed_cases
         for name in case.settings.gate.costs
-        if (case.name, name) not in measured and case.name in timed and not result.is_emulated
+        if (case.name, name) not in measured and case.name in timed and result.can.is_timed
     }
     if lacking:
         items.append(f"Not gated, since the sides give no comparable figure: {', '.join(lacking)}.")

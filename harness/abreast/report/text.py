@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 
 from abreast.report.blocks import Table
+from abreast.results.cases import CaseRecord
 from abreast.results.metrics import METRICS
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
+from abreast.system.text import percent
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
 
@@ -39,10 +41,6 @@ def metric_title(name: str) -> str:
     return METRICS[name].title if name in METRICS else name
 
 
-def percent(share: float) -> str:
-    return f"{share * 100:g}%"
-
-
 def signed(share: float) -> str:
     if abs(share) < 0.0005:
         return "0.0%"
@@ -62,10 +60,6 @@ def duration(seconds: float) -> str:
     if seconds >= 120 and seconds % 60 == 0:
         return f"{seconds / 60:.0f} min"
     return f"{seconds:.0f} s" if seconds >= 1 else f"{seconds:.2g} s"
-
-
-def pairs(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
 def change_in(metric: MetricSummary, speedup: float | None = None) -> float:
@@ -110,7 +104,7 @@ def latency_targets(case: CaseRecord) -> str:
 
 def verdict(result: Result, metric: MetricSummary) -> str:
     """Returns a comparison's word on one row, in brackets if it is not gated."""
-    if result.is_emulated:
+    if result.summary.emulated:
         return "(emulated)"
     word = str(metric.verdict)
     if metric.name in _NOT_SPEEDS:

@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
-from abreast.results.result import Host
+from abreast.results.host import Host
 from abreast.system.files import open_text
 
 _MARK: Final = "abreast-calibration"

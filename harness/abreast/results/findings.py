@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from abreast.results.quality import Accuracy, Fidelity, Unjudged
 from abreast.results.records import OfCase, Record, Status, Workload
 from abreast.worker.engine import Generation, Sampling
 
@@ -92,6 +93,9 @@ class Finding(OfCase):
     exemption: Literal["already there", "known difference"] | None = None
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
 
+    def supersedes(self, earlier: "Finding") -> bool:
+        return (self.case, self.name, self.target) == (earlier.case, earlier.name, earlier.target)
+
 
 class JudgeRecord(Record):
     """How the outputs of one model in one precision were judged."""
@@ -104,6 +108,9 @@ class JudgeRecord(Record):
     failure: str | None = None  # why there was no reference, though one was wanted
     replaces: str | None = None  # why transformers could not be the reference, if the baseline is
     quantisation: str | None = None  # that was asked for, so that only quality has a reference
+
+    def supersedes(self, earlier: "JudgeRecord") -> bool:
+        return self == earlier
 
 
 class Golden(OfCase):
@@ -127,3 +134,45 @@ class Golden(OfCase):
 def paired(probes: Sequence[Probe], answers: Answers) -> list[tuple[Probe, Answer]]:
     """Returns each answer with its probe."""
     return [(p, answer) for p, samples in zip(probes, answers, strict=True) for answer in samples]
+
+
+class Picture(OfCase):
+    """A target's images in a case. Differences are from the baseline's, in levels of 255."""
+
+    target: str
+    decode_s: float  # for all of a trial's images
+    mean_pixel_difference: float
+    largest_pixel_difference: int
+    jpeg: Annotated[str, Field(pattern="^[A-Za-z0-9+/=]+$")]  # the first 16 on a sheet, in base64
+
+
+class Difference(OfCase):
+    """Where two outputs part, as text: a report has no tokenizer."""
+
+    target: str
+    request: int
+    where: str
+    shared: str  # the end of what came before
+    baseline: str
+    candidate: str
+
+
+class Outputs(BaseModel):
+    """The part of a result that the checks fill."""
+
+    findings: list[Finding] = []
+    judges: list[JudgeRecord] = []
+    golden: list[Golden] = []
+    baseline_golden: list[Golden] = []
+    fidelities: list[Fidelity] = []
+    accuracies: list[Accuracy] = []
+    unjudged: list[Unjudged] = []
+    pictures: list[Picture] = []
+    differences: list[Difference] = []
+    checks_left_out: list[str] = []  # since a slowdown had settled the verdict
+    outputs_cut_short: bool = False  # by the time limit, while they were being checked or judged
+
+    def finding(self, case: str, name: str, target: str) -> Finding | None:
+        """Returns what this check found, if it ran."""
+        key = (case, name, target)
+        return next((f for f in self.findings if (f.case, f.name, f.target) == key), None)

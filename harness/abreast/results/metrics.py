@@ -68,7 +68,6 @@ COUNTS = {
     "syncs": "waits for the GPU",
     "graph_launches": "CUDA graph launches",
 }
-UNTOLD = ("prompt_chunks", "added_calls")  # by any server
 
 
 def least_samples(name: str) -> int:

@@ -13,7 +13,7 @@ import orjson
 
 from abreast.errors import BadInput
 from abreast.results import store
-from abreast.results.result import BISECT, FORMAT, VERSION
+from abreast.results.head import BISECT, FORMAT, VERSION
 from abreast.stats.drift import Link
 from abreast.stats.launches import Launches
 from abreast.system.files import open_text

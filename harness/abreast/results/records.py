@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
-    Field,
     PlainSerializer,
     PlainValidator,
     SerializerFunctionWrapHandler,
@@ -125,6 +124,10 @@ class ImageModel:
 
 class Record(BaseModel):
     """Whatever measuring or checking yields, for a result to keep."""
+
+    def supersedes(self, earlier: Any) -> bool:
+        """Returns whether it takes the place of an earlier record of its own class."""
+        return False
 
 
 class Launch(Record):
@@ -294,16 +297,6 @@ class UsualNoise(OfCase):
     comparisons: int
 
 
-class Picture(OfCase):
-    """A target's images in a case. Differences are from the baseline's, in levels of 255."""
-
-    target: str
-    decode_s: float  # for all of a trial's images
-    mean_pixel_difference: float
-    largest_pixel_difference: int
-    jpeg: Annotated[str, Field(pattern="^[A-Za-z0-9+/=]+$")]  # the first 16 on a sheet, in base64
-
-
 class RateTried(BaseModel):
     """One step of a search for capacity."""
 
@@ -320,6 +313,9 @@ class Capacity(Record):
     tried: list[RateTried]
     client_limited: bool = False
 
+    def supersedes(self, earlier: "Capacity") -> bool:
+        return self.target == earlier.target
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def rate(self) -> float | None:
@@ -335,22 +331,3 @@ class Notice(Record):
     """A warning about something that no other record shows."""
 
     text: str
-
-
-class Skip(OfCase):
-    """A case that a target cannot run, and so none does, or a scenario that is not needed."""
-
-    target: str
-    reason: str
-    by_choice: bool = False
-
-
-class Difference(OfCase):
-    """Where two outputs part, as text: a report has no tokenizer."""
-
-    target: str
-    request: int
-    where: str
-    shared: str  # the end of what came before
-    baseline: str
-    candidate: str

@@ -1,9 +1,9 @@
-"""Where a result lies, writing and reading it, and taking cases over from another."""
+"""Where a result lies, and how it is written and read."""
 
 import contextlib
 import itertools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,9 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
 from abreast.redaction import hidden, hidden_in_data, may_hold_secrets
-from abreast.results.findings import MATCHES, OF_TRIALS, Finding
+from abreast.results.head import FORMAT, VERSION
+from abreast.results.migrations import migrate
 from abreast.results.records import Notice, Trial
-from abreast.results.result import FORMAT, UNFINISHED_RUN, VERSION, Kind, Result
+from abreast.results.result import Result
 from abreast.system.files import (
     locked,
     make_writable_folder,
@@ -25,7 +26,6 @@ from abreast.system.files import (
     write_atomically,
 )
 from abreast.system.paths import portable
-from abreast.system.text import counted
 
 
 @dataclass(frozen=True)
@@ -118,14 +118,15 @@ def load(path: Path) -> Result:
             f"{VERSION}; upgrade abreast."
         )
     try:
-        result = Result.model_validate({"kind": _kind(data)} | data)
+        if data.get("version", 1) in range(VERSION):
+            migrate(data)
+        result = Result.model_validate(data)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         where = ".".join(map(str, error["loc"]))
         raise BadInput(f"{path} is damaged at {where} ({error['msg']}); copy it again.") from None
-
-    if "kind" not in data:
-        _recover_records(result)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise BadInput(f"{path} is damaged ({error!r}); copy it again.") from None
     firsts: dict[tuple[str, str], Trial] = {}
     for trial in result.trials:
         first = firsts.setdefault((trial.case, trial.target), trial)
@@ -139,100 +140,3 @@ def _trial_at_once(data: dict[str, Any]) -> Any:
         with contextlib.suppress(ValidationError):  # the result's own validation says where
             return Trial.model_validate(data)
     return data
-
-
-def _kind(data: dict[str, Any]) -> Kind:
-    """The first releases did not store it."""
-    if data.get("checks_only"):
-        return "check"
-    return "compare" if data.get("gate") else "run" if data.get("launches") else "import"
-
-
-def _recover_records(result: Result) -> None:
-    """The first releases kept these records in the summary alone."""
-    summary = result.summary
-    result.capacities = list(summary.capacities)
-    result.notices = [warning for warning in summary.warnings if warning != UNFINISHED_RUN]
-    if result.status in ("failed", "interrupted") and result.notices:
-        result.error = result.notices.pop()
-    sampled = {case.name for case in result.cases if case.settings.sampling.temperature}
-    for check in summary.checks:
-        finding = Finding(**check.model_dump())
-        if (check.excuse or "").startswith("already there"):
-            finding.exemption = "already there"
-        if check.name == MATCHES and check.evidence:
-            finding.agreement = "wrong"
-        elif check.name == MATCHES and check.status == "passed" and ";" in check.detail:
-            finding.agreement = "new stream" if check.case in sampled else "within rounding"
-        if result.kind == "check" or check.name not in OF_TRIALS or finding.agreement:
-            result.findings.append(finding)
-
-
-def resume(result: Result, stored: Result) -> Notice | None:
-    """Takes over the work of an unfinished result of the same plan, if it is a matrix."""
-    if len(result.cases) == 1 or stored.kind != result.kind:
-        return None
-    if stored.kind == "compare":
-        _drop_what_is_redone(stored)
-    else:
-        _drop_open_blocks(stored, set(stored.finished))
-    if not (cases := {*stored.finished, *(block.case for block in stored.blocks)}):
-        return None
-    absorb(result, stored, cases)
-    return Notice(
-        text=f"Resumed with {len(cases)} of {len(result.cases)} cases from the unfinished "
-        f"run of {stored.started}; to start afresh, delete the result."
-    )
-
-
-def continue_from(result: Result, stored: Result) -> Notice:
-    """Takes over the blocks of an earlier comparison of the same plan, and its passed checks."""
-    _drop_what_is_redone(stored)
-    stored.findings = [f for f in stored.findings if f.status == "passed" and f.name != MATCHES]
-    stored.pictures, stored.checks_left_out = [], []
-    absorb(result, stored, [case.name for case in result.cases])
-    return Notice(
-        text=f"Continued the comparison of {stored.started}, with its "
-        f"{counted(len(stored.blocks), 'block')} of rounds."
-    )
-
-
-def _drop_what_is_redone(stored: Result) -> None:
-    stored.skips = [] if stored.has_scenarios else stored.skips  # they are surveyed again
-    stored.fidelities, stored.accuracies, stored.unjudged = [], [], []
-    _drop_open_blocks(stored)
-
-
-def _drop_open_blocks(stored: Result, finished: Collection[str] = ()) -> None:
-    closed = {(block.case, block.index) for block in stored.blocks}
-    stored.trials = [t for t in stored.trials if (t.case, t.block) in closed or t.case in finished]
-
-
-def absorb(result: Result, other: Result, cases: Collection[str]) -> None:
-    """Adds the other result's records of these cases. The summary is left as it was."""
-    shift = len(result.launches)
-    result.checks_left_out = list(dict.fromkeys(result.checks_left_out + other.checks_left_out))
-    result.launches += [each.model_copy(update={"id": each.id + shift}) for each in other.launches]
-    for made in (*other.warmups, *other.profiles, *other.trials):
-        if made.case in cases:
-            result.add(made.model_copy(update={"launch": made.launch + shift}))
-    for record in (
-        *other.blocks,
-        *other.usual_noise,
-        *other.skips,
-        *other.findings,
-        *other.pictures,
-        *other.fidelities,
-        *other.accuracies,
-        *other.unjudged,
-    ):
-        if record.case in cases:
-            result.add(record)
-    result.finished += [n for n in other.finished if n in cases and n not in result.finished]
-    result.notices += [notice for notice in other.notices if notice not in result.notices]
-    result.judges = result.judges or other.judges
-    if result.cases[-1].name in cases:
-        result.capacities = other.capacities
-    hosts = {case.name: case.host for case in other.cases if case.name in cases}
-    for case in result.cases:
-        case.host = hosts.get(case.name, case.host)

@@ -40,3 +40,19 @@ class Coverage(Record):
     touches_all: str | None = None  # why nothing could be left out
     # The checks that enter a changed function which no scenario does.
     reached_by: list[str] = Field(default_factory=list)
+
+
+class Skip(OfCase):
+    """A case that a target cannot run, and so none does, or a scenario that is not needed."""
+
+    target: str
+    reason: str
+    by_choice: bool = False
+
+
+class Reach(BaseModel):
+    """The part of a result that says what could run, and how much of the change did."""
+
+    skips: list[Skip] = []
+    work: list[Work] = []
+    coverage: Coverage | None = None

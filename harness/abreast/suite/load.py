@@ -30,13 +30,17 @@ class Suite:
     cases: list[Case]
     overridden: frozenset[str]
     scenarios: Sequence[Case] = ()  # which a comparison runs in place of the cases
-    has_scenarios: bool = False  # as its cases, the main one first
     notices: Sequence[str] = ()  # on what the file asks for in vain
 
     @property
     def is_recipe(self) -> bool:
         """Whether it is a recipe of vLLM's perf-eval."""
         return is_recipe(self.path)
+
+    @property
+    def has_scenarios(self) -> bool:
+        """Whether its cases are scenarios, of which a change may need only some."""
+        return self.cases == self.scenarios
 
     @property
     def settings(self) -> Settings:
@@ -58,7 +62,7 @@ class Suite:
         for name in (name for name in self.settings.gate.scenarios or () if name not in names):
             fix = suggest(name, names) if names else "leave it out, or leave out the workload."
             raise BadInput(f"{self.source_of('gate.scenarios')}: no scenario {name!r}; {fix}")
-        return replace(self, cases=list(self.scenarios), has_scenarios=True) if names else self
+        return replace(self, cases=list(self.scenarios)) if names else self
 
     def with_control(self) -> "Suite":
         """Returns it with a lone target set against itself, if it has a `control`."""

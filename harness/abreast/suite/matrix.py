@@ -22,6 +22,7 @@ MAX_CASES = 1000
 class Case:
     name: str
     settings: Settings
+    is_main: bool = True  # False for a scenario that is not the first
 
 
 def check_axes(axes: Mapping[str, Any], source: str) -> None:

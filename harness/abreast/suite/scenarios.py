@@ -44,7 +44,7 @@ def scenario_cases(
 
     A scenario keeps a model of its own whatever the user's is, and a margin that is the wider.
     """
-    cases, margin = [], validate(values, source).margin
+    cases, margin = list[Case](), validate(values, source).margin
     setups = {p.removeprefix("setups."): t for p, t in tables.items() if p.startswith("setups.")}
     for path, table in ((p, t) for p, t in tables.items() if p.startswith("scenarios.")):
         setup = table.get("setup")
@@ -56,7 +56,7 @@ def scenario_cases(
             del own["margin"]
         keys = {key: value for key, value in values.items() if _is_inherited(key, own)}
         [case] = expand(keys | own, {}, f"{source} [{path}]")
-        cases.append(Case(path.removeprefix("scenarios."), case.settings))
+        cases.append(Case(path.removeprefix("scenarios."), case.settings, is_main=not cases))
     return cases
 
 

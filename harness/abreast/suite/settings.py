@@ -270,11 +270,6 @@ class Settings(_Table):
         left_out: Any = {"budget": True, "gate": {"fail_fast"}, "measure": limits}
         return flatten(self.model_dump(exclude=left_out))
 
-    @property
-    def kind(self) -> Literal["text", "image"]:
-        """What the case generates."""
-        return "image" if self.model == LLAMAGEN or "image" in self.model_fields_set else "text"
-
 
 LLAMAGEN = "llamagen"  # as a model
 EACH_CATEGORY = "each"

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from abreast.redaction import hidden
 
@@ -41,3 +41,11 @@ def first_few(items: Sequence[str], most: int, noun: str = "") -> str:
 def spelled(whole_seconds: int) -> str:
     """Returns a duration as it would be typed."""
     return f"{whole_seconds}s" if whole_seconds % 60 else f"{whole_seconds // 60}m"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def pairs(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

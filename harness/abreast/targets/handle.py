@@ -55,9 +55,8 @@ class Worker:
         self._peak_memory = 0
         self._watched_at = 0.0
         variables = worker_variables(target, self._variables, hash_seed, len(limits.cores))
-        python = Path(sys.executable) if target.spec.is_server else target.python  # as its client
         try:
-            self._process = WorkerProcess(python, variables, log, limits.cores)
+            self._process = WorkerProcess(self._python(), variables, log, limits.cores)
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
@@ -133,9 +132,17 @@ class Worker:
         """Ends the process and its children."""
         self._process.close(_GRACE_S if self._idle else 0)
 
+    def _python(self) -> Path:
+        return self.target.python
+
+    def _patience(self, slow: bool) -> float:
+        return self.limits.start_s if slow else self.limits.silence_s
+
+    def _rest(self) -> None:
+        self._process.pause()
+        self._idle = True
+
     def _with_memory(self, trial: dict[str, Any]) -> dict[str, Any]:
-        if self.target.spec.is_server:  # its client has left itself out
-            return trial
         # The worker knows its own peak exactly; only we see its children.
         peak = max(trial.get("peak_memory_bytes", 0), self._peak_memory)
         return trial | {"peak_memory_bytes": peak}
@@ -153,10 +160,7 @@ class Worker:
 
     def _answer(self, doing: str, slow: bool, progress: Progress | None = None) -> dict[str, Any]:
         """A reply, or the end of a turn. After either, the worker is stopped."""
-        # A server's client gives up by itself, and then has what it got to parse.
-        is_patient = slow or self.target.spec.is_server
-        patience = self.limits.start_s if is_patient else self.limits.silence_s
-        while answer := self._listen(patience, doing):
+        while answer := self._listen(self._patience(slow), doing):
             if "error" in answer:
                 raise self.failures.raised(answer["error"], doing)
             if "progress" in answer:
@@ -164,10 +168,7 @@ class Worker:
                     progress.advance(answer["progress"])
                 continue
             if "reply" in answer:
-                self._process.pause()
-                self._idle = True
-                if self.target.spec.is_server:
-                    self._process.list_family()
+                self._rest()
             self._process.wait_until_stopped()
             self._watch_memory(doing)
             return dict(answer)
@@ -213,6 +214,23 @@ class Worker:
         self._peak_memory = max(self._peak_memory, resident)
         if private > self.limits.memory_bytes:
             raise self.failures.over_memory(private, self.limits.memory_bytes, doing)
+
+
+class Client(Worker):
+    """A worker that talks to a server, from abreast's own environment."""
+
+    def _python(self) -> Path:
+        return Path(sys.executable)
+
+    def _patience(self, slow: bool) -> float:
+        return self.limits.start_s  # it gives up by itself, and then has what it got to parse
+
+    def _rest(self) -> None:
+        super()._rest()
+        self._process.list_family()
+
+    def _with_memory(self, trial: dict[str, Any]) -> dict[str, Any]:
+        return trial  # it has measured the server alone
 
 
 class Slice(NamedTuple):

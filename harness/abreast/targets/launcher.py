@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError, MeasurementFailed
+from abreast.results.capabilities import Capabilities
 from abreast.results.records import Launch, Notice
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.system.terminal import Progress
-from abreast.targets.handle import Limits, Pending, Worker
+from abreast.targets.handle import Client, Limits, Pending, Worker
 from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
@@ -42,6 +43,11 @@ class Side(NamedTuple):
     def target(self) -> Target:
         """What the worker runs."""
         return self.worker.target
+
+    @property
+    def can(self) -> Capabilities:
+        """What it can do."""
+        return Capabilities.of([self.target.engine], [self.launch])
 
 
 def file_stem(position: int, name: str) -> str:
@@ -79,7 +85,8 @@ class Launcher:
         hash_seed: int | None = None,
     ) -> Worker:
         """Starts a process in the target's environment, with nothing loaded."""
-        self._alive.append(Worker(target, options, limits, log_path(self.logs, target), hash_seed))
+        make = Client if target.spec.is_server else Worker
+        self._alive.append(make(target, options, limits, log_path(self.logs, target), hash_seed))
         return self._alive[-1]
 
     def helper(self, purpose: str, limits: Limits) -> Worker:
@@ -117,7 +124,8 @@ class Launcher:
         asked = [(side.worker, side.worker.ask_ahead("unload", "starting")) for side in sides]
         for worker, answer in asked:
             with contextlib.suppress(MeasurementFailed):  # it may have crashed
-                self._idle += [worker] * answer()["reusable"]
+                if answer()["reusable"]:
+                    self._idle.append(worker)
         self.stop([worker for worker, _ in asked if worker not in self._idle])
 
     def stop_idle(self) -> None:

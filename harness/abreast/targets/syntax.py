@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
 from abreast.redaction import hidden, learn_secrets
-from abreast.results.result import TargetRecord
+from abreast.results.capabilities import Capabilities
+from abreast.results.head import TargetRecord
 from abreast.system.dotted import flatten, parse_assignment
 from abreast.targets.serve_args import as_named
 from abreast.worker.registry import EngineSpec, spec_of
@@ -47,6 +48,16 @@ class Target:
         """What is known of its engine."""
         return spec_of(self.engine)
 
+    @property
+    def can(self) -> Capabilities:
+        """What it can do, as far as that is known before it starts."""
+        return Capabilities.of([self.engine])
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is a server that runs at a URL, and that abreast does not start."""
+        return bool(self.options.get("url")) and "command" not in self.options
+
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
     """Parses targets, and gives each the shortest name that tells it from the others."""
@@ -57,7 +68,7 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
     named: list[Target] = []
     for target in targets:
         name = target.engine if engines[target.engine] == 1 else target.text
-        if target.spec.takes_url and "command" in target.options and name != target.engine:
+        if "command" in target.options and not target.spec.command and name != target.engine:
             name = "server"  # a command is too long for a heading
         elif target.spec.command and (len(name) > _LONGEST_NAME or texts.count(name) > 1):
             name = _short_name(target, targets)

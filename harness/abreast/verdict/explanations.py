@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, takewhile
 from statistics import fmean
 
+from abreast.kinds import KINDS
+from abreast.results.cases import CaseRecord
 from abreast.results.metrics import mean_metrics
 from abreast.results.records import Profile, Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import (
     CaseSummary,
     Crossover,
@@ -141,9 +143,9 @@ def load_points(result: Result) -> Iterator[LoadPoint]:
 
 
 def _is_under_load(result: Result, case: CaseRecord) -> bool:
-    served = result.has_a_server
+    served = result.can.has_front_end
     aimed = any("request_goodput" in trial.metrics for trial in result.trials[:1])
-    return case.kind != "figures" and (served or case.workload.is_timed or aimed)
+    return KINDS[case.kind].has_outputs and (served or case.workload.is_timed or aimed)
 
 
 def _failures(case: CaseRecord, trials: list[Trial]) -> dict[str, int]:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from abreast.kinds import KINDS
+from abreast.results.cases import CaseRecord
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, REPEATS, Agreement, Finding
 from abreast.results.records import Status, Trial, Unit, Workload
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import CheckSummary
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
@@ -40,12 +42,12 @@ def output_match(result: Result, case: CaseRecord, target: str) -> OutputMatch:
     ours, theirs = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
     if not (ours and theirs):
         return OutputMatch("unjudged", obstacle="a side has not finished any trial")
-    match = compare_outputs(ours[0], theirs if case.settings.checks.exact else theirs[:1])
+    match = compare_outputs(case, ours[0], theirs if case.settings.checks.exact else theirs[:1])
     finding = result.finding(case.name, MATCHES, target)
     return replace(match, agreement=finding.agreement) if finding and finding.agreement else match
 
 
-def compare_outputs(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
+def compare_outputs(case: CaseRecord, reference: Trial, others: Sequence[Trial]) -> OutputMatch:
     """Returns how the outputs of these trials compare with the reference's, with no judge."""
     total, others = len(reference.outputs), [o for o in others if o.salt == reference.salt]
     if not others:
@@ -54,10 +56,10 @@ def compare_outputs(reference: Trial, others: Sequence[Trial]) -> OutputMatch:
     partings = []
     for other in others:
         for index, (ours, theirs) in enumerate(zip(reference.outputs, other.outputs, strict=True)):
-            if unit := ours.common_unit(theirs):
-                units[index] = unit
-            if parting := ours.difference(theirs):
-                partings.append((index, *parting))
+            if found := KINDS[case.kind].compared(ours, theirs):
+                units[index], place = found
+                if place is not None:
+                    partings.append((index, place, units[index]))
     if not units:
         return OutputMatch("unjudged", total, obstacle=_NO_PAIR)
     return OutputMatch(
@@ -74,7 +76,7 @@ def check_rows(result: Result, case: CaseRecord) -> list[CheckSummary]:
     """Returns the rows that the trials give, and then those of the checks that ran apart."""
     rows: list[CheckSummary] = []
     if result.kind != "check" and any(result.trials_of(case.name, t.name) for t in result.targets):
-        rows += _of_outputs(result, case) if case.kind != "figures" else []
+        rows += _of_outputs(result, case) if KINDS[case.kind].has_outputs else []
         rows += _of_work(result, case)
     known = {(row.name, row.target) for row in rows}
     findings = (f for f in result.findings if f.case == case.name)
@@ -109,9 +111,9 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
             matches = _of_finding(finding)
             # Greedy outputs that are all right can differ only at near ties.
             repeats.gated &= not (greedy and finding.status == "passed")
-            repeats.gated &= not result.has_a_server  # whose batches differ from trial to trial
+            repeats.gated &= result.can.batches_alike
         elif case.settings.checks.exact and match.differing:
-            matches.gated = is_gated or case.kind == "image"
+            matches.gated = is_gated or KINDS[case.kind].is_always_judged
         elif case.unlike and match.differing:
             matches.status, repeats.gated = "skipped", False
             matches.detail += f" (as expected, since {case.unlike})"
@@ -127,7 +129,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
 def _repeatability(case: CaseRecord, target: str, trials: Sequence[Trial]) -> CheckSummary:
     match = OutputMatch("unjudged", obstacle="it takes two trials to tell")
     if len(trials) > 1:
-        match = compare_outputs(trials[0], trials[1:])
+        match = compare_outputs(case, trials[0], trials[1:])
     return _row(case, REPEATS, target, match, f"outputs are the same in all {len(trials)} trials")
 
 
@@ -156,12 +158,12 @@ def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     ours = result.trials_of(case.name, result.targets[0].name)
     for target in result.targets[1:] if result.kind != "run" and ours else ():
         theirs, found = result.trials_of(case.name, target.name), {}
-        if theirs and case.kind != "figures":
+        if theirs and KINDS[case.kind].has_outputs:
             found[COUNTS] = _token_counts(case.workload, ours, theirs)
-            if _ends_at_will(result, target.name):
+            if not result.can_of(target).keeps_lengths:
                 found[COUNTS] = "skipped", "the server has no ignore_eos, and chooses its lengths"
         if (
-            (result.has_a_server or result.kind == "import")
+            (result.can.has_front_end or result.kind == "import")
             and failures(ours)[1]
             and failures(theirs)[1]
         ):
@@ -169,11 +171,6 @@ def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
         for name, (status, detail) in found.items():
             row: dict[str, Any] = {"case": case.name, "name": name, "target": target.name}
             yield CheckSummary(**row, status=status, detail=detail, gated=result.is_gate)
-
-
-def _ends_at_will(result: Result, target: str) -> bool:
-    own = (each for each in result.launches if each.target == target and each.device == "server")
-    return any("ignore_eos" not in launch.features for launch in own)
 
 
 def _token_counts(

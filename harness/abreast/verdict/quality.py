@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from abreast.results.cases import StoredQuality
 from abreast.results.quality import Accuracy, Fidelity, QualitySummary
-from abreast.results.result import Result, StoredQuality
+from abreast.results.result import Result
 from abreast.stats import paired
 from abreast.stats.sequential import ERROR_RATE
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from statistics import fmean
 
+from abreast.kinds import KINDS
+from abreast.results.cases import CaseRecord
 from abreast.results.metrics import METRICS, mean_metrics
 from abreast.results.records import Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import Configuration, Ranking
 from abreast.stats.ranking import PooledError, pooled_error
 from abreast.verdict.outputs import compare_outputs, failures
@@ -24,7 +26,7 @@ def rivals(result: Result) -> list[list[CaseRecord]]:
     if result.kind != "run" or len(result.targets) > 1:
         return []
     by_work = defaultdict[object, list[CaseRecord]](list)
-    for case in (case for case in result.cases if case.kind == "text"):
+    for case in (case for case in result.cases if KINDS[case.kind].is_streamed):
         requests = tuple((r.prompt.tobytes(), r.max_tokens, r.seed) for r in case.workload.requests)
         by_work[case.model, case.model_revision, repr(case.settings.sampling), requests].append(
             case
@@ -53,7 +55,7 @@ def _ranking(result: Result, measured: Sequence[tuple[CaseRecord, list[Trial]]])
     count = min(len(_by_launch(trials)) for _, trials in measured)
     launches = [_by_launch(trials)[:count] for _, trials in measured]
     logs = [[fmean(math.log(t.metrics[name]) for t in ts) for ts in each] for each in launches]
-    error = None if result.is_emulated else _error(launches, logs)
+    error = None if not result.can.is_timed else _error(launches, logs)
     rows: list[Configuration] = []
     for (case, _), own, own_logs in zip(measured, launches, logs, strict=True):
         row = _configuration(case, own, launches[0][0][0])
@@ -92,7 +94,7 @@ def _error(launches: Sequence[list[list[Trial]]], logs: list[list[float]]) -> Po
 
 def _configuration(case: CaseRecord, launches: list[list[Trial]], first: Trial) -> Configuration:
     trials = [trial for launch in launches for trial in launch]
-    match = compare_outputs(first, trials[:1])
+    match = compare_outputs(case, first, trials[:1])
     row = Configuration(
         case=case.name,
         metrics=mean_metrics(trials),

@@ -2,8 +2,8 @@
 
 import math
 
-from abreast.results.records import Skip
 from abreast.results.result import Result
+from abreast.results.survey import Skip
 from abreast.verdict.stopping import Standing
 
 _MORE_WORK = 1.1
@@ -22,11 +22,11 @@ def is_suspect(result: Result, case: str, standing: Standing) -> bool:
 
 def lost_cases(result: Result) -> list[Skip]:
     """Returns the skips that stand in the way of a pass. Other scenarios are only not covered."""
-    main = {case.name for case in result.cases if result.is_main(case)}
+    main = {case.name for case in result.cases if case.is_main}
     return [skip for skip in result.skips if skip.case in main and not skip.by_choice]
 
 
 def covers_too_little(result: Result) -> bool:
     """Returns whether fewer of the changed lines ran than `gate.least_coverage` asks."""
-    least, coverage = result.cases[0].settings.gate.least_coverage, result.coverage
+    least, coverage = result.main.settings.gate.least_coverage, result.coverage
     return bool(least and coverage and coverage.run_lines < least * coverage.changed_lines)

@@ -4,10 +4,12 @@ import operator
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from abreast.results.cases import CaseRecord
 from abreast.results.metrics import METRICS, Metric, latencies_ms, least_samples
 from abreast.results.records import Trial, unlike_lengths
-from abreast.results.result import CaseRecord, Result, Round
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
+from abreast.results.timing import Round
 from abreast.stats import ratio
 from abreast.stats.ratio import ratio_interval, spread, typical
 from abreast.verdict.outputs import failures
@@ -47,7 +49,7 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
                 row.speedup = typical(ratios)
-                has_interval = fair and not (result.is_emulated or metric.of_launch)
+                has_interval = fair and not (not result.can.is_timed or metric.of_launch)
                 row.interval = ratio_interval(ratios) if has_interval else None
                 row.verdict = ratio.verdict(row.interval, result.margin_of(case.name, name))
             yield row
@@ -58,7 +60,11 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
 
     Unless the sides did the `same_work` there is no interval, so that none wins by doing less.
     """
-    blocks, rule, gated = result.rounds_by_block(case.name), rule_of(result), result.gated_in(case)
+    blocks, rule, gated = (
+        result.rounds_by_block(case.name),
+        rule_of(result),
+        (case.speeds + case.costs),
+    )
     sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
     trials = [[trial for block in side for trial in block] for side in sides]
     thin = _too_few_samples(trials[0])
@@ -71,13 +77,13 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
         row = _baseline_row(result, case, name, ours, values[0], thin)
         row = _with_candidate(row, result.targets[1].name, theirs, values[1])
-        row.gated = name in gated and not result.is_emulated
+        row.gated = name in gated and result.can.is_timed
         if (margin := result.margin_of(case.name, name)) != result.margin:
             row.margin = margin
         row.launch_speedups, row.launch_rounds = ratios, list(map(len, blocks))
         row.round_noise = ratio.noise([_of_rounds(block, name) for block in blocks]).rounds
         row.speedup, row.verdict = typical(ratios), "inconclusive"
-        if same_work and is_sure and not result.is_emulated:
+        if same_work and is_sure and result.can.is_timed:
             estimate = rule.estimate(launches_of(result, row), row.margin)
             _, row.interval, row.verdict, row.basis, *_ = estimate
         if not any(theirs):

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from abreast.results.result import CaseRecord, Result, Round
+from abreast.kinds import KINDS
+from abreast.results.cases import CaseRecord
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Summary, Verdict
+from abreast.results.timing import Round
 from abreast.stats import sequential
 from abreast.stats.launches import Basis, Launches, Usual
 from abreast.stats.ratio import SpeedVerdict
@@ -163,8 +166,8 @@ class StoppingRule:
 def rule_of(result: Result) -> StoppingRule:
     """Returns the rule that a comparison's terms define."""
     assert result.gate
-    cases = result.timed_cases if result.has_scenarios else result.cases
-    rows = sum(len(result.gated_in(case)) for case in cases)
+    cases = result.timed_cases
+    rows = sum(len(case.speeds + case.costs) for case in cases)
     family = rows * (result.gate.cases_in_all or 1)
     shares = sum(_weight(result, case) for case in cases)
     terms = result.gate.budget_s, shares or 1, family or 1, result.gate.require_gain
@@ -173,8 +176,8 @@ def rule_of(result: Result) -> StoppingRule:
 
 def _weight(result: Result, case: CaseRecord) -> int:
     """The main scenario, with its narrow margin, weighs as much as all the others."""
-    is_main = result.has_scenarios and result.is_main(case)
-    return max(1, len(result.timed_cases) - 1) if is_main else 1
+    others = (each for each in result.timed_cases if not each.is_main)
+    return max(1, len(list(others))) if case.is_main and result.has_scenarios else 1
 
 
 def launches_of(result: Result, row: MetricSummary) -> Launches:
@@ -199,7 +202,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     for case in result.timed_cases:
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
         new = result.trials_of(case.name, result.targets[1].name)
-        has_steps = case.kind != "figures" and result.is_main(case)
+        has_steps = KINDS[case.kind].has_outputs and case.is_main
         steps = sum(trial.counters["steps"] for trial in new) if has_steps else None
         standings[case.name] = Standing(
             [_estimate_of(result, row) for row in gated],
@@ -212,7 +215,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
 
 
 def _estimate_of(result: Result, row: MetricSummary) -> Estimate:
-    terms = row.basis, result.margin_of(row.case, row.name), result.is_cost(row.case, row.name)
+    terms = row.basis, result.margin_of(row.case, row.name), result.is_cost(row)
     return Estimate(launches_of(result, row), row.interval, row.verdict or "inconclusive", *terms)
 
 

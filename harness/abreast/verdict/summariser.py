@@ -25,7 +25,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     If only some cases have `changed` since `result.summary`, the others' rows are taken from it.
     """
     summary = _rows(result, changed)
-    summary.capacities, summary.emulated = result.capacities, result.is_emulated
+    summary.capacities, summary.emulated = result.capacities, not result.can.is_timed
     summary.work, summary.coverage = result.work, result.coverage
     summary.quality = list(quality_rows(result))
     warnings = list(result.notices)
@@ -60,7 +60,7 @@ def cases_wanted(result: Result) -> list[str]:
     if did_other_work(result.summary.checks):
         return []
     standings = standings_of(result, result.summary)
-    if result.is_emulated:  # one block gives the outputs
+    if not result.can.is_timed:  # one block gives the outputs
         return [name for name, standing in standings.items() if not standing.block_s]
     wanted = rule_of(result).wanted(standings)
     return [name for name in wanted if is_suspect(result, name, standings[name])] or wanted
@@ -71,7 +71,7 @@ def exit_code(result: Result) -> int:
     verdict, gate = result.summary.verdict, result.gate
     is_uncompared = (
         unmeasured(result, result.summary)
-        or result.is_emulated
+        or not result.can.is_timed
         or result.outputs_cut_short
         or covers_too_little(result)
         or result.unjudged
@@ -125,7 +125,7 @@ def _apart_from_quality(result: Result, summary: Summary) -> Verdict:
         return "pass" if ran and not any(j.failure for j in result.judges) else "inconclusive"
     if result.kind == "import":  # unpaired figures can show no more than failures
         return "pass" if result.accuracies else "inconclusive"
-    if result.is_emulated:
+    if not result.can.is_timed:
         return "pass" if _outputs_suffice(result, summary) else "inconclusive"
     rule = rule_of(result)
     if result.timed_cases:
@@ -154,6 +154,6 @@ def _outputs_suffice(result: Result, summary: Summary) -> bool:
 
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:
     """None where more time would not help."""
-    if lost_cases(result) or result.is_emulated or unmeasured(result, summary):
+    if lost_cases(result) or not result.can.is_timed or unmeasured(result, summary):
         return None
     return rule_of(result).budget_needed_s(standings_of(result, summary))

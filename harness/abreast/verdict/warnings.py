@@ -4,9 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from abreast.results.cases import CaseRecord
 from abreast.results.metrics import METRICS, least_samples
 from abreast.results.records import Launch, Trial
-from abreast.results.result import CaseRecord, Result
+from abreast.results.result import Result
 from abreast.results.summary import Summary
 from abreast.stats import sequential
 from abreast.system.text import counted, spelled
@@ -45,7 +46,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
 
 def conclusions(result: Result, summary: Summary) -> Iterator[str]:
     """Yields those that explain or qualify the verdict of a complete result."""
-    for name in result.cases[0].settings.waivers:
+    for name in result.main.settings.waivers:
         statuses = {check.status for check in summary.checks if check.name == name}
         if "passed" in statuses and "failed" not in statuses:
             yield f"The waiver for {name} no longer applies, since the check passes; remove it."
@@ -66,7 +67,7 @@ def conclusions(result: Result, summary: Summary) -> Iterator[str]:
 def unmeasured(result: Result, summary: Summary) -> list[str]:
     """Returns the gated metrics that have no value in some case that was not skipped."""
     known = {(metric.case, metric.name) for metric in summary.metrics}
-    cases = {case.name for case in result.timed_cases if result.is_main(case)}
+    cases = {case.name for case in result.timed_cases if case.is_main}
     names = result.gate.metrics if result.gate else []
     return [name for name in names if any((case, name) not in known for case in cases)]
 
@@ -209,15 +210,15 @@ def _of_trials(name: str, trials: list[Trial], cases: dict[str, CaseRecord]) -> 
 
 def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
     if any(block.interleave == "trials" for block in result.blocks):
-        for launch in result.launches:
-            if not launch.can_step and launch.device != "server":
+        for target in result.targets:
+            if (can := result.can_of(target)).steps_when_told and not can.takes_turns:
                 yield (
-                    f"{launch.target} cannot pause between steps, so the sides alternated "
+                    f"{target.name} cannot pause between steps, so the sides alternated "
                     "whole trials, which cancels less noise; expect to need a larger --budget."
                 )
     for metric in summary.metrics:
         ungated = not metric.gated and metric.name in result.shown_metrics
-        ungated &= not result.has_scenarios or metric.case == result.cases[0].name
+        ungated &= result.case(metric.case).is_main
         margin = result.margin_of(metric.case, metric.name)
         if ungated and metric.interval and metric.interval[1] < 1 / (1 + margin):
             where = f" at {metric.case}" if len(result.cases) > 1 else ""

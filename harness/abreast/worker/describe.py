@@ -29,8 +29,7 @@ _STARTING_VARIABLES = {
 def describe(engine: Engine) -> dict[str, Any]:
     """Returns the facts of a launch: the engine's code, its device and what it can do."""
     # A client's own code says nothing of the server.
-    is_client = hasattr(engine, "identity")
-    return describe_package(None if is_client else engine.package) | {
+    return describe_package(None if hasattr(engine, "identity") else engine.package) | {
         **getattr(engine, "identity", {}),
         "device": engine.device,
         "device_name": device_name(engine.device),

@@ -58,8 +58,8 @@ class _Worker:
     def load(
         self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
     ) -> dict[str, Any]:
-        self._is_client, self._slowdown = spec_of(engine).is_server, Slowdown()
-        self._tracer = SharedTrace(traced) if self._is_client else LineTracer(traced)
+        self._tracer = (SharedTrace if spec_of(engine).is_server else LineTracer)(traced)
+        self._slowdown = Slowdown()
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
         self._threshold, began_s = gc.get_threshold(), own_time_s()
         if hurry:
@@ -140,7 +140,7 @@ class _Worker:
             return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, job.by_layer)
 
         if job.count:
-            return count_work(run, self._is_client)
+            return getattr(engine, "count_work", count_work)(run)
         if job.trace:
             profiling.trace(run, job.trace)
             return {}

@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-from .engine import Unsupported
 from .http.main import MOST_LINES, TRACE_VARIABLE
 from .profiling import functions_of
 
@@ -76,15 +75,8 @@ class SharedTrace:
         return {"lines": lines, "is_whole": True}
 
 
-def count_work(run: Callable[[], dict[str, Any]], is_client: bool = False) -> dict[str, Any]:
+def count_work(run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Runs a trial. Returns its counts, and the calls and own seconds of each function."""
-    if is_client:  # its own calls say nothing of the server, and its steps are only chunks
-        trial = run()
-        if trial["failure_details"]:
-            raise Unsupported(
-                trial["fatal"] or f"requests failed ({min(trial['failure_details'])})"
-            )
-        return {"counts": trial["counters"] | {"steps": 0}, "functions": {}}
     # Without built-ins, the time in native code goes to the function that called it.
     python, counts = cProfile.Profile(builtins=False), Counter[str]()
     if torch := sys.modules.get("torch"):

@@ -11,8 +11,9 @@ from abreast.report.headline import headline
 from abreast.report.plots import canvas
 from abreast.report.plots.canvas import BELOW, colour_at, wrapped
 from abreast.results.metrics import METRICS
-from abreast.results.result import Result, Round
+from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
+from abreast.results.timing import Round
 from abreast.stats.ratio import typical
 from abreast.stats.sequential import clears
 
@@ -57,7 +58,7 @@ def rounds(result: Result) -> bytes | None:
 def scenarios(result: Result) -> bytes | None:
     """Returns each scenario's interval against its margin, or None if nothing is gated."""
     gated = (metric for metric in result.summary.metrics if metric.gated)
-    rows = [m for m in gated if m.verdict == "slower" or not result.is_cost(m.case, m.name)]
+    rows = [m for m in gated if m.verdict == "slower" or not result.is_cost(m)]
     if not rows:
         return None
 

@@ -33,26 +33,26 @@ def loads(result: Result) -> bytes:
     """Returns a line through the loads, for each target and each choice on the other axes."""
     lines = defaultdict[str, list[tuple[str, LoadPoint]]](list)
     axes_of = {case.name: case.name.split(",") for case in result.cases}
-    loaded = (p for p, axis in enumerate(axes_of[result.cases[0].name]) if _is_load(axis))
+    loaded = (p for p, axis in enumerate(axes_of[result.main.name]) if _is_load(axis))
     place = next(loaded, -1)
     for point in result.summary.loads:
         others = axes_of[point.case][:]
         load = others.pop(min(place, len(others) - 1)).rpartition("=")[2]
         lines[", ".join([point.target, *others])].append((load, point))
     shown = dict(itertools.islice(lines.items(), _MOST_LINES))
-    axis = axes_of[result.cases[0].name][place].partition("=")[0]
+    axis = axes_of[result.main.name][place].partition("=")[0]
 
     def draw(figure: Figure) -> None:
         for axes, kind in zip(figure.subplots(1, 2), ("ttft", "tpot"), strict=True):
             _load_panel(axes, shown, kind)
-            _frame(axes, result.cases[0].settings.goodput.get(kind), f"{kind.upper()} (ms)")
+            _frame(axes, result.main.settings.goodput.get(kind), f"{kind.upper()} (ms)")
             axes.set_xlabel(
                 wrapped(f"output throughput (tok/s); points are labelled by {axis}", 70)
             )
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc=BELOW, ncols=2, frameon=False)
 
-    title = f"{result.suite}: latency against throughput, {result.cases[0].model}"
+    title = f"{result.suite}: latency against throughput, {result.main.model}"
     title += f" (the first {len(shown)} of {len(lines)} sweeps)" * (len(shown) < len(lines))
     return canvas.png(of_timing(result, title), 4.4 + 0.2 * len(shown), draw)
 
@@ -92,7 +92,7 @@ def configurations(result: Result) -> bytes:
             _ranking(part, result, ranking)
 
     title = f"{result.suite}: the configurations of {result.targets[0].name}"
-    title += f", {result.cases[0].model}; right and down is better"
+    title += f", {result.main.model}; right and down is better"
     if len(rankings) < (count := len(result.summary.rankings)):
         title += f" (the first {len(rankings)} of {count} rankings)"
     return canvas.png(of_timing(result, title), sum(heights) + 0.4, draw)

@@ -93,9 +93,7 @@ def crossover(result: Result) -> bytes:
         axes.legend(frameon=False)
 
     sides = f"{result.targets[-1].name} against {result.targets[0].name}"
-    return canvas.png(
-        of_timing(result, f"{result.suite}: {sides}, {result.cases[0].model}"), 5, draw
-    )
+    return canvas.png(of_timing(result, f"{result.suite}: {sides}, {result.main.model}"), 5, draw)
 
 
 def pictures(result: Result) -> bytes:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from abreast.results.host import Host
 from abreast.results.records import LENGTHS, unlike_lengths
-from abreast.results.result import Host
 
 
 @dataclass

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.results import store
+from abreast.results.head import FORMAT
 from abreast.results.importers.bench_runs import is_bench_run, read_bench_runs
 from abreast.results.importers.figures import Figures, Run
 from abreast.results.importers.llama_bench import read_llama_bench
 from abreast.results.importers.pytest_benchmark import read_pytest_benchmark
 from abreast.results.records import LENGTHS
-from abreast.results.result import FORMAT, Result
+from abreast.results.result import Result
 from abreast.system.files import open_text
 from abreast.system.json_rows import BROKEN, json_rows
 
@@ -51,7 +52,7 @@ def _of_result(result: Result, path: Path) -> Figures:
     """Those of its last target."""
     target = result.targets[-1]
     found = Figures(target.engine, result.suite, result.shown_metrics, {}, result.started)
-    found.model, found.host = result.cases[0].model, result.host
+    found.model, found.host = result.main.model, result.host
     workloads = {case.name: case.workload for case in result.cases}
     for trial in (trial for trial in result.trials if trial.target == target.name):
         lengths = {name: trial.counters[name] for name in LENGTHS if name in trial.counters}

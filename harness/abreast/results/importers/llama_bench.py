@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from abreast.errors import BadInput
+from abreast.results.host import Host
 from abreast.results.importers.figures import Figures, Run, by_case
-from abreast.results.result import Host
 
 _Rate = Annotated[float, Field(gt=0, lt=1e15)]
 _OUTCOMES = ("avg_ns", "stddev_ns", "stddev_ts", "samples_ns")

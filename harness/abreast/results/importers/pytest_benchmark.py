@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from abreast.errors import BadInput
+from abreast.results.host import Host
 from abreast.results.importers.figures import Figures, Run
-from abreast.results.result import Host
 
 _Seconds = Annotated[float, Field(gt=1e-15, lt=1e9)]
 

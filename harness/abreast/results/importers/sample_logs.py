@@ -8,9 +8,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
+from abreast.results.cases import CaseRecord
+from abreast.results.head import TargetRecord
+from abreast.results.host import Host
 from abreast.results.quality import Accuracy, Flip
 from abreast.results.records import Notice
-from abreast.results.result import CaseRecord, Host, Result, TargetRecord
+from abreast.results.result import Result
 from abreast.system.files import open_text
 from abreast.system.json_rows import json_rows
 from abreast.system.text import counted

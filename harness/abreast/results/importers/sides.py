@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from abreast.errors import BadInput
+from abreast.results.cases import CaseRecord
+from abreast.results.head import Kind, TargetRecord
 from abreast.results.importers.figures import Figures
 from abreast.results.importers.files import read_figures
 from abreast.results.importers.sample_logs import is_sample_log, paired_logs
 from abreast.results.records import Notice, Trial
-from abreast.results.result import CaseRecord, Kind, Result, TargetRecord
+from abreast.results.result import Result
 
 
 def result_of_figures(

@@ -140,7 +140,7 @@ class BuiltinEngine:
 
 
 def _planted(fault: str) -> ExitStack:
-    from abreast.engine.faults import FAULTS, plant
+    from abreast.engine.faults.planting import FAULTS, plant
 
     if fault not in FAULTS:
         raise UnknownName("fault", fault, FAULTS)

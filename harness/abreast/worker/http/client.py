@@ -8,7 +8,7 @@ from typing import Any
 
 from ..arrivals import Arrivals
 from ..clock import Clock
-from ..engine import BadOption, Request, Setup, Unavailable, UnknownName
+from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
 from .address import Address, served_models
 from .completions import Tokens
 from .connection import Endpoint
@@ -116,6 +116,15 @@ class Client:
         if answer["failure_details"]:
             answer |= self._aftermath(answer)
         return answer | {"salt": salt}
+
+    def count_work(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Returns the server's counts. Our own calls say nothing of it, nor do its chunks."""
+        trial = run()
+        if trial["failure_details"]:
+            raise Unsupported(
+                trial["fatal"] or f"requests failed ({min(trial['failure_details'])})"
+            )
+        return {"counts": trial["counters"] | {"steps": 0}, "functions": {}}
 
     def _aftermath(self, answer: dict[str, Any]) -> dict[str, Any]:
         """Returns whether a server that has failed some requests is still there."""

@@ -1,18 +1,21 @@
-"""From a suite to its cases, each with its model and its requests."""
+"""From a suite to its scenarios, each with its model and its requests."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
-from abreast.images.plan import image_checkpoint, image_workload
+from abreast.kinds import kind_of
+from abreast.kinds.base import RequestKind
 from abreast.model.checkpoint import Checkpoint, quantisation_of
 from abreast.model.tokenizer import Vocabulary
 from abreast.plan.targets import options_of, own_model, slowdown_of
 from abreast.plan.weights import ModelFinder, is_dummy
+from abreast.results.cases import CaseRecord, StoredSettings
+from abreast.results.head import GateRecord
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
@@ -20,7 +23,6 @@ from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings
 from abreast.system import machine
 from abreast.system.paths import user_path
 from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
-from abreast.workload.build import build_workload
 from abreast.workload.dataset import categories, find_dataset, open_dataset
 from abreast.workload.traces import Trace
 
@@ -35,13 +37,18 @@ _DUMMY = (
 
 
 @dataclass(frozen=True)
-class PlannedCase:
-    """A case that is ready to run."""
+class Scenario:
+    """A case that is ready to run: a model, options, requests, a proof and checks.
+
+    A plain workload is a list of one, and a matrix has one for each cell.
+    """
 
     name: str
     settings: Settings
+    kind: RequestKind
     checkpoint: Checkpoint
     workload: Workload
+    is_main: bool = True  # it has the user's own model, and so the checks run beside it
     planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
     rebuild: Callable[[WorkloadSettings], Workload] | None = None  # for a search of loads
     copies: Mapping[str, Checkpoint] = field(default_factory=dict)  # by a target's `model`
@@ -79,7 +86,7 @@ class PlannedCase:
             options.pop("model", None)
         return options
 
-    def seen_by(self, target: Target) -> "PlannedCase":
+    def seen_by(self, target: Target) -> "Scenario":
         """Returns it with the target's own weights, if it has any."""
         copy = self.copies.get(own_model(self.settings, target) or "")
         return replace(self, checkpoint=copy) if copy and copy != self.checkpoint else self
@@ -90,7 +97,9 @@ class PlannedCase:
         asked = [f"{k}={options[k]}" for k in _QUANTISING if options.get(k) not in _UNQUANTISED]
         if method := quantisation_of(self.seen_by(target).checkpoint):
             asked.append(f"{method} weights")
-        return " and ".join(asked or ["checks.quantised"] * self.settings.checks.quantised) or None
+        return " and ".join(asked) or (
+            "checks.quantised" if self.settings.checks.quantised else None
+        )
 
     def has_other_weights(self, targets: Sequence[Target]) -> bool:
         """Returns whether these targets do not all load the same."""
@@ -117,12 +126,30 @@ class PlannedCase:
         """Returns the slowdown to plant in this target."""
         return self.planted.get(target.name) or slowdown_of(self.settings, target)
 
+    def record(self, targets: Sequence[Target], gate: GateRecord | None) -> CaseRecord:
+        """Returns what a result keeps of it, with the metrics that a comparison is to gate."""
+        case = CaseRecord(
+            name=self.name,
+            kind=self.kind.name,
+            model=self.checkpoint.name,
+            model_revision=self.checkpoint.revision,
+            settings=StoredSettings(**self.settings.model_dump()),
+            workload=self.workload,
+            image=self.checkpoint.image,
+            unlike=self.why_unlike(targets),
+            is_main=self.is_main,
+        )
+        if gate:
+            case.speeds = gate.metrics if self.is_main else ["output_throughput"]
+        if gate and len({target.engine for target in targets}) == 1:
+            case.costs = [name for name in self.settings.gate.costs if name not in case.speeds]
+        return case
 
-def plan_cases(
+
+def plan_scenarios(
     suite: Suite, workload: Workload | None = None
-) -> tuple[list[PlannedCase], list[str]]:
+) -> tuple[list[Scenario], list[str]]:
     """Returns the cases and any warnings. A stored `workload` takes the place of the suite's."""
-    workload_of = cache(build_workload)
     # A count that was typed, or that names a case, must be met. A suite's default is only a wish.
     allow_fewer = "workload.num_prompts" not in suite.overridden and not any(
         case.settings.workload.num_prompts != suite.settings.workload.num_prompts
@@ -134,40 +161,54 @@ def plan_cases(
     }
     targets = parse_targets(suite.settings.targets)
     models, warnings = ModelFinder(suite, targets), list[str]()
-    cases = []
+    cases, built = [], dict[object, tuple[Workload, list[str]]]()
     for case in (part for whole in suite.cases for part in _by_category(whole, datasets)):
-        wanted, rebuild, copies = case.settings.workload, None, dict[str, Checkpoint]()
-        if case.settings.kind == "image":
-            checkpoint, notes = image_checkpoint(suite, case.settings)
-            requests = workload or image_workload(case.settings, checkpoint)
-            if not suite.has_scenarios and any(own_model(case.settings, t) for t in targets):
-                raise BadInput("Only a text model can be a target's own; leave out model=.")
-        else:
-            checkpoint, copies = models.of(case.settings)
-            dataset = datasets.get(wanted.dataset)
-            build = partial(workload_of, wanted, dataset, checkpoint, allow_fewer=allow_fewer)
-            requests, notes = (workload, []) if workload else build()
-            rebuild = partial(_rebuilt, dataset, checkpoint)
-        settings = case.settings
-        has_dummy = any(is_dummy(settings, target) for target in targets)
-        if settings.checks.reference and (has_dummy or has_grammar(settings, requests)):
-            settings = settings.model_copy(
-                update={"checks": settings.checks.model_copy(update={"reference": False})}
+        settings, kind = case.settings, kind_of(case.settings)
+        if (
+            case.is_main
+            and not kind.takes_own_weights
+            and any(own_model(settings, t) for t in targets)
+        ):
+            raise BadInput("Only a text model can be a target's own; leave out model=.")
+        checkpoint, copies = models.of(settings, kind)
+        dataset = datasets.get(settings.workload.dataset)
+        key = checkpoint, settings.model_dump_json(include=set(kind.tables))
+        if key not in built:
+            built[key] = (
+                (workload, [])
+                if workload
+                else kind.workload(settings, checkpoint, dataset, allow_fewer)
             )
-            warnings += [_DUMMY] * has_dummy
-        cases.append(PlannedCase(case.name, settings, checkpoint, requests, {}, rebuild, copies))
-        warnings += [] if suite.has_scenarios and settings.kind == "image" else notes
+        requests, notes = built[key]
+        if (
+            case.is_main or kind.takes_own_weights
+        ):  # or they are about a model that the user did not choose
+            warnings += notes
+        has_dummy = any(is_dummy(settings, target) for target in targets)
+        if has_dummy and settings.checks.reference:
+            warnings.append(_DUMMY)
+        if has_dummy or kind.has_form(
+            settings.sampling, requests
+        ):  # the reference knows no grammar
+            checks = settings.checks.model_copy(update={"reference": False})
+            settings = settings.model_copy(update={"checks": checks})
+        rebuild = partial(_rebuilt, kind, settings, checkpoint, dataset)
+        cases.append(
+            Scenario(
+                case.name, settings, kind, checkpoint, requests, case.is_main, {}, rebuild, copies
+            )
+        )
     return cases, list(dict.fromkeys(models.warnings + warnings))
 
 
-def has_grammar(settings: Settings, workload: Workload) -> bool:
-    """Returns whether one shapes any output. The reference knows none."""
-    sampling = settings.sampling
-    return bool(sampling.json_schema or sampling.tool or "json_schema" in workload.own_settings)
-
-
-def _rebuilt(dataset: Path | None, checkpoint: Checkpoint, wanted: WorkloadSettings) -> Workload:
-    return build_workload(wanted, dataset, checkpoint, allow_fewer=True)[0]
+def _rebuilt(
+    kind: RequestKind,
+    settings: Settings,
+    model: Checkpoint,
+    dataset: Path | None,
+    wanted: WorkloadSettings,
+) -> Workload:
+    return kind.workload(settings.model_copy(update={"workload": wanted}), model, dataset, True)[0]
 
 
 def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:
@@ -180,7 +221,7 @@ def _by_category(case: Case, datasets: Mapping[str, Path]) -> Iterator[Case]:
     for category in categories(datasets[workload.dataset], workload):
         change = {"workload": workload.model_copy(update={"category": category})}
         name = f"{case.name},category={category}".removeprefix("default,")
-        yield Case(name, case.settings.model_copy(update=change))
+        yield replace(case, name=name, settings=case.settings.model_copy(update=change))
 
 
 def read_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False) -> Suite:
@@ -199,4 +240,4 @@ def _brought_by(path: Path, settings: WorkloadSettings) -> list[str]:
     file = open_dataset(path, settings)
     if isinstance(file, Trace) or file.is_timed:
         return ["workload.concurrency", "workload.output_len", "workload.request_rate"]
-    return ["workload.output_len"] * file.is_of_requests
+    return ["workload.output_len"] if file.is_of_requests else []

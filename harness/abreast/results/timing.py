@@ -1,8 +1,12 @@
-"""Finding a result's trials, and keeping a long comparison's outputs within bounds."""
+"""The part of a result that timing fills. A long comparison's outputs are kept within bounds."""
 
 from dataclasses import dataclass, field
 
-from abreast.results.records import Trial
+from pydantic import BaseModel, PrivateAttr
+
+from abreast.results.records import Block, Capacity, Launch, Profile, Trial, UsualNoise, Warmup
+
+Round = tuple[Trial, Trial]  # the baseline's, then the candidate's
 
 _WHOLE_TRIALS = 8  # of each side in a case
 _MOST_TOKENS = 3_000_000
@@ -14,7 +18,7 @@ NO_ROOM = (
 
 
 @dataclass
-class TrialIndex:
+class _TrialIndex:
     """A list of trials by case and target. It follows the list as that grows or is replaced."""
 
     _trials: list[Trial] | None = field(default=None, compare=False)
@@ -44,3 +48,20 @@ class TrialIndex:
             new.outputs, new.outputs_left_out = first.outputs, "repeated"
         elif self._tokens > _MOST_TOKENS:
             new.outputs, new.outputs_left_out = first.outputs, "no room"
+
+
+class Timing(BaseModel):
+    """The launches, and the passes that were made on them."""
+
+    launches: list[Launch] = []
+    warmups: list[Warmup] = []
+    profiles: list[Profile] = []
+    blocks: list[Block] = []
+    usual_noise: list[UsualNoise] = []
+    capacities: list[Capacity] = []
+    trials: list[Trial] = []
+    _index: _TrialIndex = PrivateAttr(default_factory=_TrialIndex)
+
+    def trials_of(self, case: str, target: str) -> list[Trial]:
+        """Returns one target's trials of a case, in the order in which they ran."""
+        return list(self._index.of(self.trials, case, target))

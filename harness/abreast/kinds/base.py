@@ -1,0 +1,90 @@
+"""What every kind of request says of itself: how it is made, sent, counted, compared and judged."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from abreast.model.checkpoint import Checkpoint
+from abreast.model.sources import ModelSource, Published
+from abreast.results.cases import CaseRecord
+from abreast.results.metrics import trial_metrics
+from abreast.results.records import Output, Request, Trial, Unit, Workload
+from abreast.suite.load import Suite
+from abreast.suite.settings import Settings
+from abreast.system.paths import portable
+from abreast.system.text import pairs
+from abreast.worker.engine import Sampling
+
+
+class RequestKind:
+    """The methods treat an answer as tokens, which a kind that has other answers overrides.
+
+    The class itself is the kind of what another tool has timed, of which only figures are known.
+    """
+
+    name = "figures"
+    suite = ""  # the shipped one that shows it
+    tables = frozenset({"workload"})  # of a suite, from which its requests are made
+    reference = "transformers"  # what its outputs are judged by, as reports name it
+    has_outputs = False
+    is_streamed = False  # its latencies matter, and so loads and rankings are reported
+    is_always_judged = False  # in a run too, since equality would say little
+    takes_own_weights = False  # a target's `model` option
+
+    def is_asked_by(self, settings: Settings) -> bool:
+        """Returns whether a case with these settings has requests of this kind."""
+        return False
+
+    def source(self, suite: Suite, settings: Settings, published: Published) -> ModelSource:
+        """Returns where its model comes from. `published` is what the key `model` would name."""
+        return published
+
+    def workload(
+        self, settings: Settings, model: Checkpoint, dataset: Path | None, allow_fewer: bool
+    ) -> tuple[Workload, list[str]]:
+        """Returns the requests, and any warnings. Raises BadInput if the model cannot take them."""
+        raise NotImplementedError
+
+    def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:
+        """Returns the fields that a worker is sent, given the settings that its engine honours."""
+        return request.model_dump(include={"prompt", "seed", "max_tokens"}) | shared.changed()
+
+    def counted(self, trial: Trial, workload: Workload, width: int) -> dict[str, float]:
+        """Returns a trial's throughputs and latencies. `width` outputs make one request."""
+        # A server counts its own template's tokens, and none of a request that failed.
+        prompt_tokens = trial.counters.get(
+            "prompt_tokens", 0 if trial.fatal else workload.prompt_tokens
+        )
+        return trial_metrics(trial.outputs, prompt_tokens, trial.duration_s, width)
+
+    def compared(self, ours: Output, theirs: Output) -> tuple[Unit, int | None] | None:
+        """Returns what two outputs are compared by and where they part, if they can be compared."""
+        parting, unit = ours.difference(theirs), ours.common_unit(theirs)
+        return (unit, parting[0] if parting else None) if unit else None
+
+    def has_form(self, sampling: Sampling, workload: Workload) -> bool:
+        """Returns whether any request prescribes the form of its answer, as a grammar does."""
+        return False
+
+    def malformed(
+        self, case: CaseRecord, outputs: Sequence[Output], model: Checkpoint
+    ) -> Iterator[tuple[int, str]]:
+        """Yields each request whose answer lacks the form that it prescribes, and what is wrong."""
+        yield from ()
+
+    def described(self, case: CaseRecord) -> str:
+        """Returns a sentence on the work of a case."""
+        return f"Timed by {case.workload.dataset or 'pytest-benchmark'}."
+
+    def repeated(self, settings: Settings, model: Checkpoint) -> dict[str, Any]:
+        """Returns the suite keys under which a command line finds this model again."""
+        return {"model": model.name if model.revision else portable(model.folder)}
+
+
+def sampling_words(sampling: Sampling) -> str:
+    """Returns the settings that are in force, for the end of a sentence."""
+    shown = sampling.needs() | (
+        {"temperature", "top_p", "top_k"} if sampling.temperature else set()
+    )
+    words = pairs({name: value for name, value in vars(sampling).items() if name in shown})
+    return words if sampling.temperature or sampling.beam_width else f"greedy, {words}".strip(", ")

@@ -1,0 +1,81 @@
+"""Text: a prompt goes in, and tokens come out one by one."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from abreast.kinds.base import RequestKind, sampling_words
+from abreast.model.checkpoint import Checkpoint
+from abreast.results.cases import CaseRecord
+from abreast.results.records import Request, Workload
+from abreast.suite.settings import Settings
+from abreast.system.text import counted, percent
+from abreast.worker.engine import Sampling, features_of
+from abreast.workload.build import build_workload
+
+_HISTORIES = {
+    "other": "after {} other requests",
+    "same": "after the very same requests (a best case)",
+}
+_ARRIVALS: dict[object, str] = {1: "Poisson", "inf": "evenly"}  # by burstiness
+
+
+class Text(RequestKind):
+    """Completions and chats."""
+
+    name, suite = "text", "throughput"
+    has_outputs = is_streamed = takes_own_weights = True
+
+    def is_asked_by(self, settings: Settings) -> bool:
+        return True
+
+    def workload(
+        self, settings: Settings, model: Checkpoint, dataset: Path | None, allow_fewer: bool
+    ) -> tuple[Workload, list[str]]:
+        return build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
+
+    def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:
+        left_out = features_of(request.sampling) - set(honoured) if request.sampling else ()
+        own = {name: value for name, value in request.sampling.items() if name not in left_out}
+        if request.chat and "chat" in honoured:
+            own["chat"] = request.chat
+        return super().sent(request, shared, honoured) | own
+
+    def has_form(self, sampling: Sampling, workload: Workload) -> bool:
+        return bool(sampling.json_schema or sampling.tool or "json_schema" in workload.own_settings)
+
+    def described(self, case: CaseRecord) -> str:
+        workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
+        size = (
+            f"{case.model}, {counted(len(workload.requests), 'request')} from {workload.dataset} "
+            f"(seed {wanted.seed}): {workload.prompt_tokens:,} prompt and "
+            f"{workload.output_tokens * sampling.width:,} output tokens"
+        )
+        if workload.rows and wanted.input_scale != 1:
+            size += f" (prompts cut to their last {percent(wanted.input_scale)})"
+        if workload.rows and wanted.output_scale != 1 and not wanted.output_len:
+            size += f" (output lengths scaled by {wanted.output_scale:g})"
+        own = " or ".join(sorted(workload.own_settings))
+        ending = f" where a request has no {own} of its own." if own else "."
+        return ", ".join([size, *_shape(case), sampling_words(sampling)]) + ending
+
+
+def _shape(case: CaseRecord) -> Iterator[str]:
+    workload, wanted = case.workload, case.settings.workload
+    if late := [f"{len(each.prompt):,}" for each in workload.requests if each.after_tokens]:
+        yield f"with prompts of {' and '.join(late)} tokens arriving late"
+    if wanted.prefix_len:
+        yield f"sharing prefixes of {wanted.prefix_len:,} tokens"
+    if wanted.turns > 1:
+        yield f"in conversations of {wanted.turns} turns"
+    if wanted.request_rate:
+        ramp = f" going to {wanted.ramp_to:g}" if wanted.ramp_to else ""
+        pattern = _ARRIVALS.get(wanted.burstiness, f"gamma, burstiness {wanted.burstiness}")
+        yield f"arriving at {wanted.request_rate:g}{ramp} a second ({pattern})"
+    elif workload.is_timed:
+        scaled = f" multiplied by {wanted.time_scale:g}" if wanted.time_scale != 1 else ""
+        yield f"at the file's own times{scaled}"
+    if wanted.concurrency:
+        yield f"{wanted.concurrency} at a time"
+    if wanted.history in _HISTORIES:
+        yield _HISTORIES[wanted.history].format(len(workload.history))
