@@ -8,6 +8,7 @@ import pytest
 from abreast.model.checkpoint import find_checkpoint
 from abreast.worker.registry import spec_of
 from support import invoke
+from toy_engine import make_toy
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -37,8 +38,8 @@ def _fake_engine_installed(tmp_path_factory):
         patch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or a child's benchmarks switch off
         # The same cases and no warnings on every machine.
         patch.setattr("abreast.system.machine.gpus", list)
-        patch.setattr("abreast.commands.spare_core.load_on_our_cores", lambda _: 0)
-        patch.setattr("abreast.commands.recording.interference", list)
+        patch.setattr("abreast.gate.spare_core.load_on_our_cores", lambda _: 0)
+        patch.setattr("abreast.recording.recording.interference", list)
         patch.setattr("abreast.commands.calibrate_gate.interference", list)
         yield
 
@@ -51,7 +52,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _on_a_fresh_runner(tmp_path_factory, monkeypatch):
     folder = cache(lambda: tmp_path_factory.mktemp("noise"))
-    monkeypatch.setattr("abreast.commands.noise_memory._folder", folder)
+    monkeypatch.setattr("abreast.gate.noise_memory._folder", folder)
 
 
 @pytest.fixture
@@ -105,3 +106,8 @@ def _plots_only_where_asked(request, monkeypatch):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache" / "abreast"
+
+
+@pytest.fixture
+def toy(monkeypatch, own_cache, _few_steps_suffice):
+    return make_toy(monkeypatch)

@@ -28,6 +28,8 @@ class FakeEngine:
         self.step_ms = options.get("step_ms", 0.1)
         self.elapsed_ns = 0
         self.on_layer = None
+        if "features" in options:
+            self.features = set(options["features"])
         if options.get("layers"):
             self.before_layers = self.calling_before_layers
         if options.get("virtual"):
@@ -96,7 +98,17 @@ class FakeEngine:
         tokens = [generator.randrange(500) for _ in range(length)]
         if self.fault == "wrong" and request.id == 1:
             tokens[2] += 1
+        if says := self.options.get("says"):
+            tokens = says[:length]
+        for size, fault in self.options.get("on_prompts", {}).items():  # by their length
+            if len(request.prompt) == int(size):
+                tokens = self.spoilt(tokens, fault)
         self.running[request.id] = tokens
+
+    def spoilt(self, tokens, fault):
+        if isinstance(fault, int):
+            return [fault, *tokens[1:]]
+        raise RuntimeError(fault)
 
     def has_work(self):
         return any(self.running.values())

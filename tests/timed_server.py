@@ -121,6 +121,8 @@ class TimedServer:
             text = "".join(words.choice(habits.get("words", "é世a🙂")) for _ in range(size))
             thinking = start < habits.get("reasoning", 0)
             delta = {"reasoning_content" if thinking else "content": text}
+            call = {"arguments": " "} if start else {"name": habits.get("calls"), "arguments": "{"}
+            delta = {"tool_calls": [{"index": 0, "function": call}]} if "calls" in habits else delta
             await self.send(writer, {"choices": [{"delta": delta} if chat else {"text": text}]})
             if fault == "cut":
                 raise ConnectionError

@@ -17,12 +17,11 @@ from abreast.commands import check as checking
 from abreast.commands import compare as comparing
 from abreast.commands import files
 from abreast.commands import run as running
-from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, suggest
+from abreast.gate.decision import exit_code, reopen
+from abreast.recording.invocation import Invocation
 from abreast.report import FORMATS, data, export
 from abreast.results import result as stored_result
-from abreast.results import store
-from abreast.verdict.summariser import exit_code
 
 __all__ = [
     "AbreastError",
@@ -54,7 +53,7 @@ class Result:
     @property
     def exit_code(self) -> int:
         """The code that the command gives for this verdict."""
-        return exit_code(self._stored)
+        return exit_code(self._stored.summary)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -149,7 +148,7 @@ def bisect(
 
 def load(path: PathLike) -> Result:
     """Reads a result of this or any earlier release."""
-    return Result(store.load(Path(path)))
+    return Result(reopen(Path(path)))
 
 
 def import_files(*paths: PathLike) -> Result:

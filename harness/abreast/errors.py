@@ -35,7 +35,15 @@ class ModelUnfit(BadInput):
     """The model cannot be had or cannot take the workload, whichever target runs it."""
 
 
-class Unsupported(BadInput):
+class Refused(BadInput):
+    """An engine does not take its options, or these requests."""
+
+
+class NotInstalled(Refused):
+    """An engine's environment lacks a module."""
+
+
+class Unsupported(Refused):
     """Raised by requests that a server turns out not to take."""
 
 
@@ -43,22 +51,29 @@ class MeasurementFailed(AbreastError):
     """An engine, a server or the machine failed."""
 
 
-class OutOfMemory(MeasurementFailed):
+class EngineFailed(MeasurementFailed):
+    """An engine crashed, hung or took too much memory."""
+
+
+class OutOfMemory(EngineFailed):
     """An engine found no room, and may find it alone."""
 
 
-class Crashed(MeasurementFailed):
+class Crashed(EngineFailed):
     """An engine raised an exception or died. `cause` is the short form, for a check's detail."""
 
-    def __init__(self, message: str, log: Path, cause: str) -> None:
+    def __init__(self, message: str, log: Path, cause: str, place: str = "") -> None:
         super().__init__(message, log)
-        self.cause = cause
+        self.cause, self.place = cause, place  # the latter is the function that raised
 
 
 class Interrupted(AbreastError):
     """Ctrl-C, SIGTERM or SIGHUP."""
 
     exit_code = 130
+
+
+CANNOT_RUN = (EngineFailed, Refused)  # what may be one side's doing, and not the harness's
 
 
 def explained(error: BaseException) -> AbreastError:

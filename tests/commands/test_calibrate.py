@@ -6,13 +6,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from abreast.analysis.calibration import tally
 from abreast.commands.calibrate_gate import busy_neighbour
 from abreast.plan.plan import calibration_digest
 from abreast.plan.scenarios import plan_scenarios
 from abreast.results.experiments import Calibration, load_calibration
 from abreast.results.host import Host
 from abreast.suite.load import load_suite
-from abreast.verdict.calibration import tally
 from support import RELEASED, ROOT, SMALL, invoke, is_alive, journal, wait_until
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")

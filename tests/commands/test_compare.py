@@ -132,16 +132,16 @@ def test_a_baseline_that_does_less_is_a_failed_measurement():
 
 @pytest.mark.parametrize(
     ("flags", "code"),
-    [([], 1), (["--set=gate.outputs=false"], 0), (["--set=sampling.temperature=1.0"], 0)],
+    [([], 1), (["--set=gate.outputs=false"], 0), (["--set=sampling.temperature=1.0"], 4)],
 )
-def test_outputs_that_differ_are_shown_and_fail_if_greedy(flags, code):
+def test_outputs_that_differ_are_shown_and_fail_if_greedy_and_else_are_unknown(flags, code):
     done = compare(FAKE, "fake,virtual=true,step_ms=5,fault=wrong", flags)
     assert done.exit_code == code
     assert "request 1 differs from token 2" in done.stdout
     assert gated(stored())[0].verdict == "faster"
 
 
-@pytest.mark.parametrize(("baseline", "code"), [(FAKE, 1), (f"{FAKE},fault=unseeded", 0)])
+@pytest.mark.parametrize(("baseline", "code"), [(FAKE, 1), (f"{FAKE},fault=unseeded", 4)])
 def test_the_candidate_must_repeat_its_outputs_if_the_baseline_does(baseline, code):
     assert compare(baseline, f"{FAKE},fault=unseeded").exit_code == code
     assert sum(check.status == "failed" for check in checks(stored()).values()) >= 2

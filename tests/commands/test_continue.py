@@ -51,5 +51,5 @@ def test_a_check_that_has_passed_is_not_run_again():
 
 def test_an_earlier_pass_does_not_stand_if_there_is_no_time_to_launch(monkeypatch):
     assert compare(FAKE, FAKE).exit_code == 0
-    monkeypatch.setattr("abreast.commands.time_limit.TimeLimit.launches", lambda _: [])
+    monkeypatch.setattr("abreast.gate.budget.TimeLimit.launches", lambda _: [])
     assert compare(FAKE, FAKE, ["--continue=r.json", "--time-limit=10m"]).exit_code == 4

@@ -36,18 +36,18 @@ def test_a_target_that_neither_side_ever_meets_compares_nothing_and_is_never_all
     flags = ["--goodput=ttft:1", "--set=gate.metrics=['request_goodput']", "--allow-inconclusive"]
     done = compare(FAKE, FAKE, flags)
     assert done.exit_code == 4, done.output
-    assert "No request of either side met the latency targets" in done.stderr
-    assert junit("failure") == ["measurement"]
+    assert "no request of either side met the latency targets" in done.stdout
+    assert junit("failure") == ["measurement", "request_goodput"]
 
 
 @pytest.mark.parametrize(
-    ("candidate", "code"),
+    ("baseline", "code"),
     [(f"{FAKE},fault=crash-at-start", 3), ("fake@nowhere", 2), ("fake,no_value", 2)],
 )
-def test_a_comparison_that_fails_leaves_no_file_that_says_pass(candidate, code):
+def test_a_comparison_that_fails_leaves_no_file_that_says_pass(baseline, code):
     assert compare(FAKE, FAKE).exit_code == 0
     earlier = Path("r.json").read_bytes()
-    assert compare(FAKE, candidate).exit_code == code
+    assert compare(baseline, FAKE).exit_code == code
     assert stored().summary.verdict == "error"
     assert "### NO VERDICT" in Path("r.md").read_text()
     assert junit("error") == ["measurement"]

@@ -20,8 +20,8 @@ def test_a_small_gain_is_hinted_at_and_then_proven():
 
 def test_no_gain_is_neither_a_pass_nor_a_regression():
     done = compare(FAKE, FAKE, GAIN)
-    assert (done.exit_code, junit("failure")) == (4, ["measurement"])
-    assert done.stdout.startswith("NO GAIN of 1% or more")
+    assert (done.exit_code, junit("failure")) == (4, ["measurement", "gain"])
+    assert done.stdout.splitlines()[0].endswith("which rules out a gain of 1%.")
     assert "Next:" not in done.stdout
 
 

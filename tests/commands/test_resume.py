@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from abreast.commands import recording
 from abreast.errors import BadInput
+from abreast.recording import recording
 from abreast.results import store
 from support import SMALL, UNJUDGED, free_port, invoke, journal, stored, wait_until
 

@@ -103,12 +103,18 @@ def test_a_second_copy_is_not_started_if_the_first_leaves_no_room(monkeypatch):
     ("fault", "words"),
     [("segfault", "crashed"), ("raise", "on fire"), ("spin", "hung"), ("hang", "hung")],
 )
-def test_a_side_that_fails_in_its_turn_gives_no_verdict(fault, words):
-    done = compare(A, f"{B},fault={fault},at_pass=2", ["--set=measure.timeout=1s"])
-    assert done.exit_code == 3
-    assert words in done.stderr
-    assert "tag=b" in done.stderr
+def test_a_candidate_that_fails_in_its_turn_is_a_regression(fault, words):
+    done = compare(A, f"{B},fault={fault},at_pass=2", ["--set=measure.timeout=0.5s"])
+    headline = done.stdout.partition("\n")[0]
+    assert (done.exit_code, headline.startswith("CANNOT RUN")) == (1, True)
+    assert words in headline
+    assert "tag=b" in headline
     assert not any(is_alive(entry["pid"]) for entry in journal("start"))
+
+
+def test_a_baseline_that_fails_in_its_turn_gives_no_verdict():
+    done = compare(f"{A},fault=raise,at_pass=2", B)
+    assert (done.exit_code, "on fire" in done.stderr) == (3, True)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

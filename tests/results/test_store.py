@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from abreast.gate.decision import decide
 from abreast.results import store
 from abreast.results.points import read_head
 from abreast.system.files import open_text
-from abreast.verdict.summariser import summarise
 from support import RELEASED, ROOT, assert_holds, compare, stored
 
 V1 = ROOT / "tests/data/result-v1.json"  # as the first release wrote it: never edit or regenerate
@@ -63,7 +63,7 @@ def test_a_released_result_opens_whole(path):
 def test_a_released_result_gets_its_kind_and_its_records_give_the_same_rows(name, kind, case):
     result = store.load(RELEASED / f"{name}.json")
     assert (result.kind, result.cases[0].kind) == (kind, case)
-    again = summarise(result)
+    again = decide(result)
     assert again.checks == result.summary.checks
     of_the_stopping_rule = {"interval", "verdict", "basis", "launch_rounds", "round_noise"}
     left_out = of_the_stopping_rule if kind == "compare" else set()
@@ -82,7 +82,7 @@ def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
     assert (written["version"], sum(steady), all(unseeded)) == (3, 8, True)
     first, *_, last = result.trials_of("default", result.targets[0].name)
     assert (last.outputs_left_out, last.outputs) == ("repeated", first.outputs)
-    assert summarise(result) == result.summary
+    assert decide(result) == result.summary
     assert read_head(Path("r.json"))["status"] == "complete"
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from abreast.analysis.calibration import t_test
+from abreast.analysis.stopping import StoppingRule
 from abreast.measure.passes import balanced_orders
 from abreast.stats import sequential
 from abreast.stats.launches import Launches, Usual, usual_noise
 from abreast.stats.ratio import noise
-from abreast.verdict.calibration import t_test
-from abreast.verdict.stopping import StoppingRule
 
 ratios = st.lists(st.floats(0.5, 2), min_size=4, max_size=30)
 families = st.integers(1, 1000)

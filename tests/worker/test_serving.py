@@ -243,7 +243,7 @@ def test_both_servers_get_the_same_requests_and_unjudged_text_is_no_regression(f
         done = compare(old, new, "--request-rate=200", "--budget=1ms", flag)
     assert done.exit_code == code
     assert words in checks(stored())["matches-baseline", new.target].detail
-    assert ("are unjudged" in done.stdout.partition("\n")[0]) == (code == 4)
+    assert ("not all judged" in done.stdout.partition("\n")[0]) == (code == 4)
     assert sorted(r["prompt"] for r in old.requests) == sorted(r["prompt"] for r in new.requests)
     ours, theirs = ([o.arrival_us for o in trial.outputs] for trial in stored().trials)
     assert ours == theirs

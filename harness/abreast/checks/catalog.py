@@ -10,7 +10,7 @@ from abreast.checks import long_context, numerics, prefill_decode, text
 from abreast.checks import probes as ask
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed
-from abreast.checks.sampling import coincidence, goodness_of_fit, kind_of
+from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
 from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe, paired
@@ -46,38 +46,36 @@ def _fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Passes if sampled tokens fit their distributions. Doubtful ones get a second look."""
     answers = engine.generate(probes)
     fit = goodness_of_fit(engine.judge, probes, answers)
-    if breach := engine.breach(probes, answers, {"token", "vocabulary"}):
-        return breach
-    if fit and ALPHA / 2 <= fit.p_value < _SUSPICIOUS:
-        seeds = random.Random(probes[0].seed)
-        doubtful = [probe for probe in probes if kind_of(probe) == kind_of(fit.worst)]
+    breach = engine.breach(probes, answers, {"token", "vocabulary"})
+    if fit and not breach and ALPHA / 2 <= fit.p_value < _SUSPICIOUS:
+        seeds, worst = random.Random(probes[0].seed), probes[fit.groups[0][1]].settings()
+        doubtful = [probe for probe in probes if probe.settings() == worst]
         for _ in range(3):
             more = [probe.but(seed=seeds.getrandbits(31)) for probe in doubtful]
             probes, answers = probes + more, answers + engine.generate(more)
         fit = goodness_of_fit(engine.judge, probes, answers)
     if fit is None:
-        return _UNJUDGED
-    fit = fit._replace(p_value=least_of(fit.p_value, 2))
-    if fit.p_value < ALPHA:
-        return failed(fit.violation(probes))
-    return Outcome(
-        "passed",
-        f"{fit.tokens:,} tokens fit their distributions (p = {fit.p_value:.2g}), and none is "
-        "outside its filters",
+        return _UNJUDGED.after(breach)
+    if misfits := fit.violations(looks=2):
+        return failed(*misfits).after(breach)
+    detail = (
+        f"{fit.tokens:,} tokens fit their distributions (p = {least_of(fit.p_value, 2):.2g}), and "
+        "none is outside its filters"
     )
+    return Outcome("passed", detail).after(breach)
 
 
 def _independent(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Passes if the samples of one request agree no more than chance allows."""
     answers = engine.generate(probes)
     p_value, request, shared = coincidence(engine.judge, probes, answers)
+    breach = engine.breach(probes, answers, {"once", "token", "logprob"})
     if p_value < ALPHA:
         problem = f"two samples share their first {shared} tokens (p = {p_value:.2g})"
-        return failed(Violation("independence", problem, request=request))
-    if breach := engine.breach(probes, answers, {"once", "token", "logprob"}):
-        return breach
-    if math.isnan(p_value):
-        return _UNJUDGED
+        copied = failed(Violation("independence", problem, request=request))
+        return breach.after(copied) if breach else copied
+    if breach or math.isnan(p_value):
+        return breach or _UNJUDGED
     count = sum(map(len, answers))
     detail = f"{count} samples agree no more often than by chance (p = {p_value:.2g})"
     return Outcome("passed", detail)

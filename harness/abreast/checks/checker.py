@@ -1,87 +1,66 @@
-"""The order of work in checking: a target as it was given, then once under each variation."""
+"""Running checks on one target: as it was given, and then once under each variation."""
 
 import random
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast.checks import probes as ask
-from abreast.checks.catalog import CHECKS, LONG, NEW_LAUNCH, Check, matches_baseline, with_evidence
+from abreast.checks.catalog import LONG, NEW_LAUNCH, Check, with_evidence
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed, shrink
 from abreast.checks.under_test import EngineUnderTest, Replies
 from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
-from abreast.plan.selection import LinesRun
 from abreast.results.findings import Evidence, Finding, Golden, Probe
-from abreast.results.records import Record
+from abreast.results.survey import Trace
 from abreast.targets.syntax import Target
 
-_MOST_SHRUNK = 3  # failures: one fault often fails many checks
+MOST_SHRUNK = 3  # failures: one fault often fails many checks
 
 
-def check_target(
-    plan: Plan,
-    target: Target,
-    checks: Sequence[Check],
-    judges: Judges,
-    baseline: Target | None = None,
-    golden: Sequence[Golden] | None = None,
-    replay: Mapping[str, Evidence] | None = None,
-) -> Iterator[Record]:
-    """Yields a finding for each check, and yields it again, exempted, if the baseline shares it.
+class Checked(NamedTuple):
+    """A check that has run, with the terms that it takes to repeat it."""
 
-    A failure is shrunk only once it is known to be the target's own.
-    With `golden` outputs, matches-baseline comes first. `replay` gives checks their batches.
-    """
-    checks = [matches_baseline(golden), *checks] if golden is not None else checks
-    longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
-    for group in plan.groups() if checks else ():
-        start = partial(Checker, plan, target, group, judges, replay, longest)
-        checker, failures = start(shrinks=0) if baseline else start(), []
-        if target is plan.targets[0]:  # not a comparison's candidate, which has its trials
-            yield checker.engine.launch
-            yield from checker.golden() if plan.suite.settings.checks.only is None else ()
-        for finding in checker.run(checks):
-            yield finding
-            waived = finding.name in plan.suite.settings.waivers
-            failures += [finding] if finding.evidence and not (waived or finding.exemption) else []
-        checker.engine.stop()
-        if not baseline:
-            continue
-        known = set[object]()
-        if again := _behind(failures, list(CHECKS.values())):
-            checker = Checker(plan, baseline, group, judges, shrinks=0)
-            known = {_fault(finding) for finding in checker.run(again)}
-            checker.engine.stop()
-        for finding in (each for each in failures if _fault(each) in known):
-            yield finding.model_copy(update={"exemption": "already there"})
-        own = [each for each in failures if _fault(each) not in known]
-        if own and not (replay or checker.engine.takes_the_device):
-            checker, faults = start(), set(map(_fault, own))
-            shrunk = checker.run(_behind(own, checks)[:_MOST_SHRUNK])
-            yield from (finding for finding in shrunk if _fault(finding) in faults)
-            checker.engine.stop()
+    case: str
+    name: str
+    target: Target
+    probes: list[Probe]
+    options: dict[str, Any]  # laid over the target's own
+    longest: int  # the request that the engine had room for
+    outcome: Outcome
 
+    @property
+    def crashed(self) -> bool:
+        """Whether the engine did."""
+        return any(each.rule == "crash" for each in self.outcome.violations)
 
-def _behind(findings: Sequence[Finding], checks: Sequence[Check]) -> list[Check]:
-    return [check for check in checks if any(each.name == check.name for each in findings)]
+    def finding(self) -> Finding:
+        """Returns it as a record."""
+        finding = Finding(
+            case=self.case, name=self.name, target=self.target.name, **self.outcome._asdict()
+        )
+        if violations := self.outcome.violations:
+            batch = {
+                "probes": self.probes,
+                "options": self.options,
+                "longest_request": self.longest,
+            }
+            finding.evidence = Evidence.model_validate(vars(violations[0]) | batch)
+            if all(each.rule in self.target.spec.known_differences for each in violations):
+                finding.exemption = "known difference"
+        return finding
 
-
-def outputs_of(plan: Plan, baseline: Target, judges: Judges) -> Iterator[Golden]:
-    """Yields a live baseline's outputs, for matches-baseline."""
-    for group in plan.groups():
-        checker = Checker(plan, baseline, group, judges)
-        yield from (batch.model_copy(update={"of_baseline": True}) for batch in checker.golden())
-        checker.engine.stop()
-
-
-def _fault(finding: Finding) -> object:
-    return finding.case, finding.name, finding.evidence and finding.evidence.rule
+    def is_among(self, failures: Sequence["Checked"]) -> bool:
+        """Returns whether it is one of these failures again, perhaps on fewer probes."""
+        alike = (each for each in failures if (each.case, each.name) == (self.case, self.name))
+        rules = {found.rule for each in alike for found in each.outcome.violations}
+        return bool(self.outcome.violation and self.outcome.violation.rule in rules)
 
 
 class Checker:
@@ -95,9 +74,13 @@ class Checker:
         judges: Judges,
         replay: Mapping[str, Evidence] | None = None,
         longest: int = 0,
-        shrinks: int = _MOST_SHRUNK,
+        has_rival: bool = False,
+        shrinks: int = MOST_SHRUNK,
     ) -> None:
-        """Starts the engine, with room for the probes and for a request of `longest` tokens."""
+        """Starts the engine, with room for the probes and for a request of `longest` tokens.
+
+        With `has_rival`, the other side will show whose fault a crash is, so none is raised.
+        """
         cases = [case.seen_by(target) for case in cases]
         self._cases, self._replay, self._shrinks_left = cases, replay or {}, shrinks
         self._announce = judges.launcher.progress.announce
@@ -112,6 +95,10 @@ class Checker:
             total_tokens=max(start.setup.total_tokens, ask.MOST_AT_ONCE * 40, longest, *stored),
         )
         self.engine = EngineUnderTest(start._replace(setup=setup), cases[0], judges)
+        # A replay may ask nothing but what crashed it, after it had answered other requests.
+        self.engine.has_answered = has_rival or any(
+            e.rule == "crash" for e in self._replay.values()
+        )
         if self.engine.takes_the_device:  # each try would load both the engine and the reference
             self._shrinks_left = 0
 
@@ -125,8 +112,8 @@ class Checker:
                 with self._leaving_crashes_to_checks():
                     yield Golden.of(engine.case.name, probes, engine.first(probes) or [])
 
-    def run(self, checks: Sequence[Check]) -> Iterator[Finding]:
-        """Yields a finding for each check, with as few restarts as their variations allow."""
+    def run(self, checks: Sequence[Check]) -> Iterator[Checked]:
+        """Yields each check as it ends, with as few restarts as their variations allow."""
         engine = self.engine
         engine.case = self._cases[0]
         by_variation = self._by_variation(checks)
@@ -139,19 +126,23 @@ class Checker:
         for variation, each in by_variation.items():
             yield from self._under(variation, each)
         lacking = [check for check in checks if check not in able]
-        yield from self._skipped(lacking, f"{engine.target.engine} has no option for that")
+        yield from self._each(
+            lacking, Outcome("skipped", f"{engine.target.engine} has no option for that")
+        )
 
-    def rehearse(self, checks: Sequence[Check]) -> Iterator[tuple[Check, LinesRun]]:
-        """Yields the traced lines that each check runs before it first needs the reference."""
+    def rehearse(self, checks: Sequence[Check]) -> Iterator[tuple[str, Trace | None]]:
+        """Yields what each check runs until it needs the reference, or None if it crashes."""
         engine = self.engine
         for variation, each in self._by_variation(checks).items():
             engine.as_given = variation is None
             self._start_for(variation if variation != NEW_LAUNCH else None)
             for check in each:
                 self._announce(f"surveying the check {check.name}")
+                engine.last_crash = None
                 engine.ask_ahead(partial(self._one, check, variation))
                 engine.answer_from(deque())
-                yield check, engine.lines()
+                trace = Trace({}, engine.lines())
+                yield check.name, None if engine.last_crash else trace
 
     def _by_variation(self, checks: Sequence[Check]) -> dict[str | None, list[Check]]:
         """Those that need no new start come first. One that the engine cannot run is left out."""
@@ -166,14 +157,18 @@ class Checker:
                 found.setdefault(variation, []).append(check)
         return {variation: each for variation, each in found.items() if each}
 
-    def _under(self, variation: str | None, checks: list[Check]) -> Iterator[Finding]:
+    def _under(self, variation: str | None, checks: list[Check]) -> Iterator[Checked]:
         engine = self.engine
         engine.as_given = variation is None
         try:
             options = self._start_for(variation)
         except (BadInput, OutOfMemory) as refusal:  # our terms do not go with the target's own
             reason = f"the engine did not start with this check's options ({one_line(refusal)})"
-            yield from self._skipped(checks, reason)
+            yield from self._each(checks, Outcome("skipped", reason))
+            return
+        except Crashed as crash:
+            engine.last_crash = crash
+            yield from self._each(checks, self._crashed(crash))
             return
         work = [(c, case) for c in checks for case in self._cases[: None if c.each_case else 1]]
         ahead, early = list[Replies](), work if engine.takes_the_device else []
@@ -184,8 +179,9 @@ class Checker:
             self._announce(f"checking {check.name}")
             engine.answer_from(ahead.pop(0) if ahead else deque())
             probes, outcome = self._one(check, variation)
-            where = (engine.case.name, check.name, engine.target)
-            yield outcome.finding(*where, probes, options, self._longest)
+            yield Checked(
+                engine.case.name, check.name, engine.target, probes, options, self._longest, outcome
+            )
 
     def _start_for(self, variation: str | None) -> dict[str, Any]:
         """Starts the engine again if the variation needs that, and returns its options."""
@@ -201,7 +197,7 @@ class Checker:
         try:
             probes = self._probes(check)
         except Crashed as crash:  # in a first run that the probes are made from
-            return [], self._crashed(crash)._replace(violation=None)
+            return [], self._crashed(crash)
         except Unsupported as lack:
             return [], Outcome("skipped", str(lack))
         if not probes:
@@ -225,12 +221,14 @@ class Checker:
             return Outcome("skipped", str(lack))
 
     def _crashed(self, crash: Crashed) -> Outcome:
-        """A fault of the engine, unless it answers nothing at all or the reference crashed."""
-        # A replay may ask nothing but what crashed it, after it had answered other requests.
-        crashed_before = any(evidence.rule == "crash" for evidence in self._replay.values())
-        if not (self.engine.has_answered or crashed_before) or crash is not self.engine.last_crash:
+        """Returns the engine's fault. Raises if it has never answered, or the reference crashed."""
+        if not self.engine.has_answered or crash is not self.engine.last_crash:
             raise crash
-        return failed(Violation("crash", f"the engine crashed ({crash.cause})"))
+        way = (
+            crash.place,
+            re.sub(r"-?(0x)?[\da-f]*\d[\da-f]*", "", crash.cause),
+        )  # without ids and addresses
+        return failed(Violation("crash", f"the engine crashed ({crash.cause})", way=way))
 
     @contextmanager
     def _leaving_crashes_to_checks(self) -> Iterator[None]:
@@ -244,8 +242,11 @@ class Checker:
         if check.needs and not self.engine.has(check.needs):
             return []
         stored = self._replay.get(check.name)
-        return self.engine.usable(stored.probes if stored else check.probes(self.engine))
+        return self.engine.usable((stored and stored.probes) or check.probes(self.engine))
 
-    def _skipped(self, checks: Sequence[Check], reason: str) -> Iterator[Finding]:
-        skipped, case = Outcome("skipped", reason), self._cases[0].name
-        return (skipped.finding(case, c.name, self.engine.target, [], {}, 0) for c in checks)
+    def _each(self, checks: Sequence[Check], outcome: Outcome) -> Iterator[Checked]:
+        """Yields these checks with one outcome, since none of them could begin."""
+        case, target = self._cases[0].name, self.engine.target
+        return (
+            Checked(case, check.name, target, [], {}, self._longest, outcome) for check in checks
+        )

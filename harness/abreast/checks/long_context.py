@@ -63,12 +63,13 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     for request, pair in enumerate(pairs):
         if errors[request].ratio > most:  # some texts magnify rounding
             [errors[request]] = numerics.errors_of(judge, [pair], own_floor=True)
-        if (found := errors[request]).ratio > most and not passed.violation:
+        if (found := errors[request]).ratio > most:
             problem = (
                 f"after {found.start:,} tokens, the mean error is {fmean(found.given):.2g}, which "
                 f"is {found.ratio:,.1f} times the floor, with {most:g} allowed"
             )
-            passed = failed(Violation("divergence", problem, request=request))
+            outcome = failed(Violation("divergence", problem, request=request, size=found.ratio))
+            passed = outcome.after(passed if passed.violations else None)
     return passed._replace(errors=[numerics.band([each], range(1 << 62)) for each in errors])
 
 
@@ -99,5 +100,5 @@ def _of_quality(engine: EngineUnderTest, probes: list[Probe], found: list[float]
                 f"after {len(probe.prompt):,} tokens, the KL divergence is {divergence:.2g}, and "
                 f"with {engine.judge.quantisation} it may be {most:g}"
             )
-            return failed(Violation("divergence", problem, request=request))
+            return failed(Violation("divergence", problem, request=request, size=divergence))
     return None

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from abreast.checks.judge import Judge
-from abreast.checks.outcome import Outcome, Violation, failed
+from abreast.checks.outcome import Outcome, Violation, failed, unshared
 from abreast.checks.rules import located, violations
 from abreast.checks.sampling import goodness_of_fit
 from abreast.results.findings import Answer, Answers, Probe
@@ -42,16 +43,24 @@ def match_outputs(
     ]
     apart = [pair for pair in pairs if pair.split is not None]
     if exact and apart:
-        return _unjudged(judge, apart[0], "and --exact allows no difference")
-    if violation := next(_new_faults(judge, probes, expected, actual, pairs), None):
-        return _wrong(violation)
+        return _unjudged(judge, apart, "and --exact allows no difference")
+    faults = list(_new_faults(judge, probes, expected, actual, pairs))
+    return _agreement(judge, probes, actual, pairs, same_stream).after(
+        _wrong(*faults) if faults else None
+    )
+
+
+def _agreement(
+    judge: Judge, probes: Sequence[Probe], actual: Answers, pairs: list[_Pair], same_stream: bool
+) -> Outcome:
+    apart = [pair for pair in pairs if pair.split is not None]
     if not pairs:
         return Outcome("skipped", "no request has two outputs to compare", agreement="unjudged")
 
     greedy = [pair for pair in apart if not pair.probe.temperature]
     sampled = [pair for pair in apart if pair.probe.temperature]
     if unjudged := [p for p in greedy if not judge.read([(p.probe, p.actual)])[0]]:
-        return _unjudged(judge, unjudged[0], "and nothing here can judge them")
+        return _unjudged(judge, unjudged, "and nothing here can judge them")
     detail = f"{len(pairs) - len(apart):,} of {len(pairs):,} outputs are identical"
     if greedy:
         detail += f"; {len(greedy):,} greedy differ, with every token right to within rounding"
@@ -63,16 +72,19 @@ def match_outputs(
     if same_stream:
         odds = f"p = {p_value:.2g}"
         why = f"and rounding would not change so many seeded outputs ({len(sampled)}; {odds})"
-        return _wrong(_split(judge, sampled[0], "seed", why))
+        # Under another random stream, the same fault would show at other tokens.
+        return _wrong(*(replace(_split(judge, pair, "seed", why), way=None) for pair in sampled))
     return _new_stream(judge, probes, actual, f"{detail}; the random stream has changed")
 
 
-def _wrong(violation: Violation) -> Outcome:
-    return failed(violation)._replace(agreement="wrong")
+def _wrong(*violations: Violation) -> Outcome:
+    return failed(*violations)._replace(agreement="wrong")
 
 
-def _unjudged(judge: Judge, pair: _Pair, why: str) -> Outcome:
-    return failed(_split(judge, pair, "exact", why))._replace(agreement="unjudged")
+def _unjudged(judge: Judge, pairs: list[_Pair], why: str) -> Outcome:
+    return failed(*(_split(judge, pair, "exact", why) for pair in pairs))._replace(
+        agreement="unjudged"
+    )
 
 
 def _new_faults(
@@ -83,11 +95,8 @@ def _new_faults(
     pairs: list[_Pair],
 ) -> Iterator[Violation]:
     before = violations(judge, probes, [samples or [] for samples in expected])
-    # Past a difference in tokens, the same rule broken is not the same fault.
-    changed = {pair.request for pair in pairs if pair.split is not None}
-    old = {(v.request, v.rule) for v in before if expected[v.request or 0] is not None}
-    old -= {(request, "token") for request in changed}
-    yield from (v for v in violations(judge, probes, actual) if (v.request, v.rule) not in old)
+    known = (each for each in before if expected[each.request or 0] is not None)
+    yield from unshared(violations(judge, probes, actual), known, probes)
     for pair in pairs if judge.reference is None else ():
         values = zip(pair.expected.logprobs or (), pair.actual.logprobs or (), strict=False)
         for position, (ours, theirs) in enumerate(list(values)[: pair.split]):
@@ -110,8 +119,8 @@ def _new_stream(judge: Judge, probes: Sequence[Probe], actual: Answers, detail: 
     if fit is None:
         detail += ", and nothing here can judge its distribution"
         return Outcome("skipped", detail, agreement="unjudged")
-    if fit.p_value < ALPHA:
-        return _wrong(fit.violation(probes))
+    if misfits := fit.violations():
+        return _wrong(*misfits)
     detail += f", and its {fit.tokens:,} tokens fit their distribution (p = {fit.p_value:.2g})"
     return Outcome("passed", detail, agreement="new stream")
 

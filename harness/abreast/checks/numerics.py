@@ -118,7 +118,7 @@ def divergence(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     )
     outcome = Outcome("passed", detail)
     if low > limit(judge):
-        outcome = failed(Violation("divergence", detail))
+        outcome = failed(Violation("divergence", detail, size=mean))
     return outcome._replace(errors=list(_bands(errors)))
 
 
@@ -129,7 +129,8 @@ def _of_quality(engine: EngineUnderTest, divergences: list[float], tokens: str) 
         f"{fmean(divergences):.2g}, and quality.max_kl is {most:g}"
     )
     is_worse = mean_interval(divergences, ALPHA)[0] > most
-    return failed(Violation("divergence", detail)) if is_worse else Outcome("passed", detail)
+    violation = Violation("divergence", detail, size=fmean(divergences))
+    return failed(violation) if is_worse else Outcome("passed", detail)
 
 
 def _bands(errors: Sequence[Errors]) -> Iterator[ErrorBand]:

@@ -1,13 +1,12 @@
 """How a check came out, and cutting a failure down to the least that still shows it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from abreast.results.findings import Agreement, ErrorBand, Evidence, Finding, Probe
+from abreast.results.findings import Agreement, ErrorBand, Probe
 from abreast.results.records import Status
-from abreast.targets.syntax import Target
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class Violation:
     position: int | None = None  # of the first bad token
     request: int | None = None
     context: str | None = None  # that token after those before it
+    way: Hashable = None  # what was given there, by which two faults of one rule are told apart
+    size: float = 0  # of an error in numbers
 
 
 class Outcome(NamedTuple):
@@ -26,35 +27,55 @@ class Outcome(NamedTuple):
 
     status: Status
     detail: str
-    violation: Violation | None = None
+    violations: Sequence[Violation] = ()  # all that were found; the detail is of the first
     agreement: Agreement | None = None  # if it compared two runs
     errors: Sequence[ErrorBand] = ()
 
-    def finding(
-        self,
-        case: str,
-        name: str,
-        target: Target,
-        probes: list[Probe],
-        options: dict[str, Any],
-        longest: int,
-    ) -> Finding:
-        """Returns it as a record. The engine had these `options`, and room for `longest` tokens."""
-        finding = Finding(case=case, name=name, target=target.name, **self._asdict())
-        if violation := self.violation:
-            batch = {"probes": probes, "options": options, "longest_request": longest}
-            finding.evidence = Evidence.model_validate(vars(violation) | batch)
-            if violation.rule in target.spec.known_differences:
-                finding.exemption = "known difference"
-        return finding
+    @property
+    def violation(self) -> Violation | None:
+        """The first, if there is any."""
+        return next(iter(self.violations), None)
+
+    def after(self, earlier: "Outcome | None") -> "Outcome":
+        """Returns it with any failure of an earlier stage, so that neither hides the other."""
+        return (
+            earlier._replace(violations=[*earlier.violations, *self.violations])
+            if earlier
+            else self
+        )
 
 
-def failed(violation: Violation) -> Outcome:
-    """Returns the outcome of a violation, with its place in the detail."""
-    if violation.request is None:
-        return Outcome("failed", violation.problem, violation)
-    where = "" if violation.position is None else f", token {violation.position}"
-    return Outcome("failed", f"request {violation.request}{where}: {violation.problem}", violation)
+def failed(first: Violation, *others: Violation) -> Outcome:
+    """Returns the outcome of some violations, with the place of the first in the detail."""
+    where = "" if first.position is None else f", token {first.position}"
+    detail = (
+        first.problem
+        if first.request is None
+        else f"request {first.request}{where}: {first.problem}"
+    )
+    return Outcome("failed", detail, (first, *others))
+
+
+def unshared(
+    ours: Iterable[Violation], theirs: Iterable[Violation], probes: Sequence[Probe]
+) -> list[Violation]:
+    """Returns our violations that the other side lacks. This is the one way to excuse a fault.
+
+    It must break the same rule on the same probe, give the same there, and be at least half as far
+    off. A probe with no seed never gives the same twice, so any probe with its settings will do.
+    """
+
+    def keys(found: Violation) -> list[Hashable]:
+        own: list[Hashable] = [(found.request, found.rule, found.way)]
+        if found.request is None or not (probe := probes[found.request]).temperature:
+            return own
+        alike = (probe.settings(), found.rule)
+        return [*own, alike] if probe.seeded else [alike]
+
+    sizes: dict[Hashable, float] = {}
+    for found in theirs:
+        sizes |= {key: max(found.size, sizes.get(key, 0)) for key in keys(found)}
+    return [found for found in ours if not found.size <= 2 * sizes.get(keys(found)[0], -1)]
 
 
 # Fewer tokens would only weaken the evidence, and a conversation cannot be cut as ids.

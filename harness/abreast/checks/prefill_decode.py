@@ -59,7 +59,7 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     listed = ", and ".join(f"{means[way]:.2g} {way} ({len(ways[way])} tokens)" for way in ways)
     detail = f"prefill differs from decode by a mean of {listed}; rounding explains {most:.2g}"
     if max(means.values()) > most:
-        return failed(Violation("divergence", detail))
+        return failed(Violation("divergence", detail, size=max(means.values())))
     return Outcome("passed", detail)
 
 
@@ -104,6 +104,6 @@ def _equal(ways: dict[str, list[_Again]]) -> Outcome:
                     f"{way}, prefill differs from decode by {apart:.2g}, and a batch-invariant "
                     "mode allows no difference"
                 )
-                return failed(Violation("invariant", problem, position, request))
+                return failed(Violation("invariant", problem, position, request, size=apart))
     listed = ", and ".join(f"{len(found)} tokens {way}" for way, found in ways.items())
     return Outcome("passed", f"prefill equals decode to the last bit: {listed}")

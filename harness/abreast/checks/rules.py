@@ -54,18 +54,27 @@ def _breaches(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -
 def located(
     violation: Violation, request: int, probe: Probe, answer: Answer, vocabulary: Vocabulary
 ) -> Violation:
-    """Returns the violation with its request, and its token in context."""
+    """Returns the violation with its request, its token in context, and what was given."""
     at, context = violation.position, None
     if at is not None and at < len(answer.token_ids) and violation.rule != "vocabulary":
         before = [*probe.prompt, *answer.token_ids[:at]][-12:]
         context = f"{vocabulary.show(before)} then {vocabulary.show([answer.token_ids[at]])}"
-    return replace(violation, request=request, context=context)
+    # Only the first wrong token is reported, so all the later ones are part of that fault.
+    ids = (
+        answer.token_ids if at is None or violation.rule == "token" else answer.token_ids[: at + 1]
+    )
+    way = violation.way or (at, *ids)
+    return replace(violation, request=request, context=context, way=way)
 
 
 def _whole(probe: Probe, answers: list[Answer], judge: Judge) -> Iterator[Violation]:
     if [answer.index for answer in answers] != list(range(probe.width)):
         given = [answer.index for answer in answers]
-        yield Violation("once", f"it asked for {probe.width} output(s), and got those of {given}")
+        yield Violation(
+            "once",
+            f"it asked for {probe.width} output(s), and got those of {given}",
+            way=tuple(given),
+        )
     if probe.beam_width:
         if len({tuple(answer.token_ids) for answer in answers}) < len(answers):
             yield Violation("beams", "two of its beams are the same")
@@ -113,7 +122,7 @@ def _logprobs(
             true, tolerance = read[position].logprob, read[position].tolerance
             if abs(value - true) > tolerance:
                 problem = _apart("its token's log-probability", value, true, tolerance)
-                yield Violation("logprob", problem, position)
+                yield Violation("logprob", problem, position, size=abs(value - true))
             else:
                 judge.largest_error = max(judge.largest_error, abs(value - true))
             top = (answer.top_logprobs or [[]] * len(given))[position]
@@ -146,13 +155,15 @@ def _sum(answer: Answer, read: list[Reading]) -> Iterator[Violation]:
         parts = math.fsum(v for v in answer.logprobs if v is not None and math.isfinite(v))
         if not math.isclose(total, parts, rel_tol=1e-5, abs_tol=1e-5):
             problem = f"its running sum is {total:,.4f}, and its tokens' add up to {parts:,.4f}"
-            yield Violation("sum", problem)
+            yield Violation("sum", problem, size=abs(total - parts))
     elif read:
         true = math.fsum(reading.logprob for reading in read)
         # Errors of both signs; and float32 has only so many digits for the sum itself.
         tolerance = read[0].tolerance * math.sqrt(len(read)) + 1e-6 * abs(true)
         if not abs(total - true) <= tolerance:
-            yield Violation("sum", _apart("its score", total, true, tolerance))
+            yield Violation(
+                "sum", _apart("its score", total, true, tolerance), size=abs(total - true)
+            )
 
 
 def _apart(what: str, given: float, true: float, tolerance: float) -> str:
@@ -224,10 +235,14 @@ def _text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterat
         forms = tuple(_decodings(probe.prompt, said, vocabulary))
         right = text.removeprefix(" ") in {form.removeprefix(" ") for form in forms}
     if not right:
-        after = "after a prompt that ends inside a character, " * (rule == HALF_A_CHARACTER)
+        after = "after a prompt that ends inside a character, " if rule == HALF_A_CHARACTER else ""
         at = max(0, (first_difference(whole, text) or 0) - 10)
         ours, theirs = (each[at : at + 40] for each in (whole, text))
-        yield Violation(rule, f"{after}its text has {theirs!r} where its ids give {ours!r}")
+        yield Violation(
+            rule,
+            f"{after}its text has {theirs!r} where its ids give {ours!r}",
+            way=text[: at + 11] or "none",
+        )
 
 
 def _decodings(prompt: Sequence[int], ids: list[int], vocabulary: Vocabulary) -> Iterator[str]:

@@ -16,20 +16,30 @@ from abreast.stats import fit
 
 
 class Fit(NamedTuple):
-    p_value: float  # of all the tests together
+    """How well sampled tokens follow their distributions."""
+
     tokens: int
-    worst: Probe  # stands for the settings that fit least
-    symptom: str
+    # For each set of settings, worst first: its p-value among all tests, a request, the symptom.
+    groups: list[tuple[float, int, str]]
 
-    def violation(self, probes: Sequence[Probe]) -> Violation:
-        """Returns the misfit, blamed on a request with the settings that fit least."""
-        problem = f"{self.symptom} (p = {self.p_value:.2g}, from {self.tokens:,} tokens in all)"
-        return Violation("distribution", problem, request=list(probes).index(self.worst))
+    @property
+    def p_value(self) -> float:
+        """That of all the tests together."""
+        return self.groups[0][0]
 
-
-def kind_of(probe: Probe) -> Probe:
-    """Returns a probe's sampling settings alone, as a key."""
-    return probe.but(prompt=(), seed=0, seeded=True, max_tokens=0, logprobs=None)
+    def violations(self, looks: int = 1) -> list[Violation]:
+        """Returns one for each set of settings that does not fit, allowing for so many looks."""
+        found = ((fit.least_of(p, looks), request, symptom) for p, request, symptom in self.groups)
+        return [
+            Violation(
+                "distribution",
+                f"{symptom} (p = {p_value:.2g}, from {self.tokens:,} tokens in all)",
+                request=request,
+                size=-math.log(max(p_value, 1e-300)),
+            )
+            for p_value, request, symptom in found
+            if p_value < fit.ALPHA
+        ]
 
 
 def goodness_of_fit(judge: Judge, probes: Sequence[Probe], answers: Answers) -> Fit | None:
@@ -37,19 +47,15 @@ def goodness_of_fit(judge: Judge, probes: Sequence[Probe], answers: Answers) -> 
     pairs = [(probe, answer) for probe, answer in paired(probes, answers) if probe.temperature]
     places: dict[Probe, list[Place]] = defaultdict(list)
     for (probe, _), readings in zip(pairs, judge.read(pairs), strict=True):
-        places[kind_of(probe)] += [reading.place for reading in readings if reading.place]
+        places[probe.settings()] += [reading.place for reading in readings if reading.place]
     generator = np.random.default_rng([probe.seed for probe in probes])
-    tests = [
-        (p_value, symptom, kind)
-        for kind, group in places.items()
-        if group
-        for symptom, p_value in _tests(group, generator).items()
+    tests = {kind: _tests(group, generator) for kind, group in places.items() if group}
+    kinds, count = [probe.settings() for probe in probes], sum(map(len, tests.values()))
+    worst = {kind: min(each.items(), key=lambda test: test[1]) for kind, each in tests.items()}
+    groups = [
+        (fit.least_of(p, count), kinds.index(kind), words) for kind, (words, p) in worst.items()
     ]
-    if not tests:
-        return None
-    p_value, symptom, kind = min(tests, key=lambda test: test[0])
-    worst = next(probe for probe in probes if kind_of(probe) == kind)
-    return Fit(fit.least_of(p_value, len(tests)), sum(map(len, places.values())), worst, symptom)
+    return Fit(sum(map(len, places.values())), sorted(groups)) if groups else None
 
 
 def _tests(places: list[Place], generator: np.random.Generator) -> dict[str, float]:

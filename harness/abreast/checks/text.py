@@ -47,10 +47,8 @@ def text_probes(engine: EngineUnderTest) -> list[Probe]:
 def text(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     """Passes only if some output had a character that spans tokens."""
     answers = engine.generate(probes)
-    # Apart, since a baseline's fault in the rare case would excuse a new one in the common.
-    for rules in ({"once", "vocabulary", "text"}, {HALF_A_CHARACTER}):
-        if breach := engine.breach(probes, answers, rules):
-            return breach
+    if breach := engine.breach(probes, answers, {"once", "vocabulary", "text", HALF_A_CHARACTER}):
+        return breach
     tokenizer = engine.judge.vocabulary.tokenizer
     pairs = [
         (probe, answer) for probe, answer in paired(probes, answers) if answer.text is not None
@@ -63,7 +61,7 @@ def text(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     special = sum(not tokenizer.special_ids().isdisjoint(a.token_ids) for _, a in pairs)
     cut = sum(tokenizer.decode(probe.prompt).endswith(UNFINISHED) for probe, _ in pairs)
     scripts = sorted({script for _, answer in pairs for script in _scripts(answer.text or "")})
-    both = ", streamed and final," * any(not probe.streamed for probe in probes)
+    both = "" if all(probe.streamed for probe in probes) else ", streamed and final,"
     return Outcome(
         "passed",
         f"{len(pairs)} texts{both} are the decoding of their ids: {spanning} with characters that "
@@ -102,17 +100,20 @@ def chat_template(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
     answers, show = engine.generate(probes), engine.judge.vocabulary.show
     if breach := engine.breach(probes, answers, {"once"}):
         return breach
+    wrong = []
     for request, (probe, [answer]) in enumerate(zip(probes, answers, strict=True)):
         expected, given = list(_expected(engine, probe.messages)), answer.prompt_token_ids
         if given is None and answer.prompt_tokens != len(expected):
             problem = (
                 f"it became {answer.prompt_tokens} tokens, and the template gives {len(expected)}"
             )
-            return failed(Violation("template", problem, request=request))
+            wrong.append(Violation("template", problem, request=request, way=answer.prompt_tokens))
         if given is not None and (at := first_difference(expected, given)) is not None:
             ours, theirs = (show(ids[max(0, at - 4) : at + 4]) for ids in (expected, given))
             problem = f"around token {at} its prompt is {theirs}, and the template gives {ours}"
-            return failed(Violation("template", problem, request=request))
+            wrong.append(Violation("template", problem, request=request, way=tuple(given)))
+    if wrong:
+        return failed(*wrong)
     is_told = all(answer.prompt_token_ids for [answer] in answers)
     what = "the ids" if is_told else "as many tokens (it returns no ids) as those"
     return Outcome("passed", f"{len(probes)} conversations became {what} that the template gives")

@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 
+from abreast.checks.checker import Checked
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.matching import match_outputs
-from abreast.checks.outcome import Outcome
+from abreast.checks.outcome import Outcome, Violation, failed, unshared
 from abreast.checks.served import Judged, differing, judge_served, unjudged
+from abreast.errors import Unsupported
 from abreast.images.pictures import draw_pictures
 from abreast.model.checkpoint import UNKNOWN
 from abreast.model.tokenizer import Vocabulary
@@ -15,9 +18,10 @@ from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.plan.targets import limits_of
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import MATCHES, Difference, Finding, Golden, Picture
+from abreast.results.findings import FORM, MATCHES, Difference, Finding, Golden, Picture, as_probes
 from abreast.results.records import Launch, Output, Trial
 from abreast.results.result import Result
+from abreast.system.text import counted
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Target
 
@@ -85,12 +89,37 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
             continue
         outcome = _worst(judge, expected, others)
         longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
-        finding = outcome.finding(case.name, MATCHES, target, expected.probes, {}, longest)
-        if case.workload.is_sampled(case.settings.sampling.temperature) and outcome.violation:
-            theirs = _worst(judge, others[0], [expected]).violation
-            if theirs and theirs.rule == outcome.violation.rule:
-                finding.exemption = "already there"
-        yield finding
+        yield Checked(case.name, MATCHES, target, expected.probes, {}, longest, outcome).finding()
+
+
+def judge_forms(plan: Plan, result: Result) -> Iterator[Finding]:
+    """Yields whether the candidate's timed answers have their form, wherever one is asked for."""
+    baseline, candidate = (target.name for target in plan.targets)
+    for case, stored in zip(plan.cases, result.cases, strict=True):
+        trials = [result.trials_of(case.name, name) for name in (baseline, candidate)]
+        if not (all(trials) and case.kind.has_form(case.settings.sampling, case.workload)):
+            continue
+        found = partial(Finding, case=case.name, name=FORM, target=candidate)
+        try:
+            old, new = (_malformed(case, stored, each) for each in trials)
+        except Unsupported as lack:
+            yield found(status="skipped", detail=str(lack))
+            continue
+        if own := unshared(new, old, as_probes(case.workload, case.settings.sampling)):
+            yield found(status="failed", detail=failed(*own).detail)
+        elif new:
+            yield found(status="failed", detail=failed(*new).detail, exemption="already there")
+        else:
+            count = counted(len(trials[1][0].outputs), "answer")
+            yield found(status="passed", detail=f"{count} a trial have the form that was asked for")
+
+
+def _malformed(case: Scenario, stored: CaseRecord, trials: Sequence[Trial]) -> list[Violation]:
+    whole = (trial.outputs for trial in trials if not trial.outputs_left_out)
+    found = (
+        each for outputs in whole for each in case.kind.malformed(stored, outputs, case.checkpoint)
+    )
+    return [Violation(rule, problem, request=request) for request, rule, problem in found]
 
 
 def _of_servers(
@@ -119,7 +148,7 @@ def _of_servers(
         key=lambda each: (each.outcome.status == "failed", each.outcome.agreement == "unjudged"),
     )
     longest = max((len(probe.prompt) + probe.max_tokens for probe in probes), default=0)
-    yield outcome.finding(case.name, MATCHES, target, probes, {}, longest)
+    yield Checked(case.name, MATCHES, target, probes, {}, longest, outcome).finding()
 
 
 def _why_no_reference(case: Scenario) -> str | None:

@@ -16,9 +16,9 @@ from abreast.checks.rules import violations
 from abreast.errors import Crashed, Unsupported
 from abreast.model.checkpoint import UNKNOWN
 from abreast.plan.scenarios import Scenario
-from abreast.plan.selection import LinesRun, joined
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
+from abreast.results.survey import LinesRun, joined
 from abreast.system import machine
 from abreast.system.dotted import flatten
 from abreast.targets.handle import Reply
@@ -146,17 +146,18 @@ class EngineUnderTest:
             reply = self._ahead.popleft()
         else:
             reply = self._reply(probes, keep_prefix_cache)
-            self._ahead += [reply] * self._is_asking_ahead
+            if self._is_asking_ahead:
+                self._ahead.append(reply)
         return self._answers(probes, reply)
 
     def breach(
         self, probes: Sequence[Probe], answers: Answers, rules: Collection[str]
     ) -> Outcome | None:
-        """Returns the failure of the first of these rules that an answer breaks, if any does."""
+        """Returns a failure with every breach of these rules, if there is any."""
         found = violations(self.judge, probes, answers, rules)
         # A known difference must not hide a fault.
         found.sort(key=lambda violation: violation.rule in self.target.spec.known_differences)
-        return next(map(failed, found), None)
+        return failed(*found) if found else None
 
     def ask_ahead(self, test: Callable[[], object]) -> Replies:
         """Runs a test until it needs the reference, and returns what the engine replied to it."""

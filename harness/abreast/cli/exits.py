@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 def conclude(result: "Result", as_json: bool) -> NoReturn:
     """Exits with the verdict's code."""
-    from abreast.verdict.summariser import exit_code
+    from abreast.gate.decision import exit_code
 
     if as_json:
         print(json.dumps(result.summary.model_dump(), indent=2))
-    raise typer.Exit(exit_code(result))
+    raise typer.Exit(exit_code(result.summary))
 
 
 class Sentences(TyperGroup):

@@ -16,7 +16,7 @@ from abreast.errors import BadInput
 from abreast.system.text import command_line
 
 if TYPE_CHECKING:
-    from abreast.commands.recording import Invocation
+    from abreast.recording.invocation import Invocation
 
 TARGET = "ENGINE[@WHERE][,option=value...]"
 Command = Callable[..., None]
@@ -171,7 +171,7 @@ def settings_from(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invocation":
     """Returns what a command's parameters, by name, ask for."""
-    from abreast.commands.recording import Invocation
+    from abreast.recording.invocation import Invocation
     from abreast.system.terminal import console
 
     paths = {n: Path(given[n]) for n in ("output", "profile", "continues") if given.get(n)}

@@ -56,7 +56,7 @@ def compare(
     ),
     scenario: list[str] | None = options.SCENARIO,
     allow_inconclusive: bool = typer.Option(
-        False, "--allow-inconclusive", help="Exit with 0, not 4, if the budget ends first."
+        False, "--allow-inconclusive", help="Exit with 0, not 4, if something is left unknown."
     ),
     require_gain: bool = typer.Option(
         False, "--require-gain", help="Go on until a gain is shown or ruled out; exit 0 if shown."
@@ -166,7 +166,7 @@ def calibrate(
     """Count the false alarms and misses of the gate, or of the checks (SUITE: determinism)."""
     from abreast.commands.calibrate import calibrate
     from abreast.commands.calibrate_gate import Effort
-    from abreast.commands.time_limit import TimeLimit
+    from abreast.gate.budget import TimeLimit
 
     effort = Effort(comparisons, fault or None, TimeLimit(time_limit))
     targets = None if target is None else [target]
@@ -199,10 +199,10 @@ def report(
 ) -> None:
     """Render stored results as Markdown, HTML, CSV, JSON, JUnit XML or `vllm bench` JSON."""
     from abreast.commands.files import deliver
-    from abreast.results import store
+    from abreast.gate.decision import reopen
 
     format = _format(format, output, FORMATS)
-    deliver([store.load(path) for path in paths], format, output)
+    deliver([reopen(path) for path in paths], format, output)
 
 
 def history(

@@ -13,16 +13,16 @@ from pydantic import BaseModel, ValidationError
 from abreast.checks.catalog import CHECKS
 from abreast.commands.check import check
 from abreast.commands.compare import compare
-from abreast.commands.recording import Invocation
 from abreast.errors import AbreastError, BadInput, Interrupted
 from abreast.plan.scenarios import read_suite
 from abreast.plan.targets import locator_for
+from abreast.recording.invocation import Invocation
 from abreast.results import store
 from abreast.results.experiments import BisectionState, Mark
 from abreast.results.head import BISECT
 from abreast.results.host import Host
 from abreast.results.result import Result
-from abreast.results.summary import Summary
+from abreast.results.summary import RUNS, Summary
 from abreast.stats.ratio import typical
 from abreast.suite.load import Suite
 from abreast.system.files import locked, make_writable_folder
@@ -146,6 +146,7 @@ class Bisection:
         # Only a slowdown of half the whole need be told from none, which takes fewer launches.
         margin = min(0.9, max(self._margin, 1 / math.sqrt(self._state.speedup or 1) - 1))
         only_speed: dict[str, Any] = {"gate.outputs": False, "margin": f"{margin:.4f}"}
+        only_speed["gate.least_coverage"] = "0%"  # what the scenario does not run cannot slow it
         only_speed |= {"gate.scenarios": [name]} if (name := self._state.scenario) else {}
         summary = self._compare(commit, "speed", only_speed).summary
         if any(metric.gated and metric.verdict == "slower" for metric in summary.metrics):
@@ -158,9 +159,12 @@ class Bisection:
             result = check(self._call(suite, commit, "check"))
         else:  # it shows in a comparison's own trials, of which one block will do
             result = self._compare(commit, "outputs", {"checks.only": [], "budget": "1ms"})
-        if _wrong(result.summary):
+        wrong, unknown = _wrong(result.summary), result.summary.that_are("unknown")
+        if RUNS in wrong - set(self._state.checks):  # another fault is in the way
+            return "skipped"
+        if wrong:
             return "bad"
-        return "skipped" if names and result.summary.verdict != "pass" else "good"
+        return "skipped" if any(names or each.name == RUNS for each in unknown) else "good"
 
     def _compare(self, commit: str, purpose: str, more: Mapping[str, Any]) -> Result:
         suite = self._chosen([self._good, commit], more)
@@ -181,5 +185,4 @@ class Bisection:
 
 
 def _wrong(summary: Summary) -> set[str]:
-    worse = {row.name for row in summary.quality if row.verdict == "worse"}
-    return worse | {check.name for check in summary.failures}
+    return {each.name for each in summary.that_are("broken") if each.about not in ("speed", "cost")}

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from abreast.analysis.calibration import calibration_figures
 from abreast.commands.calibrate_checks import calibrate_checks
 from abreast.commands.calibrate_gate import Effort, calibrate_gate
-from abreast.commands.recording import Invocation
+from abreast.recording.invocation import Invocation
 from abreast.report.terminal import print_warnings
 from abreast.system.terminal import console
 from abreast.targets.syntax import is_slowdown
-from abreast.verdict.calibration import calibration_figures
 
 
 def calibrate(call: Invocation, effort: Effort, busy: bool) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from abreast.checks.checker import Checker
 from abreast.checks.judges import Judges
 from abreast.checks.under_test import EngineUnderTest
 from abreast.commands.calibrate_gate import OUT_OF_TIME, Effort, reported
-from abreast.commands.recording import Invocation
 from abreast.engine.faults.planting import FAULTS, GUIDANCE, HARMLESS
 from abreast.errors import BadInput, suggest
 from abreast.plan.plan import calibration_digest, make_plan
 from abreast.plan.scenarios import plan_scenarios
+from abreast.recording.invocation import Invocation
 from abreast.results import store
 from abreast.results.experiments import (
     RIGHT_ENGINE,
@@ -107,7 +107,7 @@ class _Runner:
             change=change,
             area=FAULTS[change].area if change in FAULTS else RIGHT_ENGINE,
             seed=seed,
-            failed=[check.name for check in found if check.status == "failed"],
+            failed=[check.name for check in found if check.outcome.violations],
             exact_alarm=exact,
             top_5_alarm=top_5,
             tolerance_used=judge.largest_error / judge.rounding.tolerance,

@@ -9,15 +9,17 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from abreast.commands.noise_memory import recall, remember
-from abreast.commands.recording import Invocation
-from abreast.commands.spare_core import leaving_a_core_free
-from abreast.commands.time_limit import TimeLimit
+from abreast.analysis.calibration import RERUNS, calibration_figures
 from abreast.errors import BadInput, Interrupted, explained
+from abreast.gate.budget import TimeLimit, cases_wanted
+from abreast.gate.decision import decide
+from abreast.gate.noise_memory import recall, remember
+from abreast.gate.spare_core import leaving_a_core_free
 from abreast.measure.pacing import FreshLaunches
 from abreast.measure.schedule import Schedule
 from abreast.plan.plan import Plan, calibration_digest, make_plan
 from abreast.plan.scenarios import Scenario
+from abreast.recording.invocation import Invocation
 from abreast.report.blocks import Paragraph
 from abreast.report.calibration import calibration_blocks, comparison_line
 from abreast.report.terminal import print_blocks, print_warnings
@@ -38,8 +40,6 @@ from abreast.system.machine import interference
 from abreast.system.terminal import Progress, console
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Slowdown, Target, parse_slowdown
-from abreast.verdict.calibration import RERUNS, calibration_figures
-from abreast.verdict.summariser import cases_wanted, summarise
 
 # One core, a fifth of the time, in bursts of 0.1 s on average. It ends when its input does.
 _BURSTS = """
@@ -151,7 +151,7 @@ def _one_of_each(
         if not first.can.is_timed:
             raise BadInput("Emulated timing is never gated; calibrate on a GPU, or another target.")
         for fault, result in list(results.items()):
-            result.summary = summarise(result)
+            result.summary = decide(result)
             if not cases_wanted(result):
                 results.pop(fault).status = "complete"
                 if fault == faults[0]:  # the others share its launches
@@ -169,7 +169,7 @@ def _plant(case: Scenario, fault: str, candidate: Target) -> Scenario:
 def _comparison(
     fault: str, busy: bool, result: Result, usual: list[tuple[list[float], list[float]]]
 ) -> Comparison:
-    summary = summarise(result)
+    summary = decide(result)
     metric = min(summary.metrics, key=lambda metric: not metric.gated)
     assert summary.verdict != "error"
     return Comparison(

@@ -5,14 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from abreast.checks.catalog import CHECKS, chosen_checks
-from abreast.checks.checker import check_target, outputs_of
 from abreast.checks.judges import Judges
+from abreast.checks.order import check_target, outputs_of
 from abreast.checks.quality import measure_quality
-from abreast.commands.recording import Invocation, Recording
-from abreast.commands.repeat import first_outputs, read_replay
 from abreast.errors import BadInput
+from abreast.gate.decision import decide
 from abreast.plan.plan import Plan, make_plan
 from abreast.plan.quality import Exam, plan_exams
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
+from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
 from abreast.results.findings import MATCHES, Golden
@@ -30,7 +32,7 @@ def check(
     `baseline` is a target, or the path of a result. `replay` is a result, and only the
     `failure`-th failure of each of its checks is run.
     """
-    with Recording("check", call) as recording:
+    with Recording("check", call, decide) as recording:
         suite = call.read_suite()
         checks = chosen_checks(suite, otherwise=list(CHECKS))
         again = read_replay(replay, suite.settings.checks.only, failure) if replay else None

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, MeasurementFailed, one_line
+from abreast.gate.decision import reopen
 from abreast.report import export
 from abreast.report.terminal import print_warnings
-from abreast.results import store
 from abreast.system.terminal import console
 
 _MOST_CHARACTERS = 60_000  # GitHub takes 65,536
@@ -29,7 +29,7 @@ def comment(path: Path, pull: int | None, commit: str | None, key: str) -> None:
     """Posts a result on the pull request with this number or head, and prints what it did."""
     if (pull is None) == (commit is None):
         raise BadInput("Name the pull request with one of --pull and --commit.")
-    markdown, github = export.render([store.load(path)], "markdown"), _GitHub()
+    markdown, github = export.render([reopen(path)], "markdown"), _GitHub()
     try:
         if number := pull or github.pull_with_head(str(commit)):
             print(f"{github.post(number, markdown, key)} the comment on #{number}.")

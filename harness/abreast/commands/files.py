@@ -7,8 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from abreast.analysis.trends import History, trends_of
 from abreast.checks.catalog import CHECKS
-from abreast.commands.recording import Invocation, Recording
+from abreast.gate.decision import decide
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
 from abreast.report import dataset
 from abreast.report.blocks import Paragraph, Table, Warnings
 from abreast.report.terminal import print_blocks, print_warnings
@@ -29,15 +32,13 @@ from abreast.system.paths import (
 )
 from abreast.system.terminal import console
 from abreast.system.text import counted
-from abreast.verdict.summariser import summarise
-from abreast.verdict.trends import History, trends_of
 from abreast.workload.dataset import find_dataset
 from abreast.workload.description import describe
 
 
 def import_files(paths: Sequence[Path], call: Invocation) -> Result:
     """Turns other tools' files into a result, and writes it with its report."""
-    with Recording("import", call) as recording:
+    with Recording("import", call, decide) as recording:
         result = read_files(paths, call.command)
         recording.claim(result.suite)
         recording.begin(result)
@@ -48,7 +49,7 @@ def read_files(paths: Sequence[Path], command: str) -> Result:
     """Returns other tools' files as a complete result."""
     result = imported(paths, command, Settings().margin)
     result.status = "complete"
-    result.summary = summarise(result)
+    result.summary = decide(result)
     return result
 
 

@@ -1,23 +1,25 @@
 """`abreast run`: a fixed number of rounds of any number of targets. It gates nothing."""
 
+from abreast.analysis.ranking import rivals
 from abreast.checks.judges import Judges
 from abreast.checks.quality import measure_quality
 from abreast.checks.trials import differences, judge_trials, pictures
-from abreast.commands.cluster import on_cluster
-from abreast.commands.recording import Invocation, Recording
+from abreast.cluster import on_cluster
 from abreast.errors import BadInput
+from abreast.gate.decision import decide
 from abreast.measure.pacing import FixedRounds
 from abreast.measure.schedule import Schedule
 from abreast.plan.plan import Plan, make_plan
 from abreast.plan.quality import Exam, plan_exams
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
 from abreast.report.progress import TokenBar
 from abreast.results.result import Result
-from abreast.verdict.ranking import rivals
 
 
 def run(call: Invocation) -> Result:
     """Measures the suite's targets, and writes the result and its reports."""
-    with Recording("run", call) as recording:
+    with Recording("run", call, decide) as recording:
         suite = call.read_suite().with_control()
         plan = make_plan(suite, recording.claim(suite.name).logs)
         exams = _exams(plan)

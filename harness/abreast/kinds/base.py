@@ -68,8 +68,11 @@ class RequestKind:
 
     def malformed(
         self, case: CaseRecord, outputs: Sequence[Output], model: Checkpoint
-    ) -> Iterator[tuple[int, str]]:
-        """Yields each request whose answer lacks the form that it prescribes, and what is wrong."""
+    ) -> Iterator[tuple[int, str, str]]:
+        """Yields each request whose answer lacks its form, the rule that it breaks, and how.
+
+        Raises Unsupported if that cannot be told.
+        """
         yield from ()
 
     def described(self, case: CaseRecord) -> str:

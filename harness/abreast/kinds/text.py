@@ -1,16 +1,18 @@
 """Text: a prompt goes in, and tokens come out one by one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from abreast.errors import Unsupported
 from abreast.kinds.base import RequestKind, sampling_words
 from abreast.model.checkpoint import Checkpoint
+from abreast.model.tokenizer import Vocabulary
 from abreast.results.cases import CaseRecord
-from abreast.results.records import Request, Workload
+from abreast.results.records import Output, Request, Workload
 from abreast.suite.settings import Settings
 from abreast.system.text import counted, percent
-from abreast.worker.engine import Sampling, features_of
+from abreast.worker.engine import TOOL_NAME, Sampling, features_of
 from abreast.workload.build import build_workload
 
 _HISTORIES = {
@@ -43,6 +45,32 @@ class Text(RequestKind):
 
     def has_form(self, sampling: Sampling, workload: Workload) -> bool:
         return bool(sampling.json_schema or sampling.tool or "json_schema" in workload.own_settings)
+
+    def malformed(
+        self, case: CaseRecord, outputs: Sequence[Output], model: Checkpoint
+    ) -> Iterator[tuple[int, str, str]]:
+        from abreast.kinds import forms  # jsonschema is slow to import
+
+        sampling, vocabulary = case.settings.sampling, Vocabulary(model)
+        for index, output in enumerate(outputs):
+            request = index // sampling.width
+            schema = case.workload.requests[request].sampling.get(
+                "json_schema", sampling.json_schema
+            )
+            if output.error or not (schema or sampling.tool):
+                continue
+            if sampling.tool:
+                misfit = forms.of_calls(output.calls or [], {TOOL_NAME: sampling.tool})
+            elif output.text is not None:
+                misfit = forms.of_json(output.text, str(schema))
+            elif vocabulary.has_text:
+                misfit = forms.of_json(
+                    vocabulary.tokenizer.decode(list(output.token_ids)), str(schema)
+                )
+            else:
+                raise Unsupported("the model has no tokenizer, so its answers cannot be read")
+            if misfit:
+                yield request, *misfit
 
     def described(self, case: CaseRecord) -> str:
         workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling

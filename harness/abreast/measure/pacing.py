@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from abreast.analysis.blocks import next_block
+from abreast.analysis.stopping import Standing, rule_of, standings_of
 from abreast.measure.passes import balanced_orders
 from abreast.plan.scenarios import Scenario
 from abreast.results.records import Block, Finished
 from abreast.results.result import Result
 from abreast.system.stopwatch import awake_s
-from abreast.verdict.blocks import next_block
-from abreast.verdict.stopping import Standing, rule_of, standings_of
 
 # A comparison's first block only finds the cost and the noise of a round, and any large change.
 _SHORTEST_FIRST_S, _LONGEST_FIRST_S = 1.0, 15.0

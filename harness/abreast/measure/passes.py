@@ -78,18 +78,17 @@ def warm_up(case: Scenario, side: Side) -> Warmup:
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
 
 
-def lacking(case: Scenario, sides: Sequence[Side]) -> Skip | None:
-    """Returns a skip if a side does not honour the case's sampling.
+def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:
+    """Yields a skip for each side that does not honour the case's sampling.
 
     A request's own setting is left out if no side honours it, since their work is then alike.
     """
     by_none = set.intersection(*(case.workload.unhonoured(side.launch) for side in sides))
-    for launch in (side.launch for side in sides):
-        own = case.workload.unhonoured(launch) - by_none
-        if names := sorted(case.settings.sampling.needs() - set(launch.features) | own):
-            reason = f"{launch.target} cannot be asked for {' or '.join(names)}"
-            return Skip(case=case.name, target=launch.target, reason=reason)
-    return None
+    for side in sides:
+        own = case.workload.unhonoured(side.launch) - by_none
+        if names := sorted(case.settings.sampling.needs() - side.can.settings | own):
+            reason = f"{side.target.name} cannot be asked for {' or '.join(names)}"
+            yield Skip(case=case.name, target=side.target.name, reason=reason)
 
 
 def can_take_turns(case: Scenario, sides: Sequence[Side]) -> bool:

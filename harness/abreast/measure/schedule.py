@@ -81,7 +81,13 @@ class Schedule:
         self._optional = optional
         self._plan, self._launcher, self._pacing = plan, launcher, pacing
         self._traces, self._reruns, self._progress = traces, reruns, launcher.progress
-        self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in plan.groups()]
+        # What a side cannot run may be what keeps it from starting, so no launch is sized for it.
+        lost = {skip.case for skip in earlier.skips if not skip.by_choice}
+        groups = replace(
+            plan, cases=[case for case in plan.cases if case.name not in lost]
+        ).groups()
+        self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in groups]
+        self.under_way: list[Scenario] = []  # the cases that a failure would be of
         self._blocks = Counter(block.case for block in earlier.blocks)
         # Only sides that were loaded together have a usual noise.
         self._have_fitted = {noise.case for noise in earlier.usual_noise}
@@ -142,7 +148,7 @@ class Schedule:
         """`last` if no other target is still to run these blocks."""
         began, names = awake_s(), " and ".join(t.label or t.name for t in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
-        starts = list(self._starts(group, targets, seed))
+        starts, self.under_way = list(self._starts(group, targets, seed)), group.todo[:]
         fits = group.fits or any(case.name in self._have_fitted for case in group.cases)
         fits = fits or self._plan.has_ample_room(group.first)
         try:
@@ -162,9 +168,10 @@ class Schedule:
         sides.sort(key=lambda side: side.target.position)
         launch_s, warmed, sharing = 0.0, None, len(group.todo)
         for case in group.todo[:]:
-            if skip := passes.lacking(case, sides):
+            self.under_way = [case]
+            if skips := list(passes.lacking(case, sides)):
                 group.todo.remove(case)
-                yield skip
+                yield from skips if self._pacing.is_comparison else skips[:1]
                 continue
             work = replace(passes.warm_up_job(case, sides[0]), slowdown={})
             if case.settings.measure.warmup_tokens and (work != warmed or case.wants_prefix_cache):

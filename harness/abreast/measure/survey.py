@@ -2,19 +2,27 @@
 
 import random
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
-from abreast.errors import BadInput, Crashed, OutOfMemory, Unsupported, one_line
+from abreast.errors import (
+    CANNOT_RUN,
+    AbreastError,
+    Crashed,
+    NotInstalled,
+    OutOfMemory,
+    Refused,
+    one_line,
+)
 from abreast.measure import passes
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
-from abreast.plan.selection import LinesRun, Trace, joined
 from abreast.results.metrics import COUNTS
 from abreast.results.records import Record
-from abreast.results.survey import FunctionCost, Skip, Work
+from abreast.results.survey import FunctionCost, LinesRun, Skip, Trace, Work, joined
 from abreast.targets.handle import Worker
 from abreast.targets.launcher import Launcher, Side, log_path, same_code
 from abreast.targets.syntax import Target
@@ -23,163 +31,186 @@ from abreast.worker.engine import Sampling
 _FUNCTIONS = 5
 _ADDED, _CALLS = "added_calls", ("python_calls", "operator_calls")
 _LEAST_OWN_S = 1e-4  # of a function whose time says how fast the machine was
-_EMULATED = "the engine is emulated, so only the main scenario's outputs are compared"
 
 
 class _Pass(NamedTuple):
-    """One side's."""
+    """What one side did in one case."""
 
     counts: dict[str, int]
     functions: dict[str, tuple[int, float]]  # the calls and own seconds of each
-    trace: Trace
 
 
 class Survey:
-    """A scenario that the baseline cannot run is skipped. Any other failure is raised."""
+    """It finds out, for each side apart, which cases that side can run.
+
+    A side that cannot is recorded as a skip. A failure is raised only if it leaves nothing to
+    compare, or is a mistake in the command.
+    """
 
     def __init__(self, plan: Plan, launcher: Launcher) -> None:
         self._plan, self._launcher = plan, launcher
-        self._passes: dict[str, dict[int, _Pass]] = defaultdict(dict)  # by case and side
-        self._plain: dict[str, dict[str, int]] = {}  # the baseline's counts with no settings
+        self._found: dict[tuple[str, int], _Pass | Skip] = {}  # by case and side
         self._at_start: dict[Worker, LinesRun] = {}
-        self._skipped: set[str] = set()
-        self._is_emulated = False
-        self.traces: dict[str, Trace] = {}  # of the cases that can be timed
+        self._never_started: dict[tuple[str, int], AbreastError] = {}
+        self._counts = True
+        self.traces: dict[str, Trace] = {}  # by case, as far as each side came
 
-    def run(self, wanted: Sequence[Scenario]) -> Iterator[Record]:
-        """Yields the launches, and the work or the skip of each of these cases."""
-        for record in self._records(wanted):
-            self._skipped |= {record.case} if isinstance(record, Skip) else set()
-            yield record
-
-    def _records(self, wanted: Sequence[Scenario]) -> Iterator[Record]:
-        targets = self._plan.targets
-        for group in self._plan.groups():
-            cases = [case for case in group if case in wanted]
-            yield from filter(None, map(self._unfit, cases))
-            apart = group[0].settings.gate.interleave == "launches"
-            apart |= not self._plan.fits_together(group[0])
-            try:
-                yield from () if apart else self._of_targets(group, cases, targets)
-            except OutOfMemory:
-                apart = True
-            for target in targets if apart else ():
-                yield from self._of_targets(group, cases, [target])
-            yield from (self._outcome(c) for c in cases if c.name not in self._skipped)
-
-    def _unfit(self, case: Scenario) -> Skip | None:
-        for target in self._plan.targets:
+    def run(self, group: Sequence[Scenario], cases: Sequence[Scenario]) -> Iterator[Record]:
+        """Yields the launches, and the work or the skips of some cases of a group."""
+        for case, target in product(cases, self._plan.targets):
             if case.kind.name not in target.can.kinds:
-                return _skip(case, target, f"{target.engine} generates no {case.kind.name}s")
-        return (
-            _skip(case, self._plan.targets[0], _EMULATED)
-            if self._is_emulated and self._plan.suite.has_scenarios
-            else None
-        )
+                reason = f"{target.engine} generates no {case.kind.name}s"
+                self._found[case.name, target.position] = _skip(case, target, reason)
+        first, targets = group[0], self._plan.targets
+        fits = first.settings.gate.interleave != "launches" and self._plan.fits_together(first)
+        if fits and all(self._left(cases, target) for target in targets):
+            with suppress(*CANNOT_RUN):  # each side then starts alone, to show whose failure it is
+                yield from self._one_launch(group, cases, targets)
+        for target in targets:
+            yield from self._alone(group, cases, target)
+        for case in cases:
+            yield from self._outcome(case)
 
-    def _of_targets(
+    def account_for(self, error: AbreastError, cases: Sequence[Scenario]) -> Iterator[Record]:
+        """Yields the skips that explain a failure in these cases, after trying the other side."""
+        logs = {log_path(self._launcher.logs, target): target for target in self._plan.targets}
+        if not error.log or error.log not in logs:
+            raise error
+        self._counts = False
+        if len(cases) > 1:  # their launch failed, perhaps for the sake of only one
+            records = list(self.run(cases, cases))
+            if any(isinstance(record, Skip) for record in records):
+                yield from records
+                return
+        for case in cases:
+            self._fail(case, logs[error.log], error, at_start=False)
+        yield from self.run(cases, cases)
+
+    def _left(self, cases: Sequence[Scenario], target: Target) -> list[Scenario]:
+        return [case for case in cases if (case.name, target.position) not in self._found]
+
+    def _alone(
+        self, group: Sequence[Scenario], cases: Sequence[Scenario], target: Target
+    ) -> Iterator[Record]:
+        """After a failure the other cases get a new launch, since an engine may be in any state."""
+        while todo := self._left(cases, target):
+            try:
+                yield from self._one_launch(group, todo, [target])
+            except CANNOT_RUN as error:
+                if len(group) == 1:
+                    self._fail(group[0], target, error, at_start=True)
+                    return
+                # An engine is sized for its whole group. If the least case is too much, all are.
+                least, *others = sorted(todo, key=lambda case: case.tokens_at_once(None))
+                yield from self._alone([least], [least], target)
+                for case in others:
+                    if cause := self._never_started.get((least.name, target.position)):
+                        self._fail(case, target, cause, at_start=True)
+                    yield from self._alone([case], [case], target)
+
+    def _one_launch(
         self, group: Sequence[Scenario], cases: Sequence[Scenario], targets: Sequence[Target]
     ) -> Iterator[Record]:
-        """After a failure, the rest get a new launch: the engine may be left in any state."""
-        todo = [case for case in cases if case.name not in self._skipped]
-        while todo:
-            sides, lost = list[Side](), todo[:]
-            try:
-                sides = self._launch(group, targets)
-                yield from (launches := [side.launch for side in sides])
-                yield from same_code(self._plan.targets, launches)
-                started = list(map(self._started, sides))
-                while todo:
-                    lost = todo[:1]
-                    if skip := passes.lacking(todo[0], sides):
-                        yield skip
-                    for side, at_start in zip(sides, started, strict=True) if not skip else ():
-                        self._passes[todo[0].name][side.target.position] = self._pass(
-                            todo[0], side, at_start
-                        )
-                    todo.pop(0)
-            except (BadInput, Crashed, Unsupported) as error:
-                if not (target := self._excused(error, lost)):
-                    raise
-                yield from (_skip(case, target, one_line(error, 300).rstrip(".")) for case in lost)
-                todo = todo[len(lost) :]
-            finally:
-                if todo or len(sides) < len(self._plan.targets):
-                    self._launcher.stop([side.worker for side in sides])
-                else:
-                    self._launcher.unload(sides)
-
-    def _started(self, side: Side) -> LinesRun:
-        """A process imports only once, so its earlier starts count for this one too."""
-        earlier = self._at_start.get(side.worker, {})
-        self._at_start[side.worker] = joined(earlier, side.worker.lines()[0])
-        return self._at_start[side.worker]
-
-    def _launch(self, group: Sequence[Scenario], targets: Sequence[Target]) -> list[Side]:
-        self._launcher.progress.announce(f"starting the engines to survey {group[0].name}")
-        seed = random.randrange(1, 2**32)
+        """It ends at the first case that fails. A failure to start is raised."""
+        self._launcher.progress.announce(f"starting the engines to survey {cases[0].name}")
+        seed, fits = random.randrange(1, 2**32), self._plan.has_ample_room(group[0])
         starts = [self._plan.start(target, group, len(targets), seed) for target in targets]
-        sides = self._launcher.launch(
-            starts, seed, known_to_fit=self._plan.has_ample_room(group[0])
-        )
-        self._is_emulated |= any(side.launch.emulated for side in sides)
-        return sides
+        sides = self._launcher.launch(starts, seed, known_to_fit=fits)
+        yield from (launches := [side.launch for side in sides])
+        yield from same_code(self._plan.targets, launches)
+        for side in sides:  # a process imports only once, so its earlier starts count too
+            earlier = self._at_start.get(side.worker, {})
+            self._at_start[side.worker] = joined(earlier, side.worker.lines()[0])
+        for case, side in product(cases, sides):
+            if not self._left([case], side.target):
+                continue
+            lacks = (
+                skip for skip in passes.lacking(case, sides) if skip.target == side.target.name
+            )
+            try:
+                found = next(lacks, None) or self._pass(case, side)
+            except CANNOT_RUN as error:
+                with suppress(AbreastError):  # only a worker that raised is still there to ask
+                    if isinstance(error, Crashed):
+                        self._note_lines(case, side)
+                self._launcher.stop([side.worker for side in sides])
+                if not (isinstance(error, OutOfMemory) and len(sides) > 1):
+                    self._fail(case, side.target, error, at_start=False)
+                return
+            self._found[case.name, side.target.position] = found
+        if len(sides) > 1:
+            self._launcher.unload(sides)
+        else:
+            self._launcher.stop([side.worker for side in sides])
 
-    def _pass(self, case: Scenario, side: Side, at_start: LinesRun) -> _Pass:
+    def _pass(self, case: Scenario, side: Side) -> _Pass:
         self._launcher.progress.announce(f"surveying {case.name}")
-        side.worker.trial(passes.warm_up_job(case, side))
-        reply = _counted(case, side)
-        in_trial, is_whole = side.worker.lines()
-        if self._proof(case) == _ADDED and not side.target.position:
-            self._plain[case.name] = _counted(_without_settings(case), side)["counts"]
+        passes.warm_up(case, side)
+        reply = side.worker.trial(replace(passes.job(case, side), count=self._counts, slowdown={}))
+        if reply.get("fatal"):
+            raise side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"))
+        counts = reply.get("counts", {})
+        self._note_lines(case, side)
+        if self._counts and self._proof(case) == _ADDED:
+            plain = side.worker.trial(replace(passes.job(_plain(case), side), count=True))["counts"]
+            added = sum(counts.get(name, 0) - plain.get(name, 0) for name in _CALLS)
+            counts[_ADDED] = max(0, added) // max(1, counts["steps"])
             side.worker.lines()  # which are no scenario's
-        trace = Trace(at_start, in_trial, is_whole and side.launch.is_traceable)
-        return _Pass(reply["counts"], reply["functions"], trace)
+        return _Pass(counts, reply.get("functions", {}))
+
+    def _note_lines(self, case: Scenario, side: Side) -> None:
+        (lines, is_whole), known = side.worker.lines(), self.traces.get(case.name, Trace({}, {}))
+        self.traces[case.name] = Trace(
+            joined(known.at_start, self._at_start[side.worker]),
+            joined(known.in_trial, lines),
+            known.is_whole and is_whole and side.can.is_traceable,
+        )
 
     def _proof(self, case: Scenario) -> str | None:
-        """The count that shows that a case's feature ran, unless a server would hide it."""
+        """Returns the count that shows that a case's feature ran, if the sides can give it."""
         proof = case.settings.gate.proof
-        return None if proof in self._plan.can.uncounted else proof
+        return proof if self._counts and proof not in self._plan.can.uncounted else None
 
-    def _excused(
-        self, error: BadInput | Crashed | Unsupported, lost: Sequence[Scenario]
-    ) -> Target | None:
-        """Returns the target that cannot run these cases, unless that may be the change's doing."""
+    def _fail(self, case: Scenario, target: Target, error: AbreastError, at_start: bool) -> None:
         old, new = self._plan.targets
-        if not self._plan.suite.has_scenarios or self._plan.cases[0] in lost:
-            return None
-        if error.log == log_path(self._launcher.logs, old):
-            return old
-        return new if (old.engine, old.options) != (new.engine, new.options) else None
+        is_alike = (old.engine, case.options_for(old)) == (new.engine, case.options_for(new))
+        if target is old:
+            is_fatal = case.is_main and (at_start or len(self._plan.cases) == 1)
+        else:  # options that only the candidate has were typed by the user
+            is_mistake = isinstance(error, NotInstalled) or (
+                isinstance(error, Refused) and not is_alike
+            )
+            is_fatal = case.is_main and is_mistake
+        if is_fatal:
+            raise error
+        if at_start:
+            self._never_started[case.name, target.position] = error
+        reason = one_line(error, 400).removeprefix("Target ")
+        cause: Any = "lacking" if isinstance(error, Refused) else "failed"
+        self._found[case.name, target.position] = _skip(case, target, reason, cause)
 
-    def _outcome(self, case: Scenario) -> Skip | Work:
-        old, new = (self._passes[case.name][side] for side in (0, 1))
-        for side in (old, new) if case.name in self._plain else ():
-            added = sum(side.counts.get(n, 0) - self._plain[case.name].get(n, 0) for n in _CALLS)
-            side.counts[_ADDED] = max(0, added) // side.counts["steps"]
-        if (proof := self._proof(case)) and not old.counts.get(proof):
-            return _skip(case, self._plan.targets[0], f"the baseline showed no {COUNTS[proof]}")
-        self.traces[case.name] = Trace(
-            joined(old.trace.at_start, new.trace.at_start),
-            joined(old.trace.in_trial, new.trace.in_trial),
-            old.trace.is_whole and new.trace.is_whole,
-        )
+    def _outcome(self, case: Scenario) -> Iterator[Skip | Work]:
+        old, new = found = [self._found[case.name, side] for side in (0, 1)]
+        proof = self._proof(case)
+        for target, each in zip(self._plan.targets, found, strict=True):
+            if isinstance(each, Skip):
+                yield each
+            elif proof and not each.counts.get(proof):
+                yield _skip(case, target, f"{target.name} showed no {COUNTS[proof]}", "unproven")
+        if isinstance(old, Skip) or isinstance(new, Skip) or not self._counts:
+            return
         counts = {name: (old.counts.get(name, 0), new.counts.get(name, 0)) for name in COUNTS}
         counts = {name: pair for name, pair in counts.items() if any(pair)}
-        return Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
+        yield Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
 
 
-def _counted(case: Scenario, side: Side) -> dict[str, Any]:
-    return side.worker.trial(replace(passes.job(case, side), count=True, slowdown={}))
-
-
-def _without_settings(case: Scenario) -> Scenario:
+def _plain(case: Scenario) -> Scenario:
     plain = Sampling(temperature=case.settings.sampling.temperature)
     return replace(case, settings=case.settings.model_copy(update={"sampling": plain}))
 
 
-def _skip(case: Scenario, target: Target, reason: str) -> Skip:
-    return Skip(case=case.name, target=target.name, reason=reason)
+def _skip(case: Scenario, target: Target, reason: str, cause: Any = "lacking") -> Skip:
+    return Skip(case=case.name, target=target.name, reason=reason, cause=cause)
 
 
 def _gainers(

@@ -24,6 +24,7 @@ from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.system import machine
 from abreast.targets.launcher import Start, log_path
+from abreast.targets.releases import VERSION
 from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup
 
@@ -54,6 +55,21 @@ class Plan:
     def can(self) -> Capabilities:
         """What all of its targets can do, as far as that is known before they start."""
         return Capabilities.of([target.engine for target in self.targets])
+
+    @property
+    def is_upgrade(self) -> bool:
+        """Whether its sides are two installations or two tagged releases, and not two commits."""
+        places = [(target.where or "", target.home) for target in self.targets]
+        are_whole = all(
+            not home or VERSION.fullmatch(at.removeprefix("git:")) for at, home in places
+        )
+        return are_whole and len({at for at, _ in places}) > 1
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether its sides are the very same code under the same options."""
+        old, *others = ((t.engine, t.python, t.program, t.options) for t in self.targets)
+        return all(new == old for new in others)
 
     def on_own_model(self) -> "Plan":
         """Returns it without the scenarios that run on a stand-in for the user's model."""

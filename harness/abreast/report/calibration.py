@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from abreast.analysis.calibration import Count, faulty_and_right, tally
 from abreast.report import text
 from abreast.report.blocks import Heading, Paragraph, ReportBlock, Table
 from abreast.results.experiments import (
@@ -13,7 +14,6 @@ from abreast.results.experiments import (
 )
 from abreast.results.findings import MATCHES
 from abreast.system.text import counted, percent
-from abreast.verdict.calibration import Count, faulty_and_right, tally
 
 _MOST_NAMED = 3
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from abreast.analysis.outputs import OutputMatch, output_match
+from abreast.analysis.stopping import rule_of
+from abreast.analysis.warnings import budget_advice
 from abreast.kinds import KINDS
 from abreast.report import features, method, output_checks, quality, scenarios, text
 from abreast.report.blocks import (
@@ -17,15 +20,20 @@ from abreast.report.blocks import (
     Warnings,
 )
 from abreast.report.headline import headline
-from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS
+from abreast.results.findings import FAILURES, MATCHES, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, Phase
 from abreast.stats.launches import FRESH_CEILING, SAFETY
 from abreast.stats.sequential import proven_gain
 from abreast.system.text import counted, percent
-from abreast.verdict.outputs import OutputMatch, output_match
-from abreast.verdict.stopping import rule_of
-from abreast.verdict.warnings import budget_advice
+
+_NEXT = {  # after an obligation of each sort is broken
+    "running": "the candidate's log, in the folder beside the result, has the details.",
+    "requests": "the warnings give the causes, and the server's log should tell more.",
+    "lengths": "look in the candidate's options and changes for a limit or a stop condition.",
+    "equality": "if the new outputs are expected, pass --set gate.outputs=false.",
+    "quality": "if that loss is acceptable, raise its limit in the suite's [quality] table.",
+}
 
 
 def blocks(result: Result) -> Iterator[ReportBlock]:
@@ -33,12 +41,13 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     assert result.gate
     yield Heading(headline(result), verdict=result.summary.verdict)
     yield from scenarios.coverage(result)
-    yield from map(Paragraph, (*_outputs(result), *_gains(result)))
+    yield from map(Paragraph, (*_outputs(result), *_gains(result), *_losses(result)))
     yield from scenarios.tables(result) if result.has_scenarios else [_metrics_table(result)]
     yield Paragraph(_sides(result))
     yield from quality.blocks(result)
     yield from map(Paragraph, _explanations(result))
-    yield from (scenarios.left_out if result.has_scenarios else features.speculation_tables)(result)
+    yield from () if result.has_scenarios else features.speculation_tables(result)
+    yield from scenarios.left_out(result)
     yield _hotspots_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
@@ -70,7 +79,8 @@ def _sides(result: Result) -> str:
     old, new = (f"{t.label} [{t.text}]" if t.label else t.text for t in result.targets)
     is_whole = not (_is_overview(result) or result.has_scenarios)
     ungated = is_whole and not all(metric.gated for metric in text.shown_metrics(result))
-    return f"Baseline: {old}. Candidate: {new}." + " Verdicts in brackets are not gated." * ungated
+    note = " Verdicts in brackets are not gated." if ungated else ""
+    return f"Baseline: {old}. Candidate: {new}.{note}"
 
 
 def _gains(result: Result) -> Iterator[str]:
@@ -86,6 +96,15 @@ def _gains(result: Result) -> Iterator[str]:
         )
 
 
+def _losses(result: Result) -> Iterator[str]:
+    """Yields a sentence for each change for the worse that is certain, and fails nothing."""
+    for metric in (m for m in result.summary.metrics if m.gated and m.verdict != "slower"):
+        if metric.interval and metric.interval[1] < 1:
+            margin = percent(result.margin_of(metric.case, metric.name))
+            where = text.where(result, metric.case)
+            yield f"Worse{where}, but not shown to be past {margin}: {text.figure(result, metric)}."
+
+
 def _outputs(result: Result) -> Iterator[str]:
     """What was compared and checked, and what was not."""
     checks, (baseline, candidate) = result.summary.checks, result.targets
@@ -98,8 +117,10 @@ def _outputs(result: Result) -> Iterator[str]:
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
         all_alike &= check.name not in OF_TRIALS
-        where = text.where(result, check.case) * (
-            check.name in OF_TRIALS or not result.has_scenarios
+        where = (
+            text.where(result, check.case)
+            if check.name in OF_TRIALS or not result.has_scenarios
+            else ""
         )
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
@@ -116,8 +137,6 @@ def _outputs(result: Result) -> Iterator[str]:
         )
     if all_alike:
         yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
-    if result.skips and not result.has_scenarios:
-        yield f"Not measured: {', '.join(skip.case for skip in result.skips)}."
 
 
 def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:
@@ -171,19 +190,12 @@ def _explanation(case: CaseSummary) -> str:
 def _advice(result: Result) -> str | None:
     """Returns what to do next, if there is anything."""
     summary = result.summary
-    failed = {check.name for check in result.summary.failures}
-    if FAILURES in failed:
-        return "the warnings give the causes, and the server's log should tell more."
-    if COUNTS in failed:
-        return "look in the candidate's options and changes for a limit or a stop condition."
-    if any(check.evidence for check in result.summary.failures):
+    if any(check.evidence for check in summary.failures):
         return "repeat the failure with its command. A known fault can be waived in the suite."
-    if quality.is_worse(result):
-        return "if that loss is acceptable, raise its limit in the suite's [quality] table."
+    if about := [each.about for each in summary.that_are("broken") if each.about in _NEXT]:
+        return _NEXT[about[0]]
     if any(row.verdict == "inconclusive" for row in summary.quality):
         return "more text narrows the intervals of quality; raise quality.tokens."
-    if failed:
-        return "if the new outputs are expected, pass --set gate.outputs=false."
     if summary.budget_needed_s:
         return f"{budget_advice(result, summary.budget_needed_s)}.{_continuing(result)}"
     if summary.verdict == "pass" and _may_hide_a_gain(result):
@@ -205,7 +217,9 @@ def _may_hide_a_gain(result: Result) -> bool:
 
 def _continuing(result: Result) -> str:
     is_possible = result.digest and not result.finished  # not of microbenchmarks, or on a cluster
-    return " Add --continue with this result's file, to keep what is measured." * bool(is_possible)
+    return (
+        " Add --continue with this result's file, to keep what is measured." if is_possible else ""
+    )
 
 
 def _assumptions(result: Result) -> Iterator[str]:
@@ -226,7 +240,7 @@ def _assumptions(result: Result) -> Iterator[str]:
 
 
 def _measured(result: Result) -> Iterator[str]:
-    layers = " and layers" * all(launch.shows_layers for launch in result.launches)
+    layers = " and layers" if all(launch.shows_layers for launch in result.launches) else ""
     when = f"between engine steps{layers}" if result.can.steps_when_told else "as tokens arrive"
     ways = {
         "steps": f"taking turns {when}, each on its own clock",

@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from abreast.kinds import KINDS
-from abreast.report import text
+from abreast.report import quality, text
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import MATCHES
 from abreast.results.records import Trial
 from abreast.results.result import Result
-from abreast.results.summary import MetricSummary
-from abreast.stats.sequential import clears
+from abreast.results.summary import MetricSummary, Obligation
 from abreast.system.text import printable
-from abreast.verdict.summariser import exit_code
 
 COLUMNS = [
     *("suite", "started", "case", "name", "unit", "baseline_target", "candidate_target"),
@@ -58,7 +56,7 @@ def _as_text(cell: Any) -> Any:
     """Spreadsheets run a cell that starts like a formula."""
     if not isinstance(cell, str):
         return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(cell)
 
 
 _PERCENTILES = (10, 25, 50, 75, 90, 99)
@@ -125,7 +123,7 @@ class _Test(NamedTuple):
 
 
 def as_junit(results: Sequence[Result]) -> str:
-    """Returns a test for each metric and check, which fails only where the gate failed."""
+    """Returns a test for each obligation, and a skipped one for whatever is not gated."""
     root = ElementTree.Element("testsuites", name="abreast")
     for result in results:
         tests = list(_tests(result))
@@ -147,34 +145,40 @@ def as_junit(results: Sequence[Result]) -> str:
 
 
 def _tests(result: Result) -> Iterator[_Test]:
-    summary = result.summary
-    outcome = "error" if summary.verdict == "error" else None
-    if summary.verdict == "inconclusive":
-        outcome = "failure" if exit_code(result) else "skipped"
-    yield _Test("run", "measurement", outcome, " ".join([f"{result.status}.", *summary.warnings]))
-    costs = (m for m in summary.metrics if m.gated and m.name not in result.shown_metrics)
-    for metric in (*text.shown_metrics(result), *costs):
-        name = f"{metric.name} [{metric.candidate_target or metric.baseline_target}]"
-        yield _Test(metric.case, name, _outcome(result, metric), _figures(metric))
-    for row in summary.quality:
-        outcome = {"worse": "failure", "inconclusive": "skipped"}.get(row.verdict)
-        figures = f"{row.verdict}: {row.baseline:.4g} became {row.candidate:.4g}"
-        yield _Test(row.case, row.name, outcome if result.is_gate else None, figures)
-    for check in summary.checks:
+    summary, subject = result.summary, result.targets[0 if result.kind == "check" else -1].name
+    tags = {_tag(each) for each in summary.that_are("unknown")}
+    outcome = min(filter(None, tags), default=None) if summary.verdict == "inconclusive" else None
+    words = " ".join([f"{result.status}.", *summary.warnings])
+    yield _Test("run", "measurement", "error" if summary.verdict == "error" else outcome, words)
+    commands = {(c.case, c.name): f". {c.evidence.command}" for c in summary.checks if c.evidence}
+    for each in summary.obligations:
+        message = f"{each.state}: {each.reason}{commands.get((each.scenario, each.name), '')}"
+        # Once the verdict is settled, what is left unknown fails nothing more.
+        is_moot = each.state == "unknown" and summary.verdict != "inconclusive"
+        yield _Test(
+            each.scenario, f"{each.name} [{subject}]", "skipped" if is_moot else _tag(each), message
+        )
+    owed = {(each.scenario, each.name, subject) for each in summary.obligations}
+    for metric in text.shown_metrics(result):
+        if (
+            metric.case,
+            metric.name,
+            target := metric.candidate_target or metric.baseline_target,
+        ) not in owed:
+            yield _Test(metric.case, f"{metric.name} [{target}]", "skipped", _figures(metric))
+    for row in summary.quality if not result.is_gate else ():
+        yield _Test(row.case, row.name, None, quality.clause(row))
+    for check in (c for c in summary.checks if (c.case, c.name, c.target) not in owed):
         outcome = "failure" if check.counts else None if check.status == "passed" else "skipped"
-        note = "" if check.gated else f"{check.excuse or 'not gated'}: "
-        message = note + check.detail + (f". {check.evidence.command}" if check.evidence else "")
-        yield _Test(check.case, f"{check.name} [{check.target}]", outcome, message)
+        yield _Test(
+            check.case, f"{check.name} [{check.target}]", outcome, f"not gated: {check.detail}"
+        )
 
 
-def _outcome(result: Result, metric: MetricSummary) -> str | None:
-    if not metric.gated:
-        return "skipped"
-    if metric.verdict == "slower":
-        return "failure"
-    return (
-        None if clears(metric.interval, result.margin_of(metric.case, metric.name)) else "skipped"
-    )
+def _tag(obligation: Obligation) -> str | None:
+    if obligation.state == "held":
+        return None
+    return "skipped" if obligation.state == "excused" or obligation.allowed else "failure"
 
 
 def _figures(metric: MetricSummary) -> str:
@@ -183,7 +187,7 @@ def _figures(metric: MetricSummary) -> str:
         moved = text.signed(text.change_in(metric, metric.speedup))
         figures = f"{metric.verdict}: {figures} became {text.number(metric.candidate)}, {moved}"
         figures += f" ({text.bounds(metric)})" if metric.interval else ""
-    return figures if metric.gated else f"not gated: {figures}"
+    return f"not gated: {figures}"
 
 
 def _clean(words: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from abreast.analysis.trends import History
 from abreast.errors import BadInput
 from abreast.report import (
     comparison,
@@ -14,6 +15,7 @@ from abreast.report import (
     measurement,
     output_checks,
     quality,
+    scenarios,
     text,
 )
 from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
@@ -23,8 +25,6 @@ from abreast.report.text import MARK
 from abreast.results.head import FORMAT
 from abreast.results.result import Result
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
-from abreast.verdict.trends import History
-from abreast.verdict.warnings import untimed
 
 _PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench}
 
@@ -71,10 +71,11 @@ def blocks(reported: Result | History) -> list[ReportBlock]:
     if isinstance(reported, History):
         return list(history.blocks(reported))
     if reported.is_empty:
-        status = "out of time" if untimed(reported) else text.status(reported)
+        status = "out of time" if reported.status == "complete" else text.status(reported)
         headline = f"NO VERDICT ({status}): nothing was measured."
         why = Warnings(Paragraph(lead="Warnings"), reported.summary.warnings)
-        return [Heading(headline, verdict="error"), why, Command(reported.command)]
+        unknown = scenarios.left_out(reported) if reported.status == "complete" else ()
+        return [Heading(headline, verdict="error"), *unknown, why, Command(reported.command)]
     if reported.kind == "import" and reported.accuracies:
         return list(quality.of_logs(reported))
     by_kind = {"compare": comparison.blocks, "check": output_checks.blocks}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from abreast.analysis.outputs import output_match
 from abreast.report import method, text
 from abreast.report.blocks import Table
 from abreast.results.cases import CaseRecord
@@ -10,7 +11,6 @@ from abreast.results.findings import MATCHES
 from abreast.results.records import Capacity
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
-from abreast.verdict.outputs import output_match
 
 
 def load_tables(result: Result) -> Iterator[Table]:

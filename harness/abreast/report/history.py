@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
+from abreast.analysis.trends import History, Trend
 from abreast.report import text
 from abreast.report.blocks import Heading, Paragraph, Plot, ReportBlock, Table, Warnings
 from abreast.system.text import counted
-from abreast.verdict.trends import History, Trend
 
 _MOST_CHANGES = 3
 _HEADINGS = ["Suite", "Case", "Engine", "Metric", "Change points", "Results", "Latest"]

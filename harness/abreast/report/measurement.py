@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from statistics import fmean
 
+from abreast.analysis.explanations import has_memory
+from abreast.analysis.outputs import did_other_work
 from abreast.kinds import KINDS
 from abreast.report import features, method, output_checks, quality, ranking, text
 from abreast.report.blocks import (
@@ -24,8 +26,6 @@ from abreast.results.records import LENGTHS, Launch, Trial, unlike_lengths
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
 from abreast.system.text import counted, percent
-from abreast.verdict.explanations import has_memory
-from abreast.verdict.outputs import did_other_work
 
 
 def blocks(result: Result) -> Iterator[ReportBlock]:

@@ -64,7 +64,7 @@ def no_reference(result: Result) -> str:
 
 
 def _word(result: Result, check: CheckSummary) -> str:
-    if check.excuse:
+    if check.excuse and check.status == "failed":
         finding = result.finding(check.case, check.name, check.target)
         return (finding and finding.exemption) or "waived"
     return "FAILED" if check.status == "failed" else check.status

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from rich.console import Console
 
+from abreast.analysis.stopping import rule_of
 from abreast.report.text import bounds, change_in, metric_title, number, signed
 from abreast.results.records import Block, Record, Trial
 from abreast.results.result import Result
 from abreast.system.terminal import Progress
-from abreast.verdict.stopping import rule_of
 
 _REDRAW_EVERY_S = 0.5
 

@@ -33,10 +33,11 @@ def clauses(result: Result) -> list[str]:
     kl = worst.get("kl_divergence")
     telling = _WORST_FIRST[: min(2, _WORST_FIRST.index(kl.verdict))] if kl else ()
     rows = (worst[name] for name in _TITLES if name in worst)
-    return [_clause(r) for r in rows if r is kl or r.name == "accuracy" or r.verdict in telling]
+    return [clause(r) for r in rows if r is kl or r.name == "accuracy" or r.verdict in telling]
 
 
-def _clause(row: QualitySummary) -> str:
+def clause(row: QualitySummary) -> str:
+    """Returns one measure in words."""
     old, new, limit = (_figure(row, value) for value in (row.baseline, row.candidate, row.limit))
     if row.name == "accuracy":
         return f"accuracy {old} to {new}, {_of_accuracy(row)}"
@@ -133,10 +134,10 @@ def _methods(result: Result) -> Iterator[str]:
 def of_logs(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report of two sample logs."""
     opening = ("WORSE QUALITY: " if is_worse(result) else "PASS: ") if result.is_gate else ""
-    [clause] = clauses(result)
-    headline = f"{opening}{clause}."
+    [words] = clauses(result)
+    headline = f"{opening}{words}."
     yield Heading(
-        headline[0].upper() + headline[1:], verdict=result.summary.verdict * result.is_gate
+        headline[0].upper() + headline[1:], verdict=result.summary.verdict if result.is_gate else ""
     )
     old, new = result.targets
     yield Paragraph(f"Baseline: {old.text}. Candidate: {new.text}. Nothing was timed.")

@@ -1,13 +1,15 @@
 """What a comparison covered: its scenarios, the changed lines that ran, and the work counted."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from abreast.report import text
 from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
+from abreast.results.findings import OF_TRIALS
 from abreast.results.metrics import COUNTS
 from abreast.results.result import Result
-from abreast.results.summary import MetricSummary
+from abreast.results.summary import MetricSummary, Obligation
 from abreast.results.survey import Coverage, Lines, Work
 from abreast.system.text import counted, first_few, percent
 
@@ -16,38 +18,20 @@ _TELLING = 0.02  # the least change in a count that is worth a word
 _LEAST_SHARE = 0.1  # of the time that the first function gained
 
 
-def untimed_headline(result: Result) -> tuple[str, str]:
-    """Returns the verdict on a change that touches no scenario, and its reason."""
-    opening = "PASS" if result.summary.verdict == "pass" else "INCONCLUSIVE"
-    if no_changed_line_ran(result):
-        return f"{opening}, BUT NO CHANGED LINE RAN", "no scenario reaches it, so nothing was timed"
-    if result.launches:
-        return opening, "the change touches no scenario, so nothing was timed"
-    if result.coverage and result.coverage.not_measured:
-        return opening, "the sides' packages hold the same code, so nothing was measured"
-    return opening, (
-        "the sides differ at most in comments, docstrings, docs and tests, so nothing was measured"
-    )
-
-
-def no_changed_line_ran(result: Result) -> bool:
-    """Returns whether there are changed lines, and none was seen to run."""
-    return bool(result.coverage and result.coverage.changed_lines and not result.coverage.run_lines)
-
-
 def coverage(result: Result) -> Iterator[Paragraph]:
     """Yields the paragraph under the headline, on all that the verdict does not cover."""
     sentences = list(_of_lines(result.coverage)) if result.coverage else []
     if result.has_scenarios and result.launches:
         sentences.append(f"Scenarios timed: {len(result.summary.cases)} of {len(result.cases)}.")
-        if unable := [skip.case for skip in result.skips if not skip.by_choice]:
+        if unable := dict.fromkeys(skip.case for skip in result.skips if not skip.by_choice):
             sentences.append(f"Not covered: {', '.join(unable)}.")
-    yield from [Paragraph(" ".join(sentences))] if sentences else []
+    if sentences:
+        yield Paragraph(" ".join(sentences))
 
 
 def _of_lines(found: Coverage) -> Iterator[str]:
     if found.changed_lines:
-        missed = f"; not run: {_some(list(map(_place, found.not_run)))}" * bool(found.not_run)
+        missed = f"; not run: {_some(list(map(_place, found.not_run)))}" if found.not_run else ""
         yield f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran{missed}."
     if found.reached_by:
         yield f"Only these checks run some of the changed lines: {', '.join(found.reached_by)}."
@@ -63,8 +47,8 @@ def _place(missed: Lines) -> str:
     runs = itertools.groupby(enumerate(missed.lines), lambda pair: pair[1] - pair[0])
     ranges = [[line for _, line in run] for _, run in runs]
     spelled = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ranges[:_MOST_RANGES]]
-    more = ", ..." * (len(ranges) > _MOST_RANGES)
-    return f"{missed.file} {', '.join(spelled)}{more}" + " (removed)" * missed.removed
+    more = ", ..." if len(ranges) > _MOST_RANGES else ""
+    return f"{missed.file} {', '.join(spelled)}{more}" + (" (removed)" if missed.removed else "")
 
 
 def tables(result: Result) -> Iterator[Table]:
@@ -78,7 +62,7 @@ def tables(result: Result) -> Iterator[Table]:
         for metric in gated
         if metric not in speeds
         and (
-            metric.case == speeds[0].case
+            metric.case == gated[0].case
             or metric.name == "mean_accepted_length"
             or metric.verdict == "slower"
             or (metric.verdict == "inconclusive" and metric.interval and is_open)
@@ -99,35 +83,41 @@ def _row(result: Result, metric: MetricSummary) -> list[str]:
 
 
 def left_out(result: Result) -> Iterator[ReportBlock]:
-    """Yields the scenarios and costs that were not measured, each with its reason."""
-    items = [f"{skip.case}: {skip.reason}." for skip in result.skips if not skip.by_choice]
+    """Yields all that the verdict does not rest on, each with its reason."""
+    by_reason = defaultdict[tuple[str, str], list[str]](list)
+    for each in (each for each in result.summary.obligations if not _is_shown(result, each)):
+        is_check = each.about in ("outputs", "quality", "coverage") and each.name not in OF_TRIALS
+        by_reason[each.state, each.reason].append(each.name if is_check else each.scenario)
+    items = [
+        f"{', '.join(dict.fromkeys(names))} ({state}): {reason}."
+        for (state, reason), names in by_reason.items()
+    ]
     if chosen := [skip for skip in result.skips if skip.by_choice and result.launches]:
         names = ", ".join(skip.case for skip in chosen)
         items.append(f"Not timed, since {chosen[0].reason}: {names}. --all times every scenario.")
-    measured = {(metric.case, metric.name) for metric in result.summary.metrics if metric.gated}
-    timed = {case.case for case in result.summary.cases}
-    if waiting := [case.name for case in result.timed_cases if case.name not in timed]:
-        items.append(f"Not timed, since the comparison ended first: {', '.join(waiting)}.")
-    lacking = {
-        text.metric_title(name): None
-        for case in result.timed_cases
-        for name in case.settings.gate.costs
-        if (case.name, name) not in measured and case.name in timed and result.can.is_timed
-    }
-    if lacking:
-        items.append(f"Not gated, since the sides give no comparable figure: {', '.join(lacking)}.")
-    counts = {work.case: work.counts for work in result.work}
-    proofs = ((c.name, c.settings.gate.proof) for c in result.timed_cases if c.name in timed)
-    if unproven := [
-        name for name, proof in proofs if proof and proof not in counts.get(name, [proof])
-    ]:
+    cases = [result.case(each.case) for each in result.summary.cases]
+    owed = {(each.scenario, each.name) for each in result.summary.obligations}
+    costs = (name for c in cases for name in c.settings.gate.costs if (c.name, name) not in owed)
+    if (titles := dict.fromkeys(map(text.metric_title, costs))) and not result.summary.emulated:
+        items.append(f"Not gated, since the sides give no comparable figure: {', '.join(titles)}.")
+    if unproven := [c.name for c in cases if c.settings.gate.proof in result.can.uncounted]:
         items.append(
-            f"These were timed, but the server has no counter to show that their feature ran: "
+            "These were timed, but a server has no counter to show that their feature ran: "
             f"{', '.join(unproven)}."
         )
     if items:
         yield Paragraph(lead="Not covered")
         yield Bullets(items)
+
+
+def _is_shown(result: Result, obligation: Obligation) -> bool:
+    """Returns whether it needs no mention, or another part of the report has it."""
+    if obligation.about in ("code", "running", "feature"):
+        return obligation.state == "held"
+    has_row = any(
+        (m.case, m.name) == (obligation.scenario, obligation.name) for m in result.summary.metrics
+    )
+    return obligation.state != "unknown" or has_row or obligation.name in result.checks_left_out
 
 
 def work_explanation(work: Work) -> str:
@@ -146,10 +136,8 @@ def work_explanation(work: Work) -> str:
     counts = (
         f"Counted work changed: {', '.join(moved)}." if moved else "The counted work is the same."
     )
-    where = f" In one profiled pass, the time grew most in {', '.join(functions)}." * bool(
-        functions
-    )
-    return counts + where
+    where = f" In one profiled pass, the time grew most in {', '.join(functions)}."
+    return counts + where if functions else counts
 
 
 def _calls(old: int, new: int) -> str:

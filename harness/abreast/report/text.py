@@ -222,3 +222,21 @@ def plot_kind(result: Result) -> str:
     if len({point.case for point in result.summary.loads}) > 1:
         return "loads"
     return "crossover" if result.summary.crossovers else "bars"
+
+
+def figure(result: Result, metric: MetricSummary) -> str:
+    """Returns a clause on the change in one row of a comparison, with its interval."""
+    speedup, moved = metric.speedup, change_in(metric)
+    limits = f"{level(result)} {bounds(metric)}"
+    facts = [limits if metric.interval else "no interval yet"]
+    if not (metric.baseline and speedup):  # a goodput, with no ratio to speak of
+        old, new = number(metric.baseline), number(metric.candidate or 0)
+        title = metric_title(metric.name)
+        against = f"against the baseline's {old}"
+        return f"the candidate's {title} is {new} {metric.unit}, {against}"
+    if is_speed(metric) and not 0.8 < speedup < 1.25:
+        facts.insert(0, f"{times(speedup)} as fast")
+    return (
+        f"the candidate's {metric_title(metric.name)} is {abs(moved):.1%} "
+        f"{'higher' if moved > 0 else 'lower'} ({'; '.join(facts)})"
+    )

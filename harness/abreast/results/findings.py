@@ -12,7 +12,8 @@ from abreast.worker.engine import Generation, Sampling
 
 MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
-OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED)  # the checks that ask nothing more
+FORM = "well-formed"  # of answers under a grammar
+OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED, FORM)  # the checks that ask nothing more
 Agreement = Literal["identical", "within rounding", "new stream", "wrong", "unjudged"]
 
 
@@ -27,6 +28,10 @@ class Probe(Generation):
     def but(self, **changes: Any) -> "Probe":
         """Returns a copy with these fields changed."""
         return replace(self, **changes)
+
+    def settings(self) -> "Probe":
+        """Returns its sampling settings alone, as a key."""
+        return self.but(prompt=(), seed=0, seeded=True, max_tokens=0, logprobs=None)
 
 
 def as_probes(workload: Workload, sampling: Sampling) -> list[Probe]:
@@ -90,7 +95,8 @@ class Finding(OfCase):
     detail: str
     evidence: Evidence | None = None
     agreement: Agreement | None = None  # if it compared two runs
-    exemption: Literal["already there", "known difference"] | None = None
+    exemption: Literal["already there", "known difference", "on neither side"] | None = None
+    baseline_runs_it: bool = False  # though it was skipped on this target
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
 
     def supersedes(self, earlier: "Finding") -> bool:

@@ -192,6 +192,7 @@ class Output(BaseModel):
     times_us: Integers  # from the start of the trial
     arrival_us: int = 0
     text: str | None = None  # from a server, which may give no ids
+    calls: list[tuple[str, str]] | None = None  # of tools: each one's name and arguments
     error: str | None = None  # the cause, if the request failed
 
     @property
@@ -251,7 +252,9 @@ class Trial(Pass):
 
     def has_tokens_of(self, other: "Trial") -> bool:
         """Returns whether the two gave the same answers to the same prompts."""
-        ours, theirs = ([(o.token_ids, o.text) for o in trial.outputs] for trial in (self, other))
+        ours, theirs = (
+            [(o.token_ids, o.text, o.calls) for o in trial.outputs] for trial in (self, other)
+        )
         return self.salt == other.salt and ours == theirs
 
     def wrong_length(self, workload: Workload) -> tuple[int, int, int] | None:

@@ -115,11 +115,20 @@ class Result(Outputs, Timing, Reach, Head):
         self.finished += [n for n in other.finished if n in cases and n not in self.finished]
         self.notices = list(dict.fromkeys(self.notices + other.notices))
         self.judges = self.judges or other.judges
+        known = filter(None, (self.coverage, other.coverage))
+        self.coverage = max(known, key=lambda each: each.run_lines, default=None)
         if self.cases[-1].name in cases:
             self.capacities = other.capacities
         hosts = {case.name: case.host for case in other.cases if case.name in cases}
         for case in self.cases:
             case.host = hosts.get(case.name, case.host)
+
+    def drop_open_blocks(self) -> None:
+        """Forgets the trials of blocks that were cut short, so that those can be measured again."""
+        closed = {(block.case, block.index) for block in self.blocks}
+        self.trials = [
+            t for t in self.trials if (t.case, t.block) in closed or t.case in self.finished
+        ]
 
     def _add_trial(self, trial: Trial) -> None:
         if self.kind == "compare":
@@ -132,7 +141,10 @@ class Result(Outputs, Timing, Reach, Head):
         self.skips.append(skip)
         if self.kind == "run":
             self.add(Finished(case=skip.case))
-        if len(self.skips) == len(self.cases) and not skip.by_choice:
+        # In a comparison, what only the candidate lacks is a regression.
+        lacks = (s for s in self.skips if s.cause == "lacking" and not s.by_choice)
+        lost = {s.case for s in lacks if not self.gate or s.target == self.targets[0].name}
+        if len(lost) == len(self.cases):
             fix = "change [sampling]"
             if any(case.workload.own_settings for case in self.cases):
                 fix += ", or pass --set workload.own_sampling=false"

@@ -1,6 +1,6 @@
 """The summary of a result, as `--json` prints it. docs/results.md has the keys."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -15,6 +15,13 @@ Pair = tuple[float, float]  # the baseline's, then the candidate's
 
 
 Verdict = Literal["pass", "regression", "inconclusive", "error"]
+State = Literal["held", "broken", "excused", "unknown"]
+RUNS, COVERAGE = "runs", "coverage"  # as the names of obligations
+# In the order in which a headline names them.
+About = Literal[
+    "code", "running", "feature", "requests", "lengths", "speed", "cost", "outputs", "equality",
+    "quality", "coverage", "gain",
+]  # fmt: skip
 
 
 class MetricSummary(BaseModel):
@@ -158,10 +165,22 @@ class Ranking(BaseModel):
     configurations: list[Configuration]  # the fastest first
 
 
+class Obligation(BaseModel):
+    """One claim that a pass needs, and what became of it."""
+
+    scenario: str
+    name: str  # of a metric or a check, or one of `runs`, `feature`, `coverage` and a few more
+    about: About
+    state: State
+    reason: str
+    allowed: bool = False  # unknown, but --allow-inconclusive lets it through
+
+
 class Summary(BaseModel):
     """The verdict, and all that it rests on."""
 
     verdict: Verdict
+    obligations: list[Obligation] = []
     metrics: list[MetricSummary] = []
     checks: list[CheckSummary] = []
     quality: list[QualitySummary] = []
@@ -181,3 +200,8 @@ class Summary(BaseModel):
     def failures(self) -> list[CheckSummary]:
         """The checks that make a regression."""
         return [check for check in self.checks if check.counts]
+
+    def that_are(self, state: State) -> list[Obligation]:
+        """Returns the obligations in this state, the most telling first."""
+        found = (each for each in self.obligations if each.state == state)
+        return sorted(found, key=lambda each: get_args(About).index(each.about))

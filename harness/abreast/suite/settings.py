@@ -38,7 +38,8 @@ def _as_share(value: object) -> float:
 
 
 def _as_coverage(value: object) -> float:
-    return 1.0 if str(value).strip() in ("100%", "1", "1.0") else _as_share(value)
+    ends = {"0": 0.0, "0%": 0.0, "0.0": 0.0, "1": 1.0, "100%": 1.0, "1.0": 1.0}
+    return ends[text] if (text := str(value).strip()) in ends else _as_share(value)
 
 
 def _as_devices(value: object) -> str:

@@ -13,8 +13,11 @@ from abreast.errors import (
     AbreastError,
     BadInput,
     Crashed,
+    EngineFailed,
     MeasurementFailed,
+    NotInstalled,
     OutOfMemory,
+    Refused,
     Unsupported,
     one_line,
     suggest,
@@ -49,25 +52,24 @@ class Failures:
         message = one_line(error["message"])
         match error.get("kind"):
             case "unknown":
-                return self._bad_input(f"{message}; {suggest(error['name'], error['valid'])}")
+                return self._refused(f"{message}; {suggest(error['name'], error['valid'])}")
             case "option":
-                return self._bad_input(f"{message}.")
+                return self._refused(f"{message}.")
             case "unsupported":
                 return Unsupported(message, self._log)
             case "unavailable":
                 return self.gave_out(message)
             case "exited":
                 return self._never_served(error["status"])
-            case "missing":
-                return self._bad_input(
-                    f"its environment has no module {error['name']!r}; install it there."
-                )
+            case "missing" if "." not in str(error["name"]):  # or its own import is wrong
+                problem = f"its environment has no module {error['name']!r}; install it there."
+                return self._refused(problem, NotInstalled)
         cause = f"{error['type']}: {message}" if message else error["type"]
         # An engine with several processes may say no more than that one of them failed.
         for each in (cause, *self._logged_exceptions()):
             if _OUT_OF_MEMORY.search(each):
                 return self._no_memory(f"ran out of memory while {doing} ({one_line(each)})")
-        return self._crashed(f"failed while {doing}", cause)
+        return self._crashed(f"failed while {doing}", cause, error["place"])
 
     def died(self, status: int | None, doing: str) -> AbreastError:
         if status == -signal.SIGKILL:
@@ -85,13 +87,15 @@ class Failures:
     def hung(self, seconds: float, doing: str, key: str) -> AbreastError:
         return self._failed(
             f"hung while {doing}, with no progress for {seconds:g} s; its log shows where, "
-            f"and if it is only slow, raise the limit with --set {key}=DURATION."
+            f"and if it is only slow, raise the limit with --set {key}=DURATION.",
+            EngineFailed,
         )
 
     def over_memory(self, used: int, limit: int, doing: str) -> AbreastError:
         return self._failed(
             f"went over its memory limit while {doing} ({used / 2**20:,.0f} MiB of "
-            f"{limit / 2**20:,.0f} MiB); {_LESS_MEMORY}, or raise measure.memory_limit."
+            f"{limit / 2**20:,.0f} MiB); {_LESS_MEMORY}, or raise measure.memory_limit.",
+            EngineFailed,
         )
 
     def leaves_no_room(self, used: int, free: int) -> AbreastError:
@@ -108,20 +112,22 @@ class Failures:
 
     def went_down(self, problem: str, status: int | None) -> AbreastError:
         """Returns the failure of a server that could be asked no more."""
-        return self._server_without_room(status) or self.gave_out(problem)
+        kind = MeasurementFailed if status is None else EngineFailed  # the network may be at fault
+        return self._server_without_room(status) or self._failed(f"{problem}.", kind)
 
     def _never_served(self, status: int) -> AbreastError:
         if no_room := self._server_without_room(status):
             return no_room
         if refusal := _REFUSED_FLAGS.search(self._logged()):
             said = one_line(re.sub(r"\(\w+ pid=\d+\)|\[type=.*", "", refusal[0]), 200)
-            return self._bad_input(f"the server refuses its flags ({said}); change them.")
+            return self._refused(f"the server refuses its flags ({said}); change them.")
         cause = one_line(next(iter(self._logged_exceptions()), ""))
-        what = f"exited with code {status} before it served" + f" ({cause})" * bool(cause)
+        what = f"exited with code {status} before it served" + (f" ({cause})" if cause else "")
         return Crashed(f"Target {self._target} {what}; its log has the details.", self._log, what)
 
     def _server_without_room(self, status: int | None) -> AbreastError | None:
-        signs = ["it was killed by SIGKILL"] * (status in (-signal.SIGKILL, 128 + signal.SIGKILL))
+        was_killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        signs = ["it was killed by SIGKILL"] if was_killed else []
         signs += filter(_OUT_OF_MEMORY.search, self._logged_exceptions())
         signs += _SERVER_WITHOUT_ROOM.findall(self._logged())
         return self._no_memory(f"ran out of memory ({one_line(signs[0])})") if signs else None
@@ -139,7 +145,9 @@ class Failures:
             ) from None
 
     def cannot_run(self, error: Exception) -> AbreastError:
-        return self._bad_input(f"its Python cannot be started ({one_line(error)}); check the path.")
+        return self._refused(
+            f"its Python cannot be started ({one_line(error)}); check the path.", BadInput
+        )
 
     def _logged_exceptions(self) -> list[str]:
         return _EXCEPTION.findall(self._logged())
@@ -149,15 +157,17 @@ class Failures:
             file.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL))
             return file.read().decode(errors="replace")
 
-    def _bad_input(self, problem: str) -> AbreastError:
-        return BadInput(f"Target {self._target}: {problem}", self._log)
+    def _refused(self, problem: str, kind: type[BadInput] = Refused) -> AbreastError:
+        return kind(f"Target {self._target}: {problem}", self._log)
 
     def _no_memory(self, problem: str) -> AbreastError:
         return OutOfMemory(f"Target {self._target} {problem}; {_LESS_MEMORY}.", self._log)
 
-    def _crashed(self, what: str, cause: str) -> AbreastError:
+    def _crashed(self, what: str, cause: str, place: str = "") -> AbreastError:
         message = f"Target {self._target} {what} ({cause}); its log has the details."
-        return Crashed(message, self._log, cause)
+        return Crashed(message, self._log, cause, place)
 
-    def _failed(self, problem: str) -> AbreastError:
-        return MeasurementFailed(f"Target {self._target} {problem}", self._log)
+    def _failed(
+        self, problem: str, kind: type[MeasurementFailed] = MeasurementFailed
+    ) -> AbreastError:
+        return kind(f"Target {self._target} {problem}", self._log)

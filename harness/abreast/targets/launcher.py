@@ -75,7 +75,7 @@ class Launcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop(self._alive[:])
+        self.stop_all()
 
     def spawn(
         self,
@@ -127,6 +127,10 @@ class Launcher:
                 if answer()["reusable"]:
                     self._idle.append(worker)
         self.stop([worker for worker, _ in asked if worker not in self._idle])
+
+    def stop_all(self) -> None:
+        """Ends every process."""
+        self.stop(self._alive[:])
 
     def stop_idle(self) -> None:
         """Ends the processes that `unload` has left."""

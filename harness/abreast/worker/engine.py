@@ -109,6 +109,7 @@ _ALWAYS_HONOURED = frozenset(
     {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
 )
 ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
+TOOL_NAME = "report"  # of the function that `tool` offers
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 # It never grows, so that an engine that claims these does not come to claim a later setting.
 FEATURES = frozenset(

@@ -41,6 +41,7 @@ class EngineSpec:
     sources: str = ""  # where the package lies in its repository, if it comes by git ref
     compiled: tuple[str, ...] = ()  # the sources of its binaries there
     built: str = r".*\.so(\.|$)"  # the files that a git ref borrows from a build
+    needs: Mapping[str, str] = field(default_factory=dict)  # to run the files that match a pattern
     caches: tuple[str, ...] = ()  # variables that place what it caches as it runs
     release: str = ""  # the distribution, if it comes by version
     shares_torch: bool = False  # each release gets abreast's torch, so that only it differs

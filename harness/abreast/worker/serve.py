@@ -200,7 +200,8 @@ def _send(channel: socket.socket, **message: Any) -> None:
 
 
 def _explain(error: Exception) -> dict[str, Any]:
-    facts: dict[str, Any] = {"type": type(error).__name__, "message": str(error)}
+    place = traceback.extract_tb(error.__traceback__)[-1].name
+    facts: dict[str, Any] = {"type": type(error).__name__, "message": str(error), "place": place}
     # By name: an adapter that imports abreast has its own copies of these classes.
     is_ours = type(error).__module__.endswith(("worker.engine", "builtins"))
     if is_ours and (kind := _KINDS.get(facts["type"])):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from abreast.analysis.trends import History
 from abreast.report import text
 from abreast.report.plots import comparisons, history, latency, runs
 from abreast.results.result import Result
-from abreast.verdict.trends import History
 
 _BY_KIND: dict[str, Callable[[Result], bytes | None]] = {
     "pictures": runs.pictures,

@@ -4,11 +4,11 @@ from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
+from abreast.analysis.trends import History, Trend
 from abreast.report import text
 from abreast.report.plots import canvas
 from abreast.report.plots.canvas import colour_at, wrapped
 from abreast.system.text import counted
-from abreast.verdict.trends import History, Trend
 
 _MOST_TRENDS = 6
 

@@ -44,6 +44,14 @@ SPEC = EngineSpec(
     compiled=("csrc", "cmake", "CMakeLists.txt"),  # rust/ is a front end that never runs here
     # Binaries, and the Python files that its build writes or fetches.
     built=r".*\.so(\.|$)|_version\.py|vllm_flash_attn/|third_party/",
+    needs={
+        r"vllm/(?:model_executor/)?models/(\w+)": r"a model that its \1 code runs, as --model",
+        r"vllm/(entrypoints/(?!llm)|\w*parsers?/|reasoning/)": "the server, through --serve-args",
+        r"vllm/(lora/|.*/lora_)": "a LoRA adapter",
+        r"vllm/multimodal/": "a model with inputs other than text",
+        r".*(rocm|aiter)": "an AMD GPU",
+        r".*(cuda|flashinfer|flash_attn|cutlass)": "a CUDA GPU",
+    },
     caches=("VLLM_CACHE_ROOT",),
     release="vllm",
     tested=("0.27", "0.28", "0.29", "0.30", "0.31", "0.32", "0.33", "0.34", "0.35"),

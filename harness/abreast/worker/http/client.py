@@ -120,10 +120,11 @@ class Client:
     def count_work(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Returns the server's counts. Our own calls say nothing of it, nor do its chunks."""
         trial = run()
-        if trial["failure_details"]:
-            raise Unsupported(
-                trial["fatal"] or f"requests failed ({min(trial['failure_details'])})"
+        if causes := trial["failure_details"]:
+            kind = (
+                Unsupported if all(each.startswith("HTTP 4") for each in causes) else RuntimeError
             )
+            raise kind(trial["fatal"] or f"requests failed ({min(causes)})")
         return {"counts": trial["counters"] | {"steps": 0}, "functions": {}}
 
     def _aftermath(self, answer: dict[str, Any]) -> dict[str, Any]:

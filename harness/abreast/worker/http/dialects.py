@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..engine import ANY_OBJECT, FEATURES, BadOption, Request, Setup, Unsupported
+from ..engine import ANY_OBJECT, FEATURES, TOOL_NAME, BadOption, Request, Setup, Unsupported
 from .address import Address
 from .metrics import read_metrics
 
@@ -55,7 +55,7 @@ class Dialect:
             schema = {"name": "answer", "schema": json.loads(request.json_schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.tool:
-            function = {"name": "report", "parameters": json.loads(request.tool)}
+            function = {"name": TOOL_NAME, "parameters": json.loads(request.tool)}
             fields["tools"] = [{"type": "function", "function": function}]
             fields["tool_choice"] = "required"
         fields |= self._extensions(request, chat, salt)

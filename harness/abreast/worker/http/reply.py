@@ -99,7 +99,7 @@ class Sample:
     logprobs: list[Any] = field(default_factory=list)  # as they came
     finish_reason: str | None = None
     last_stamp: int = 0
-    calls_a_tool: bool = False
+    calls: dict[int, tuple[str, str]] = field(default_factory=dict)  # each one's name and arguments
     prompt_logprobs: list[Any] | None = None  # as vLLM gives them
 
     def times(self, total: int) -> list[int]:
@@ -202,9 +202,12 @@ def _add(sample: Sample, choice: dict[str, Any], stamp: int) -> None:
     if delta := choice.get("delta") or choice.get("message"):
         thought = delta.get("reasoning_content") or delta.get("reasoning") or ""
         text = thought + (delta.get("content") or "")
-        for call in delta.get("tool_calls") or ():
-            sample.calls_a_tool = True
-            text += "".join(filter(None, map((call.get("function") or {}).get, _CALL)))
+        for place, call in enumerate(delta.get("tool_calls") or ()):
+            function, index = call.get("function") or {}, call.get("index", place)
+            name, arguments = function.get("name") or "", function.get("arguments") or ""
+            named, so_far = sample.calls.get(index, ("", ""))
+            sample.calls[index] = name if name == named else named + name, so_far + arguments
+            text += name + arguments
     ids = choice.get("token_ids")
     if text or ids:  # a chunk with only a role is not the first token
         sample.stamps.append(stamp)
@@ -216,9 +219,6 @@ def _add(sample: Sample, choice: dict[str, Any], stamp: int) -> None:
         sample.logprobs.append(logprobs)
     sample.finish_reason = choice.get("finish_reason") or sample.finish_reason
     sample.last_stamp, sample.prompt_logprobs = stamp, choice.get("prompt_logprobs")
-
-
-_CALL = ("name", "arguments")
 
 
 def _total(sample: Sample, reply: Reply, request: Request, count: Count) -> int:

@@ -94,11 +94,12 @@ class ServerTrial:
             text = "".join(sample.pieces).encode(errors="replace").decode()
             ids = sample.token_ids or self._tokens.of_pieces(sample.pieces, total)
             output = {"token_ids": ids, "times_us": times, "text": text}
-            self._outputs[request.id + index] = output | arrival
+            calls = {"calls": list(sample.calls.values())} if sample.calls else {}
+            self._outputs[request.id + index] = output | calls | arrival
             self._counters["steps"] += len(sample.stamps)
             if request.json_schema and _begins_json(text):
                 self._counters["constrained_steps"] += total
-            if sample.calls_a_tool:
+            if sample.calls:
                 self._counters["tool_calls"] += 1
         counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
         self._counters.update(counts, estimated_counts=int(reply.estimated))

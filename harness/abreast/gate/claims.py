@@ -1,0 +1,40 @@
+"""The gate's fourth step: before any evidence, it writes down what a pass will need.
+
+A case's speed, its costs and its outputs are owed unless it is skipped, and so need no claim.
+"""
+
+from collections.abc import Iterator
+
+from abreast.checks.catalog import Check
+from abreast.gate.scope import Scope
+from abreast.plan.plan import Plan
+from abreast.results.findings import FORM
+from abreast.results.result import Result
+from abreast.results.summary import COVERAGE, RUNS
+from abreast.results.survey import Claim
+
+
+def claims_of(plan: Plan, scope: Scope, result: Result) -> Iterator[Claim]:
+    """Yields a claim for each check, each measure of quality, and the coverage of the change."""
+    if scope.selection:
+        yield Claim(case=plan.main.name, name=COVERAGE)
+    yield from (Claim(case=name, name=RUNS, is_required=True) for name in sorted(scope.required))
+    timed = {case.name for case in result.timed_cases}
+    for case in (case for case in plan.cases if case.name in timed):
+        if case.kind.has_form(case.settings.sampling, case.workload):
+            yield Claim(case=case.name, name=FORM)
+    is_named = "checks.only" in plan.suite.overridden
+    for check in scope.checks:
+        for name in cases_of(check, plan):
+            yield Claim(case=name, name=check.name, is_required=is_named)
+    for exam in scope.exams:
+        if exam.needs_kl:
+            yield Claim(case=exam.case.name, name="kl_divergence")
+        if exam.task:
+            yield Claim(case=exam.case.name, name="accuracy")
+
+
+def cases_of(check: Check, plan: Plan) -> list[str]:
+    """Returns the cases in which a check runs: most run once for all that share their options."""
+    groups = plan.on_own_model().groups()
+    return [case.name for group in groups for case in group[: None if check.each_case else 1]]

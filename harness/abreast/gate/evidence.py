@@ -1,0 +1,154 @@
+"""The gate's fifth step: timing, checks and quality, in the order that wastes least time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from abreast.analysis.outputs import did_other_work
+from abreast.analysis.quality import quality_rows
+from abreast.analysis.stopping import rule_of, standings_of
+from abreast.checks.catalog import Check
+from abreast.checks.judges import Judges
+from abreast.checks.order import check_target
+from abreast.checks.quality import measure_quality
+from abreast.checks.trials import judge_forms, judge_trials, pictures
+from abreast.errors import CANNOT_RUN
+from abreast.gate.budget import OutOfTime, TimeLimit, cases_wanted, launches
+from abreast.gate.claims import cases_of
+from abreast.gate.noise_memory import recall, remember
+from abreast.gate.obligations import of_coverage
+from abreast.gate.scope import Scope
+from abreast.gate.spare_core import leaving_a_core_free
+from abreast.measure.pacing import FreshLaunches
+from abreast.measure.schedule import Schedule
+from abreast.measure.survey import Survey
+from abreast.plan.plan import Plan
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
+from abreast.report.progress import Bar, BudgetBar, CheckBar
+from abreast.results.result import Result
+from abreast.results.survey import Trace
+from abreast.targets.launcher import Launcher
+
+
+@dataclass
+class Evidence:
+    """It adds records to the result, and decides nothing but what to gather next."""
+
+    plan: Plan
+    scope: Scope
+    recording: Recording
+    limit: TimeLimit
+    call: Invocation
+
+    @property
+    def result(self) -> Result:
+        """The result so far."""
+        return self.recording.result
+
+    def gather(self) -> None:
+        """Gathers all that the scope asks for, or as much as the time limit leaves room for."""
+        checks = [check for check in self.scope.checks if not self._has_passed(check)]
+        self._quality()
+        if self.limit.seconds:  # timing can make do with the time that is left, and checks cannot
+            self._outputs(checks, of_trials=False)
+            checks = []
+        if self.result.timed_cases:
+            self._timing()
+        self.recording.add(judge_forms(self.plan, self.result))
+        if self._fails_fast():
+            self.result.checks_left_out, checks = [check.name for check in checks], []
+        self._outputs(checks, of_trials=True)
+
+    def _timing(self) -> None:
+        result, recording = self.result, self.recording
+        timed = {trial.launch for trial in result.trials}
+        plan, notices = leaving_a_core_free(
+            self.plan, [n for n in result.launches if n.id in timed]
+        )
+        recording.announce(notices)
+        recording.add(recall(plan, result))
+        pacing = FreshLaunches(
+            {case.name: result for case in plan.cases}, lambda: self.limit.left_s
+        )
+        first, launched = cases_wanted(result), len(result.launches)
+        if self.call.continues and not first:  # only a launch shows that the code is still the same
+            first = list(standings_of(result, result.summary))[:1]
+        bar = BudgetBar(recording.log, result)
+        with recording.launcher(bar) as launcher, suppress(OutOfTime), self.limit.enforced(2):
+            schedule = Schedule(plan, launcher, pacing, result, self.call.profile)
+            for wanted in launches(result, self.limit, first):
+                try:
+                    recording.add(schedule.measure(wanted))
+                except CANNOT_RUN as error:  # which costs only the cases that were under way
+                    launcher.stop_all()
+                    result.drop_open_blocks()
+                    recording.add(Survey(plan, launcher).account_for(error, schedule.under_way))
+                    schedule = Schedule(plan, launcher, pacing, result, self.call.profile)
+        if not self.call.continues:  # or its earlier launches would count twice
+            remember(plan, result)
+        elif len(result.launches) == launched:
+            result.outputs_cut_short = True
+
+    def _quality(self) -> None:
+        with self._untimed(Bar(self.recording.log)) as launcher:
+            for exam in self.scope.exams if self._can_ask() else ():
+                self.recording.add(measure_quality(self.plan, exam, self.plan.targets, launcher))
+
+    def _outputs(self, checks: Sequence[Check], of_trials: bool) -> None:
+        plan, result, recording = self.plan, self.result, self.recording
+        if not plan.suite.settings.gate.outputs or did_other_work(result.summary.checks):
+            return
+        (baseline, candidate), own = plan.targets, plan.on_own_model()
+        selection, traces = self.scope.selection, dict[str, Trace]()
+        # Tracing slows the checks, so it is done only while the coverage stands in the way.
+        is_traced = selection and any(each.state == "unknown" for each in of_coverage(result))
+        traced = replace(own, traced=selection.change.paths) if selection and is_traced else own
+        with self._untimed(CheckBar(recording.log, result, len(checks))) as launcher:
+            judges = Judges(launcher, (plan, baseline))
+            try:
+                recording.add(judge_trials(plan, result, judges) if of_trials else ())
+                if self._can_ask():
+                    recording.add(
+                        check_target(traced, candidate, checks, judges, baseline, traces=traces)
+                    )
+                recording.add(pictures(own, result, launcher) if of_trials else ())
+            finally:
+                recording.add(judges.records())
+        if selection and is_traced and traces:
+            recording.add([selection.coverage(traces)])
+
+    @contextmanager
+    def _untimed(self, bar: Bar) -> Iterator[Launcher]:
+        result, main = self.result, [self.plan.main]
+        with self.recording.launcher(bar) as launcher:
+            try:
+                with self.limit.enforced():
+                    try:
+                        yield launcher
+                    except CANNOT_RUN:
+                        launcher.stop_all()
+                        if not (result.work or result.trials):  # a side may be unable to run at all
+                            self.recording.add(Survey(self.plan, launcher).run(main, main))
+                        if self._can_ask():
+                            raise
+            except OutOfTime:
+                result.outputs_cut_short = True
+
+    def _can_ask(self) -> bool:
+        """Returns False if a side cannot run the user's own model, on which the checks would."""
+        return all(s.by_choice or not self.result.case(s.case).is_main for s in self.result.skips)
+
+    def _has_passed(self, check: Check) -> bool:
+        """Returns whether a result that is being continued or resumed has no need of it."""
+        candidate = self.plan.targets[1].name
+        found = (self.result.finding(n, check.name, candidate) for n in cases_of(check, self.plan))
+        return all(finding and finding.status == "passed" for finding in found)
+
+    def _fails_fast(self) -> bool:
+        """Checks that the command names are always run, and so are those of an upgrade."""
+        result, suite = self.result, self.plan.suite
+        is_slower = rule_of(result).verdict(standings_of(result, result.summary)) == "regression"
+        is_worse = is_slower or any(row.verdict == "worse" for row in quality_rows(result))
+        is_wanted = "checks.only" in suite.overridden or self.plan.is_upgrade
+        return is_worse and suite.settings.gate.fail_fast and not is_wanted

@@ -1,0 +1,118 @@
+"""The gate's third step: a survey finds the scenarios and the checks that reach the change."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from abreast.checks.catalog import CHECKS, Check, chosen_checks
+from abreast.checks.rehearsal import rehearse
+from abreast.gate.change import Change
+from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
+from abreast.measure.survey import Survey
+from abreast.plan.plan import Plan
+from abreast.plan.quality import Exam
+from abreast.plan.scenarios import Scenario
+from abreast.recording.recording import Recording
+from abreast.report.progress import Bar
+from abreast.results.survey import Skip
+from abreast.suite.load import Suite
+from abreast.targets.launcher import Launcher
+
+_UNTOUCHED = "no changed line runs there"
+_EMULATED = "the engine is emulated, so only the main scenario's outputs are compared"
+
+
+class Scope(NamedTuple):
+    """What is to be put to the test, beside the timing of each case that is not skipped."""
+
+    selection: Selection | None  # None if the sides' sources cannot be compared
+    checks: list[Check]
+    exams: list[Exam]
+    required: set[str]  # the scenarios that must run, even if neither side has their feature
+
+
+def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
+    """Returns the checks of these scenarios, or of all. Raises BadInput for an unknown name."""
+    if not suite.has_scenarios or "checks.only" in suite.overridden:
+        return chosen_checks(suite, otherwise=())
+    alone = (replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases)
+    names = {check.name for each in alone for check in chosen_checks(each, otherwise=())}
+    return [check for name, check in CHECKS.items() if name in names]
+
+
+def scope_of(
+    plan: Plan, change: Change | None, exams: list[Exam], recording: Recording, everything: bool
+) -> Scope:
+    """Surveys the scenarios, and records those that are left out with the reason."""
+    suite, result = plan.suite, recording.result
+    named = suite.settings.gate.scenarios or ()
+    is_free = suite.has_scenarios and not (everything or named)
+    chooses = bool(is_free and change and change.is_all_there_is)
+    if named:
+        _leave_out(plan, recording, named, "the command names others")
+    elif is_free and _only_weights_differ(plan):
+        own = [case.name for case in plan.cases if case.copies]
+        _leave_out(plan, recording, own, "only the weights differ, and these have their own")
+    elif chooses and change and not (change.statements or change.touches_all):
+        _leave_out(plan, recording, (), _UNTOUCHED)
+    plan = replace(plan, traced=change.paths if change else ())
+    with recording.launcher(Bar(recording.log)) as launcher:
+        wanted, survey = {case.name for case in result.timed_cases}, Survey(plan, launcher)
+        for group in plan.groups() if suite.has_scenarios or (change and change.statements) else ():
+            if not result.can.is_timed and suite.has_scenarios:
+                _leave_out(plan, recording, survey.traces, _EMULATED)
+            elif cases := [case for case in group if case.name in wanted]:
+                recording.add(survey.run(group, cases))
+        lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
+        absent = [case for case in plan.cases if lacks[case.name] == len(plan.targets)]
+        traces = {n: trace for n, trace in survey.traces.items() if lacks[n] < len(plan.targets)}
+        selection = select(change, traces) if change else None
+        checks, required = checks_of(suite, wanted), set(named)
+        if chooses and selection and result.can.is_timed:
+            _leave_out(plan, recording, selection.timed, _UNTOUCHED)
+            required = {
+                c.name
+                for c in absent
+                if lies_in(selection, _words(plan, c), survey.traces.get(c.name))
+            }
+            checks = _touched_checks(plan, selection, wanted - traces.keys(), launcher)
+    recording.add([selection.coverage()] if selection else [])
+    checks = checks if suite.settings.gate.outputs else []
+    exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
+    return Scope(selection, checks, exams, required)
+
+
+def _touched_checks(
+    plan: Plan, selection: Selection, untraced: set[str], launcher: Launcher
+) -> list[Check]:
+    """Returns those of the touched scenarios, and any other that reaches what no scenario does."""
+    checked = set(selection.checked)
+    if plan.main.name in checked:  # so would the scenarios be that could not be traced
+        checked |= untraced
+    every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)
+    others = [check for check in every if check not in chosen and plan.suite.settings.gate.outputs]
+    for side in sorted(selection.sides_to_rehearse) if others else ():
+        traces = rehearse(others, plan, plan.targets[side], launcher)
+        if traces is None:
+            return every
+        names = checks_that_reach(selection, traces)
+        chosen += [check for check in others if check.name in names]
+    return [check for check in every if check in chosen]
+
+
+def _words(plan: Plan, case: Scenario) -> set[str]:
+    """Returns the names of the settings and options by which a scenario asks for its feature."""
+    own, usual = (each.options_for(plan.targets[1]) for each in (case, plan.main))
+    return case.settings.sampling.needs() | {key.split(".")[0] for key in own.keys() - usual.keys()}
+
+
+def _only_weights_differ(plan: Plan) -> bool:
+    old, new = ((t.engine, t.python, t.program, plan.main.options_for(t)) for t in plan.targets)
+    return old == new and plan.main.has_other_weights(plan.targets)
+
+
+def _leave_out(plan: Plan, recording: Recording, kept: Collection[str], reason: str) -> None:
+    cases = [case.name for case in recording.result.timed_cases if case.name not in kept]
+    target = plan.targets[1].name
+    recording.add(Skip(case=name, target=target, reason=reason, by_choice=True) for name in cases)

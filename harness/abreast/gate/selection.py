@@ -1,0 +1,118 @@
+"""From the lines that each case ran, to the cases and checks that a change touches."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from abreast.gate.change import Change, Changed
+from abreast.results.survey import Coverage, Lines, Trace
+
+
+@dataclass
+class Selection:
+    """What a change touches."""
+
+    change: Change
+    touches_all: str | None  # why nothing can be left out
+    timed: set[str] = field(default_factory=set)
+    checked: set[str] = field(default_factory=set)  # the cases whose checks are to run
+    not_run: list[Changed] = field(default_factory=list)
+    out_of_reach: list[Changed] = field(default_factory=list)  # in functions that no case enters
+
+    @property
+    def sides_to_rehearse(self) -> set[int]:
+        """The sides on which a check of some other scenario may meet the change."""
+        sides = {changed.side for changed in self.out_of_reach}
+        return sides | {1} if self.change.rebinds else sides
+
+    def coverage(self, checks: Mapping[str, Trace] = {}) -> Coverage:
+        """Returns how much of the change ran, in the scenarios or in these traces of checks."""
+        statements = self.change.statements
+        # An import that was added for code which never runs is no part of the change that ran.
+        counted = [each for each in statements if not each.statement.is_inert] or statements
+        reaching = {each: _running(each, checks) for each in self.not_run if each in counted}
+        missed = self._lines([each for each, names in reaching.items() if not names])
+        total = sum(len(each.lines) for each in self._lines(counted))
+        return Coverage(
+            changed_lines=total,
+            run_lines=total - sum(len(each.lines) for each in missed),
+            not_run=missed,
+            not_measured=self.change.elsewhere,
+            touches_all=self.touches_all,
+            undefined=self.change.undefined,
+            reached_by=[name for name in checks if any(name in each for each in reaching.values())],
+        )
+
+    def _lines(self, statements: Sequence[Changed]) -> list[Lines]:
+        by_file: dict[tuple[str, bool], set[int]] = defaultdict(set)
+        for changed in statements:
+            by_file[changed.file, not changed.side].update(changed.statement.lines)
+        return [
+            Lines(file=file, lines=sorted(lines), removed=removed, needs=self.change.needs(file))
+            for (file, removed), lines in sorted(by_file.items())
+            if lines
+        ]
+
+
+def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
+    """Returns what a change touches. Whatever a trace could have missed touches every case."""
+    found = Selection(change, change.touches_all)
+    for changed in change.statements:
+        statement, running = changed.statement, _running(changed, traces)
+        if not statement.is_inert:
+            found.timed |= running
+        if running:
+            continue
+        found.not_run.append(changed)
+        # A check takes branches that no scenario does, such as that of a stop token.
+        entering = {
+            n for n, trace in traces.items() if trace.meets(changed.path, statement.function)
+        }
+        found.checked |= entering
+        if statement.lines and not entering:
+            found.out_of_reach.append(changed)
+        found.touches_all = found.touches_all or _why_unseen(changed, traces.values())
+    if found.touches_all:
+        found.timed = set(traces)
+    found.checked |= found.timed
+    return found
+
+
+def checks_that_reach(selection: Selection, traces: Mapping[str, Trace | None]) -> set[str]:
+    """Returns the checks that entered a function which no case does, or that crashed (None)."""
+    places = [(each.path, each.statement.function) for each in selection.out_of_reach]
+    return {n for n, trace in traces.items() if not trace or any(trace.meets(*p) for p in places)}
+
+
+def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -> bool:
+    """Returns whether changed code that nothing ran may be that of a scenario which no side has.
+
+    It may if the scenario ran it, though its feature did not show, or if its function names one of
+    the scenario's settings.
+    """
+    for changed in selection.not_run:
+        if trace and _running(changed, {"": trace}):
+            return True
+        lines, body = Path(changed.path).read_bytes().splitlines(), changed.statement.function
+        code = f"{changed.statement.form} {lines[body.start - 1 : body.stop - 1]}"
+        if any(re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", code) for word in words):
+            return True
+    return False
+
+
+def _running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
+    return {
+        n for n, trace in traces.items() if trace.meets(changed.path, changed.statement.triggers)
+    }
+
+
+def _why_unseen(changed: Changed, traces: Collection[Trace]) -> str | None:
+    for trace in traces:
+        if not trace.is_whole:
+            return "the engine runs code compiled or in other processes, where no trace sees it"
+        is_imported = changed.path in trace.at_start or changed.path in trace.in_trial
+        if changed.statement.is_compiled and is_imported:
+            return f"a compiled function of {changed.file} differs, and no trace sees it run"
+    return None

@@ -1,0 +1,151 @@
+"""The statements in which two versions of a Python file differ, and the lines that run them.
+
+Comments, docstrings and layout are no difference. A statement that moves to another function or
+another depth is one.
+"""
+
+import ast
+import copy
+import difflib
+import itertools
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# As a decorator: numba's, Triton's and torch's. Python never runs the lines of such a function.
+_COMPILES = re.compile(r"jit|compile|script|vectorize|kernel", re.I)
+_ONLY_BINDS = {"staticmethod", "classmethod", "property", "cached_property"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A simple statement, or the header of a compound one."""
+
+    form: str  # equal for two that are the same code in the same place
+    lines: Sequence[int]  # to report; once it has been found changed, those whose text is new
+    triggers: range  # it has run if any of these has
+    function: range  # the body of the function around it, or else its triggers
+    is_compiled: bool = False
+    is_inert: bool = False  # an import from the standard library, which alone changes nothing
+
+
+def changed_statements(old: bytes, new: bytes) -> tuple[list[Statement], list[Statement]]:
+    """Returns those that only the old source has, and only the new. Raises SyntaxError.
+
+    An old statement that something has replaced keeps no `lines`, so that a change counts once.
+    """
+    ours, theirs = (list(_of_block(_parse(text).body, "", None, False)) for text in (old, new))
+    removed, added = list[Statement](), list[Statement]()
+    before, after = ([statement.form for statement in side] for side in (ours, theirs))
+    for how, a, b, c, d in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        if how != "equal":
+            removed += (each if how == "delete" else replace(each, lines=()) for each in ours[a:b])
+            added += theirs[c:d]
+    gone, come = _changed_lines(old, new) if removed or added else (set(), set())
+    narrowed = [_within(each, gone) for each in removed], [_within(each, come) for each in added]
+    # Of two statements that swap places, each comparison may take the other to have moved.
+    return (
+        narrowed
+        if any(s.lines and not s.is_inert for s in itertools.chain(*narrowed))
+        else (removed, added)
+    )
+
+
+def _parse(source: bytes) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # such as of an invalid escape, which is not our business
+        return ast.parse(source)
+
+
+def _within(statement: Statement, lines: set[int]) -> Statement:
+    return replace(statement, lines=tuple(line for line in statement.lines if line in lines))
+
+
+def _changed_lines(old: bytes, new: bytes) -> tuple[set[int], set[int]]:
+    ours, theirs = old.splitlines(), new.splitlines()
+    gone, come = _code_lines(ours), _code_lines(theirs)
+    for start, other, size in difflib.SequenceMatcher(None, ours, theirs).get_matching_blocks():
+        gone -= set(range(start + 1, start + size + 1))
+        come -= set(range(other + 1, other + size + 1))
+    return gone, come
+
+
+def _code_lines(lines: Sequence[bytes]) -> set[int]:
+    return {n for n, line in enumerate(lines, 1) if line.strip()[:1] not in (b"", b"#")}
+
+
+def _of_block(
+    nodes: Sequence[Any], place: str, function: range | None, is_compiled: bool
+) -> Iterator[Statement]:
+    for node in nodes:
+        if isinstance(node, ast.Pass) or _is_docstring(node):
+            continue
+        decorators = getattr(node, "decorator_list", ())
+        for each in decorators:
+            lines, form = _span(each), f"{place} @{ast.dump(each)} {node.name}"
+            if ast.unparse(each).rpartition(".")[2] in _ONLY_BINDS:
+                yield Statement(form, lines, _body(node), _body(node), is_compiled)
+            else:
+                yield Statement(form, lines, lines, function or lines, is_compiled)
+        header, inner, inner_is_compiled = _header(node), function, is_compiled
+        lines = triggers = _header_lines(node, header)
+        if isinstance(node, _FUNCTIONS):
+            inner_is_compiled |= any(_COMPILES.search(ast.unparse(each)) for each in decorators)
+            inner = _body(node)
+            # Defining it changes nothing until it is called, unless a default does some work.
+            defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
+            if not any(isinstance(n, ast.Call) for each in defaults for n in ast.walk(each)):
+                triggers = inner
+        elif function and _has_no_code(node):
+            triggers = function
+        form, is_inert = f"{place} {ast.dump(header)}", not function and _is_standard(node)
+        yield Statement(form, lines, triggers, inner or triggers, inner_is_compiled, is_inert)
+        for block in _BLOCKS:
+            within = f"{place}/{type(node).__name__}.{block}:{getattr(node, 'name', '')}"
+            yield from _of_block(getattr(node, block, ()), within, inner, inner_is_compiled)
+
+
+def _header(node: ast.AST) -> ast.AST:
+    header = copy.copy(node)
+    for field in (field for field in (*_BLOCKS, "decorator_list") if hasattr(node, field)):
+        setattr(header, field, [])
+    return header
+
+
+def _header_lines(node: Any, header: ast.AST) -> range:
+    if not any(hasattr(node, block) for block in _BLOCKS):
+        return _span(node)
+    first = node.pattern.lineno if isinstance(node, ast.match_case) else node.lineno
+    ends = [getattr(part, "end_lineno", first) for part in ast.walk(header) if part is not header]
+    return range(first, max([first, *ends]) + 1)
+
+
+def _span(node: Any) -> range:
+    return range(node.lineno, node.end_lineno + 1)
+
+
+def _body(node: Any) -> range:
+    return range(node.body[0].lineno, node.end_lineno + 1)
+
+
+def _is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _has_no_code(node: ast.AST) -> bool:
+    is_bare = isinstance(node, ast.AnnAssign) and node.value is None
+    return is_bare or isinstance(node, ast.Global | ast.Nonlocal)
+
+
+def _is_standard(node: ast.AST) -> bool:
+    """Only a plain import: `from math import prod` could replace a name that other code uses."""
+    names = node.names if isinstance(node, ast.Import) else ()
+    return bool(names) and all(
+        not alias.asname and alias.name.partition(".")[0] in sys.stdlib_module_names
+        for alias in names
+    )

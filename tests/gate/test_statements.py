@@ -1,0 +1,169 @@
+"""Which statements differ between two files, held to what Python's own tracer then sees."""
+
+import sys
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from abreast.gate.change import Change, Changed
+from abreast.gate.selection import select
+from abreast.gate.statements import changed_statements
+from abreast.results.survey import Trace
+from abreast.worker.tracing import LineTracer
+
+SOURCE = '''\
+"""A module."""
+import math
+
+LIMIT = 3
+
+
+def sample(logits, top_k=0):
+    """Chooses."""
+    if top_k:
+        logits = sorted(
+            logits,
+            reverse=False,
+        )
+        logits = logits[-top_k:]
+    return max(logits)
+
+
+def penalise(logits):
+    total: float
+    return [logit / 2 for logit in logits]
+
+
+def jit(function):
+    return lambda: None
+
+
+@jit
+def kernel():
+    return 1
+
+
+def unused():
+    return 2
+'''
+CASES = {
+    "greedy": lambda module: module["sample"]([1, 2]),
+    "top-k": lambda module: module["sample"]([1, 2], 1),
+    "penalties": lambda module: module["penalise"]([1, 2]),
+}
+
+
+def traced(sources, case):
+    at_start, in_trial, before = {}, {}, sys.gettrace()
+    for path, source in sources.items():
+        tracer, module = LineTracer([path]), {}
+        try:
+            exec(compile(source, path, "exec"), module)
+            at_start |= tracer.take()["lines"]
+            case(module)
+            in_trial |= tracer.take()["lines"]
+        finally:
+            sys.settrace(before)
+    return Trace(*({path: set(lines) for path, lines in t.items()} for t in (at_start, in_trial)))
+
+
+def selection(old, new, is_whole=True):
+    assert SOURCE.count(old) == 1
+    sources = {"old.py": SOURCE, "new.py": SOURCE.replace(old, new)}
+    sides = changed_statements(*(source.encode() for source in sources.values()))
+    statements = [
+        Changed(side, "a.py", path, each)
+        for side, path in enumerate(sources)
+        for each in sides[side]
+    ]
+    traces = {n: traced(sources, case)._replace(is_whole=is_whole) for n, case in CASES.items()}
+    return select(Change(statements), traces)
+
+
+@pytest.fixture(autouse=True)
+def _other_threads_stay_untraced(monkeypatch):
+    monkeypatch.setattr("threading.settrace", lambda _: None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "timed"),
+    [
+        ("reverse=False", "reverse=not True", {"top-k"}),
+        ("        logits = logits[-top_k:]\n", "", {"top-k"}),
+        ("        logits = logits[-top_k:]", "    logits = logits[-top_k:]", {"greedy", "top-k"}),
+        ("if top_k:", "if top_k > 0:", {"greedy", "top-k"}),
+        ("top_k=0", "top_k=None", {"greedy", "top-k"}),
+        ("logit / 2", "logit / 3", {"penalties"}),
+        ("total: float", "total: int", {"penalties"}),
+        ("top_k=0", "top_k=int(0)", set(CASES)),
+        ("LIMIT = 3", "LIMIT = 4", set(CASES)),
+        ("import math", "from os import path as math", set(CASES)),
+        ("def unused", "@jit\ndef unused", set(CASES)),
+        ("return 1", "return 0", set(CASES)),
+        ("import math", "import math\nimport time", set()),
+        ("def unused", "def helper():\n    return 3\n\n\ndef unused", set()),
+        ("return 2", "return 3", set()),
+    ],
+)
+def test_a_change_touches_the_cases_that_run_it(old, new, timed):
+    assert selection(old, new).timed == timed
+
+
+def test_only_the_lines_whose_text_changed_are_counted():
+    found = selection("reverse=False,", "# why\n            reverse=not True,").coverage()
+    assert (found.changed_lines, found.run_lines, found.not_run) == (1, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines", "removed"),
+    [
+        ("return 2", "x = 3\n    return x", [33, 34], False),
+        ("def unused():\n    return 2", "", [32, 33], True),
+    ],
+)
+def test_lines_that_nothing_runs_are_named(old, new, lines, removed):
+    [missed] = selection(old, new).coverage().not_run
+    assert (missed.file, missed.lines, missed.removed) == ("a.py", lines, removed)
+
+
+def test_a_swap_of_two_statements_counts_as_a_change():
+    old, new = b"a = 1\nb = 2\n", b"b = 2\na = 1\n"
+    assert any(each.lines for side in changed_statements(old, new) for each in side)
+
+
+def test_a_branch_that_no_case_takes_gets_the_checks_of_those_that_enter_its_function():
+    found = selection("    return max(logits)", "    return max(logits)\n    print()")
+    assert (found.timed, found.checked) == (set(), {"greedy", "top-k"})
+
+
+def test_what_a_trace_could_have_missed_touches_every_case():
+    assert selection("return 2", "return 3", is_whole=False).timed == set(CASES)
+    assert selection("logit / 2", "logit / 3", is_whole=False).timed == {"penalties"}
+
+
+@given(st.lists(st.tuples(st.integers(0, 33), st.sampled_from(["", "# a comment", "   "]))))
+def test_comments_docstrings_and_layout_are_no_difference(insertions):
+    lines = SOURCE.replace("Chooses.", "Picks.").replace("2 for", "2  for").splitlines()
+    for place, line in insertions:
+        lines.insert(place, line)
+    assert changed_statements(SOURCE.encode(), "\r\n".join(lines).encode()) == ([], [])
+
+
+def test_every_kind_of_block_is_read():
+    source = textwrap.dedent("""\
+        async def f(x):
+            try:
+                async with x as y:
+                    match y:
+                        case [a] if a: return 1
+            except OSError:
+                return 1
+            else:
+                while x: return 1
+            finally:
+                class C: z = lambda: 1
+        """)
+    _, added = changed_statements(source.encode(), source.replace("1", "2").encode())
+    assert [list(each.lines) for each in added] == [[5], [7], [9], [11]]

@@ -1,0 +1,104 @@
+"""A toy engine in a scratch repository, on a virtual clock, and the gate between its two refs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from abreast.system.paths import site_packages
+from abreast.worker.registry import EngineSpec
+from repositories import Scratch
+from support import ROOT, invoke, stored
+
+TOY = """
+import time
+
+from fake_engine import FakeEngine
+
+
+class Toy(FakeEngine):
+    package, features = "toy", {"repetition_penalty", "min_p"}
+
+    def start(self, setup):
+        self.kv_capacity_tokens = 1000
+        return super().start(setup)
+
+    def add_request(self, request):
+        self.request = request
+        super().add_request(request)
+
+    def forward(self):
+        self.elapsed_ns += 10_000_000  # a step
+        if self.request.repetition_penalty != 1:
+            self.penalise()
+
+    def penalise(self):
+        self.elapsed_ns += 1_000_000  # a penalty
+
+    def lora(self):
+        return None
+"""
+SUITE = """
+model = "tiny"
+workload = { num_prompts = 2, input_len = 4, output_len = 4 }
+checks.reference = false
+gate.block = "1ms"
+options.all.virtual = true
+
+[scenarios.decoding]
+gate.costs = ["kv_capacity_tokens", "peak_memory_mib"]
+
+[setups.side]
+margin = "10%"
+
+[scenarios.penalties]
+setup = "side"
+sampling.repetition_penalty = 1.1
+gate.proof = "added_calls"
+
+[scenarios.logprobs]
+setup = "side"
+sampling.logprobs = 1
+
+[scenarios.cache]
+setup = "side"
+gate.proof = "cached_prompt_tokens"
+"""
+TERMS = ("toy.toml", "--repo=repo", "--base-env=base")
+IGNORED = [
+    f"--set=scenarios.penalties.sampling.{s}" for s in ("repetition_penalty=1.0", "min_p=0.1")
+]
+PENALTY = "1_000_000  # a penalty"
+
+
+def make_toy(monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "base"], check=True)
+    site = site_packages(Path("base"))
+    (site / "fake_engine.py").symlink_to(ROOT / "tests/fake_engine.py")
+    (site / "toy").mkdir()
+    (site / "toy/__init__.py").touch()
+    (info := site / "toy-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[abreast.engines]\nfake = toy:Toy\n")
+    spec = EngineSpec(package="toy", sources="toy", needs={r"toy/models/(\w+)": r"the model \1"})
+    monkeypatch.setattr("abreast.targets.syntax.spec_of", lambda _: spec)
+    Path("toy.toml").write_text(SUITE)
+    repository = Scratch("toy")
+    repository.edit("__init__.py", "", TOY)
+    repository.commit()
+    return repository
+
+
+def gate(*flags, candidate="fake@git:."):
+    sides = ("--baseline=fake@git:main", f"--candidate={candidate}")
+    return invoke("compare", *TERMS, *sides, "--output=r.json", *flags)
+
+
+def timed():
+    return [case.case for case in stored().summary.cases]
+
+
+def states():
+    """The obligations that are not held."""
+    return {
+        (o.scenario, o.name): o.state for o in stored().summary.obligations if o.state != "held"
+    }
