@@ -1,10 +1,13 @@
 """The stopping rule, on plain numbers."""
 
+import numpy as np
 import pytest
 
-from abreast.analysis.stopping import Standing, StoppingRule
+from abreast.analysis.stopping import Standing, StoppingRule, launches_of
+from abreast.results import store
 from abreast.stats.launches import Launches
 from abreast.stats.sequential import LEAST_CALM_STEPS, LEAST_STEPS
+from support import RELEASED
 
 RULE = StoppingRule(margin=0.03, budget_s=100)
 SAME, SLOWER, NOISY = [1.0001, 0.9999] * 2, [0.8001, 0.7999] * 2, [0.9, 1.1] * 2
@@ -34,3 +37,42 @@ def test_the_verdict_so_far_and_the_cases_that_go_on(standings, verdict, wanted)
 @pytest.mark.parametrize("standings", [{}, {"a": standing()}, {"a": standing(SAME[:3])}])
 def test_too_little_to_compare_is_never_a_pass(standings):
     assert RULE.verdict(standings) == "inconclusive"
+
+
+def cost(times, margin=0.25, **facts):
+    """The estimate of a cost that was so many times the baseline's in each launch."""
+    return RULE.estimate(Launches([1 / each for each in times], **facts), margin, is_cost=True)
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict"),
+    [
+        ([1.179, 1.181] * 2, "equivalent"),
+        ([1.15, 1.21] * 2, "inconclusive"),
+        ([1.24, 1.3] * 2, "inconclusive"),
+        ([1.35, 1.36] * 2, "slower"),
+    ],
+)
+def test_a_cost_is_worse_only_when_it_is_shown_to_be_past_its_margin(times, verdict):
+    estimate = cost(times)
+    assert (estimate.interval[1] < 1, estimate.verdict) == (True, verdict)
+
+
+def test_launches_for_the_sake_of_a_cost_count_towards_the_budget():
+    def wanted(start_s):
+        estimates = [RULE.estimate(Launches(SAME)), cost([1.2, 1.3] * 2)]
+        return RULE.wanted({"a": Standing(estimates, [1] * 4, None, start_s=start_s)})
+
+    assert (wanted(1), wanted(30)) == (["a"], [])
+
+
+def test_start_ups_that_vary_by_a_fifth_raise_false_alarms_within_the_promise():
+    result = store.load(RELEASED / "99b5e67/scenarios.json.gz")
+    [row] = (m for m in result.summary.metrics if (m.case, m.name) == ("penalties", "startup_s"))
+    like, generator, alarms = launches_of(result, row), np.random.default_rng(0), 0
+    assert not like.has_ceiling
+    for ratios in np.exp(generator.normal(0, 0.2 * 2**0.5, (1000, 12))).tolist():
+        looks = (like._replace(ratios=ratios[:n], rounds=[2] * n) for n in range(1, 13))
+        verdicts = (RULE.estimate(seen, 0.25, is_cost=True).verdict for seen in looks)
+        alarms += next((each for each in verdicts if each != "inconclusive"), None) == "slower"
+    assert alarms <= 10

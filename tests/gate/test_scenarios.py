@@ -74,6 +74,30 @@ def test_a_cost_fails_the_gate(toy, new, metric):
     assert [trend["metric"] for trend in trends if trend["crept"]] == [metric]
 
 
+def test_a_capacity_that_is_equal_on_both_sides_is_equal_at_once(toy):
+    gate("--scenario=decoding", "--budget=1ms")
+    [row] = (row for row in stored().summary.metrics if row.name == "kv_capacity_tokens")
+    assert (row.baseline, row.interval, row.verdict) == (pytest.approx(1000), (1, 1), "equivalent")
+
+
+def test_a_certain_cost_inside_its_margin_is_reported_and_does_not_hide_a_gain(toy):
+    toy.edit("__init__.py", "1000", "980")
+    toy.edit("__init__.py", PENALTY, "-6_000_000")
+    done = gate()
+    assert (done.exit_code, done.stdout.startswith("FASTER in penalties: ")) == (0, True)
+    assert "Worse in decoding, but not shown to be past 3%: the candidate's KV" in done.stdout
+
+
+def test_between_two_releases_the_checks_run_whatever_the_speed_did(toy):
+    toy.git("tag", "v1.0")
+    toy.edit("__init__.py", PENALTY, "5_000_000")
+    toy.git("tag", "v1.1", toy.commit())
+    flags = ["--set=gate.fail_fast=true", '--set=scenarios.penalties.checks.only=["penalties"]']
+    for baseline, is_checked in (("v1.0", True), ("HEAD~", False)):
+        gate(*flags, f"--baseline=fake@git:{baseline}", candidate="fake@git:v1.1")
+        assert (stored().summary.verdict, bool(stored().findings)) == ("regression", is_checked)
+
+
 def test_a_few_mebibytes_more_pass_however_small_the_process(toy):
     toy.edit("__init__.py", "1000", "1000\n        self.buffer = b'x' * 12_000_000")
     done = gate("--scenario=decoding", '--set=scenarios.decoding.gate.costs=["peak_memory_mib"]')

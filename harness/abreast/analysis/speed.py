@@ -84,7 +84,7 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         row.round_noise = ratio.noise([_of_rounds(block, name) for block in blocks]).rounds
         row.speedup, row.verdict = typical(ratios), "inconclusive"
         if same_work and is_sure and result.can.is_timed:
-            estimate = rule.estimate(launches_of(result, row), row.margin)
+            estimate = rule.estimate(launches_of(result, row), row.margin, result.is_cost(row))
             _, row.interval, row.verdict, row.basis, *_ = estimate
         if not any(theirs):
             row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])

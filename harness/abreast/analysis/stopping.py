@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from abreast.kinds import KINDS
 from abreast.results.cases import CaseRecord
+from abreast.results.metrics import METRICS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Summary, Verdict
 from abreast.results.timing import Round
@@ -47,6 +48,7 @@ class Standing(NamedTuple):
     steps: int | None  # of the candidate's engine; None where no rare pause is looked for
     longest_lag: float = math.inf  # of the candidate in any round, in steps of the usual length
     weight: int = 1  # its shares of the budget
+    start_s: float = 0  # of a usual launch
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,19 @@ class StoppingRule:
         """The most time for one share on one launch, unless a verdict is in sight."""
         return self.budget_s / (_LEAST_LAUNCHES * self.shares)
 
-    def estimate(self, seen: Launches, margin: float | None = None) -> Estimate:
+    def estimate(
+        self, seen: Launches, margin: float | None = None, is_cost: bool = False
+    ) -> Estimate:
         """Returns the interval and the verdict of this look, at the rule's margin or another."""
         margin = margin or self.margin
         bounds, basis = sequential.interval(seen, self.family) or (None, None)
-        verdict = sequential.verdict(math.exp(seen.middle), bounds, margin)
-        return Estimate(seen, bounds, verdict, basis, margin)
+        if is_cost:
+            return Estimate(
+                seen, bounds, sequential.cost_verdict(bounds, margin), basis, margin, True
+            )
+        return Estimate(
+            seen, bounds, sequential.verdict(math.exp(seen.middle), bounds, margin), basis, margin
+        )
 
     def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
         """Returns the cases that need another block. None does once it is over."""
@@ -86,7 +95,9 @@ class StoppingRule:
             if not self._is_settled(standing)
             or (seeking and any(map(self.may_be_a_gain, standing.estimates)))
         ]
-        spent = sum(sum(standing.block_s) for standing in standings.values())
+        spent = sum(
+            len(each.block_s) * self._launch_s(each) for each in standings.values() if each.block_s
+        )
         cost = sum(
             min(standings[name].block_s, default=0)
             for name in (standings if self.runs_all else unsettled)
@@ -122,13 +133,15 @@ class StoppingRule:
         for case, standing in standings.items():
             for estimate in standing.estimates:
                 if not self.clears(estimate):
-                    yield Doubt(case, estimate, 1 / (1 + estimate.margin), 1)
+                    limit = 1 / (1 + estimate.margin)
+                    yield Doubt(case, estimate, limit, limit if estimate.is_cost else 1)
                 if seeking and self.may_be_a_gain(estimate):
                     yield Doubt(case, estimate, 1, 1 + self.least_gain)
 
     def family_of(self, doubt: Doubt) -> int:
         """Returns how many rows share the error rate of the limit that is likely to settle it."""
-        is_passing = doubt.low < 1 and doubt.estimate.seen.middle > math.log(doubt.low) / 2
+        middle = math.log(doubt.low * doubt.high) / 2
+        is_passing = doubt.low < 1 and doubt.estimate.seen.middle > middle
         return 1 if is_passing else self.family
 
     def clears(self, estimate: Estimate) -> bool:
@@ -157,9 +170,18 @@ class StoppingRule:
                 wanted += [sequential.launches_to_settle(seen, low, high, self.family_of(doubt))]
             launches[case] = max(wanted)
         needed = sum(
-            launches[case] * fmean(s.block_s) for case, s in standings.items() if s.block_s
+            launches[case] * self._launch_s(s) for case, s in standings.items() if s.block_s
         )
         return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
+
+    def _launch_s(self, standing: Standing) -> float:
+        """Returns what each launch of a case counts for in the budget.
+
+        Only more launches can settle a cost, so while nothing else is open they are the measuring.
+        """
+        open_ones = [each for each in standing.estimates if each.verdict == "inconclusive"]
+        is_of_costs = open_ones and all(each.is_cost for each in open_ones)
+        return fmean(standing.block_s) + (standing.start_s if is_of_costs else 0)
 
     def _is_settled(self, standing: Standing) -> bool:
         decided = all(estimate.verdict != "inconclusive" for estimate in standing.estimates)
@@ -191,8 +213,9 @@ def launches_of(result: Result, row: MetricSummary) -> Launches:
     usual = next((Usual(noise.launches, noise.rounds) for noise in remembered), None)
     trials = result.trials_of(row.case, result.targets[0].name)
     turns = min((trial.counters.get("turns", 0) for trial in trials), default=0)
-    rounds = row.launch_rounds, row.round_noise
-    return Launches(row.launch_speedups, *rounds, ways == {"steps"}, usual, turns)
+    metric, rounds = METRICS[row.name], (row.launch_rounds, row.round_noise)
+    in_turns = ways == {"steps"} and not metric.of_launch  # a start-up takes no turns
+    return Launches(row.launch_speedups, *rounds, in_turns, usual, turns, metric.is_count)
 
 
 def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
@@ -214,6 +237,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
             steps,
             _longest_lag(result.rounds_by_block(case.name)) if steps else math.inf,
             _weight(result, case),
+            fmean([trial.metrics.get("startup_s", 0) for trial in new] or [0]),
         )
     return standings
 

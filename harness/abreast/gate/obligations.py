@@ -157,13 +157,13 @@ def _of_skips(result: Result, skips: Sequence[Skip], is_required: bool) -> _Foun
 
 
 def _of_metric(result: Result, case: CaseRecord, name: str, row: MetricSummary | None) -> _Found:
-    about: About = "cost" if name in case.costs else "speed"
+    about: About = "cost" if name in case.costs or METRICS[name].is_cost else "speed"
     if not row:
         why = "the tokens came at once or an engine does not count it; gate another metric"
         if METRICS[name].may_be_zero:
             why = "no request of either side met the latency targets; raise them"
         reason = f"there is no figure for {text.metric_title(name)}, since {why}"
-        return _Found(name, about, "unknown", reason, is_firm=about == "speed")
+        return _Found(name, about, "unknown", reason, is_firm=name in case.speeds)
     margin, figure = result.margin_of(case.name, name), text.figure(result, row)
     if row.verdict == "slower":
         return _Found(name, about, "broken", figure)

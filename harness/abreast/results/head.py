@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from abreast import __version__
 from abreast.results.cases import CaseRecord
 from abreast.results.host import Host
+from abreast.results.metrics import METRICS
 from abreast.results.summary import MetricSummary, Summary
 
 FORMAT: Final = "abreast-result"
@@ -84,8 +85,10 @@ class Head(BaseModel):
         return not all(case.is_main for case in self.cases)
 
     def is_cost(self, row: MetricSummary) -> bool:
-        """Returns whether a row is gated only as one of `gate.costs`."""
-        return row.name in self.case(row.case).costs
+        """Returns whether a row is of a cost, by its nature or as one of `gate.costs`."""
+        return row.name in self.case(row.case).costs or (
+            row.name in METRICS and METRICS[row.name].is_cost
+        )
 
     def case(self, name: str) -> CaseRecord:
         """Returns the case of this name."""

@@ -20,6 +20,8 @@ class Metric(NamedTuple):
     margin: float = 0  # the least that it is gated at
     trifle: float = 0  # in its unit, the least change that it is gated at
     of_launch: bool = False  # the same in all trials of a launch
+    is_cost: bool = False  # it fails a gate only when it is shown to be past its margin
+    is_count: bool = False  # it has no noise wherever all launches agree on it
 
     def speedup(self, baseline: float, candidate: float) -> float:
         """Returns a ratio that is above 1 when the candidate is better."""
@@ -41,10 +43,12 @@ METRICS = {
     "sampler_step_ms": Metric("sampler time per step", "ms", False),
     "sampler_share": Metric("sampler's share of a step", "%", False),
     # A tenth of a small process on the thin twin is 8 MiB, which no deployment would miss.
-    "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10, trifle=32),
-    "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True),
-    "kv_capacity_tokens": Metric("KV capacity", "tokens", True, of_launch=True),
-    "mean_accepted_length": Metric("mean accepted length", "tokens", True),
+    "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10, trifle=32, is_cost=True),
+    "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True, is_cost=True),
+    "kv_capacity_tokens": Metric(
+        "KV capacity", "tokens", True, of_launch=True, is_cost=True, is_count=True
+    ),
+    "mean_accepted_length": Metric("mean accepted length", "tokens", True, is_count=True),
 } | {
     f"{statistic}_{latency}_ms": Metric(f"{statistic} {title}", "ms", False)
     for latency, title in _LATENCIES.items()

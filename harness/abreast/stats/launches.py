@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from scipy.special import chdtri
 
 # What an interval takes the noise between launches from. docs/gate.md has each one's assumption.
-Basis = Literal["launches", "remembered", "fresh"]
+Basis = Literal["launches", "remembered", "fresh", "exact"]
 
 FRESH_CEILING = 0.06
 SAFETY = 3  # the truth may be so many times an estimate of the noise between launches
@@ -36,6 +36,16 @@ class Launches(NamedTuple):
     in_turns: bool = False
     usual: Usual | None = None
     turns: int = 0  # the fewest in a trial
+    is_count: bool = False  # and not a time
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is a count that is equal on both sides, or the same in several launches."""
+        return (
+            self.is_count
+            and len(set(self.ratios)) == 1
+            and (self.ratios[0] == 1 or len(self.ratios) > 1)
+        )
 
     @property
     def middle(self) -> float:

@@ -79,6 +79,8 @@ def interval(seen: Launches, family: int) -> Interval | None:
     Any row of a family can raise an alarm or claim a gain, so for those they share the error rate.
     A pass takes them all, and so each may spend the whole of it on ruling out a slowdown.
     """
+    if seen.is_exact:
+        return Interval((seen.ratios[0], seen.ratios[0]), "exact")
     shared = _interval(seen, family)
     if not shared or family == 1 or shared.bounds[0] > 1 or not (own := _interval(seen, 1)):
         return shared
@@ -122,6 +124,13 @@ def verdict(speedup: float, bounds: tuple[float, float] | None, margin: float) -
         return "faster"
     # No slower, but it may be much faster: that is worth another launch.
     return "equivalent" if speedup < 1 + margin else "inconclusive"
+
+
+def cost_verdict(bounds: tuple[float, float] | None, margin: float) -> SpeedVerdict:
+    """Returns what an interval says of a cost, which is `slower` only wholly past its margin."""
+    if bounds and clears(bounds, margin):
+        return "faster" if bounds[0] > 1 and bounds[1] >= 1 + margin else "equivalent"
+    return "slower" if bounds and bounds[1] <= 1 / (1 + margin) else "inconclusive"
 
 
 def room(seen: Launches, low: float, high: float) -> float:
