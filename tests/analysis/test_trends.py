@@ -14,7 +14,7 @@ from support import RELEASED, invoke
 GATE = json.loads((RELEASED / "compare.json").read_text())
 
 
-def comparison(day, old, new, speedup, value=100.0, processor="Test CPU", **more):
+def comparison(day, old, new, speedup, value=100.0, processor="Test CPU", reach=1.005, **more):
     """A stored comparison, as if it had been of two other states of the code."""
     result = json.loads(json.dumps(GATE)) | {"started": f"2026-03-{day:02}T12:00:00+00:00"} | more
     result["host"]["processor"] = processor
@@ -26,6 +26,7 @@ def comparison(day, old, new, speedup, value=100.0, processor="Test CPU", **more
     for metric in result["summary"]["metrics"]:
         ratios = [speedup * noise for noise in (0.996, 1.004, 0.998, 1.002, 1)]
         metric.update(speedup=speedup, launch_speedups=ratios, candidate=value)
+        metric["interval"] = [speedup / reach, speedup * reach]
     Path("h").mkdir(exist_ok=True)
     text = json.dumps(result, **({"separators": ",:"} if day % 5 else {"indent": 1}))
     Path("h", f"{processor}-{day}.json").write_text(text)
@@ -47,6 +48,16 @@ def test_ten_slowdowns_of_one_percent_add_up():
     assert history("--since=2026-03-09")[0] == 0
     invoke("history", "h", "--output=h.html")
     assert "data:image/png;base64,iVBOR" in Path("h.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("reach", "code"), [(1.16, 1), (1.6, 0)])
+def test_one_comparisons_interval_is_as_wide_in_a_history(reach, code):
+    comparison(1, 0, 1, 0.69, reach=reach)
+    found, trends = history()
+    assert trends["trends"][0]["drift_interval"] == pytest.approx(
+        [0.69 / reach, 0.69 * reach], 1e-3
+    )
+    assert found == code
 
 
 def test_ten_branches_off_one_commit_do_not():

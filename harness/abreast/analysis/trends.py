@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from pydantic import BaseModel
 
 from abreast.errors import BadInput
+from abreast.results.metrics import METRICS
 from abreast.results.points import Key, Point, Points
 from abreast.results.summary import Verdict
 from abreast.stats.drift import chain, change_points, worst_drift
@@ -104,5 +105,6 @@ def _trend(key: Key, points: list[Point]) -> Trend:
     )
     if drift := levels and worst_drift(levels[-1]):
         trend.drift, trend.drift_interval, trend.drift_comparisons = drift
-        trend.crept = drift.interval[1] < 1 and drift.speedup < 1 / (1 + margin)
+        limit, is_cost = 1 / (1 + margin), key.metric in METRICS and METRICS[key.metric].is_cost
+        trend.crept = drift.interval[1] < (limit if is_cost else 1) and drift.speedup < limit
     return trend

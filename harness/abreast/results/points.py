@@ -10,12 +10,13 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import orjson
+from scipy.special import ndtri
 
 from abreast.errors import BadInput
 from abreast.results import store
 from abreast.results.head import BISECT, FORMAT, VERSION
 from abreast.stats.drift import Link
-from abreast.stats.launches import Launches
+from abreast.stats.sequential import ERROR_RATE
 from abreast.system.files import open_text
 
 _START = tuple(f'{{"format":"{FORMAT}","version":{n + 1},'.encode() for n in range(VERSION))
@@ -152,8 +153,7 @@ def _link(metric: dict[str, Any], targets: dict[str, Any], launches: dict[str, A
         packages = str(launch.get("packages"))
         return (code, packages, targets[name]["text"].partition(",")[2]) if code else None
 
-    ratios = metric["launch_speedups"]
-    # The variance of Student's distribution, since so few launches understate the noise.
-    inflation = (len(ratios) - 1) / max(0.5, len(ratios) - 3)
-    variance = Launches(ratios).deviation ** 2 / len(ratios) * inflation
-    return Link(identity(old), identity(new), fmean(map(math.log, ratios)), variance)
+    middle, (low, high) = fmean(map(math.log, metric["launch_speedups"])), metric["interval"]
+    # As wide as the comparison's own interval, and reaching as far up.
+    reach = max(math.log(high / max(low, 1e-9)) / 2, math.log(high) - middle)
+    return Link(identity(old), identity(new), middle, (reach / ndtri(ERROR_RATE)) ** 2)
