@@ -1,10 +1,12 @@
 """`compare --continue`: an inconclusive comparison goes on, and does not start again."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from abreast.results import store
+from abreast.system.paths import site_packages
 from support import compare, stored
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
@@ -53,3 +55,23 @@ def test_an_earlier_pass_does_not_stand_if_there_is_no_time_to_launch(monkeypatc
     assert compare(FAKE, FAKE).exit_code == 0
     monkeypatch.setattr("abreast.gate.budget.TimeLimit.launches", lambda _: [])
     assert compare(FAKE, FAKE, ["--continue=r.json", "--time-limit=10m"]).exit_code == 4
+
+
+def test_it_refuses_once_a_local_models_weights_have_changed(tiny):
+    shutil.copytree(tiny.folder, "model")
+    compare(FAKE, SLOWER, ["--budget=1ms", "--model=model"])
+    weights = Path("model/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
+    done = compare(FAKE, SLOWER, ["--continue=r.json", "--model=model"])
+    assert (done.exit_code, "these settings and weights" in done.stderr) == (2, True)
+
+
+def test_it_refuses_once_a_binary_has_been_rebuilt(toy):
+    (binary := site_packages(Path("base")) / "toy/_kernels.so").write_text("old")
+    shutil.copy(toy.package / "__init__.py", binary.parent)
+    side = "fake@base,virtual=true"
+    assert compare(side, side, ["--budget=1ms"]).exit_code == 4
+    binary.write_text("new")
+    done = compare(side, side, ["--continue=r.json", "--output=again.json"])
+    assert (done.exit_code, "has changed since its first launch" in done.stderr) == (3, True)
+    assert len(store.load(Path("again.json")).blocks) == 1

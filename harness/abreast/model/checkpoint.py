@@ -14,6 +14,7 @@ from abreast.results.records import ImageModel
 from abreast.system import machine
 from abreast.system.paths import made_once, user_path
 from abreast.worker.engine import BadOption, Unavailable
+from abreast.worker.fingerprint import fingerprint
 from abreast.worker.http.address import Address, served_models
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
@@ -35,6 +36,11 @@ class Checkpoint:
     gguf: Path | None = None  # the weights as llama.cpp takes them
     gguf_quantisation: str | None = None
     parameters: int | None = None  # where that is known without loading it
+
+    def fingerprint(self) -> str:
+        """Returns a digest of the files that a user may change, which a revision does not have."""
+        own = [] if self.revision else self.folder.iterdir()
+        return fingerprint([*own, *filter(None, [self.gguf])])
 
 
 def find_checkpoint(

@@ -169,7 +169,9 @@ class Plan:
             (case.name, case.settings.for_digest(), case.checkpoint, case.workload.digest)
             for case in self.cases
         ]
-        return hashlib.sha256(repr([sides, work, host.processor, host.gpus]).encode()).hexdigest()
+        models = dict.fromkeys(c.seen_by(t).checkpoint for c in self.cases for t in self.targets)
+        terms = [sides, work, [each.fingerprint() for each in models], host.processor, host.gpus]
+        return hashlib.sha256(repr(terms).encode()).hexdigest()
 
 
 def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None = None) -> Plan:

@@ -293,7 +293,7 @@ def _to_continue(path: Path, new: Result) -> Result:
     was_on_a_cluster = bool(stored.finished)
     if stored.kind != "compare" or was_on_a_cluster or stored.digest != new.digest:
         raise BadInput(
-            f"{path} is not a comparison of these targets, with these settings, on this machine; "
-            "repeat its command, or leave out --continue."
+            f"{path} is not a comparison of these targets, with these settings and weights, on "
+            "this machine; repeat its command, or leave out --continue."
         )
     return stored

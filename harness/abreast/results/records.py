@@ -141,6 +141,7 @@ class Launch(Record):
     commit: str | None
     source: str
     source_digest: str | None = None  # of the Python files there, as the worker read them
+    build_digest: str | None = None  # of its binaries
     python: str
     packages: dict[str, str]
     device: str

@@ -151,8 +151,12 @@ class Result(Outputs, Timing, Reach, Head):
             raise BadInput(f"Nothing can be measured, since {skip.reason}; {fix}.")
 
     def _add_launch(self, launch: Launch) -> None:
-        known = {each.source_digest for each in self.launches if each.target == launch.target}
-        if known - {launch.source_digest}:
+        def code(each: Launch) -> object:
+            return each.source_digest, each.build_digest, each.version, each.packages
+
+        if any(
+            code(each) != code(launch) for each in self.launches if each.target == launch.target
+        ):
             raise MeasurementFailed(
                 f"The code of {launch.target} has changed since its first launch in this result; "
                 "delete the result, and measure afresh."

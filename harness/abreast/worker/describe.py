@@ -15,6 +15,7 @@ from typing import Any
 
 from .device import device_name
 from .engine import Engine
+from .fingerprint import fingerprint
 
 _COMPANIONS = ("torch", "transformers", "triton", "numpy")
 _SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
@@ -78,6 +79,7 @@ def describe_environment(python: str, package: str) -> dict[str, Any]:
         "commit": _checkout_commit(source),
         "source": str(source.parent),
         "source_digest": _digest(source),
+        "build_digest": _build_digest(source),
         "packages": dict(reversed(packages.items())),
         "python": python_version,
     }
@@ -95,6 +97,7 @@ def _imported(package: str) -> dict[str, Any]:
         "commit": _checkout_commit(source) or _installed_commit(providers),
         "source": str(source.parent),
         "source_digest": None if package == "torch" else _digest(source),
+        "build_digest": _build_digest(source),
         "packages": {name: version for name, version in packages.items() if version},
     }
 
@@ -113,6 +116,11 @@ def _digest(source: Path) -> str:
         with contextlib.suppress(OSError):
             digest.update(os.fsencode(file.relative_to(source.parent)) + b"\0" + file.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _build_digest(source: Path) -> str:
+    files = source.parent.rglob("*.so*") if source.stem == "__init__" else [source]
+    return fingerprint(file for file in files if ".so" in file.suffixes)
 
 
 def _version(distribution: str) -> str | None:

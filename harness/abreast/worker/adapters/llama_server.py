@@ -1,12 +1,12 @@
 """llama.cpp's server."""
 
-import hashlib
 import re
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from ..engine import BadOption, Setup, UnknownName
+from ..fingerprint import fingerprint
 from ..http.started import StartedServer
 from ..registry import EngineSpec
 
@@ -95,10 +95,10 @@ def _with_own_speculation(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _digest(program: Path) -> str:
-    """Of the program and the libraries that a build leaves beside it."""
-    digest = hashlib.sha256()
-    for file in (program, *sorted(program.parent.glob("lib*.so"))):
-        with file.open("rb") as content:
-            while piece := content.read(2**20):
-                digest.update(piece)
-    return digest.hexdigest()[:16]
+    """Returns that of the program, and of the libraries that were built or installed with it."""
+    installed = (
+        file
+        for name in ("llama", "ggml", "mtmd")
+        for file in program.parent.glob(f"../lib*/lib{name}*")
+    )
+    return fingerprint([program, *program.parent.glob("lib*.so*"), *installed])

@@ -1,9 +1,12 @@
 """Any OpenAI-compatible server, at a URL or started from the user's own command."""
 
 import shlex
+import shutil
+from pathlib import Path
 from typing import Any
 
 from ..engine import BadOption, Setup, check_names
+from ..fingerprint import fingerprint
 from ..http.address import Address
 from ..http.client import CLIENT_OPTIONS, Client
 from ..http.process import ServerProcess, free_port
@@ -33,5 +36,8 @@ class OpenAiEngine(Client):
             except (ValueError, TypeError) as error:
                 raise BadOption(f"its command cannot be run ({error}); correct it") from None
             words = [w.replace("{port}", str(port)).replace("{model}", setup.model) for w in words]
+            self.identity["build_digest"] = fingerprint(
+                [Path(shutil.which(words[0]) or "")] if words else []
+            )
             self._process = ServerProcess(words, self._address)
         return {}
