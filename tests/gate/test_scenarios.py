@@ -198,6 +198,29 @@ def test_a_check_runs_if_it_alone_reaches_a_changed_function(toy):
     assert "Only these checks run some of the changed lines: batch-repeatability." in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("def penalise(self)", "def punish(self)"), ("penalise(self)", "penalise(self, rows)")],
+)
+def test_a_caller_that_was_missed_and_that_only_a_check_reaches_is_a_regression(toy, old, new):
+    toy.edit("__init__.py", "= request\n", "= request\n        request.min_p and self.penalise()\n")
+    toy.commit()
+    toy.edit("__init__.py", old, new)
+    call = "self.punish()" if "punish" in new else "self.penalise(1)"
+    toy.edit("__init__.py", "            self.penalise()", f"            {call}")
+    done = gate('--set=scenarios.logprobs.checks.only=["sampling"]')
+    assert (done.exit_code, timed(), junit("failure")) == (1, ["penalties"], ["sampling"])
+
+
+def test_an_import_that_is_deleted_and_still_used_is_a_regression(toy):
+    toy.edit("__init__.py", "return None", "return time.time()")
+    toy.commit()
+    toy.edit("__init__.py", "import time\n", "")
+    done = gate()
+    assert done.exit_code == 1
+    assert done.stdout.startswith("BROKEN CODE: toy/__init__.py:26 uses time, which is no longer")
+
+
 def test_bisect_follows_the_scenario_that_got_slower(toy):
     good, commits = toy.git("rev-parse", "HEAD"), []
     for old, new in [("return None", "return 0"), (PENALTY, "9_000_000"), ("return 0", "return 1")]:

@@ -2,12 +2,14 @@
 
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast.gate.change import Change, Changed
+from abreast.gate.change import between, with_callers
+from abreast.gate.references import undefined
 from abreast.gate.selection import select
 from abreast.gate.statements import changed_statements
 from abreast.results.survey import Trace
@@ -47,11 +49,36 @@ def kernel():
 
 def unused():
     return 2
+
+
+def half(logit):
+    return logit * 0.5
+
+
+def halves(logits):
+    return [half(logit) for logit in logits]
+
+
+@jit
+def fused(logits):
+    return halves(logits)
+
+
+def draft(logits):
+    return fused()
+
+
+def scale(logit):
+    return logit * 4
+
+
+scaled = jit(scale)
 '''
 CASES = {
     "greedy": lambda module: module["sample"]([1, 2]),
     "top-k": lambda module: module["sample"]([1, 2], 1),
     "penalties": lambda module: module["penalise"]([1, 2]),
+    "drafts": lambda module: module["draft"]([1, 2]),
 }
 
 
@@ -71,15 +98,13 @@ def traced(sources, case):
 
 def selection(old, new, is_whole=True):
     assert SOURCE.count(old) == 1
-    sources = {"old.py": SOURCE, "new.py": SOURCE.replace(old, new)}
-    sides = changed_statements(*(source.encode() for source in sources.values()))
-    statements = [
-        Changed(side, "a.py", path, each)
-        for side, path in enumerate(sources)
-        for each in sides[side]
-    ]
+    sources = {"old/a.py": SOURCE, "new/a.py": SOURCE.replace(old, new)}
+    for path, source in sources.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(source)
+    change = with_callers(between(Path("old"), Path("new")), [Path("old"), Path("new")])
     traces = {n: traced(sources, case)._replace(is_whole=is_whole) for n, case in CASES.items()}
-    return select(Change(statements), traces)
+    return select(change, traces)
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +130,9 @@ def _other_threads_stay_untraced(monkeypatch):
         ("import math", "import math\nimport time", set()),
         ("def unused", "def helper():\n    return 3\n\n\ndef unused", set()),
         ("return 2", "return 3", set()),
+        ("return halves(logits)", "return halves(logits[:])", {"drafts"}),
+        ("logit * 0.5", "logit * 0.25", {"drafts"}),
+        ("logit * 4", "logit * 8", set(CASES)),
     ],
 )
 def test_a_change_touches_the_cases_that_run_it(old, new, timed):
@@ -125,7 +153,33 @@ def test_only_the_lines_whose_text_changed_are_counted():
 )
 def test_lines_that_nothing_runs_are_named(old, new, lines, removed):
     [missed] = selection(old, new).coverage().not_run
-    assert (missed.file, missed.lines, missed.removed) == ("a.py", lines, removed)
+    assert (missed.file, missed.lines, missed.removed) == ("new/a.py", lines, removed)
+
+
+def test_a_compiled_function_counts_as_run_only_where_a_trial_calls_it():
+    assert selection("logit * 0.5", "logit * 0.25").coverage().run_lines == 1
+    assert selection("return 1", "return 0").coverage().run_lines == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "uses"),
+    [
+        ("import os\ndef f(): return os.sep", "def f(): return os.sep", [(1, "os")]),
+        (
+            "def a(): ...\nclass C:\n  b = [a for _ in ()]",
+            "def z(): ...\nclass C:\n  b = [a for _ in ()]",
+            [(3, "a")],
+        ),
+        ("import os\ndef f(): return os.sep", "def f():\n  import os\n  return os.sep", []),
+        ("from math import pow\npow(1, 2)", "pow(1, 2)", []),
+        ("from os import sep\nsep", "from os import *\nsep", []),
+        ("A = 1\nclass C:\n  B = A", "class C:\n  A = 1\n  B = A", []),
+        ("import os\ndef f(a: 'os.PathLike'): ...", "def f(a: 'os.PathLike'): ...", []),
+        ("def f(): return injected", "def f(): return injected + 1", []),
+    ],
+)
+def test_a_name_that_is_gone_and_still_used_is_found(old, new, uses):
+    assert undefined(old.encode(), new.encode()) == uses
 
 
 def test_a_swap_of_two_statements_counts_as_a_change():

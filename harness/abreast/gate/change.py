@@ -2,11 +2,13 @@
 
 import filecmp
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from abreast.gate.references import Package, Place, bound_by, undefined
 from abreast.gate.statements import Statement, changed_statements
 from abreast.plan.plan import Plan
 from abreast.plan.targets import locator_for
@@ -24,6 +26,7 @@ class Changed(NamedTuple):
     file: str  # from the package's name on
     path: str  # as that side imports it
     statement: Statement
+    callers: frozenset[Place] = frozenset()  # through which it runs compiled
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,13 @@ class Change:
     elsewhere: list[str] = field(default_factory=list)  # files of the clone that no side runs
     is_all_there_is: bool = False  # both sides are git refs, so nothing else can differ
     hints: Mapping[str, str] = field(default_factory=dict)  # the engine's, on what code needs
-    rebinds: bool = False  # a name is gone, or a function has other parameters
     undefined: list[str] = field(default_factory=list)  # the uses of names that are gone
+
+    @property
+    def rebinds(self) -> bool:
+        """Whether a name is gone or a function has other parameters, which any caller may miss."""
+        old, new = (bound_by(c.statement for c in self.statements if c.side == s) for s in (0, 1))
+        return bool(old - new)
 
     def needs(self, file: str) -> str | None:
         """Returns what it would take to run a file's code, if the engine's spec knows."""
@@ -46,7 +54,10 @@ class Change:
     @property
     def paths(self) -> tuple[list[str], ...]:
         """The files to trace, on each side."""
-        return tuple(sorted({s.path for s in self.statements if s.side == side}) for side in (0, 1))
+        found = set[str](), set[str]()
+        for changed in self.statements:
+            found[changed.side].update([changed.path], (path for path, _ in changed.callers))
+        return tuple(map(sorted, found))
 
 
 def change_of(plan: Plan) -> Change | None:
@@ -57,32 +68,47 @@ def change_of(plan: Plan) -> Change | None:
     bases = [Base.of(target.python, target.spec.package) for target in plan.targets]
     if not (bases[0] and bases[1]):
         return None
-    folders, statements, others = (bases[0].package, bases[1].package), [], []
-    for name in _differing(*folders):
-        file, paths = f"{folders[1].name}/{name}", [folder / name for folder in folders]
-        try:
-            sides = changed_statements(*map(_source, paths))
-        except (SyntaxError, ValueError, RecursionError):
-            others.append(file)
-            continue
-        for side, found in enumerate(sides):
-            statements += [Changed(side, file, str(paths[side]), each) for each in found]
-    reasons = [f"{file} differs, and cannot be traced" for file in others]
+    change = between(bases[0].package, bases[1].package)
+    reasons = [change.touches_all]
     if old.options != new.options:
         reasons.append("the sides have other options")
     if _libraries(bases[0], old) != _libraries(bases[1], new):
         reasons.append("the sides have other libraries")
-    return Change(
-        statements,
-        next(iter(reasons), None),
-        list(_elsewhere(plan)),
-        _are_git_refs(plan),
-        old.spec.needs,
-    )
+    change = replace(change, touches_all=next(filter(None, reasons), None), hints=old.spec.needs)
+    if not all(target.home for target in plan.targets):
+        return change
+    change = replace(change, elsewhere=list(_elsewhere(plan)), is_all_there_is=True)
+    return change if change.touches_all else with_callers(change, [b.package for b in bases if b])
 
 
-def _are_git_refs(plan: Plan) -> bool:
-    return all(target.home for target in plan.targets)
+def between(*folders: Path) -> Change:
+    """Returns how two copies of a package differ."""
+    statements, reasons, lost = list[Changed](), list[str](), list[str]()
+    for name in _differing(*folders):
+        file, paths = f"{folders[1].name}/{name}", [folder / name for folder in folders]
+        try:
+            old, new = map(_source, paths)
+            sides = changed_statements(old, new)
+            uses = undefined(old, new) if sides[0] else []
+        except (SyntaxError, ValueError, RecursionError):
+            reasons.append(f"{file} differs, and cannot be traced")
+            continue
+        lost += (f"{file}:{line} uses {name}, which is no longer defined" for line, name in uses)
+        for side, found in enumerate(sides):
+            statements += [Changed(side, file, str(paths[side]), each) for each in found]
+    return Change(statements, next(iter(reasons), None), undefined=lost)
+
+
+def with_callers(change: Change, folders: Sequence[Path]) -> Change:
+    """Returns it with the places through which each of its statements runs compiled."""
+    package, statements = cache(lambda side: Package(folders[side])), []
+    for changed in change.statements:
+        if owner := changed.statement.owner:
+            changed = changed._replace(
+                callers=package(changed.side).compiled_calls(changed.path, owner)
+            )
+        statements.append(changed)
+    return replace(change, statements=statements)
 
 
 def _source(path: Path) -> bytes:
@@ -110,8 +136,6 @@ def _libraries(base: Base, target: Target) -> list[str]:
 
 
 def _elsewhere(plan: Plan) -> Iterator[str]:
-    if not _are_git_refs(plan):
-        return
     repository, spec = Repository(locator_for(plan.suite).repo), plan.targets[0].spec
     commits = [str(t.commit) for t in plan.targets if t.where != f"git:{WORKING_TREE}"]
     names = repository.run("diff", "--name-only", "-z", *commits) if commits else ""

@@ -9,6 +9,8 @@ from pathlib import Path
 from abreast.gate.change import Change, Changed
 from abreast.results.survey import Coverage, Lines, Trace
 
+_UNSEEN = "the engine runs code compiled or in other processes, where no trace sees it"
+
 
 @dataclass
 class Selection:
@@ -63,6 +65,9 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
         statement, running = changed.statement, _running(changed, traces)
         if not statement.is_inert:
             found.timed |= running
+        found.timed |= {
+            n for n, trace in traces.items() if any(trace.meets(*p) for p in changed.callers)
+        }
         if running:
             continue
         found.not_run.append(changed)
@@ -73,7 +78,8 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
         found.checked |= entering
         if statement.lines and not entering:
             found.out_of_reach.append(changed)
-        found.touches_all = found.touches_all or _why_unseen(changed, traces.values())
+    if found.not_run and not all(trace.is_whole for trace in traces.values()):
+        found.touches_all = found.touches_all or _UNSEEN
     if found.touches_all:
         found.timed = set(traces)
     found.checked |= found.timed
@@ -103,16 +109,10 @@ def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -
 
 
 def _running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
+    """No trace sees inside a compiled function, so a call of it in a trial stands for its lines."""
     return {
-        n for n, trace in traces.items() if trace.meets(changed.path, changed.statement.triggers)
+        name
+        for name, trace in traces.items()
+        if trace.meets(changed.path, changed.statement.triggers)
+        or any(Trace({}, trace.in_trial).meets(*place) for place in changed.callers)
     }
-
-
-def _why_unseen(changed: Changed, traces: Collection[Trace]) -> str | None:
-    for trace in traces:
-        if not trace.is_whole:
-            return "the engine runs code compiled or in other processes, where no trace sees it"
-        is_imported = changed.path in trace.at_start or changed.path in trace.in_trial
-        if changed.statement.is_compiled and is_imported:
-            return f"a compiled function of {changed.file} differs, and no trace sees it run"
-    return None

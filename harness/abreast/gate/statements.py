@@ -13,13 +13,22 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # As a decorator: numba's, Triton's and torch's. Python never runs the lines of such a function.
-_COMPILES = re.compile(r"jit|compile|script|vectorize|kernel", re.I)
+COMPILES = re.compile(r"jit|compile|script|vectorize|kernel", re.I)
 _ONLY_BINDS = {"staticmethod", "classmethod", "property", "cached_property"}
+
+
+class Owner(NamedTuple):
+    """The function that a statement lies in, or the outermost one if they are nested."""
+
+    name: str
+    is_method: bool
+    definition: range  # the lines that run as it is defined
+    is_compiled: bool
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,9 @@ class Statement:
     lines: Sequence[int]  # to report; once it has been found changed, those whose text is new
     triggers: range  # it has run if any of these has
     function: range  # the body of the function around it, or else its triggers
-    is_compiled: bool = False
+    node: ast.AST  # without its blocks
+    place: str  # the blocks around it
+    owner: Owner | None = None
     is_inert: bool = False  # an import from the standard library, which alone changes nothing
 
 
@@ -39,7 +50,7 @@ def changed_statements(old: bytes, new: bytes) -> tuple[list[Statement], list[St
 
     An old statement that something has replaced keeps no `lines`, so that a change counts once.
     """
-    ours, theirs = (list(_of_block(_parse(text).body, "", None, False)) for text in (old, new))
+    ours, theirs = map(statements_of, (old, new))
     removed, added = list[Statement](), list[Statement]()
     before, after = ([statement.form for statement in side] for side in (ours, theirs))
     for how, a, b, c, d in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
@@ -56,10 +67,11 @@ def changed_statements(old: bytes, new: bytes) -> tuple[list[Statement], list[St
     )
 
 
-def _parse(source: bytes) -> ast.Module:
+def statements_of(source: bytes) -> list[Statement]:
+    """Returns all those of a file, in order. Raises SyntaxError."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such as of an invalid escape, which is not our business
-        return ast.parse(source)
+        return list(_of_block(ast.parse(source).body, "", None, None))
 
 
 def _within(statement: Statement, lines: set[int]) -> Statement:
@@ -80,7 +92,7 @@ def _code_lines(lines: Sequence[bytes]) -> set[int]:
 
 
 def _of_block(
-    nodes: Sequence[Any], place: str, function: range | None, is_compiled: bool
+    nodes: Sequence[Any], place: str, function: range | None, owner: Owner | None
 ) -> Iterator[Statement]:
     for node in nodes:
         if isinstance(node, ast.Pass) or _is_docstring(node):
@@ -89,14 +101,18 @@ def _of_block(
         for each in decorators:
             lines, form = _span(each), f"{place} @{ast.dump(each)} {node.name}"
             if ast.unparse(each).rpartition(".")[2] in _ONLY_BINDS:
-                yield Statement(form, lines, _body(node), _body(node), is_compiled)
+                yield Statement(form, lines, _body(node), _body(node), each, place, owner)
             else:
-                yield Statement(form, lines, lines, function or lines, is_compiled)
-        header, inner, inner_is_compiled = _header(node), function, is_compiled
+                yield Statement(form, lines, lines, function or lines, each, place, owner)
+        header, inner, inner_owner = _header(node), function, owner
         lines = triggers = _header_lines(node, header)
         if isinstance(node, _FUNCTIONS):
-            inner_is_compiled |= any(_COMPILES.search(ast.unparse(each)) for each in decorators)
-            inner = _body(node)
+            inner, inner_owner = (
+                _body(node),
+                owner or Owner(node.name, "ClassDef" in place, lines, False),
+            )
+            if any(COMPILES.search(ast.unparse(each)) for each in decorators):
+                inner_owner = inner_owner._replace(is_compiled=True)
             # Defining it changes nothing until it is called, unless a default does some work.
             defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
             if not any(isinstance(n, ast.Call) for each in defaults for n in ast.walk(each)):
@@ -104,10 +120,12 @@ def _of_block(
         elif function and _has_no_code(node):
             triggers = function
         form, is_inert = f"{place} {ast.dump(header)}", not function and _is_standard(node)
-        yield Statement(form, lines, triggers, inner or triggers, inner_is_compiled, is_inert)
+        yield Statement(
+            form, lines, triggers, inner or triggers, header, place, inner_owner, is_inert
+        )
         for block in _BLOCKS:
             within = f"{place}/{type(node).__name__}.{block}:{getattr(node, 'name', '')}"
-            yield from _of_block(getattr(node, block, ()), within, inner, inner_is_compiled)
+            yield from _of_block(getattr(node, block, ()), within, inner, inner_owner)
 
 
 def _header(node: ast.AST) -> ast.AST:
