@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import Unsupported
+from abreast.errors import ModelUnfit, Unsupported
 from abreast.kinds.base import RequestKind, sampling_words
-from abreast.model.checkpoint import Checkpoint
+from abreast.model.checkpoint import Checkpoint, generates
 from abreast.model.tokenizer import Vocabulary
 from abreast.results.cases import CaseRecord
 from abreast.results.records import Output, Request, Workload
@@ -34,6 +34,11 @@ class Text(RequestKind):
     def workload(
         self, settings: Settings, model: Checkpoint, dataset: Path | None, allow_fewer: bool
     ) -> tuple[Workload, list[str]]:
+        if not generates(model):
+            raise ModelUnfit(
+                f"the model {model.name} is an encoder or has no head for language modelling, so "
+                "it generates no text; name a causal language model."
+            )
         return build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
 
     def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from abreast.worker.http.address import Address, served_models
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _EXPERTS_KEYS = ("num_experts", "num_local_experts", "n_routed_experts")
+_NO_GENERATION = re.compile(
+    r"((?<!LMHead)Model|MaskedLM|Classification|QuestionAnswering|PreTraining|MultipleChoice)$"
+)
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
 # Repositories often hold the same weights again in other formats.
 _OTHER_COPIES = ["*/*", "consolidated*"]
@@ -103,6 +107,16 @@ def sliding_window(checkpoint: Checkpoint) -> int | None:
     config = _text_config(checkpoint.folder)
     window = config.get("sliding_window") or config.get("attention_chunk_size")
     return window if isinstance(window, int) and config.get("use_sliding_window", True) else None
+
+
+def generates(checkpoint: Checkpoint) -> bool:
+    """Returns False if its configuration names only encoders, bare models or other heads.
+
+    A model that brings its own code may call its classes anything, and is left to the engine.
+    """
+    config = read_json(checkpoint.folder / "config.json")
+    names = [] if config.get("auto_map") else config.get("architectures") or []
+    return not names or not all(_NO_GENERATION.search(str(name)) for name in names)
 
 
 def quantisation_of(checkpoint: Checkpoint) -> str | None:

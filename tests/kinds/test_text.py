@@ -1,0 +1,27 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import run
+
+
+@pytest.mark.parametrize(
+    ("architecture", "code"),
+    [
+        ("BertModel", 2),
+        ("RobertaForMaskedLM", 2),
+        ("Qwen3ForSequenceClassification", 2),
+        ("GPT2LMHeadModel", 0),
+    ],
+)
+def test_a_model_that_generates_no_text_is_refused_before_an_engine_starts(
+    tiny, architecture, code
+):
+    config = shutil.copytree(tiny.folder, Path("model")) / "config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"architectures": [architecture]})
+    )
+    done = run("fake", flags=["--model=model", "--repeats=1"])
+    assert (done.exit_code, "generates no text" in done.stderr) == (code, bool(code))
