@@ -97,7 +97,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _nodes(ray: Any) -> list[dict[str, Any]]:
-    """Those with a GPU, if any has one."""
+    """Returns the nodes that can run a case: those with a GPU, if any has one."""
     able = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     return [node for node in able if node["Resources"].get("GPU")] or able
 

@@ -25,7 +25,7 @@ def test_with_outputs_ungated_nothing_passes():
 
 def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration(monkeypatch):
     monkeypatch.setattr("abreast.report.plots.canvas.png", lambda title, *_: title.encode())
-    assert "Emulated timing: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
+    assert "Emulated timing, not real speed: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
     assert Path("r.png").read_text().startswith("Emulated timing")
     assert "only emulated timing" in invoke("history", ".").output
     done = invoke(

@@ -85,7 +85,7 @@ def _plans(
 
 
 def _reach(seen: Launches, launches: int, rounds: int, family: int) -> float:
-    """Half the interval that is to be expected after so many more."""
+    """Returns half the interval that is to be expected after so many more launches."""
     then = seen._replace(rounds=[*seen.rounds, *[rounds] * launches])
     count, of_rounds = len(then.rounds), then.of_rounds
     scatter = _BAD_LUCK * math.hypot(_between_launches(seen), of_rounds)
@@ -97,7 +97,7 @@ def _reach(seen: Launches, launches: int, rounds: int, family: int) -> float:
 
 
 def _between_launches(seen: Launches) -> float:
-    """A best guess at the noise between launches."""
+    """Returns a best guess at the noise between launches."""
     if seen.usual and seen.is_as_usual:
         return seen.usual.launches
     excess = seen.deviation**2 - seen.of_rounds**2 if len(seen.ratios) > 2 else 0
@@ -105,7 +105,7 @@ def _between_launches(seen: Launches) -> float:
 
 
 def _rounds_for_steps(rule: StoppingRule, standing: Standing) -> int:
-    """The rounds that are still to run if, as seems likely, the verdict is `equivalent`."""
+    """Returns the rounds that are still to run if, as seems likely, the sides are equivalent."""
     band = math.log(1 + rule.margin)
     middles = [estimate.seen.middle for estimate in standing.estimates if not estimate.is_cost]
     if not standing.steps or min(middles) < -band / 2 or min(middles) > band:

@@ -67,7 +67,7 @@ def explain(result: Result, case: CaseRecord) -> Iterator[CaseSummary]:
         round_noise=scatter.rounds,
         launch_noise=scatter.launches,
         phases=[prefill, decode] if in_process else [],
-        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes * has_memory(trial)),
+        peak_memory_bytes=means(lambda trial: trial.peak_memory_bytes if has_memory(trial) else 0),
         peak_device_memory_bytes=means(lambda trial: trial.peak_device_memory_bytes or 0),
         hotspots=list(_hotspots(result, case)),
     )

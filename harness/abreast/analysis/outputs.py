@@ -143,7 +143,7 @@ def _row(case: CaseRecord, name: str, target: str, match: OutputMatch, claim: st
 
 
 def _differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> bool:
-    """Is there a request that the baseline always answers one way, and the candidate never?"""
+    """Returns whether the baseline always answers some request as the candidate never does."""
     for index, output in enumerate(baseline[0].outputs):
         ours, theirs = (
             [trial.outputs[index].difference(output) is None for trial in trials]
@@ -155,7 +155,7 @@ def _differs_where_steady(baseline: Sequence[Trial], candidate: Sequence[Trial])
 
 
 def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
-    """Did each candidate do all that was asked? Otherwise its speed does not count."""
+    """Yields whether each candidate did all that was asked. If not, its speed does not count."""
     ours = result.trials_of(case.name, result.targets[0].name)
     for target in result.targets[1:] if result.kind != "run" and ours else ():
         theirs, found = result.trials_of(case.name, target.name), {}
@@ -198,7 +198,7 @@ def failures(trials: Sequence[Trial]) -> tuple[int, int]:
 
 
 def _more_failures(baseline: Sequence[Trial], candidate: Sequence[Trial]) -> tuple[Status, str]:
-    """Any, where the baseline has none. Otherwise more than chance gives one of two equal sides."""
+    """Fails if the baseline had no failure, or else if the excess is more than chance gives."""
     (old, old_total), (new, new_total) = failures(baseline), failures(candidate)
     chance = at_least(new, old + new, new_total / (old_total + new_total))
     detail = f"{new:,} of {new_total:,} requests failed, against {old:,} of {old_total:,}"

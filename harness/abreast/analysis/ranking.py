@@ -55,7 +55,7 @@ def _ranking(result: Result, measured: Sequence[tuple[CaseRecord, list[Trial]]])
     count = min(len(_by_launch(trials)) for _, trials in measured)
     launches = [_by_launch(trials)[:count] for _, trials in measured]
     logs = [[fmean(math.log(t.metrics[name]) for t in ts) for ts in each] for each in launches]
-    error = None if not result.can.is_timed else _error(launches, logs)
+    error = _error(launches, logs) if result.can.is_timed else None
     rows: list[Configuration] = []
     for (case, _), own, own_logs in zip(measured, launches, logs, strict=True):
         row = _configuration(case, own, launches[0][0][0])

@@ -49,7 +49,7 @@ def by_round(result: Result, case: CaseRecord) -> Iterator[MetricSummary]:
                 ratios = [metric.speedup(old, new) for old, new in zip(ours, theirs, strict=True)]
                 fair = not result.unpaired and failures(whole[other]) <= failures(whole[baseline])
                 row.speedup = typical(ratios)
-                has_interval = fair and not (not result.can.is_timed or metric.of_launch)
+                has_interval = fair and result.can.is_timed and not metric.of_launch
                 row.interval = ratio_interval(ratios) if has_interval else None
                 row.verdict = ratio.verdict(row.interval, result.margin_of(case.name, name))
             yield row
@@ -63,7 +63,7 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
     blocks, rule, gated = (
         result.rounds_by_block(case.name),
         rule_of(result),
-        (case.speeds + case.costs),
+        result.gated_in(case),
     )
     sides = [[[pair[side] for pair in block] for block in blocks] for side in (0, 1)]
     trials = [[trial for block in side for trial in block] for side in sides]
@@ -77,13 +77,13 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         is_sure = all(ours + theirs) or max(map(_good_requests, trials)) >= _LEAST_GOOD_REQUESTS
         row = _baseline_row(result, case, name, ours, values[0], thin)
         row = _with_candidate(row, result.targets[1].name, theirs, values[1])
-        row.gated = name in gated and result.can.is_timed
+        row.gated = name in gated
         if (margin := result.margin_of(case.name, name)) != result.margin:
             row.margin = margin
         row.launch_speedups, row.launch_rounds = ratios, list(map(len, blocks))
         row.round_noise = ratio.noise([_of_rounds(block, name) for block in blocks]).rounds
         row.speedup, row.verdict = typical(ratios), "inconclusive"
-        if same_work and is_sure and result.can.is_timed:
+        if same_work and is_sure and gated:
             estimate = rule.estimate(launches_of(result, row), row.margin, result.is_cost(row))
             _, row.interval, row.verdict, row.basis, *_ = estimate
         if not any(theirs):
@@ -113,7 +113,7 @@ def _baseline_row(
 
 
 def _tokens_per_chunk(result: Result, case: CaseRecord) -> float | None:
-    """The most of any server in a trial of the case, if that is clearly more than one."""
+    """Returns the most of any server in a trial of the case, if that is clearly over one."""
     firsts = (t for target in result.targets for t in result.trials_of(case.name, target.name)[:1])
     served = [trial for trial in firsts if "client_cpu_us" in trial.counters]
     shares = (sum(o.count for o in t.outputs) / max(1, t.counters["steps"]) for t in served)
@@ -128,13 +128,13 @@ def _with_candidate(
 
 
 def _series(trials: Sequence[Trial], name: str) -> list[float]:
-    """Empty unless every trial has a value."""
+    """Returns a metric's values, or none unless every trial has one."""
     values = [trial.metrics.get(name, -1.0) for trial in trials]
     return values if all(v > 0 or (v == 0 and METRICS[name].may_be_zero) for v in values) else []
 
 
 def _mean(trials: Sequence[Trial], name: str) -> float:
-    """Always a mean of times, so that one long pause costs what it really costs."""
+    """Returns a mean of times, so that one long pause costs what it really costs."""
     values = [trial.metrics[name] for trial in trials]
     if METRICS[name].may_be_zero:  # where trials count other amounts of work
         seconds = [trial.duration_s for trial in trials]

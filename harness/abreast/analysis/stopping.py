@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 from abreast.kinds import KINDS
-from abreast.results.cases import CaseRecord
 from abreast.results.metrics import METRICS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Summary, Verdict
@@ -195,15 +194,16 @@ def rule_of(result: Result) -> StoppingRule:
     cases = result.timed_cases
     rows = sum(len(case.speeds + case.costs) for case in cases)
     family = rows * (result.gate.cases_in_all or 1)
-    shares = sum(_weight(result, case) for case in cases)
+    shares = sum(_weights(result).values())
     terms = result.gate.budget_s, shares or 1, family or 1, result.gate.require_gain
     return StoppingRule(result.margin, *terms, runs_all=not KINDS[result.main.kind].has_outputs)
 
 
-def _weight(result: Result, case: CaseRecord) -> int:
-    """The main scenario, with its narrow margin, weighs as much as all the others."""
-    others = (each for each in result.timed_cases if not each.is_main)
-    return max(1, len(list(others))) if case.is_main and result.has_scenarios else 1
+def _weights(result: Result) -> dict[str, int]:
+    """The main scenario, with its narrow margin, weighs as much as all the others together."""
+    cases = result.timed_cases
+    others = {case.name: 1 for case in cases if not case.is_main}
+    return {case.name: max(1, len(others)) for case in cases} | others
 
 
 def launches_of(result: Result, row: MetricSummary) -> Launches:
@@ -225,7 +225,7 @@ def estimates_of(standings: Mapping[str, Standing]) -> list[Estimate]:
 
 def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     """Returns how far each case of a comparison has come."""
-    standings = {}
+    standings, weights = {}, _weights(result)
     for case in result.timed_cases:
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
         new = result.trials_of(case.name, result.targets[1].name)
@@ -236,7 +236,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
             [block.duration_s for block in result.blocks if block.case == case.name],
             steps,
             _longest_lag(result.rounds_by_block(case.name)) if steps else math.inf,
-            _weight(result, case),
+            weights[case.name],
             fmean([trial.metrics.get("startup_s", 0) for trial in new] or [0]),
         )
     return standings

@@ -201,7 +201,7 @@ def _beside_the_verdict(result: Result, summary: Summary) -> Iterator[str]:
                 )
     for metric in summary.metrics:
         ungated = not metric.gated and metric.name in result.shown_metrics
-        ungated &= result.case(metric.case).is_main
+        ungated &= not metric.margin  # a scenario with a wider one is there for one feature
         margin = result.margin_of(metric.case, metric.name)
         if ungated and metric.interval and metric.interval[1] < 1 / (1 + margin):
             where = f" at {metric.case}" if len(result.cases) > 1 else ""

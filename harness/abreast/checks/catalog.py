@@ -121,7 +121,7 @@ def _among_neighbours(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
 
 
 def _on_a_warm_cache(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
-    """Backwards, so that it meets the newest prefixes first and the evicted ones last."""
+    """Asks backwards, so as to meet the newest prefixes first and the evicted ones last."""
     engine.generate(probes)
     return engine.generate(probes[::-1], keep_prefix_cache=True)[::-1]
 

@@ -83,8 +83,9 @@ class Checker:
         """
         cases = [case.seen_by(target) for case in cases]
         self._cases, self._replay, self._shrinks_left = cases, replay or {}, shrinks
+        self._first = cases[0]  # on which most checks run for all
         self._announce = judges.launcher.progress.announce
-        loaded = 2 if cases[0].settings.checks.score_afterwards is False else 1
+        loaded = 2 if self._first.settings.checks.score_afterwards is False else 1
         start = plan.start(target, cases, loaded, nonce=random.getrandbits(48))
         stored = [evidence.longest_request for evidence in self._replay.values()]
         self._longest = max(stored or [start.setup.longest_request, ask.LONGEST, longest])
@@ -94,7 +95,7 @@ class Checker:
             longest_request=self._longest,
             total_tokens=max(start.setup.total_tokens, ask.MOST_AT_ONCE * 40, longest, *stored),
         )
-        self.engine = EngineUnderTest(start._replace(setup=setup), cases[0], judges)
+        self.engine = EngineUnderTest(start._replace(setup=setup), self._first, judges)
         # A replay may ask nothing but what crashed it, after it had answered other requests.
         self.engine.has_answered = has_rival or any(
             e.rule == "crash" for e in self._replay.values()
@@ -107,7 +108,7 @@ class Checker:
         engine = self.engine
         for engine.case in self._cases:
             batches = [ask.workload(engine.case)]
-            batches += [ask.company(engine)] if engine.case is self._cases[0] else []
+            batches += [ask.company(engine)] if engine.case is self._first else []
             for probes in filter(None, map(engine.usable, batches)):
                 with self._leaving_crashes_to_checks():
                     yield Golden.of(engine.case.name, probes, engine.first(probes) or [])
@@ -115,7 +116,7 @@ class Checker:
     def run(self, checks: Sequence[Check]) -> Iterator[Checked]:
         """Yields each check as it ends, with as few restarts as their variations allow."""
         engine = self.engine
-        engine.case = self._cases[0]
+        engine.case = self._first
         by_variation = self._by_variation(checks)
         able = [check for each in by_variation.values() for check in each]
         for check in able:
@@ -148,7 +149,7 @@ class Checker:
         """Those that need no new start come first. One that the engine cannot run is left out."""
         target = self.engine.target
         offered = {*self.engine.variations, LONG}
-        if not target.spec.takes_url or "command" in self._cases[0].options_for(target):
+        if not target.spec.takes_url or "command" in self._first.options_for(target):
             offered.add(NEW_LAUNCH)
         found: dict[str | None, list[Check]] = {None: [], "speculating": []}
         for check in checks:
@@ -246,7 +247,7 @@ class Checker:
 
     def _each(self, checks: Sequence[Check], outcome: Outcome) -> Iterator[Checked]:
         """Yields these checks with one outcome, since none of them could begin."""
-        case, target = self._cases[0].name, self.engine.target
+        case, target = self._first.name, self.engine.target
         return (
             Checked(case, check.name, target, [], {}, self._longest, outcome) for check in checks
         )

@@ -107,7 +107,7 @@ def _new_faults(
 
 
 def _by_rounding(judge: Judge, pairs: list[_Pair]) -> float:
-    """The p-value of so many seeded outputs parting, if only rounding turns their draws."""
+    """Returns the p-value of so many seeded outputs parting, if only rounding turns draws."""
     sampled = [pair for pair in pairs if pair.probe.temperature]
     draws = sum(len(p.actual.token_ids) if p.split is None else p.split + 1 for p in sampled)
     rate = judge.rounding.flip_rate / min(1, *(pair.probe.temperature for pair in sampled))

@@ -105,7 +105,7 @@ def shrink(
 
 
 def _smaller(probes: list[Probe], outcome: Outcome) -> Iterator[list[Probe]]:
-    """The boldest cuts first."""
+    """Yields smaller batches, with the boldest cuts first."""
     assert outcome.violation
     culprit, position = outcome.violation.request or 0, outcome.violation.position
     yield [probes[culprit]]

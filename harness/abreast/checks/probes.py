@@ -174,7 +174,7 @@ def stopping(engine: EngineUnderTest) -> list[Probe]:
 def _stop_strings(
     engine: EngineUnderTest, probe: Probe, ids: list[int]
 ) -> Iterator[tuple[str, ...]]:
-    """Some that span many tokens, and a pair that one token completes, the later one first."""
+    """Yields some that span many tokens, and a pair that one token completes, in reverse order."""
     texts = [
         engine.judge.vocabulary.continuation(probe.prompt, ids[:count]) for count in range(len(ids))
     ]

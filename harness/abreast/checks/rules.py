@@ -198,7 +198,7 @@ def _ending(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterator[Vi
 
 
 def _stop_string_at(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> int | None:
-    """The number of tokens that first completes one, `min_tokens` aside."""
+    """Returns how many tokens it takes to complete a stop string, after `min_tokens`."""
     old = ""
     for count in range(1, len(ids) + 1) if probe.stop else ():
         text = vocabulary.continuation(probe.prompt, ids[:count]).rstrip(UNFINISHED)
@@ -210,7 +210,7 @@ def _stop_string_at(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> int
 
 
 def _completes_prompts_stop(probe: Probe, ids: list[int], vocabulary: Vocabulary) -> bool:
-    """Does the last token complete a stop string, if the prompt is searched too?"""
+    """Returns whether the last token completes a stop string, if the prompt is searched too."""
     if not (probe.stop and ids):
         return False
     old, new = (vocabulary.tokenizer.decode([*probe.prompt, *part]) for part in (ids[:-1], ids))
@@ -246,7 +246,7 @@ def _text_agrees(probe: Probe, answer: Answer, vocabulary: Vocabulary) -> Iterat
 
 
 def _decodings(prompt: Sequence[int], ids: list[int], vocabulary: Vocabulary) -> Iterator[str]:
-    """The whole text, and what is left if the tokens of half a character are held back."""
+    """Yields the whole text, and what is left if half a character is held back."""
     for count in range(len(ids), -1, -1):
         yield (text := vocabulary.continuation(prompt, ids[:count]))
         if not text.endswith(UNFINISHED):

@@ -163,7 +163,7 @@ def _why_no_reference(case: Scenario) -> str | None:
 
 
 def _worst(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:
-    """The first of these sets of outputs that is wrong, or else the last."""
+    """Returns the outcome of the first set of outputs that is wrong, or else of the last."""
     for batch in candidates:
         outcome = match_outputs(judge, batch.probes, baseline.answers(), batch.answers())
         if outcome.status == "failed":

@@ -111,7 +111,8 @@ class EngineUnderTest:
 
     def _note_lines(self, side: Side) -> None:
         if self._given.traced:
-            self._lines = joined(self._lines, side.worker.lines()[0])
+            with suppress(Crashed):  # they are lost with a process that has died
+                self._lines = joined(self._lines, side.worker.lines()[0])
 
     def has(self, feature: str) -> bool:
         """Returns whether the engine honours a setting."""

@@ -124,7 +124,7 @@ def bisect(
     bisection = Bisection((good, bad), suite, options.settings_from(context.params), target, output)
     culprits, out = bisection.culprits(), console(stderr=as_json)
     for culprit in culprits:
-        doubt = " one of these, since some had to be skipped" * (len(culprit.commits) > 1)
+        doubt = " one of these, since some had to be skipped" if culprit.commits[1:] else ""
         symptom = culprit.symptom + (f" in {culprit.scenario}" if culprit.scenario else "")
         out.print(printable(f"The first bad commit ({symptom}) is{doubt}:"), style="bold")
         for commit, subject in zip(culprit.commits, culprit.subjects, strict=True):

@@ -76,7 +76,7 @@ class Bisection:
     ) -> None:
         self._suite, self._overrides, self._log = suite, overrides, console(stderr=True)
         chosen = read_suite(suite, overrides, compare=True)
-        self._margin, self._has_scenarios = chosen.settings.margin, bool(chosen.scenarios)
+        self._margin, self._scenarios = chosen.settings.margin, [c.name for c in chosen.scenarios]
         self._repository = Repository(locator_for(chosen).repo)
         self._good, bad = map(self._repository.commit, ends)
         span = f"{self._good}..{bad}"
@@ -119,7 +119,7 @@ class Bisection:
         slower = [m for m in summary.metrics if m.gated and m.verdict == "slower"]
         if worst := min(slower, key=lambda m: typical(m.launch_speedups), default=None):
             self._state.speedup = typical(worst.launch_speedups)
-            self._state.scenario = worst.case if self._has_scenarios else None
+            self._state.scenario = worst.case if worst.case in self._scenarios else None
         self._state.checks = sorted(_wrong(summary))
         if summary.verdict != "regression":
             raise BadInput(

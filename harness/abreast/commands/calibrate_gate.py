@@ -171,6 +171,7 @@ def _comparison(
 ) -> Comparison:
     summary = decide(result)
     metric = min(summary.metrics, key=lambda metric: not metric.gated)
+    case = next(each for each in summary.cases if each.case == metric.case)
     assert summary.verdict != "error"
     return Comparison(
         fault=fault,
@@ -182,14 +183,14 @@ def _comparison(
         interval=metric.interval,
         launch_speedups=metric.launch_speedups,
         measured_s=sum(case.measured_s for case in summary.cases),
-        round_noise=summary.cases[0].round_noise,
-        launch_noise=summary.cases[0].launch_noise,
+        round_noise=case.round_noise,
+        launch_noise=case.launch_noise,
         back_to_back_s=usual,
     )
 
 
 def _kinds(faults: Sequence[str] | None, margin: float) -> list[str]:
-    """Each in one spelling, so that a resumed calibration counts them together."""
+    """Returns each fault in one spelling, so that a resumed calibration counts them together."""
     planted = [Slowdown(margin), Slowdown(margin, rare=True)]
     if faults is not None:
         planted = [parse_slowdown(fault) for fault in faults if fault.lower() != UNCHANGED]

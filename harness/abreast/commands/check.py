@@ -83,7 +83,7 @@ def _quality_of(plan: Plan) -> tuple[list[Target], list[Exam]]:
 
 
 def _stored_outputs(stored: Result, path: str, plan: Plan) -> list[Golden]:
-    """Those of a check, or of the first target of a measurement."""
+    """Returns the outputs of a check, or of the first target of a measurement."""
     models = {case.model for case in stored.cases}
     if models != {case.checkpoint.name for case in plan.cases}:
         raise BadInput(f"{path} holds outputs of {min(models)}; pass --model {min(models)}.")

@@ -64,7 +64,7 @@ class _GitHub:
         self._repository = f"/repos/{os.environ['GITHUB_REPOSITORY'].strip()}"
 
     def pull_with_head(self, commit: str) -> int | None:
-        """From the list: GitHub's own look-up by commit leaves out forks."""
+        """Searches the list of pull requests, since GitHub's look-up by commit omits forks."""
         pulls = self._pages(f"{self._repository}/pulls?state=open&")
         return next((int(pull["number"]) for pull in pulls if pull["head"]["sha"] == commit), None)
 

@@ -32,7 +32,7 @@ class Chunk(NamedTuple):
     def scored(self) -> range:
         """The positions whose logits give `prompt_logprobs`, each for the token after it."""
         is_wanted = self.seq.params.prompt_logprobs is not None
-        return range(self.start, min(self.end, self.seq.prompt_len - 1) * is_wanted)
+        return range(self.start, min(self.end, self.seq.prompt_len - 1) if is_wanted else 0)
 
 
 class Scheduler:

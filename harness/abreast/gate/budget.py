@@ -37,7 +37,7 @@ def cases_wanted(result: Result) -> list[str]:
     if did_other_work(result.summary.checks):
         return []
     standings = standings_of(result, result.summary)
-    if not result.can.is_timed:  # one block gives the outputs
+    if not result.gated_in(result.main):  # one block gives the outputs
         return [name for name, standing in standings.items() if not standing.block_s]
     wanted = rule_of(result).wanted(standings)
     return [name for name in wanted if _is_suspect(result, name, standings[name])] or wanted
@@ -45,7 +45,7 @@ def cases_wanted(result: Result) -> list[str]:
 
 def _is_suspect(result: Result, case: str, standing: Standing) -> bool:
     """Returns whether a scenario goes first: it does more work, or seems slower by its margin."""
-    if not result.has_scenarios or len(standing.block_s) >= _MOST_LAUNCHES_AHEAD:
+    if len(standing.block_s) >= _MOST_LAUNCHES_AHEAD:
         return False
     if standing.estimates:
         return any(each.seen.middle < -math.log1p(each.margin) for each in standing.estimates)

@@ -60,7 +60,7 @@ def reopen(path: Path) -> Result:
 def _budget_needed_s(result: Result, summary: Summary) -> int | None:
     """Returns None unless more launches could settle all that is unknown."""
     unknown = {obligation.about for obligation in summary.that_are("unknown")}
-    if summary.verdict != "inconclusive" or result.kind != "compare" or not result.can.is_timed:
+    if summary.verdict != "inconclusive" or result.kind != "compare":
         return None
     if unknown - {"speed", "cost", "gain", "outputs"}:
         return None

@@ -137,7 +137,8 @@ class Evidence:
 
     def _can_ask(self) -> bool:
         """Returns False if a side cannot run the user's own model, on which the checks would."""
-        return all(s.by_choice or not self.result.case(s.case).is_main for s in self.result.skips)
+        lost = {skip.case for skip in self.result.skips if not skip.by_choice}
+        return lost.isdisjoint(case.name for case in self.plan.on_own_model().cases)
 
     def _has_passed(self, check: Check) -> bool:
         """Returns whether a result that is being continued or resumed has no need of it."""

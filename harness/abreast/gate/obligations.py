@@ -18,6 +18,7 @@ from abreast.results.metrics import METRICS
 from abreast.results.result import Result
 from abreast.results.summary import (
     COVERAGE,
+    FEATURE,
     RUNS,
     About,
     CheckSummary,
@@ -89,14 +90,14 @@ def of_coverage(result: Result) -> Iterator[_Found]:
         yield _Found("names", "code", "broken", first_few(found.undefined, 3))
     least = result.main.settings.gate.least_coverage
     ran = f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran"
-    needs = (f"{each.file} needs {each.needs}" for each in found.not_run if each.needs)
-    way = first_few(list(dict.fromkeys(needs)), 2) or "add a scenario that does, or name a workload"
+    needs = {
+        each.file: each.needs or "a scenario or a workload of your own" for each in found.not_run
+    }
+    way = first_few([f"{file} needs {need}" for file, need in needs.items()], 2, "file")
     if not found.changed_lines:
         yield _Found(COVERAGE, "coverage", "held", "no line of the sides' Python code differs")
     elif least is None and not found.run_lines:
-        files = first_few(list(dict.fromkeys(each.file for each in found.not_run)), 2, "file")
-        reason = f"no changed line ran, since nothing here reaches those in {files}; {way}"
-        yield _Found(COVERAGE, "coverage", "unknown", reason)
+        yield _Found(COVERAGE, "coverage", "unknown", f"no changed line ran; {way}")
     elif least and found.run_lines < least * found.changed_lines:
         reason = f"{ran}, and gate.least_coverage asks for {percent(least)}; {way}"
         yield _Found(COVERAGE, "coverage", "unknown", reason, is_firm=True)
@@ -118,21 +119,16 @@ def _of_measuring(
     work = next((each for each in result.work if each.case == case.name), None)
     if work or (old and new):
         yield _Found(RUNS, "running", "held", "both sides run it")
-    proof = case.settings.gate.proof
-    if proof and proof not in result.can.uncounted and result.has_scenarios:
-        if counts := work and work.counts.get(proof):
-            yield _Found(
-                "feature", "feature", "held", f"{WORK[proof]}: {counts[0]:,} and {counts[1]:,}"
-            )
-        else:
-            yield _Found("feature", "feature", "unknown", f"no {WORK[proof]} were counted")
+    if counts := work and work.counts.get(proof := case.settings.gate.proof or ""):
+        yield _Found(FEATURE, "feature", "held", f"{WORK[proof]}: {counts[0]:,} and {counts[1]:,}")
     if not (old and new):
         is_limited = result.gate and result.gate.time_limit_s
         why = _OUT_OF_TIME.format("timing") if is_limited else "it ended before this was timed"
         yield from (_Found(name, "speed", "unknown", why, case.is_main) for name in case.speeds)
-    elif result.can.is_timed:
-        by_name = {row.name: row for row in rows if row.gated}
-        for name in case.speeds + [cost for cost in case.costs if cost in old[0].metrics]:
+        return
+    by_name = {row.name: row for row in rows}
+    for name in result.gated_in(case):
+        if name in case.speeds or name in old[0].metrics:  # not every engine tells its costs
             yield _of_metric(result, case, name, by_name.get(name))
 
 
@@ -140,10 +136,10 @@ def _of_skips(result: Result, skips: Sequence[Skip], is_required: bool) -> _Foun
     old, new = (next((s for s in skips if s.target == t.name), None) for t in result.targets)
     first = old or skips[0]
     about: About = "feature" if first.cause == "unproven" else "running"
-    name = "feature" if first.cause == "unproven" else RUNS
+    name = FEATURE if first.cause == "unproven" else RUNS
     if not old:
         # An engine that has learnt to do without preemptions has lost nothing.
-        is_gain = name == "feature" and result.case(first.case).settings.gate.proof == "preemptions"
+        is_gain = name == FEATURE and result.case(first.case).settings.gate.proof == "preemptions"
         reason = f"the baseline runs it, but {first.reason}"
         return _Found(name, about, "unknown" if is_gain else "broken", reason)
     if not new:
@@ -226,7 +222,7 @@ def _of_matching(
             repeats.detail if repeats and row.status == "passed" and not finding else row.detail
         )
         reason = f"the outputs were not all judged: {detail}"
-        yield _Found(MATCHES, "outputs", "unknown", reason, is_firm=not result.can.is_timed)
+        yield _Found(MATCHES, "outputs", "unknown", reason, is_firm=not result.gated_in(case))
 
 
 def _of_quality(result: Result, summary: Summary, case: CaseRecord) -> Iterator[_Found]:
@@ -259,7 +255,7 @@ def _of_the_whole(result: Result, summary: Summary, has_others: bool) -> Iterato
     if gate and result.kind == "import" and not result.accuracies:
         reason = f"unpaired runs neither show a slowdown nor rule out {percent(result.margin)}"
         yield _Found("speed", "speed", "unknown", reason)
-    elif gate and not (result.can.is_timed or gate.outputs):
+    elif gate and result.kind == "compare" and not (result.gated_in(result.main) or gate.outputs):
         reason = "the timing is emulated and gate.outputs is off, so nothing was judged"
         yield _Found("speed", "speed", "unknown", reason, is_firm=True)
     elif not has_others:

@@ -34,7 +34,7 @@ class Scope(NamedTuple):
 
 def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
     """Returns the checks of these scenarios, or of all. Raises BadInput for an unknown name."""
-    if not suite.has_scenarios or "checks.only" in suite.overridden:
+    if "checks.only" in suite.overridden:
         return chosen_checks(suite, otherwise=())
     alone = (replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases)
     names = {check.name for each in alone for check in chosen_checks(each, otherwise=())}
@@ -56,13 +56,17 @@ def scope_of(
         _leave_out(plan, recording, own, "only the weights differ, and these have their own")
     elif chooses and change and not (change.statements or change.touches_all):
         _leave_out(plan, recording, (), _UNTOUCHED)
+    has_proof = any(case.settings.gate.proof for case in plan.cases)
+    is_surveyed = suite.has_scenarios or has_proof or (change and change.statements)
     plan = replace(plan, traced=change.paths if change else ())
     with recording.launcher(Bar(recording.log)) as launcher:
         wanted, survey = {case.name for case in result.timed_cases}, Survey(plan, launcher)
-        for group in plan.groups() if suite.has_scenarios or (change and change.statements) else ():
-            if not result.can.is_timed and suite.has_scenarios:
-                _leave_out(plan, recording, survey.traces, _EMULATED)
-            elif cases := [case for case in group if case.name in wanted]:
+        for group in plan.groups() if is_surveyed else ():
+            if not result.can.is_timed:
+                kept = [case.name for case in plan.on_own_model().cases]
+                _leave_out(plan, recording, {*kept, *survey.traces}, _EMULATED)
+            timed = {case.name for case in result.timed_cases}
+            if cases := [case for case in group if case.name in timed]:
                 recording.add(survey.run(group, cases))
         lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
         absent = [case for case in plan.cases if lacks[case.name] == len(plan.targets)]

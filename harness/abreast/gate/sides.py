@@ -43,7 +43,7 @@ def with_scenarios(suite: Suite, call: Invocation) -> tuple[Suite, list[Notice]]
     has_url = any(target.spec.takes_url for target in targets)
     if not (suite.scenarios and (has_url or call.ray)):
         return suite.with_scenarios(), []
-    names = ", ".join(case.name for case in suite.scenarios if not case.is_main)
+    names = ", ".join(case.name for case in suite.scenarios[1:])
     why = "need a server whose flags abreast sets" if has_url else "do not run on a cluster"
     return suite, [Notice(text=f"Not covered, since scenarios {why}: {names}.")]
 

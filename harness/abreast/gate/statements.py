@@ -161,7 +161,7 @@ def _has_no_code(node: ast.AST) -> bool:
 
 
 def _is_standard(node: ast.AST) -> bool:
-    """Only a plain import: `from math import prod` could replace a name that other code uses."""
+    """Returns True only for a plain import, since `from math import prod` could replace a name."""
     names = node.names if isinstance(node, ast.Import) else ()
     return bool(names) and all(
         not alias.asname and alias.name.partition(".")[0] in sys.stdlib_module_names

@@ -51,7 +51,7 @@ def search_capacity(
 
 
 def _at_rate(case: Scenario, rate: float, seconds: float) -> Scenario:
-    """With enough requests to keep that rate up for a while, so that a queue can build."""
+    """Returns the case with enough requests to keep that rate up, so that a queue can build."""
     assert case.rebuild
     wanted = case.settings.workload
     count = max(wanted.num_prompts, min(MOST_SEARCHED_REQUESTS, round(rate * seconds)))

@@ -103,7 +103,7 @@ def are_apart(case: Scenario, sides: Sequence[Side]) -> bool:
 
 
 def wants_turns(case: Scenario, sides: Sequence[Side]) -> bool:
-    """In a run. Unless asked, a server is never stopped, since its own latency is the figure."""
+    """Returns whether a run takes turns. A server is stopped only if asked, for its latency."""
     asked = case.settings.measure.turns
     return all(side.can.steps_when_told for side in sides) if asked is None else asked
 

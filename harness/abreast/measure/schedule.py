@@ -145,7 +145,7 @@ class Schedule:
     def _launch(
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True
     ) -> Iterator[Record]:
-        """`last` if no other target is still to run these blocks."""
+        """Starts these targets and runs their blocks. With `last`, no other has still to."""
         began, names = awake_s(), " and ".join(t.label or t.name for t in targets)
         self._progress.announce(f"launch {self._blocks[group.todo[0].name] + 1}: starting {names}")
         starts, self.under_way = list(self._starts(group, targets, seed)), group.todo[:]

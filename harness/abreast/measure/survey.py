@@ -173,15 +173,12 @@ class Survey:
 
     def _fail(self, case: Scenario, target: Target, error: AbreastError, at_start: bool) -> None:
         old, new = self._plan.targets
-        is_alike = (old.engine, case.options_for(old)) == (new.engine, case.options_for(new))
+        is_unlike = (old.engine, case.options_for(old)) != (new.engine, case.options_for(new))
         if target is old:
-            is_fatal = case.is_main and (at_start or len(self._plan.cases) == 1)
+            is_fatal = at_start or len(self._plan.cases) == 1
         else:  # options that only the candidate has were typed by the user
-            is_mistake = isinstance(error, NotInstalled) or (
-                isinstance(error, Refused) and not is_alike
-            )
-            is_fatal = case.is_main and is_mistake
-        if is_fatal:
+            is_fatal = isinstance(error, Refused if is_unlike else NotInstalled)
+        if is_fatal and case.is_main:
             raise error
         if at_start:
             self._never_started[case.name, target.position] = error

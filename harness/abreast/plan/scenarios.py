@@ -164,12 +164,6 @@ def plan_scenarios(
     cases, built = [], dict[object, tuple[Workload, list[str]]]()
     for case in (part for whole in suite.cases for part in _by_category(whole, datasets)):
         settings, kind = case.settings, kind_of(case.settings)
-        if (
-            case.is_main
-            and not kind.takes_own_weights
-            and any(own_model(settings, t) for t in targets)
-        ):
-            raise BadInput("Only a text model can be a target's own; leave out model=.")
         checkpoint, copies = models.of(settings, kind)
         dataset = datasets.get(settings.workload.dataset)
         key = checkpoint, settings.model_dump_json(include=set(kind.tables))
@@ -180,10 +174,7 @@ def plan_scenarios(
                 else kind.workload(settings, checkpoint, dataset, allow_fewer)
             )
         requests, notes = built[key]
-        if (
-            case.is_main or kind.takes_own_weights
-        ):  # or they are about a model that the user did not choose
-            warnings += notes
+        warnings += notes if case.is_main else []  # or the user did not choose its model
         has_dummy = any(is_dummy(settings, target) for target in targets)
         if has_dummy and settings.checks.reference:
             warnings.append(_DUMMY)

@@ -8,7 +8,6 @@ from typing import Any
 
 from abreast.errors import BadInput
 from abreast.kinds import KINDS, kind_of
-from abreast.kinds.base import RequestKind
 from abreast.redaction import learn_secrets
 from abreast.suite.load import Suite
 from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
@@ -55,7 +54,7 @@ def plan_targets(suite: Suite, logs: Path | None = None) -> tuple[list[Target], 
         for target in planned:
             slowdown_of(case.settings, target)
             if case.is_main:  # or the gate decides what its lack means
-                _check_kind(target, kind_of(case.settings))
+                _check_kind(target, case.settings)
             if not target.can.steps_when_told:
                 _check_server(target, case.settings)
         for engine in case.settings.options.keys() - engines - {EVERY_ENGINE}:
@@ -72,12 +71,15 @@ def locator_for(suite: Suite, logs: Path | None = None) -> Locator:
     return Locator(suite.folder_of("targets"), repo, git.base_env, base_folder, git.build, logs)
 
 
-def _check_kind(target: Target, kind: RequestKind) -> None:
+def _check_kind(target: Target, settings: Settings) -> None:
+    kind = kind_of(settings)
+    if own_model(settings, target) and not kind.takes_own_weights:
+        raise BadInput("Only a text model can be a target's own; leave out model=.")
     if kind.name not in target.can.kinds:
         able = (name for name, spec in shipped_engines().items() if kind.name in spec.cases)
         raise BadInput(
             f"The engine {target.engine} cannot generate this suite's {kind.name}; use the suite "
-            f"{KINDS[target.spec.cases[0]].suite}, or one of {', '.join(able)}."
+            f"{KINDS[min(target.can.kinds)].suite}, or one of {', '.join(able)}."
         )
 
 

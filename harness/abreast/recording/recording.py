@@ -259,7 +259,7 @@ class Recording:
         return True
 
     def _make_way(self) -> None:
-        """Only now, so that a command that measures nothing leaves it there to be resumed."""
+        """Sets an unfinished result aside. A command that measures nothing leaves it be."""
         if self._is_in_the_way:
             self._is_in_the_way = False
             self.announce([self.files.set_aside("was unfinished and cannot be resumed")])

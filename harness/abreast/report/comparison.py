@@ -42,11 +42,12 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Heading(headline(result), verdict=result.summary.verdict)
     yield from scenarios.coverage(result)
     yield from map(Paragraph, (*_outputs(result), *_gains(result), *_losses(result)))
-    yield from scenarios.tables(result) if result.has_scenarios else [_metrics_table(result)]
-    yield Paragraph(_sides(result))
+    by_scenario = text.plot_kind(result) == "scenarios"
+    yield from scenarios.tables(result) if by_scenario else [_metrics_table(result)]
+    yield Paragraph(_sides(result, shows_every_metric=not (by_scenario or _is_overview(result))))
     yield from quality.blocks(result)
     yield from map(Paragraph, _explanations(result))
-    yield from () if result.has_scenarios else features.speculation_tables(result)
+    yield from features.speculation_tables(result)
     yield from scenarios.left_out(result)
     yield _hotspots_table(result)
     yield from output_checks.failures(result)
@@ -64,7 +65,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
         f"of the margin passes, at most {percent(result.gate.error_rate)} of the time each."
     )
     fine_print = [promise, *_assumptions(result), *method.environment(result)]
-    is_whole = result.has_scenarios and not any(skip.by_choice for skip in result.skips)
+    is_whole = by_scenario and not any(skip.by_choice for skip in result.skips)
     if (coverage := result.coverage) and coverage.touches_all and is_whole:
         fine_print.insert(0, f"No scenario could be left out, since {coverage.touches_all}.")
     how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
@@ -75,10 +76,9 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     )
 
 
-def _sides(result: Result) -> str:
+def _sides(result: Result, shows_every_metric: bool) -> str:
     old, new = (f"{t.label} [{t.text}]" if t.label else t.text for t in result.targets)
-    is_whole = not (_is_overview(result) or result.has_scenarios)
-    ungated = is_whole and not all(metric.gated for metric in text.shown_metrics(result))
+    ungated = shows_every_metric and not all(metric.gated for metric in text.shown_metrics(result))
     note = " Verdicts in brackets are not gated." if ungated else ""
     return f"Baseline: {old}. Candidate: {new}.{note}"
 
@@ -106,22 +106,18 @@ def _losses(result: Result) -> Iterator[str]:
 
 
 def _outputs(result: Result) -> Iterator[str]:
-    """What was compared and checked, and what was not."""
+    """Yields sentences on what was compared and checked, and on what was not."""
     checks, (baseline, candidate) = result.summary.checks, result.targets
     timed = {case.case for case in result.summary.cases}
     cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
-    all_alike = bool(cases)
+    all_alike, is_spread = bool(cases), len({c.case for c in checks if c.name not in OF_TRIALS}) > 1
     for check in (check for check in checks if check.name != FAILURES):
         match = matches.get(check.case) if check.name == MATCHES else None
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
         all_alike &= check.name not in OF_TRIALS
-        where = (
-            text.where(result, check.case)
-            if check.name in OF_TRIALS or not result.has_scenarios
-            else ""
-        )
+        where = text.where(result, check.case) if check.name in OF_TRIALS or is_spread else ""
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
@@ -207,10 +203,7 @@ def _advice(result: Result) -> str | None:
 
 
 def _may_hide_a_gain(result: Result) -> bool:
-    main = {case.name for case in result.cases if case.is_main}
-    gated = [
-        m for m in result.summary.metrics if m.gated and m.case in main and not result.is_cost(m)
-    ]
+    gated = [m for m in result.summary.metrics if m.gated and not (m.margin or result.is_cost(m))]
     is_likely = any((metric.speedup or 0) >= 1 + rule_of(result).least_gain for metric in gated)
     return is_likely and not any(proven_gain(metric.interval) for metric in gated)
 

@@ -89,7 +89,7 @@ def _rows(result: Result) -> Iterator[dict[str, Any]]:
 
 
 def _counts(case: CaseRecord, trials: list[Trial]) -> dict[str, Any]:
-    """The keys of `serve`, then of `throughput`, then of `latency`. Of a mean trial."""
+    """Returns a mean trial under the keys of `vllm bench serve`, `throughput` and `latency`."""
     seconds, asked = [trial.duration_s for trial in trials], len(case.workload.requests)
     failed = round(asked * fmean(bool(o.error) for trial in trials for o in trial.outputs))
     generated = round(fmean(sum(output.count for output in trial.outputs) for trial in trials))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from abreast.report import quality, text
+from abreast.results.findings import OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import About, MetricSummary, Obligation
 from abreast.stats.sequential import proven_gain
@@ -20,7 +21,7 @@ _BROKEN: dict[About, str] = {
     "equality": "OUTPUTS DIFFER",
     "quality": "WORSE QUALITY",
 }
-_MOST_NAMED = 6  # scenarios; the cases of a matrix have longer names
+_LONGEST_LIST = 70  # characters in the names of cases
 
 
 def headline(result: Result) -> str:
@@ -54,12 +55,14 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     words = list(dict.fromkeys(_BROKEN[each.about] for each in broken))
     if alike[0].about == "quality":  # its figure follows among the measures of quality
         return words[0], _speed(result)
+    first, reason = alike[0], alike[0].reason
+    if first.about == "outputs" and first.name not in OF_TRIALS:
+        return ", AND ".join(words), f"in the check {first.name}, {reason}"
     words[0] += _among(result, [each.scenario for each in alike if each.about != "code"])
-    reason = alike[0].reason
-    if alike[0].about in ("requests", "lengths"):
+    if first.about in ("requests", "lengths"):
         reason += ", so the candidate's speed does not count"
-    elif len(alike) > 1:
-        reason = f"in {alike[0].scenario}, {reason}" if len(result.cases) > 1 else reason
+    elif len({each.scenario for each in alike}) > 1:
+        reason = f"in {first.scenario}, {reason}"
     return ", AND ".join(words), reason
 
 
@@ -74,7 +77,7 @@ def _of_a_pass(result: Result, gains: Sequence[MetricSummary]) -> tuple[str, str
     if not timed:
         same = "the sides differ at most in comments, docstrings, docs and tests"
         return "PASS", f"{same}, so nothing was measured"
-    if result.summary.emulated:
+    if not any(metric.gated for metric in result.summary.metrics):
         return "PASS on outputs alone", _speed(result)
     if gains:
         is_one = len({metric.case for metric in gains}) == 1
@@ -83,9 +86,8 @@ def _of_a_pass(result: Result, gains: Sequence[MetricSummary]) -> tuple[str, str
     margins = sorted({result.margin_of(case.name, name) for case in timed for name in case.speeds})
     if len(result.cases) == 1:
         return "PASS", f"no slowdown of {percent(margins[-1])} or more; {_speed(result)}"
-    noun = "scenario" if result.has_scenarios else "case"
     at = " or ".join(map(percent, margins))
-    return "PASS", f"no slowdown in {counted(len(timed), noun)}, at a margin of {at}"
+    return "PASS", f"no slowdown in {counted(len(timed), 'scenario')}, at a margin of {at}"
 
 
 def _gains(result: Result) -> list[MetricSummary]:
@@ -108,12 +110,14 @@ def _among(result: Result, cases: Sequence[str]) -> str:
     names = list(dict.fromkeys(cases))
     if len(result.cases) == 1 or not names:
         return ""
-    if len(names) > (_MOST_NAMED if result.has_scenarios else 1):
+    if len(names) > 1 and len("".join(names)) > _LONGEST_LIST:
         return f" in {len(names)} of {len(result.cases)} cases"
     return f" in {', '.join(names)}"
 
 
 def _placed(result: Result, obligation: Obligation) -> str:
+    if obligation.about == "outputs" and obligation.name not in OF_TRIALS:
+        return f"{obligation.reason} ({obligation.name})"
     is_local = len(result.cases) > 1 and obligation.about not in ("coverage", "gain")
     return f"in {obligation.scenario}, {obligation.reason}" if is_local else obligation.reason
 

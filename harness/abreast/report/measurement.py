@@ -80,7 +80,7 @@ def _beside_the_margin(result: Result) -> Iterator[str]:
 
 
 def _headlines(result: Result) -> Iterator[str]:
-    """One sentence for each candidate, on the suite's first metric."""
+    """Yields a sentence for each candidate, on the suite's first metric."""
     if result.status != "complete":
         trials = counted(len(result.trials), "trial")
         yield f"Partial result ({text.status(result)}), from {trials}."
@@ -96,7 +96,7 @@ def _headlines(result: Result) -> Iterator[str]:
         if unlike and not any(metric.speedup for metric in metrics):
             continue
         headline = _headline([metric for metric in metrics if metric.name == metrics[0].name])
-        label = "Unpaired: " if result.unpaired else "Emulated timing: " * result.summary.emulated
+        label = "Unpaired: " if result.unpaired else text.caveat(result)
         yield label + headline
 
 
@@ -164,7 +164,7 @@ def _rounds(result: Result) -> Iterator[str]:
     yield (
         f"Rounds: {rounds}. In each, every target gets the same token ids, {when}, and "
         "generates the same number of tokens while the others are stopped. "
-        + f"{who} take turns between engine steps, each on its own clock. " * bool(abreast)
+        + (f"{who} take turns between engine steps, each on its own clock. " if abreast else "")
         + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
     )
     yield (
@@ -227,7 +227,7 @@ def _outputs_table(result: Result) -> Table:
 
 
 def _launches_table(result: Result) -> Table:
-    """What the speed figures leave out. Launches that are set up alike share a row."""
+    """Returns what the speed figures leave out. Launches that are set up alike share a row."""
     trials, warmups = defaultdict[int, list[Trial]](list), defaultdict[int, float](float)
     for trial in result.trials:
         trials[trial.launch].append(trial)
@@ -238,7 +238,7 @@ def _launches_table(result: Result) -> Table:
     for launch in result.launches:
         setup = names[own[0].case] if (own := trials[launch.id]) else ""
         device = [launch.device_name or launch.device, launch.settings.get("dtype")]
-        device += ["emulated"] * launch.emulated
+        device.append("emulated" if launch.emulated else None)
         where = ", ".join(map(str, filter(None, device)))
         alike[launch.target + setup, launch.version or "-", where].append(launch)
     rows = [

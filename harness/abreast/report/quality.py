@@ -122,7 +122,7 @@ def _methods(result: Result) -> Iterator[str]:
     rows = {(r.case, r.target): r for r in result.summary.quality if r.name == "accuracy"}
     for found in result.accuracies:
         row, who = rows[found.case, found.target], found.target if are_many else "the candidate"
-        where = f" ({found.case})" * (len({case for case, _ in rows}) > 1)
+        where = f" ({found.case})" if len({case for case, _ in rows}) > 1 else ""
         yield (
             f"Of {counted(found.questions, 'question')} from {found.task}{where}, {found.method}, "
             f"{who} lost {row.lost} and gained {row.gained}. McNemar's exact test gives "

@@ -15,8 +15,8 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     """Yields each ranking as a few sentences and a table."""
     for ranking in result.summary.rankings:
         rows = {row.case: row for row in ranking.configurations}
-        aim = text.latency_targets(next(c for c in result.cases if c.name == ranking.first))
-        label = "Emulated timing: " * result.summary.emulated
+        aim = text.latency_targets(result.case(ranking.first))
+        label = text.caveat(result)
         if ranking.best is None:
             lack = f"has {aim}" if aim else "answers every request"
             yield Paragraph(lead=f"{label}No configuration {lack}.")

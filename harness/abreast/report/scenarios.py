@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.1  # of the time that the first function gained
 def coverage(result: Result) -> Iterator[Paragraph]:
     """Yields the paragraph under the headline, on all that the verdict does not cover."""
     sentences = list(_of_lines(result.coverage)) if result.coverage else []
-    if result.has_scenarios and result.launches:
+    if len(result.cases) > 1 and result.launches:
         sentences.append(f"Scenarios timed: {len(result.summary.cases)} of {len(result.cases)}.")
         if unable := dict.fromkeys(skip.case for skip in result.skips if not skip.by_choice):
             sentences.append(f"Not covered: {', '.join(unable)}.")
@@ -94,11 +94,18 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
     ]
     if chosen := [skip for skip in result.skips if skip.by_choice and result.launches]:
         names = ", ".join(skip.case for skip in chosen)
-        items.append(f"Not timed, since {chosen[0].reason}: {names}. --all times every scenario.")
+        way = " --all times every scenario." if result.timed_cases else ""
+        items.append(f"Not timed, since {chosen[0].reason}: {names}.{way}")
     cases = [result.case(each.case) for each in result.summary.cases]
     owed = {(each.scenario, each.name) for each in result.summary.obligations}
-    costs = (name for c in cases for name in c.settings.gate.costs if (c.name, name) not in owed)
-    if (titles := dict.fromkeys(map(text.metric_title, costs))) and not result.summary.emulated:
+    costs = (
+        n
+        for c in cases
+        if result.gated_in(c)
+        for n in c.settings.gate.costs
+        if (c.name, n) not in owed
+    )
+    if titles := dict.fromkeys(map(text.metric_title, costs)):
         items.append(f"Not gated, since the sides give no comparable figure: {', '.join(titles)}.")
     if unproven := [c.name for c in cases if c.settings.gate.proof in result.can.uncounted]:
         items.append(

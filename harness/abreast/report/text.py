@@ -91,7 +91,12 @@ def sides(result: Result) -> list[str]:
 
 def where(result: Result, case: str) -> str:
     """Returns the words that name a case after a figure, if there is more than one."""
-    return f" {'in' if result.has_scenarios else 'at'} {case}" if len(result.cases) > 1 else ""
+    return f" in {case}" if len(result.cases) > 1 else ""
+
+
+def caveat(result: Result) -> str:
+    """Returns the words that must open any claim about a result's speed, if there are any."""
+    return "Emulated timing, not real speed: " if result.summary.emulated else ""
 
 
 def latency_targets(case: CaseRecord) -> str:
@@ -104,9 +109,7 @@ def latency_targets(case: CaseRecord) -> str:
 
 def verdict(result: Result, metric: MetricSummary) -> str:
     """Returns a comparison's word on one row, in brackets if it is not gated."""
-    if result.summary.emulated:
-        return "(emulated)"
-    word = str(metric.verdict)
+    word = str(metric.verdict) if result.gated_in(result.main) else "not judged"
     if metric.name in _NOT_SPEEDS:
         word = {"slower": "worse", "faster": "better"}.get(word, word)
     return word if metric.gated else f"({word})"
@@ -213,10 +216,12 @@ PLOTS = {
 
 def plot_kind(result: Result) -> str:
     """Returns which of PLOTS suits a result."""
+    if result.has_scenarios:
+        return "scenarios"
     if result.pictures:
         return "pictures"
     if result.kind == "compare":
-        return "scenarios" if result.has_scenarios else "pairs"
+        return "pairs"
     if result.summary.rankings:
         return "ranking"
     if len({point.case for point in result.summary.loads}) > 1:

@@ -58,6 +58,10 @@ class Result(Outputs, Timing, Reach, Head):
         skipped = {skip.case for skip in self.skips}
         return [case for case in self.cases if case.name not in skipped]
 
+    def gated_in(self, case: CaseRecord) -> list[str]:
+        """Returns the metrics that a case is held to. There are none if the timing is emulated."""
+        return case.speeds + case.costs if self.can.is_timed else []
+
     def margin_of(self, case: str, metric: str) -> float:
         """Returns the margin of one row."""
         margin = self.case(case).settings.margin or self.margin

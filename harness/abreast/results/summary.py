@@ -16,7 +16,7 @@ Pair = tuple[float, float]  # the baseline's, then the candidate's
 
 Verdict = Literal["pass", "regression", "inconclusive", "error"]
 State = Literal["held", "broken", "excused", "unknown"]
-RUNS, COVERAGE = "runs", "coverage"  # as the names of obligations
+RUNS, FEATURE, COVERAGE = "runs", "feature", "coverage"  # as the names of obligations
 # In the order in which a headline names them.
 About = Literal[
     "code", "running", "feature", "requests", "lengths", "speed", "cost", "outputs", "equality",

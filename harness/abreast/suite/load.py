@@ -44,7 +44,7 @@ class Suite:
 
     @property
     def settings(self) -> Settings:
-        """For the run-wide keys, which every case shares."""
+        """The first case's settings, for the run-wide keys that every case shares."""
         return self.cases[0].settings
 
     def with_targets(self, targets: list[str]) -> "Suite":

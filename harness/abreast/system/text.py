@@ -35,7 +35,7 @@ def first_few(items: Sequence[str], most: int, noun: str = "") -> str:
     """Returns up to `most` items, which may hold commas, and how many more there are."""
     more = len(items) - most
     rest = counted(more, f"more {noun}") if noun else f"{more:,} more"
-    return "; ".join(items[:most]) + f"; and {rest}" * (more > 0)
+    return "; ".join(items[:most]) + (f"; and {rest}" if more > 0 else "")
 
 
 def spelled(whole_seconds: int) -> str:

@@ -93,7 +93,7 @@ class Worker:
         return self.ask_ahead(command, doing, **arguments)()
 
     def ask_ahead(self, command: str, doing: str, **arguments: Any) -> Pending:
-        """Likewise, but it works on while the caller does something else."""
+        """Sends the same, and lets the worker go on while the caller does something else."""
         self._send({"command": command, **arguments})
         return lambda: dict(self._answer(doing, slow=True)["reply"])
 
@@ -102,7 +102,7 @@ class Worker:
         return self.trial_ahead(job, progress)()
 
     def trial_ahead(self, job: Job, progress: Progress | None = None) -> Pending:
-        """Likewise, but it works on while the caller does something else."""
+        """Sends the same, and lets the worker go on while the caller does something else."""
         self._peak_memory = 0
         self._send({"command": "trial", **vars(job)})
         return lambda: self._with_memory(self._answer(*_activity(job), progress)["reply"])
@@ -159,7 +159,7 @@ class Worker:
             self._process.resume()
 
     def _answer(self, doing: str, slow: bool, progress: Progress | None = None) -> dict[str, Any]:
-        """A reply, or the end of a turn. After either, the worker is stopped."""
+        """Waits for a reply or for the end of a turn. After either, the worker is stopped."""
         while answer := self._listen(self._patience(slow), doing):
             if "error" in answer:
                 raise self.failures.raised(answer["error"], doing)
@@ -181,7 +181,7 @@ class Worker:
         return self.failures.hung(self.limits.silence_s, doing, "measure.timeout")
 
     def _listen(self, patience: float, doing: str) -> Any:
-        """The worker's next message, or None if it says nothing for `patience` seconds."""
+        """Returns the worker's next message, or None if it is silent for `patience` seconds."""
         self._process.channel.settimeout(_LOOK_EVERY_S)
         # Looks are counted, not timed, so that a suspended harness does not blame the engine.
         looks = math.ceil(patience / _LOOK_EVERY_S)
@@ -276,4 +276,4 @@ class TrialInTurns:
 
 def _activity(job: Job) -> tuple[str, bool]:
     """Returns its name in messages, and whether it may be as slow as a start."""
-    return ("profiling", True) if job.is_profiled else ("generating", False)
+    return "profiling" if job.trace or job.profile else "generating", job.is_profiled

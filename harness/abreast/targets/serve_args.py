@@ -91,7 +91,7 @@ def _flags(words: list[str]) -> Iterator[tuple[str, list[str]]]:
     starts = [place for place, word in enumerate(words) if _FLAG.match(word)]
     for start, end in itertools.pairwise([*starts, len(words)]):
         flag, equals, value = words[start].partition("=")
-        yield flag, [value] * bool(equals) + words[start + 1 : end]
+        yield flag, ([value] if equals else []) + words[start + 1 : end]
 
 
 def _value(name: str, occurrences: list[list[str]]) -> Any:

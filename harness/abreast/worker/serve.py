@@ -87,7 +87,7 @@ class _Worker:
         return self._tracer.take()
 
     def unload(self) -> dict[str, Any]:
-        """Whether another engine may be loaded into this process."""
+        """Ends the engine, and answers whether another may be loaded into this process."""
         if close := getattr(self._engine, "close", None):
             close()
         reusable = bool(close)
@@ -147,7 +147,7 @@ class _Worker:
         return {"own_times": profiling.own_times(run, job.profile)} if job.profile else run()
 
     def _answered(self, history: Sequence[dict[str, Any]]) -> list[tuple[list[int], list[int]]]:
-        """Generated once, and then only taught: each trial starts from the same state."""
+        """Returns the history's outputs, made once so that each trial starts from one state."""
         key = json.dumps(history)
         if key not in self._histories:
             outputs = self.trial(requests=history)["outputs"]

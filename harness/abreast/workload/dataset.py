@@ -39,7 +39,8 @@ class Dataset:
         self._times = next(((name, each) for name, each in times.items() if each.is_readable), None)
         self.notes = [each.note for each in self._lengths.values() if each.note]
         self.notes += [self._times[1].note] if self._times and self._times[1].note else []
-        self.notes += ["Each line is read as one prompt."] * (rows.format == "lines")
+        if rows.format == "lines":
+            self.notes.append("Each line is read as one prompt.")
         self.categories: dict[str, None] = {}  # in the order met
         self.rows = self.usable = 0
         self.filtered, self.unused = Filtered(), Unused()

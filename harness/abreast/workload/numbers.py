@@ -26,7 +26,9 @@ def _readings(text: str) -> list[float]:
     from babel.numbers import parse_decimal  # few files need it, and every command would load it
 
     found = []
-    text = text.lstrip("+") + "0" * text.endswith((".", ","))  # the format #,##0.## gives 1,234.
+    text = text.lstrip("+")
+    if text.endswith((".", ",")):  # the format #,##0.## gives 1,234.
+        text += "0"
     for locale in _LOCALES:
         with suppress(ValueError, ArithmeticError):
             found.append(float(parse_decimal(text, locale, strict=True)))

@@ -53,10 +53,11 @@ def sample(
         times = scaled_times([request.at_us or 0 for request in requests], settings)
         for request, at_us in zip(requests, times, strict=True):
             request.at_us = at_us
-        warnings += [
-            f"The first requests of {settings.dataset} are sent at their own times, over "
-            f"{times[-1] / 1e6:,.6g} s; --time-scale 0 sends a sample without waiting."
-        ] * (not settings.request_rate)
+        if not settings.request_rate:
+            warnings.append(
+                f"The first requests of {settings.dataset} are sent at their own times, over "
+                f"{times[-1] / 1e6:,.6g} s; --time-scale 0 sends a sample without waiting."
+            )
     if len(requests) < wanted:
         shortage = f"{settings.dataset} gives {len(requests):,} of the {wanted:,} prompts asked for"
         if not allow_fewer:

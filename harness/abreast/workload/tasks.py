@@ -43,7 +43,7 @@ class Task:
     def stops(self) -> tuple[str, ...]:
         """What ends a reply: the next question, or the line if no answer has more than one."""
         has_lines = any("\n" in each.worked for each in (*self.shots, *self.questions))
-        return ("Question:", *["\n"] * (bool(self.shots) and not has_lines))
+        return ("Question:", "\n") if self.shots and not has_lines else ("Question:",)
 
     def prompt(self, question: Question) -> str:
         """Returns the text that a model is to continue."""

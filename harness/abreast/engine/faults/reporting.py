@@ -164,4 +164,6 @@ def end_of_sequence_ignored() -> Patches:
 
 @fault("stopping")
 def one_token_request_returned_twice() -> Patches:
-    return _when_finished(lambda seq, step: step.finished.extend([seq] * (seq.output_len == 1)))
+    return _when_finished(
+        lambda seq, step: step.finished.extend([seq] if seq.output_len == 1 else [])
+    )

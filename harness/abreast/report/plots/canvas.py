@@ -50,7 +50,7 @@ def _with_a_palette(image: io.BytesIO) -> bytes:
 
 def of_timing(result: Result, title: str) -> str:
     """A plot is passed around without its report, so it carries the caveat itself."""
-    return f"Emulated timing, not real speed. {title}" if result.summary.emulated else title
+    return text.caveat(result) + title
 
 
 def colour_at(position: int) -> str:

@@ -53,7 +53,7 @@ def loads(result: Result) -> bytes:
         figure.legend(*handles, loc=BELOW, ncols=2, frameon=False)
 
     title = f"{result.suite}: latency against throughput, {result.main.model}"
-    title += f" (the first {len(shown)} of {len(lines)} sweeps)" * (len(shown) < len(lines))
+    title += f" (the first {len(shown)} of {len(lines)} sweeps)" if len(shown) < len(lines) else ""
     return canvas.png(of_timing(result, title), 4.4 + 0.2 * len(shown), draw)
 
 

@@ -119,6 +119,8 @@ def pictures(result: Result) -> bytes:
 
     tallest = max(sheet.height / sheet.width for sheet in sheets.values())
     noise = any(case.image and case.image.random_weights for case in result.cases)
-    title = f"{result.suite}: each target's images" + (" (random weights, so noise)" * noise)
+    title = f"{result.suite}: each target's images" + (
+        " (random weights, so noise)" if noise else ""
+    )
     height = len(cases) * (min(5, 10 / len(targets) * tallest) + 0.4) + 0.4
     return canvas.png(title, height, draw, full_colour=True)

@@ -49,7 +49,7 @@ def read_figures(path: Path) -> Figures:
 
 
 def _of_result(result: Result, path: Path) -> Figures:
-    """Those of its last target."""
+    """Returns the figures of a result's last target."""
     target = result.targets[-1]
     found = Figures(target.engine, result.suite, result.shown_metrics, {}, result.started)
     found.model, found.host = result.main.model, result.host

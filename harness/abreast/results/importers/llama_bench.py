@@ -24,13 +24,11 @@ class _Test(BaseModel, extra="allow"):
 
     def runs(self) -> Iterator[Run]:
         """Yields one for each repetition. The tool's rate counts prompt and output tokens alike."""
-        parts = [f"pp{self.n_prompt}"] * bool(self.n_prompt) + [f"tg{self.n_gen}"] * bool(
-            self.n_gen
-        )
+        parts = (f"{name}{n}" for name, n in (("pp", self.n_prompt), ("tg", self.n_gen)) if n)
         others = (self.model_extra or {}).items()
         settings = {"test": "+".join(parts)}
         settings |= {k: str(value) for k, value in others if k not in (*_OUTCOMES, *_OF_THE_FILE)}
-        names = ["total_token_throughput", *["output_throughput"] * (not self.n_prompt)]
+        names = ["total_token_throughput"] + ([] if self.n_prompt else ["output_throughput"])
         for rate in self.samples_ts or [self.avg_ts]:
             yield Run(dict.fromkeys(names, rate), settings)
 

@@ -30,7 +30,7 @@ class _File(BaseModel):
     datetime: str = ""
 
     def metrics(self) -> dict[str, dict[str, float]]:
-        """By benchmark, under the short names where those tell them apart."""
+        """Returns the runs by benchmark, under short names where those tell them apart."""
         short = len({each.name for each in self.benchmarks}) == len(self.benchmarks)
         return {
             each.name if short else each.fullname: {

@@ -24,7 +24,7 @@ SPEC = EngineSpec(
     # Its StopStringCriteria reads the prompt and the output as one text.
     known_differences=("stop-in-prompt",),
     sources="src/transformers",
-    needs={r"transformers/models/(\w+)/": r"a model that its \1 code runs, as --model"},
+    needs={r"transformers/models/(\w+)/": r"a \1 model, given as --model"},
     release="transformers",
     shares_torch=True,
 )

@@ -45,7 +45,7 @@ SPEC = EngineSpec(
     # Binaries, and the Python files that its build writes or fetches.
     built=r".*\.so(\.|$)|_version\.py|vllm_flash_attn/|third_party/",
     needs={
-        r"vllm/(?:model_executor/)?models/(\w+)": r"a model that its \1 code runs, as --model",
+        r"vllm/(?:model_executor/)?models/(\w+)": r"a \1 model, given as --model",
         r"vllm/(entrypoints/(?!llm)|\w*parsers?/|reasoning/)": "the server, through --serve-args",
         r"vllm/(lora/|.*/lora_)": "a LoRA adapter",
         r"vllm/multimodal/": "a model with inputs other than text",

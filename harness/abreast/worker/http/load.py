@@ -163,6 +163,6 @@ class Load:
 def _limits(request: Request) -> tuple[int, int]:
     """Returns the most bytes and events of a response. No right server comes near them."""
     tokens = request.max_tokens * request.width
-    scored = tokens + len(request.prompt) * bool(request.prompt_logprobs)
+    scored = tokens + (len(request.prompt) if request.prompt_logprobs else 0)
     listed = max(request.logprobs or 0, request.prompt_logprobs or 0)
     return 2**24 + scored * (4096 + 512 * listed), 64 + 8 * tokens
