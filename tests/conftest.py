@@ -1,14 +1,18 @@
+import compileall
 import os
+import venv
 from functools import cache
 from pathlib import Path
 
 import hypothesis
+import psutil
 import pytest
 
 from abreast.model.checkpoint import find_checkpoint
+from abreast.targets import locate
 from abreast.worker.registry import spec_of
 from support import invoke
-from toy_engine import make_toy
+from toy_engine import make_base, make_toy
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -28,11 +32,22 @@ hypothesis.settings.load_profile("seeded")
 def _fake_engine_installed(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     (site / "fake_engine.py").symlink_to(Path(__file__).with_name("fake_engine.py"))
+    compileall.compile_dir(site, quiet=1)  # or each of a thousand workers might compile it
     info = site / "fake_engine-1.0.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Name: fake_engine\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text("[abreast.engines]\nfake = fake_engine:FakeEngine\n")
+    # In an environment with no packages, each of a thousand workers starts a sixth sooner.
+    venv.create(bare := tmp_path_factory.mktemp("bare"), symlinks=True)
+    (site / "psutil").symlink_to(Path(psutil.__file__).parent)
+    find = locate._find_interpreter
+
+    def interpreter(target, folder):
+        is_fake = (target.engine, target.where) == ("fake", None)
+        return bare / "bin/python" if is_fake else find(target, folder)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(locate, "_find_interpreter", interpreter)
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         patch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or a child's benchmarks switch off
@@ -57,10 +72,10 @@ def _on_a_fresh_runner(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def _few_steps_suffice(monkeypatch):
-    """And three launches, since a fake engine has no second mode."""
+    """And two launches, since a fake engine has no second mode."""
     monkeypatch.setattr("abreast.stats.sequential.LEAST_STEPS", 0)
     monkeypatch.setattr("abreast.stats.sequential.LEAST_CALM_STEPS", 0)
-    monkeypatch.setattr("abreast.stats.sequential.FIRST_LOOK", 3)
+    monkeypatch.setattr("abreast.stats.sequential.FIRST_LOOK", 2)
 
 
 @pytest.fixture(scope="session")
@@ -108,6 +123,12 @@ def own_cache(tmp_path, monkeypatch):
     return tmp_path / "cache" / "abreast"
 
 
+@pytest.fixture(scope="session")
+def toy_home(tmp_path_factory):
+    """The toy's base environment and cache, so that its unchanged side is laid out only once."""
+    return make_base(tmp_path_factory.mktemp("toy"))
+
+
 @pytest.fixture
-def toy(monkeypatch, own_cache, _few_steps_suffice):
-    return make_toy(monkeypatch)
+def toy(monkeypatch, toy_home, _few_steps_suffice):
+    return make_toy(monkeypatch, toy_home)

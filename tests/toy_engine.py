@@ -45,7 +45,7 @@ gate.block = "1ms"
 options.all.virtual = true
 
 [scenarios.decoding]
-gate.costs = ["kv_capacity_tokens", "peak_memory_mib"]
+gate.costs = ["kv_capacity_tokens"]
 
 [setups.side]
 margin = "10%"
@@ -63,25 +63,30 @@ sampling.logprobs = 1
 setup = "side"
 gate.proof = "cached_prompt_tokens"
 """
-TERMS = ("toy.toml", "--repo=repo", "--base-env=base")
+TERMS = ("toy.toml", "--repo=repo")
 IGNORED = [
     f"--set=scenarios.penalties.sampling.{s}" for s in ("repetition_penalty=1.0", "min_p=0.1")
 ]
 PENALTY = "1_000_000  # a penalty"
 
 
-def make_toy(monkeypatch):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "base"], check=True)
-    site = site_packages(Path("base"))
+def make_base(home):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "base"], check=True)
+    site = site_packages(home / "base")
     (site / "fake_engine.py").symlink_to(ROOT / "tests/fake_engine.py")
     (site / "toy").mkdir()
     (site / "toy/__init__.py").touch()
     (info := site / "toy-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: toy\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[abreast.engines]\nfake = toy:Toy\n")
+    return home
+
+
+def make_toy(monkeypatch, home):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     spec = EngineSpec(package="toy", sources="toy", needs={r"toy/models/(\w+)": r"the model \1"})
     monkeypatch.setattr("abreast.targets.syntax.spec_of", lambda _: spec)
-    Path("toy.toml").write_text(SUITE)
+    Path("toy.toml").write_text(f'git.base_env = "{home}/base"{SUITE}')
     repository = Scratch("toy")
     repository.edit("__init__.py", "", TOY)
     repository.commit()

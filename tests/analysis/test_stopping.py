@@ -1,5 +1,7 @@
 """The stopping rule, on plain numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -72,7 +74,7 @@ def test_start_ups_that_vary_by_a_fifth_raise_false_alarms_within_the_promise():
     like, generator, alarms = launches_of(result, row), np.random.default_rng(0), 0
     assert not like.has_ceiling
     for ratios in np.exp(generator.normal(0, 0.2 * 2**0.5, (1000, 12))).tolist():
-        looks = (like._replace(ratios=ratios[:n], rounds=[2] * n) for n in range(1, 13))
+        looks = (replace(like, ratios=ratios[:n], rounds=[2] * n) for n in range(1, 13))
         verdicts = (RULE.estimate(seen, 0.25, is_cost=True).verdict for seen in looks)
         alarms += next((each for each in verdicts if each != "inconclusive"), None) == "slower"
     assert alarms <= 10

@@ -34,7 +34,7 @@ def test_it_counts_each_kind_and_resumes():
     earlier = saved().comparisons
     done = calibrate("--comparisons=2", "--output-len=100", "--json")
     assert saved().comparisons[:3] == earlier
-    assert len(journal("start")) == 2 * 6
+    assert len(journal("start")) == 2 * 4
     counts = {row["fault"]: row for row in json.loads(done.stdout)["counts"]}
     assert [counts[fault]["regression"] for fault in ("none", "slow:3%:rare")] == [0, 2]
     assert counts["slow:3%"]["slowdown"] == pytest.approx(0.03, abs=0.001)

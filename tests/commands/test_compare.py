@@ -33,7 +33,7 @@ def test_an_unchanged_engine_passes_at_the_first_look(abreast):
     assert done.exit_code == 0
     assert done.stdout.startswith("PASS: no slowdown of 3% or more")
     assert "Outputs identical: 3 of 3 requests" in done.stdout
-    assert len(stored().launches) == 6
+    assert len(stored().launches) == 4
     assert junit("failure") == junit("error") == []
     assert Path("r.png").read_bytes().startswith(b"\x89PNG")
     assert abreast("report", "r.json", "--format=junit").stdout == Path("r.xml").read_text()
@@ -96,7 +96,7 @@ def test_a_faster_candidate_passes_as_does_one_within_the_margin(step_ms, verdic
 def test_launches_that_differ_widen_the_interval_until_they_settle_it():
     assert compare(FAKE, UNSTEADY.replace("0.8,1.25", "0.99,1.01")).exit_code == 0
     [metric] = gated(stored())
-    assert len(metric.launch_speedups) == 6
+    assert len(metric.launch_speedups) == 7
     assert 1 / 1.03 < metric.interval[0] < 0.99
 
 
@@ -176,7 +176,7 @@ def test_both_sides_share_a_hash_seed_that_is_new_at_each_launch():
     compare(f"{FAKE},journal=journal", f"{FAKE},journal=journal")
     seeds = [entry["variables"]["PYTHONHASHSEED"] for entry in journal("start")]
     assert seeds[0::2] == seeds[1::2]
-    assert len(set(seeds)) == 3
+    assert len(set(seeds)) == 2
 
 
 def test_a_comparison_steadies_the_heap_unless_told_otherwise_and_a_run_does_not():

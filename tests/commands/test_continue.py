@@ -8,6 +8,7 @@ import pytest
 from abreast.results import store
 from abreast.system.paths import site_packages
 from support import compare, stored
+from toy_engine import make_base
 
 pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
 
@@ -25,9 +26,9 @@ def first():
 def test_it_keeps_what_was_measured_and_reaches_a_verdict(first):
     assert compare(FAKE, SLOWER, ["--continue=r.json"]).exit_code == 1
     result = stored()
-    assert [block.index for block in result.blocks] == [0, 1, 2]
+    assert [block.index for block in result.blocks] == [0, 1]
     assert result.trials[:2] == first.trials
-    assert len(result.launches) == 6
+    assert len(result.launches) == 4
 
 
 def test_another_comparison_is_refused_and_loses_nothing(first):
@@ -67,6 +68,7 @@ def test_it_refuses_once_a_local_models_weights_have_changed(tiny):
 
 
 def test_it_refuses_once_a_binary_has_been_rebuilt(toy):
+    make_base(Path())
     (binary := site_packages(Path("base")) / "toy/_kernels.so").write_text("old")
     shutil.copy(toy.package / "__init__.py", binary.parent)
     side = "fake@base,virtual=true"

@@ -14,8 +14,8 @@ def test_a_small_gain_is_hinted_at_and_then_proven():
     faster = "fake,virtual=true,step_ms=9.8,journal=journal,tag=b,launch_factors=[0.995,1.005,1]"
     assert "Next: --require-gain" in compare(FAKE, faster, ["--margin=5.5%"]).stdout
     done = compare(FAKE, faster, ["--margin=5.5%", *GAIN, "--continue=r.json"])
-    assert (done.exit_code, done.stdout[:6], len(stored().blocks)) == (0, "FASTER", 4)
-    assert "at least 0.2% faster in output throughput, with 99% confidence" in done.stdout
+    assert (done.exit_code, done.stdout[:6], len(stored().blocks)) == (0, "FASTER", 5)
+    assert "at least 0.3% faster in output throughput, with 99% confidence" in done.stdout
 
 
 def test_no_gain_is_neither_a_pass_nor_a_regression():

@@ -45,12 +45,12 @@ def test_a_killed_matrix_keeps_its_finished_cases_and_goes_on():
     assert before.status == "running"
     assert len(kept) >= 2
     Path("journal").unlink()
-    done = invoke(*command)
+    _, said = start(*command, stderr=subprocess.PIPE, text=True).communicate()
     after = stored()
     assert (after.status, len(after.trials), after.trials[: len(kept)]) == ("complete", 6, kept)
     assert len(journal("reset")) == 6 - len(kept)
     assert [launch.id for launch in after.launches] == [0, 1]
-    assert f"Resumed with {len(before.finished)} of 3 cases" in done.stderr
+    assert f"Resumed with {len(before.finished)} of 3 cases" in said
 
 
 @pytest.mark.usefixtures("_few_steps_suffice")
@@ -63,7 +63,7 @@ def test_a_comparison_goes_on_from_its_blocks_but_not_with_other_settings_or_cod
     Path("r.json").write_text(json.dumps(cut))
     assert invoke(*command).exit_code == 0
     assert stored().trials[0].model_dump() == cut["trials"][0]
-    assert [block.index for block in stored().blocks] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert [block.index for block in stored().blocks] == [0, 0, 0, 1, 1, 1]
 
     Path("r.json").write_text(json.dumps(cut))
     assert "Resumed" not in invoke(*command, "--budget=1ms", "--output-len=2").stderr

@@ -23,6 +23,11 @@ def launches(candidate, *flags):
     return len(stored().blocks)
 
 
+def recalls(*flags):
+    compare(FAKE, SLOWER, ["--budget=1ms", *flags])
+    return stored().usual_noise
+
+
 def test_a_fresh_runner_settles_a_large_change_in_two_launches():
     assert launches(f"{FAKE},fault=slow:50%") == 2
     assert "between launches is at most 6%" in Path("r.md").read_text()
@@ -33,17 +38,17 @@ def test_a_runner_that_is_known_to_be_quiet_needs_fewer_launches():
     assert [row.basis for row in stored().summary.metrics if row.gated] == ["remembered"]
     assert "3 times as much as in 2 earlier comparisons" in Path("r.md").read_text()
 
-    assert launches(SLOWER, "--set=gate.remember=false") == 4
-    assert launches(SLOWER, "--input-len=6") == 4
+    assert recalls() != []
+    assert recalls("--set=gate.remember=false") == recalls("--input-len=6") == []
     for file in noise_memory._folder().iterdir():
         file.write_text(file.read_text()[:-5])
-    assert launches(SLOWER) == 4
+    assert recalls() == []
 
 
 def test_sides_that_have_fitted_on_this_runner_start_together(monkeypatch):
     launches(SLOWER), launches(SLOWER)
     monkeypatch.setattr(Worker, "own_memory", lambda _: 2**60)  # asked only between two starts
-    launches(SLOWER)
+    recalls()
     assert {block.interleave for block in stored().blocks} == {"steps"}
-    launches(SLOWER, "--set=gate.remember=false")
+    recalls("--set=gate.remember=false")
     assert {block.interleave for block in stored().blocks} == {"launches"}

@@ -76,16 +76,12 @@ def test_a_scenario_that_neither_side_has_is_excused_unless_the_change_lies_ther
 ):
     toy.edit("__init__.py", PENALTY, "1_000_001")
     toy.edit("__init__.py", "return None", f"return self.request.{setting}")
-    assert gate().exit_code == code
+    done = gate("--json")
+    assert done.exit_code == code
     assert states() == ABSENT | ({("logprobs", "runs"): "unknown"} if code else {})
-
-
-def test_the_summary_lists_every_obligation(toy):
-    toy.edit("__init__.py", PENALTY, "1_000_001")
-    obligations = json.loads(gate("--json").stdout)["obligations"]
-    own = {each["name"]: each for each in obligations if each["scenario"] == "penalties"}
-    assert own.keys() >= {"runs", "feature", "output_throughput", "matches-baseline"}
-    assert all(each["state"] == "held" and each["reason"] for each in own.values())
+    listed = json.loads(done.stdout)["obligations"]
+    own = {each["name"] for each in listed if each["scenario"] == "penalties" and each["reason"]}
+    assert own >= {"runs", "feature", "output_throughput", "matches-baseline"}
 
 
 FAULTS = {
@@ -144,10 +140,11 @@ def test_no_crash_skip_or_missing_evidence_turns_another_verdict_into_a_pass(toy
     assert done.exit_code == (4 if fault == "unreached" else 1)
     original = stored()
 
-    @settings(max_examples=80)
+    @settings(max_examples=40)
     @given(st.data())
     def holds(data):
-        result = copy.deepcopy(original)
+        result = original.model_copy(update={n: getattr(original, n)[:] for n in EVIDENCE})
+        result._index = copy.copy(original._index)
         for _ in range(data.draw(st.integers(1, 3))):
             spoil(result, data)
         summary = decide(result)

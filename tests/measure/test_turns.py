@@ -87,8 +87,8 @@ def test_engines_that_do_not_fit_together_are_launched_in_alternation_and_say_so
     done = compare(A + STEADY, f"{B},virtual=true,step_ms=11,fault=needs-all-memory,watch=true")
     assert done.exit_code == 1
     assert "do not fit in memory together" in done.stderr
-    assert [block.interleave for block in stored().blocks] == ["launches"] * 3
-    assert [entry["engines_loaded"] for entry in journal("start")][-6:] == [1] * 6
+    assert [block.interleave for block in stored().blocks] == ["launches"] * 2
+    assert [entry["engines_loaded"] for entry in journal("start")][-4:] == [1] * 4
     assert all(watch["after"] == [] for watch in journal("watch"))
 
 
@@ -96,7 +96,7 @@ def test_a_second_copy_is_not_started_if_the_first_leaves_no_room(monkeypatch):
     monkeypatch.setattr("abreast.system.machine.available_memory", lambda: 1000)
     done = compare(A + STEADY, B + STEADY, ["--set=measure.memory_limit=1GiB"])
     assert done.exit_code == 0
-    assert [entry["engines_loaded"] for entry in journal("start")] == [2] + [1] * 6
+    assert [entry["engines_loaded"] for entry in journal("start")] == [2] + [1] * 4
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -65,7 +66,7 @@ def test_launches_of_one_round_have_a_ceiling_only_if_it_is_long_and_its_noise_c
     seen = Launches([0.95, 0.95], [1, 1], None, True, Usual(0.003, 0.004), turns=400)
     assert seen.ceiling() == (pytest.approx(3 * 0.005), "remembered")
     assert sequential.interval(seen, family=1).bounds[1] < 1
-    assert sequential.interval(seen._replace(turns=20), family=1) is None
+    assert sequential.interval(replace(seen, turns=20), family=1) is None
 
 
 def test_the_usual_noise_is_what_rounds_do_not_explain():

@@ -86,13 +86,16 @@ def _plans(
 
 def _reach(seen: Launches, launches: int, rounds: int, family: int) -> float:
     """Returns half the interval that is to be expected after so many more launches."""
-    then = seen._replace(rounds=[*seen.rounds, *[rounds] * launches])
-    count, of_rounds = len(then.rounds), then.of_rounds
+    count, inverses = (
+        len(seen.rounds) + launches,
+        sum(1 / n for n in seen.rounds) + launches / rounds,
+    )
+    of_rounds = (seen.round_noise or 0) * math.sqrt(inverses / count)
     scatter = _BAD_LUCK * math.hypot(_between_launches(seen), of_rounds)
     students = sequential.reach(count, scatter, family)
     if not seen.has_ceiling:
         return students
-    terms = seen.ceiling()[0], of_rounds, sum(then.rounds) - count
+    terms = seen.ceiling()[0], of_rounds, sum(seen.rounds) + launches * rounds - count
     return min(students, sequential.capped_reach(count, *terms, family))
 
 

@@ -101,7 +101,7 @@ class StoppingRule:
             min(standings[name].block_s, default=0)
             for name in (standings if self.runs_all else unsettled)
         )
-        is_lost = self.verdict(standings) == "regression"
+        is_lost = any(estimate.verdict == "slower" for estimate in estimates_of(standings))
         return [] if is_lost or spent + cost > self.budget_s else unsettled
 
     def verdict(self, standings: Mapping[str, Standing]) -> Verdict:
@@ -114,12 +114,11 @@ class StoppingRule:
 
     def lacks_gain(self, standings: Mapping[str, Standing]) -> bool:
         """Returns whether a gain is required, and no estimate has shown one."""
-        gains = (
+        return self.require_gain and not any(
             sequential.proven_gain(each.interval)
             for each in estimates_of(standings)
             if not each.is_cost
         )
-        return self.require_gain and not any(gains)
 
     def may_be_a_gain(self, estimate: Estimate) -> bool:
         """Returns whether a gain that is worth the search has still to be ruled out."""

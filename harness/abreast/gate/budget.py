@@ -45,7 +45,7 @@ def cases_wanted(result: Result) -> list[str]:
 
 def _is_suspect(result: Result, case: str, standing: Standing) -> bool:
     """Returns whether a scenario goes first: it does more work, or seems slower by its margin."""
-    if len(standing.block_s) >= _MOST_LAUNCHES_AHEAD:
+    if not result.has_scenarios or len(standing.block_s) >= _MOST_LAUNCHES_AHEAD:
         return False
     if standing.estimates:
         return any(each.seen.middle < -math.log1p(each.margin) for each in standing.estimates)

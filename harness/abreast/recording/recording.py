@@ -271,7 +271,7 @@ class Recording:
         return store.save(self.result, self.files.result)
 
     def _report(self) -> None:
-        from abreast.report import export  # pandas and matplotlib stay out of memory until now
+        from abreast.report import export  # matplotlib stays out of memory until now
 
         result, files = self.result, self.files
         written = [files.result, *export.write([result], "markdown", files.beside(".md"))]

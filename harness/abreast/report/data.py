@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
-import pandas as pd
 
 from abreast.kinds import KINDS
 from abreast.report import quality, text
@@ -17,6 +16,9 @@ from abreast.results.records import Trial
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Obligation
 from abreast.system.text import printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 COLUMNS = [
     *("suite", "started", "case", "name", "unit", "baseline_target", "candidate_target"),
@@ -30,8 +32,10 @@ def as_csv(results: Sequence[Result]) -> str:
     return frame(results).map(_as_text).to_csv(index=False)
 
 
-def frame(results: Sequence[Result]) -> pd.DataFrame:
+def frame(results: Sequence[Result]) -> "DataFrame":
     """Returns a row for each case, metric and candidate."""
+    from pandas import DataFrame  # which the reports of every command can do without
+
     rows = []
     for result in results:
         matches = {
@@ -49,7 +53,7 @@ def frame(results: Sequence[Result]) -> pd.DataFrame:
                 "matches_baseline": matches.get((metric.case, metric.candidate_target or "")),
             }
             rows.append([row[column] for column in COLUMNS])
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return DataFrame(rows, columns=COLUMNS)
 
 
 def _as_text(cell: Any) -> Any:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-import pandas as pd
+from tabulate import tabulate
 
 from abreast.report.blocks import (
     Bullets,
@@ -63,10 +63,10 @@ def _block(block: ReportBlock, plot: str | None) -> str:
 
 def _table(table: Table) -> str:
     cells = [[escape(cell) for cell in row] for row in table.rows]
-    frame = pd.DataFrame(cells, columns=[escape(heading) for heading in table.headings])
+    headings = [escape(heading) for heading in table.headings]
     figures = len(table.headings) - table.text_columns
     alignment = ["left"] * table.text_columns + ["right"] * figures
-    return frame.to_markdown(index=False, disable_numparse=True, colalign=alignment)
+    return tabulate(cells, headings, "pipe", disable_numparse=True, colalign=alignment)
 
 
 def _code(command: str) -> str:

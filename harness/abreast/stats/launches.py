@@ -3,6 +3,8 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -27,7 +29,8 @@ class Usual(NamedTuple):
     rounds: float
 
 
-class Launches(NamedTuple):
+@dataclass(frozen=True)
+class Launches:
     """The evidence on one metric."""
 
     ratios: Sequence[float]  # the speed-up on each launch
@@ -47,19 +50,19 @@ class Launches(NamedTuple):
             and (self.ratios[0] == 1 or len(self.ratios) > 1)
         )
 
-    @property
+    @cached_property
     def middle(self) -> float:
         """The mean of the log ratios."""
-        return fmean(map(math.log, self.ratios))
+        return fmean([math.log(ratio) for ratio in self.ratios])
 
-    @property
+    @cached_property
     def deviation(self) -> float:
         """The standard deviation of two or more log ratios."""
         middle = self.middle
-        squares = math.fsum((math.log(ratio) - middle) ** 2 for ratio in self.ratios)
+        squares = math.fsum([(math.log(ratio) - middle) ** 2 for ratio in self.ratios])
         return math.sqrt(squares / (len(self.ratios) - 1))
 
-    @property
+    @cached_property
     def of_rounds(self) -> float:
         """The deviation that the rounds alone would give."""
         noise = self.round_noise
@@ -76,7 +79,7 @@ class Launches(NamedTuple):
         launches, rounds = self.usual or (0, 0)
         return math.hypot(launches, rounds) if self.round_noise is None else launches
 
-    @property
+    @cached_property
     def is_as_usual(self) -> bool:
         """Whether there is a usual noise, and neither rounds nor launches clearly exceed it."""
         if not self.usual or (self.round_noise or 0) > _NOISIER_ROUNDS * self.usual.rounds:

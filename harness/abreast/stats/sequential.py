@@ -46,6 +46,7 @@ def capped_share(launches: int) -> float:
     return _CAPPED_SHARE * _share(launches - FIRST_CAPPED_LOOK + 1, half_spent=math.sqrt(2))
 
 
+@lru_cache(maxsize=4096)
 def _share(look: int, half_spent: float) -> float:
     before, after = (n**2 / (n**2 + half_spent**2) for n in (max(0, look - 1), max(0, look)))
     return after - before
