@@ -33,7 +33,8 @@ def checker_of(tmp_path_factory):
 def statuses(checker_of, target, checks=None):
     checker = checker_of(target)
     assert checker.engine.judge.reference, checker.engine.judge.failure
-    found = {each.name: status(each) for each in checker.run(list(checks or CHECKS.values()))}
+    ran = checker.run(list(checks or CHECKS.values()))
+    found = {each.name: status(each.finding()) for each in ran}
     checker.engine.stop()
     return found
 

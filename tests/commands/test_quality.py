@@ -74,7 +74,8 @@ def test_a_copy_with_another_vocabulary_is_refused(copy):
 def test_an_engine_that_cannot_score_prompts_is_no_pass(tiny):
     shutil.copytree(tiny.folder, "same")
     done = compare("fake", "fake,model=same", QUICK)
-    assert (done.exit_code, "not all quality was measured" in done.stdout) == (4, True)
+    assert done.exit_code == 4
+    assert "INCONCLUSIVE: the KL divergence was not measured, since fake has no" in done.stdout
 
 
 def test_a_cache_in_8_bits_fails_unless_it_was_asked_for():

@@ -28,7 +28,7 @@ def test_vllm_serve_passes_checks(vllm_target):
 
 
 def test_lines_are_traced_in_the_front_end_and_in_the_core(vllm_target, monkeypatch):
-    monkeypatch.setattr("abreast.commands.compare._timing", lambda *_: None)
+    monkeypatch.setattr("abreast.gate.evidence.Evidence._timing", lambda *_: None)
     environment = Path(vllm_target.partition("@")[2])
     repo = Scratch("vllm", next(environment.glob("lib/*/site-packages/vllm")))
     note = "        _ = 1\n"

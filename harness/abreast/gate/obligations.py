@@ -32,6 +32,7 @@ from abreast.stats import sequential
 from abreast.system.text import counted, first_few, percent
 
 _OF_QUALITY: dict[str, State] = {"worse": "broken", "inconclusive": "unknown"}
+_UNJUDGED = "quality"
 _OUT_OF_TIME = "the time limit ended during the {}; raise --time-limit"
 
 
@@ -64,6 +65,8 @@ def obligations_of(result: Result, summary: Summary) -> list[Obligation]:
             *_of_quality(result, summary, case),
         ]
         untested = claimed.keys() - {each.name for each in own} - {RUNS, COVERAGE}
+        if any(each.name == _UNJUDGED for each in own):  # which already says why
+            untested -= {"kl_divergence", "accuracy"}
         own += (_untested(result, name) for name in claimed if name in untested)
         found += ((case.name, each) for each in own)
     found += ((result.main.name, each) for each in _of_the_whole(result, summary, bool(found)))
@@ -230,7 +233,7 @@ def _of_quality(result: Result, summary: Summary, case: CaseRecord) -> Iterator[
         yield _Found(row.name, "quality", _OF_QUALITY.get(row.verdict, "held"), quality.clause(row))
     for each in (each for each in result.unjudged if each.case == case.name):
         reason = each.reason[0].lower() + each.reason[1:].rstrip(".")
-        yield _Found("quality", "quality", "unknown", reason, is_firm=True)
+        yield _Found(_UNJUDGED, "quality", "unknown", reason, is_firm=True)
 
 
 def _untested(result: Result, name: str) -> _Found:
