@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from abreast import api
 from abreast.gate.decision import decide
 from abreast.results import store
+from abreast.results.experiments import BisectionState
 from abreast.results.points import read_head
 from abreast.system.files import open_text
 from support import RELEASED, ROOT, assert_holds, compare, stored
@@ -69,6 +71,25 @@ def test_a_released_result_gets_its_kind_and_its_records_give_the_same_rows(name
     left_out = of_the_stopping_rule if kind == "compare" else set()
     for ours, theirs in zip(again.metrics, result.summary.metrics, strict=True):
         assert ours.model_dump(exclude=left_out) == theirs.model_dump(exclude=left_out)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "code"),
+    [
+        ("repeated", "pass", 0),
+        ("unreached", "pass", 0),
+        ("allowed", "inconclusive", 0),
+        ("scenarios", "regression", 1),
+    ],
+)
+def test_a_released_result_keeps_its_verdict_and_its_exit_code(name, verdict, code):
+    result = api.load(RELEASED / f"99b5e67/{name}.json.gz")
+    assert (result.verdict, result.exit_code) == (verdict, code)
+
+
+def test_a_released_bisection_opens_whole():
+    written = (RELEASED / "99b5e67/state.json").read_text()
+    assert BisectionState.model_validate_json(written).model_dump() == json.loads(written)
 
 
 def test_repeated_outputs_are_stored_once_and_others_are_all_kept():
