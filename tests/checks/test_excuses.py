@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("_few_steps_suffice")
 
 FAKE = "fake,virtual=true"
 # `sampling` has prompts of 6 tokens, `stopping` one of 12, and the invariance checks one of 61.
-STOPPING = '--set=checks.only=["stopping"]'
+AFTER_AN_ANSWER = '--set=checks.only=["workload","stopping"]'
 INVARIANCE = '--set=checks.only=["batch-invariance"]'
 
 
@@ -53,7 +53,7 @@ def test_a_fault_that_both_have_does_not_hide_a_later_one_of_the_same_rule():
 
 @pytest.mark.parametrize(("baseline", "code"), [(FAKE, 1), (f"{FAKE},on_prompts.12='no rope'", 3)])
 def test_a_crash_while_probes_are_built_is_an_error_unless_it_is_the_changes(baseline, code):
-    assert compare(baseline, f"{FAKE},on_prompts.12='no rope'", [STOPPING]).exit_code == code
+    assert compare(baseline, f"{FAKE},on_prompts.12='no rope'", [AFTER_AN_ANSWER]).exit_code == code
 
 
 @pytest.mark.parametrize(("features", "state"), [('["logprobs"]', "unknown"), ("[]", "excused")])
