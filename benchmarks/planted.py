@@ -64,6 +64,9 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
         "exit_code": code,
         "wall_s": round(wall_s),
         "slower": {row: round(speedup, 3) for row, speedup in slower.items()},
+        "unknown": [
+            each["reason"] for each in summary["obligations"] if each["state"] == "unknown"
+        ],
         "timed": [case["case"] for case in summary["cases"]],
         "coverage": summary["coverage"],
     }

@@ -52,7 +52,7 @@ def _requests(dataset: Trace | Dataset) -> Iterator[tuple[int, Call | Prompt]]:
 
 
 def _hashed(request: Call | Prompt) -> tuple[Any, ...]:
-    """A prompt with none of the later fields keeps the digest that it has always had."""
+    """Users record these digests, so a field that a prompt does not use must not change them."""
     is_plain = isinstance(request, Prompt) and request == Prompt(*request[:3])
     return request[:3] if is_plain else request
 
