@@ -34,6 +34,8 @@ def test_a_crash_is_excused_only_by_the_same_crash(baseline, candidate, state):
         int(state == "broken"),
         {("default", "batch-invariance"): state},
     )
+    fails_otherwise = state == "broken" and not baseline.startswith("999")
+    assert ("the baseline fails this check too" in done.stdout) == fails_otherwise
 
 
 @pytest.mark.parametrize(("faults", "state"), [("6=9000", "excused"), ("6=9001", "broken")])

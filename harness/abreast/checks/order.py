@@ -15,9 +15,8 @@ from abreast.results.records import Record
 from abreast.results.survey import Trace
 from abreast.targets.syntax import Target
 
-_TRIES = (
-    3  # of a baseline that fails a check in another way, since some faults vary from run to run
-)
+# Some faults vary from run to run, so a baseline that fails a check in another way is tried again.
+_TRIES = 3
 
 
 def check_target(
@@ -111,8 +110,10 @@ def _weighed(plan: Plan, ours: Checked, theirs: Checked, faults: Sequence[Violat
             f"{ours.outcome.detail}; its log has the details, and checks.only can leave it out."
         )
     if new := unshared(ours.outcome.violations, faults, ours.probes):
-        worded = failed(*new)
-        outcome = ours.outcome._replace(detail=worded.detail, violations=new)
+        detail = failed(*new).detail
+        if faults:
+            detail += "; the baseline fails this check too, but not in this way"
+        outcome = ours.outcome._replace(detail=detail, violations=new)
         return ours._replace(outcome=outcome).finding()
     return ours.finding().model_copy(update={"exemption": "already there"})
 
