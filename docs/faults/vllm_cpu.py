@@ -53,6 +53,12 @@ def ngram_top_k():
     return "a text", texts(engine(speculative_config=NGRAM), "one two one two one", params)
 
 
+def ngram_no_draft():
+    """A request's first step has no draft to verify."""
+    params = SamplingParams(top_k=3, seed=0, max_tokens=1)
+    return "a text", texts(engine(speculative_config=NGRAM), "My favourite word is", params)
+
+
 def seed_beside_greedy():
     llm, both = engine(), [SamplingParams(seed=1, max_tokens=4), SamplingParams(temperature=0)]
     return "one text", {texts(llm, ["My favourite word is"] * 2, both)[0] for _ in range(4)}
