@@ -1,5 +1,6 @@
 """The one sentence that opens a comparison's report. It is a fold over the obligations."""
 
+import math
 from collections.abc import Sequence
 
 from abreast.report import quality, text
@@ -39,7 +40,8 @@ def headline(result: Result) -> str:
         opening = "INCONCLUSIVE"
         if gains:
             opening += f", but {_how_fast(gains)}{_among(result, [m.case for m in gains])}"
-        # What more time would not settle comes first.
+        # What more time would not settle comes first, and then what looks worst.
+        unknown = _worst_first(result, unknown)
         unknown.sort(key=lambda each: each.about in ("speed", "cost", "gain"))
         clause = _placed(result, unknown[0]) if unknown else _speed(result)
     else:
@@ -49,9 +51,7 @@ def headline(result: Result) -> str:
 
 
 def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
-    speedups = {(m.case, m.name): m.speedup or 0 for m in result.summary.metrics}
-    alike = [each for each in broken if each.about == broken[0].about]
-    alike.sort(key=lambda each: speedups.get((each.scenario, each.name), 0))
+    alike = _worst_first(result, [each for each in broken if each.about == broken[0].about])
     words = list(dict.fromkeys(_BROKEN[each.about] for each in broken))
     if alike[0].about == "quality":  # its figure follows among the measures of quality
         return words[0], _speed(result)
@@ -64,6 +64,11 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     elif len({each.scenario for each in alike}) > 1:
         reason = f"in {first.scenario}, {reason}"
     return ", AND ".join(words), reason
+
+
+def _worst_first(result: Result, obligations: Sequence[Obligation]) -> list[Obligation]:
+    speedups = {(m.case, m.name): m.speedup or 0 for m in result.summary.metrics}
+    return sorted(obligations, key=lambda each: speedups.get((each.scenario, each.name), math.inf))
 
 
 def _of_a_pass(result: Result, gains: Sequence[MetricSummary]) -> tuple[str, str]:
