@@ -60,6 +60,29 @@ def test_a_cost_is_worse_only_when_it_is_shown_to_be_past_its_margin(times, verd
     assert (estimate.interval[1] < 1, estimate.verdict) == (True, verdict)
 
 
+@pytest.mark.parametrize(
+    ("times", "scatter", "least", "most"),
+    [(1, 0.3, 0, 1), (1.25, 0.04, 0, 5), (1.37, 0.04, 400, 500)],
+)
+def test_a_cost_among_many_rows_fails_soon_past_its_margin_and_seldom_inside(
+    times, scatter, least, most
+):
+    rule, alarms = replace(RULE, family=33), 0
+    for logs in np.random.default_rng(0).normal(-np.log(times), scatter, (500, 10)):
+        looks = (Launches(np.exp(logs[:n]).tolist()) for n in range(4, 11))
+        alarms += any(rule.estimate(seen, 0.25, True).verdict == "slower" for seen in looks)
+    assert least <= alarms <= most
+
+
+def test_the_budget_that_is_needed_ends_with_the_first_row_that_is_likely_to_fail():
+    near, past = (
+        Standing([cost([times / 1.05, times * 1.05] * 2)], [1] * 4, None, start_s=20)
+        for times in (1.26, 1.4)
+    )
+    assert RULE.budget_needed_s({"a": near}) > 3600
+    assert RULE.budget_needed_s({"a": near, "b": past}) <= 2 * RULE.budget_needed_s({"b": past})
+
+
 def test_launches_for_the_sake_of_a_cost_count_towards_the_budget():
     def wanted(start_s):
         estimates = [RULE.estimate(Launches(SAME)), cost([1.2, 1.3] * 2)]

@@ -1,6 +1,7 @@
 """When a comparison may stop, and what it has shown by then. docs/gate.md gives the argument."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -37,6 +38,11 @@ class Doubt(NamedTuple):
     estimate: Estimate
     low: float
     high: float
+
+    @property
+    def seems_worse(self) -> bool:
+        """Whether it is more likely to end in a regression than in anything else."""
+        return self.low < 1 and self.estimate.seen.middle <= math.log(self.low * self.high) / 2
 
 
 class Standing(NamedTuple):
@@ -76,14 +82,13 @@ class StoppingRule:
     ) -> Estimate:
         """Returns the interval and the verdict of this look, at the rule's margin or another."""
         margin = margin or self.margin
-        bounds, basis = sequential.interval(seen, self.family) or (None, None)
         if is_cost:
-            return Estimate(
-                seen, bounds, sequential.cost_verdict(bounds, margin), basis, margin, True
-            )
-        return Estimate(
-            seen, bounds, sequential.verdict(math.exp(seen.middle), bounds, margin), basis, margin
-        )
+            bounds, basis = sequential.cost_interval(seen, self.family) or (None, None)
+            verdict = sequential.cost_verdict(bounds, margin)
+        else:
+            bounds, basis = sequential.interval(seen, self.family) or (None, None)
+            verdict = sequential.verdict(math.exp(seen.middle), bounds, margin)
+        return Estimate(seen, bounds, verdict, basis, margin, is_cost)
 
     def wanted(self, standings: Mapping[str, Standing]) -> list[str]:
         """Returns the cases that need another block. None does once it is over."""
@@ -94,15 +99,17 @@ class StoppingRule:
             if not self._is_settled(standing)
             or (seeking and any(map(self.may_be_a_gain, standing.estimates)))
         ]
-        spent = sum(
-            len(each.block_s) * self._launch_s(each) for each in standings.values() if each.block_s
-        )
         cost = sum(
             min(standings[name].block_s, default=0)
             for name in (standings if self.runs_all else unsettled)
         )
         is_lost = any(estimate.verdict == "slower" for estimate in estimates_of(standings))
-        return [] if is_lost or spent + cost > self.budget_s else unsettled
+        return [] if is_lost or self.spent_s(standings) + cost > self.budget_s else unsettled
+
+    def spent_s(self, standings: Mapping[str, Standing]) -> float:
+        """Returns how much of the budget is gone."""
+        begun = (standing for standing in standings.values() if standing.block_s)
+        return sum(len(standing.block_s) * self._launch_s(standing) for standing in begun)
 
     def verdict(self, standings: Mapping[str, Standing]) -> Verdict:
         """Returns a pass only if each estimate rules out the margin, and no gain is lacking."""
@@ -138,9 +145,8 @@ class StoppingRule:
 
     def family_of(self, doubt: Doubt) -> int:
         """Returns how many rows share the error rate of the limit that is likely to settle it."""
-        middle = math.log(doubt.low * doubt.high) / 2
-        is_passing = doubt.low < 1 and doubt.estimate.seen.middle > middle
-        return 1 if is_passing else self.family
+        is_passing = doubt.low < 1 and not doubt.seems_worse
+        return 1 if is_passing or doubt.estimate.is_cost else self.family
 
     def clears(self, estimate: Estimate) -> bool:
         """Returns whether a slowdown of the margin is ruled out."""
@@ -157,20 +163,26 @@ class StoppingRule:
         return sequential.LEAST_CALM_STEPS if is_calm else sequential.LEAST_STEPS
 
     def budget_needed_s(self, standings: Mapping[str, Standing]) -> int | None:
-        """Returns a budget that should settle every doubt, if the effect and noise stay as seen."""
+        """Returns a budget that should give a verdict, if the effect and noise stay as seen."""
         if not (doubts := list(self.doubts(standings))):
             return None
         launches = {case: len(standing.block_s) for case, standing in standings.items()}
-        for doubt in doubts:
-            case, (seen, *_), low, high = doubt
-            wanted = [launches[case], _LEAST_LAUNCHES, len(seen.ratios) + 1]
-            if len(seen.ratios) > 1:
-                wanted += [sequential.launches_to_settle(seen, low, high, self.family_of(doubt))]
-            launches[case] = max(wanted)
+        counts = [(doubt, self._launches_to_settle(doubt)) for doubt in doubts]
+        # The first regression ends the measuring.
+        last = min((count for doubt, count in counts if doubt.seems_worse), default=sys.maxsize)
+        for doubt, count in counts:
+            launches[doubt.case] = max(launches[doubt.case], min(count, last))
         needed = sum(
             launches[case] * self._launch_s(s) for case, s in standings.items() if s.block_s
         )
         return math.ceil(needed / 60) * 60 if needed > 60 else math.ceil(needed)
+
+    def _launches_to_settle(self, doubt: Doubt) -> int:
+        seen, family = doubt.estimate.seen, self.family_of(doubt)
+        least = max(_LEAST_LAUNCHES, len(seen.ratios) + 1)
+        if len(seen.ratios) < 2:
+            return least
+        return max(least, sequential.launches_to_settle(seen, doubt.low, doubt.high, family))
 
     def _launch_s(self, standing: Standing) -> float:
         """Returns what each launch of a case counts for in the budget.

@@ -89,6 +89,15 @@ def interval(seen: Launches, family: int) -> Interval | None:
     return Interval((min(own.bounds[0], 1), shared.bounds[1]), basis)
 
 
+def cost_interval(seen: Launches, family: int) -> Interval | None:
+    """Returns a cost's interval. The family shares the error rate until a rise is certain.
+
+    An unchanged engine seldom gets that far, so the size of the rise may then take the whole rate.
+    """
+    shared = interval(seen, family)
+    return interval(seen, 1) if shared and shared.bounds[1] < 1 else shared
+
+
 def _interval(seen: Launches, family: int) -> Interval | None:
     if (count := len(seen.ratios)) < FIRST_CAPPED_LOOK:
         return None
