@@ -18,6 +18,7 @@ _CLOSING_S = 8.0  # for Python to have started, and for the reports
 _SOON_S = 1e-3  # a timer of 0 would never ring
 _MORE_WORK = 1.1  # in a survey's count, which makes a scenario suspect
 _MOST_LAUNCHES_AHEAD = 6  # after which a suspect no longer keeps the others waiting
+_MOST_SHARE_AHEAD = 0.5  # of the budget, likewise
 _LONGEST_ALARM_S = 1e8  # a timer overflows not far beyond
 
 
@@ -39,7 +40,10 @@ def cases_wanted(result: Result) -> list[str]:
     standings = standings_of(result, result.summary)
     if not result.gated_in(result.main):  # one block gives the outputs
         return [name for name, standing in standings.items() if not standing.block_s]
-    wanted = rule_of(result).wanted(standings)
+    rule = rule_of(result)
+    wanted = rule.wanted(standings)
+    if rule.spent_s(standings) > _MOST_SHARE_AHEAD * rule.budget_s:
+        return wanted
     return [name for name in wanted if _is_suspect(result, name, standings[name])] or wanted
 
 
