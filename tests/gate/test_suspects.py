@@ -11,7 +11,7 @@ from support import ROOT
 
 @pytest.fixture
 def result():
-    """A real comparison in which `penalties` and `llamagen` scatter, and `llamagen` seems slower."""
+    """A real comparison, altered so that two scenarios scatter and `llamagen` seems slower."""
     result = reopen(ROOT / "results/reference/upgrade.json.gz")
     result.findings = [each for each in result.findings if each.status != "failed"]
     for case, factors in (("penalties", (1.5, 0.7)), ("llamagen", (1, 0.5))):
