@@ -83,6 +83,14 @@ def test_the_budget_that_is_needed_ends_with_the_first_row_that_is_likely_to_fai
     assert RULE.budget_needed_s({"a": near, "b": past}) <= 2 * RULE.budget_needed_s({"b": past})
 
 
+@pytest.mark.parametrize(("times", "family"), [([1.1, 1.9] * 2, 33), ([1.26, 1.28] * 2, 1)])
+def test_the_budget_for_a_cost_allows_for_all_rows_until_its_rise_is_certain(times, family):
+    rule = replace(RULE, family=33)
+    estimate = rule.estimate(Launches([1 / each for each in times]), 0.25, is_cost=True)
+    [doubt] = rule.doubts({"a": Standing([estimate], [1] * 4, None)})
+    assert rule.family_of(doubt) == family
+
+
 def test_launches_for_the_sake_of_a_cost_count_towards_the_budget():
     def wanted(start_s):
         estimates = [RULE.estimate(Launches(SAME)), cost([1.2, 1.3] * 2)]

@@ -30,6 +30,11 @@ class Estimate(NamedTuple):
     margin: float
     is_cost: bool = False  # such as memory, in which no gain is sought
 
+    @property
+    def is_certain_rise(self) -> bool:
+        """Whether it is of a cost that has surely risen, by however little."""
+        return self.is_cost and self.interval is not None and self.interval[1] < 1
+
 
 class Doubt(NamedTuple):
     """An interval that is neither above `low` nor below `high`."""
@@ -146,7 +151,7 @@ class StoppingRule:
     def family_of(self, doubt: Doubt) -> int:
         """Returns how many rows share the error rate of the limit that is likely to settle it."""
         is_passing = doubt.low < 1 and not doubt.seems_worse
-        return 1 if is_passing or doubt.estimate.is_cost else self.family
+        return 1 if is_passing or doubt.estimate.is_certain_rise else self.family
 
     def clears(self, estimate: Estimate) -> bool:
         """Returns whether a slowdown of the margin is ruled out."""
