@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from abreast.analysis.outputs import did_other_work
-from abreast.analysis.stopping import Standing, rule_of, standings_of
+from abreast.analysis.stopping import Standing, StoppingRule, rule_of, standings_of
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.results.result import Result
 from abreast.suite.settings import as_seconds
@@ -42,15 +42,22 @@ def cases_wanted(result: Result) -> list[str]:
         return [name for name, standing in standings.items() if not standing.block_s]
     rule = rule_of(result)
     wanted = rule.wanted(standings)
-    if rule.spent_s(standings) > _MOST_SHARE_AHEAD * rule.budget_s:
-        return wanted
-    return [name for name in wanted if _is_suspect(result, name, standings[name])] or wanted
+    return [name for name in _going_first(result, rule, standings) if name in wanted] or wanted
+
+
+def _going_first(result: Result, rule: StoppingRule, standings: dict[str, Standing]) -> list[str]:
+    """Returns the suspect scenarios, for as long as they may keep the others waiting."""
+    if not result.has_scenarios or rule.spent_s(standings) > _MOST_SHARE_AHEAD * rule.budget_s:
+        return []
+    return [
+        name
+        for name, standing in standings.items()
+        if len(standing.block_s) < _MOST_LAUNCHES_AHEAD and _is_suspect(result, name, standing)
+    ]
 
 
 def _is_suspect(result: Result, case: str, standing: Standing) -> bool:
-    """Returns whether a scenario goes first: it does more work, or seems slower by its margin."""
-    if not result.has_scenarios or len(standing.block_s) >= _MOST_LAUNCHES_AHEAD:
-        return False
+    """Returns whether a scenario seems slower by its margin or, untimed as yet, does more work."""
     if standing.estimates:
         return any(each.seen.middle < -math.log1p(each.margin) for each in standing.estimates)
     counts = (pair for work in result.work if work.case == case for pair in work.counts.values())
