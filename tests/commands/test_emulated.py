@@ -27,7 +27,7 @@ def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration(monkeypatc
     monkeypatch.setattr("abreast.report.plots.canvas.png", lambda title, *_: title.encode())
     assert "Emulated timing, not real speed: fake" in run(EMULATED, flags=["--repeats=1"]).stdout
     assert Path("r.png").read_text().startswith("Emulated timing")
-    assert "only emulated timing" in invoke("history", ".").output
+    assert "Left out 1 emulated result" in invoke("history", ".").output
     done = invoke(
         "calibrate", *SMALL[:-1], f"--target={EMULATED}", "--fault=slow:5%", "--budget=1ms"
     )

@@ -83,7 +83,7 @@ def test_the_steps_of_a_bisection_are_no_history():
     Path("h/4.json").write_text(json.dumps(step))
     history = json.loads(invoke("history", "h", "--json").stdout)
     assert len(history["trends"][0]["values"]) == 3
-    assert "Left out 1 step of a bisection" in history["warnings"][0]
+    assert "Left out 1 bisection step" in history["warnings"][0]
 
 
 def test_an_answer_that_cannot_be_recorded_is_a_failed_measurement():

@@ -56,23 +56,18 @@ class History(BaseModel):
 
 def trends_of(points: Points, since: str | None = None) -> History:
     """Sorts the points from a date on into lines. Raises BadInput if there is none."""
-    first, unread = _moment(since), points.unread
+    first = _moment(since)
     lines: dict[Key, list[Point]] = defaultdict(list)
     for key, point in points.read:
         if point.started >= first:
             lines[key].append(point)
+    warnings = [
+        f"Left out {counted(len(paths), why.value)}, such as {paths[0]}."
+        for why, paths in points.left_out.items()
+    ]
     if not lines:
-        what = "only emulated timing" if points.emulated else "no finished measurement"
-        raise BadInput(f"The folder holds {what}; name another, or drop --since.")
-    warnings = []
-    if unread:
-        warnings.append(
-            f"Left out {len(unread):,} unfinished or damaged result(s), such as {unread[0]}."
-        )
-    if points.bisection_steps:
-        warnings.append(f"Left out {counted(len(points.bisection_steps), 'step')} of a bisection.")
-    if points.emulated:
-        warnings.append(f"Left out {counted(len(points.emulated), 'result')} with emulated timing.")
+        refusal = "The folder holds no finished measurement; name another, or drop --since."
+        raise BadInput(" ".join([refusal, *warnings]))
     if (machines := len({key.machine for key in lines})) > 1:
         warnings.append(f"The results come from {machines} kinds of machine, which are kept apart.")
     if len({key._replace(work="") for key in lines}) < len(lines):

@@ -3,8 +3,10 @@
 import contextlib
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from enum import Enum
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -46,20 +48,26 @@ class Point(NamedTuple):
     link: Link | None  # from a comparison of two states of one engine
 
 
+class LeftOut(Enum):
+    """Why a result gives no points. The value is the noun by which such results are counted."""
+
+    UNREAD = "unfinished or damaged result"
+    BISECTION = "bisection step"  # which visit old commits, in no order
+    UNTIMED = "emulated result"
+
+
 class Points(NamedTuple):
     """What a folder holds."""
 
     read: list[tuple[Key, Point]]
-    unread: list[Path]  # damaged or unfinished
-    bisection_steps: list[Path]  # which visit old commits, in no order
-    emulated: list[Path]
+    left_out: dict[LeftOut, list[Path]]
 
 
 def read_points(folder: Path) -> Points:
     """Reads every result under a folder. Other files are passed over."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder; name the one that holds the results.")
-    found = Points([], [], [], [])
+    found = Points([], defaultdict(list))
     for parent, _, names in os.walk(folder):
         for name in sorted(name for name in names if name.lower().endswith((".json", ".json.gz"))):
             path = Path(parent, name)
@@ -67,15 +75,15 @@ def read_points(folder: Path) -> Points:
                 if not (result := read_head(path)):
                     continue
                 if result["command"] == BISECT:
-                    found.bisection_steps.append(path)
+                    found.left_out[LeftOut.BISECTION].append(path)
                 elif result["status"] != "complete":
-                    found.unread.append(path)
+                    found.left_out[LeftOut.UNREAD].append(path)
                 elif result["summary"].get("emulated"):
-                    found.emulated.append(path)
+                    found.left_out[LeftOut.UNTIMED].append(path)
                 else:
                     found.read.extend(list(_points(result)))
             except (BadInput, OSError, ValueError, LookupError, TypeError):
-                found.unread.append(path)
+                found.left_out[LeftOut.UNREAD].append(path)
     return found
 
 
