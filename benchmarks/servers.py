@@ -58,7 +58,7 @@ def sides(server: str, is_slower: bool, repo: Path, scratch: Path) -> Iterator[l
         library = scratch / "slow.so"
         compiler = ["cc", "-shared", "-fPIC", "-o", str(library), "-x", "c", "-", "-ldl"]
         subprocess.run(compiler, input=_SLOW_DECODE, text=True, check=True)
-        slower = f",env.LD_PRELOAD={library}" * is_slower
+        slower = f",env.LD_PRELOAD={library}" if is_slower else ""
         yield [f"--baseline={server}", f"--candidate={server}{slower}"]
         return
     file = repo / "vllm/v1/worker/gpu_model_runner.py"

@@ -42,9 +42,8 @@ class TimedServer:
         self.slots = asyncio.Semaphore(self.habits.get("slots", 10_000))
         how = {"backlog": 4096, "ssl": self.habits.get("tls")}
         self.server = await asyncio.start_server(self.connection, "127.0.0.1", port, **how)
-        self.url = (
-            f"http{'s' * bool(how['ssl'])}://127.0.0.1:{self.server.sockets[0].getsockname()[1]}/v1"
-        )
+        scheme = "https" if how["ssl"] else "http"
+        self.url = f"{scheme}://127.0.0.1:{self.server.sockets[0].getsockname()[1]}/v1"
         self.target = f"openai@{self.url}"
         ready.set()
         await self.over.wait()

@@ -82,7 +82,9 @@ def test_servers_that_do_not_fit_sleep_or_else_alternate_by_launches(
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
 def test_sides_run_at_once_on_devices_that_they_swap(vllm, monkeypatch):
-    twice = lambda result: ["default"] * (len(result.blocks) < 2)  # noqa: E731
+    def twice(result):
+        return ["default"] if len(result.blocks) < 2 else []
+
     monkeypatch.setattr("abreast.gate.budget.cases_wanted", twice)
     cores = sorted(os.sched_getaffinity(0))[:2]
     flags = ("--devices=cpu:{},{}".format(*cores), habits(ttft=0.3))
