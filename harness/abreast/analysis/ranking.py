@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from statistics import fmean
 
 from abreast.analysis.outputs import compare_outputs, failures
@@ -34,7 +34,7 @@ def rivals(result: Result) -> list[list[CaseRecord]]:
     return [
         cases
         for cases in by_work.values()
-        if any(case.settings.options != cases[0].settings.options for case in cases)
+        if any(one.settings.options != other.settings.options for one, other in pairwise(cases))
     ]
 
 

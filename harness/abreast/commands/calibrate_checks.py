@@ -63,10 +63,10 @@ def calibrate_checks(call: Invocation, effort: Effort) -> CheckCalibration:
     if target.spec.package != "abreast" or "fault" in target.options:
         raise BadInput("Faults are planted in an unchanged builtin only; pass --target builtin.")
     first, faults = suite.settings.workload.seed, planted(effort.faults)
-    cases, _ = plan_scenarios(suite)
-    digest = calibration_digest(target.text, cases[:1], Host.here())
+    (case, *_), _ = plan_scenarios(suite)
+    digest = calibration_digest(target.text, [case], Host.here())
     path = call.output or Path("results", f"calibration-of-checks-{digest[:8]}.json")
-    fresh = CheckCalibration(digest=digest, model=cases[0].checkpoint.name)
+    fresh = CheckCalibration(digest=digest, model=case.checkpoint.name)
     calibration = resume_calibration(fresh, path)
     wanted = [(name, first) for name in faults] if effort.comparisons else []
     seeded = ((change, seed) for seed in itertools.count(first) for change in RIGHT)

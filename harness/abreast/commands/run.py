@@ -28,7 +28,7 @@ def run(call: Invocation) -> Result:
             recording.add(on_cluster(run, call, plan, result, recording.files.logs))
         else:
             ranked = {case.name for cases in rivals(result) for case in cases}
-            pacing = FixedRounds(plan.cases, result, ranked)
+            pacing = FixedRounds(plan, result, ranked)
             tokens = sum(c.output_tokens * sum(pacing.rounds_left(c.name)) for c in plan.cases)
             bar = TokenBar(recording.log, tokens * len(plan.targets), suite.settings.budget)
             with recording.launcher(bar) as launcher:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from abreast.analysis.blocks import next_block
 from abreast.analysis.stopping import Standing, rule_of, standings_of
 from abreast.measure.passes import balanced_orders
+from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results.records import Block, Finished
 from abreast.results.result import Result
@@ -65,17 +66,17 @@ class FixedRounds:
 
     is_comparison = False
 
-    def __init__(self, cases: Sequence[Scenario], result: Result, rivals: Set[str]) -> None:
+    def __init__(self, plan: Plan, result: Result, rivals: Set[str]) -> None:
         """A case has one block. Each of the `rivals` has several, on launches of their own."""
         self._result, self._done = result, Counter(block.case for block in result.blocks)
         self._rounds: dict[str, list[int]] = {}  # of each block
-        for case in cases:
+        for case in plan.cases:
             repeats = case.settings.measure.repeats
             blocks = min(repeats, _MOST_LAUNCHES) if case.name in rivals else 1
             self._rounds[case.name] = [len(range(n, repeats, blocks)) for n in range(blocks)]
-        self._left_s = cases[0].settings.budget or math.inf
-        self._shares = sum(len(self.rounds_left(case.name)) for case in cases)
-        self._shares += cases[-1].settings.capacity.search
+        self._left_s = plan.suite.settings.budget or math.inf
+        self._shares = sum(len(self.rounds_left(case.name)) for case in plan.cases)
+        self._shares += plan.cases[-1].settings.capacity.search
 
     def rounds_left(self, case: str) -> list[int]:
         """Returns the rounds of each block that a case has still to run."""

@@ -23,6 +23,7 @@ from abreast.plan.scenarios import Scenario
 from abreast.results.metrics import COUNTS
 from abreast.results.records import Record
 from abreast.results.survey import FunctionCost, LinesRun, Skip, Trace, Work, joined
+from abreast.system.text import first_few
 from abreast.targets.handle import Worker
 from abreast.targets.launcher import Launcher, Side, log_path, same_code
 from abreast.targets.syntax import Target
@@ -112,7 +113,8 @@ class Survey:
         self, group: Sequence[Scenario], cases: Sequence[Scenario], targets: Sequence[Target]
     ) -> Iterator[Record]:
         """It ends at the first case that fails. A failure to start is raised."""
-        self._launcher.progress.announce(f"starting the engines to survey {cases[0].name}")
+        names = first_few([case.name for case in cases], 2, "scenario")
+        self._launcher.progress.announce(f"starting the engines to survey {names}")
         seed, fits = random.randrange(1, 2**32), self._plan.has_ample_room(group[0])
         starts = [self._plan.start(target, group, len(targets), seed) for target in targets]
         sides = self._launcher.launch(starts, seed, known_to_fit=fits)

@@ -117,14 +117,15 @@ def _unlike_work(result: Result) -> Iterator[str]:
             )
 
 
-def _headline(cases: list[MetricSummary]) -> str:
-    first = cases[0]
+def _headline(rows: list[MetricSummary]) -> str:
+    """Returns a sentence on one metric of one pair of targets, which has a row for each case."""
+    first = rows[0]
     title = text.metric_title(first.name)
-    over = f" over {len(cases)} cases" if len(cases) > 1 else ""
-    if not any(case.speedup for case in cases):
-        span = _span([case.baseline for case in cases], text.number)
+    over = f" over {len(rows)} cases" if len(rows) > 1 else ""
+    if not any(row.speedup for row in rows):
+        span = _span([row.baseline for row in rows], text.number)
         return f"{first.baseline_target}: {title} is {span} {first.unit}{over}."
-    span = _span([case.speedup for case in cases if case.speedup], text.times)
+    span = _span([row.speedup for row in rows if row.speedup], text.times)
     claim = f"{first.candidate_target} is {span} as fast as {first.baseline_target} in {title}"
     if over:
         return f"{claim}{over}."
