@@ -95,7 +95,7 @@ def main() -> None:
         bar = stack.enter_context(TokenBar(screen, case.output_tokens * arguments.passes, None))
         launcher = stack.enter_context(Launcher(logs, bar))
         result = plan.new_result("run", "")
-        schedule = Schedule(plan, launcher, FixedRounds([case], result, set()), result)
+        schedule = Schedule(plan, launcher, FixedRounds(plan, result, set()), result)
         for record in schedule.measure([case.name]):
             if isinstance(record, Launch):
                 bare = stack.enter_context(bare_script(target, case, record))
