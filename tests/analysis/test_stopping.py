@@ -102,6 +102,8 @@ def test_launches_for_the_sake_of_a_cost_count_towards_the_budget():
 def test_start_ups_that_vary_by_a_fifth_raise_false_alarms_within_the_promise():
     result = store.load(RELEASED / "99b5e67/scenarios.json.gz")
     [row] = (m for m in result.summary.metrics if (m.case, m.name) == ("penalties", "startup_s"))
+    for trial in result.trials:  # so many would earn a speed its noise ceiling
+        trial.counters["turns"] = 200
     like, generator, alarms = launches_of(result, row), np.random.default_rng(0), 0
     assert not like.has_ceiling
     for ratios in np.exp(generator.normal(0, 0.2 * 2**0.5, (1000, 12))).tolist():
