@@ -11,6 +11,7 @@ from abreast.results.summary import MetricSummary
 from abreast.system.text import percent
 
 MARK = "abreast-report"  # near the start of the files we may replace on a later run
+_WIDEST = 1000  # times its lower limit, past which an interval says nothing
 
 
 def number(value: float) -> str:
@@ -73,6 +74,8 @@ def bounds(metric: MetricSummary) -> str:
     """Returns its interval as changes."""
     if not metric.interval:
         return "-"
+    if metric.interval[1] > _WIDEST * metric.interval[0]:
+        return "too wide to tell"
     low, high = sorted(change_in(metric, speedup) for speedup in metric.interval)
     return f"{signed(low)} to {signed(high)}"
 
