@@ -6,6 +6,7 @@ from abreast.analysis.stopping import rule_of, standings_of
 from abreast.gate.budget import cases_wanted
 from abreast.gate.decision import decide
 from abreast.report.headline import headline
+from abreast.report.text import bounds
 from support import stored
 from toy_engine import gate
 
@@ -33,3 +34,24 @@ def test_a_suspect_keeps_the_others_waiting_for_half_of_the_budget(result):
 
 def test_an_inconclusive_headline_names_what_looks_worst(result):
     assert "INCONCLUSIVE: in penalties, the candidate's output throughput" in headline(result)
+
+
+def test_an_interval_that_says_nothing_is_not_spelled_out(result):
+    row = next(each for each in result.summary.metrics if each.gated)
+    row.interval = (0.0001, 4e8)
+    assert bounds(row) == "too wide to tell"
+
+
+def test_a_start_up_that_doubled_everywhere_is_followed_in_one_scenario(toy):
+    toy.edit("__init__.py", "10_000_000", "10_000_001")
+    gate()
+    result = stored()
+    for case, times in (("decoding", 1.9), ("penalties", 2.4)):
+        result.case(case).costs = ["startup_s"]
+        for number, block in enumerate(result.rounds_by_block(case)):
+            for old, new in block:
+                old.metrics["startup_s"] = 10
+                new.metrics["startup_s"] = 10 * times * (0.9, 1.1)[number % 2]
+    result.summary = decide(result)
+    assert rule_of(result).wanted(standings_of(result, result.summary)) == ["decoding", "penalties"]
+    assert len(cases_wanted(result)) == 1

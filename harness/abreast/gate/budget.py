@@ -9,16 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from abreast.analysis.outputs import did_other_work
-from abreast.analysis.stopping import Standing, StoppingRule, rule_of, standings_of
+from abreast.analysis.stopping import rule_of, standings_of
 from abreast.errors import BadInput, MeasurementFailed
+from abreast.gate.suspects import suspects
 from abreast.results.result import Result
 from abreast.suite.settings import as_seconds
 
 _CLOSING_S = 8.0  # for Python to have started, and for the reports
 _SOON_S = 1e-3  # a timer of 0 would never ring
-_MORE_WORK = 1.1  # in a survey's count, which makes a scenario suspect
-_MOST_LAUNCHES_AHEAD = 6  # after which a suspect no longer keeps the others waiting
-_MOST_SHARE_AHEAD = 0.5  # of the budget, likewise
 _LONGEST_ALARM_S = 1e8  # a timer overflows not far beyond
 
 
@@ -42,26 +40,7 @@ def cases_wanted(result: Result) -> list[str]:
         return [name for name, standing in standings.items() if not standing.block_s]
     rule = rule_of(result)
     wanted = rule.wanted(standings)
-    return [name for name in _going_first(result, rule, standings) if name in wanted] or wanted
-
-
-def _going_first(result: Result, rule: StoppingRule, standings: dict[str, Standing]) -> list[str]:
-    """Returns the suspect scenarios, for as long as they may keep the others waiting."""
-    if not result.has_scenarios or rule.spent_s(standings) > _MOST_SHARE_AHEAD * rule.budget_s:
-        return []
-    return [
-        name
-        for name, standing in standings.items()
-        if len(standing.block_s) < _MOST_LAUNCHES_AHEAD and _is_suspect(result, name, standing)
-    ]
-
-
-def _is_suspect(result: Result, case: str, standing: Standing) -> bool:
-    """Returns whether a scenario seems slower by its margin or, untimed as yet, does more work."""
-    if standing.estimates:
-        return any(each.seen.middle < -math.log1p(each.margin) for each in standing.estimates)
-    counts = (pair for work in result.work if work.case == case for pair in work.counts.values())
-    return any(new > _MORE_WORK * old for old, new in counts)
+    return [name for name in suspects(result, rule, standings) if name in wanted] or wanted
 
 
 class OutOfTime(BaseException):
