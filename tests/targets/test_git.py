@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from abreast.errors import BadInput
-from abreast.system.paths import cache_dir, made_once
+from abreast.system.cache import cache_dir, made_once
 from abreast.targets.git import Repository
 from abreast.targets.locate import Locator
 from abreast.targets.overlay import Base
@@ -93,7 +93,7 @@ def test_a_target_that_cannot_be_had_gets_a_sentence(arguments, words):
 
 def test_a_folder_is_made_once_by_overlapping_runs_and_pruned_only_when_free(own_cache):
     script = (
-        "import time; from abreast.system.paths import made_once\n"
+        "import time; from abreast.system.cache import made_once\n"
         "made_once('things', 'one', lambda _: (print('made'), time.sleep(0.2)), 'a thing')"
     )
     with ThreadPoolExecutor() as pool:

@@ -21,15 +21,8 @@ from abreast.results.points import read_points
 from abreast.results.result import Result
 from abreast.suite.load import load_suite
 from abreast.suite.settings import Settings
-from abreast.system.paths import (
-    cache_dir,
-    cache_entries,
-    portable,
-    prune,
-    shipped_datasets,
-    shipped_suites,
-    shipped_tasks,
-)
+from abreast.system.cache import cache_dir, cache_entries, prune
+from abreast.system.paths import portable, shipped_datasets, shipped_suites, shipped_tasks
 from abreast.system.terminal import console
 from abreast.system.text import counted
 from abreast.workload.dataset import find_dataset

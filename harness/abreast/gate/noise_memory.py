@@ -15,8 +15,8 @@ from abreast.plan.scenarios import Scenario
 from abreast.results.records import UsualNoise
 from abreast.results.result import Result
 from abreast.stats.launches import Launches, usual_noise
+from abreast.system.cache import made_once
 from abreast.system.files import write_atomically
-from abreast.system.paths import made_once
 
 _KEPT = 20  # comparisons of one kind
 _TIMED = {"workload", "sampling", "image", "goodput"}

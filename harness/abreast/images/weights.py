@@ -22,7 +22,8 @@ from safetensors.torch import save_file
 
 from abreast.errors import BadInput, first_sentence
 from abreast.images.shapes import Tensors
-from abreast.system.paths import made_once, user_path
+from abreast.system.cache import made_once
+from abreast.system.paths import user_path
 
 REPOSITORY = "FoundationVision/LlamaGen"
 _WRAPPERS = re.compile(r"^module\.|_orig_mod\.|_fsdp_wrapped_module\.")

@@ -13,7 +13,8 @@ from abreast.errors import BadInput, MeasurementFailed, ModelUnfit, first_senten
 from abreast.model import tiny
 from abreast.results.records import ImageModel
 from abreast.system import machine
-from abreast.system.paths import made_once, user_path
+from abreast.system.cache import made_once
+from abreast.system.paths import user_path
 from abreast.worker.engine import BadOption, Unavailable
 from abreast.worker.fingerprint import fingerprint
 from abreast.worker.http.address import Address, served_models

@@ -11,7 +11,7 @@ from abreast.errors import ModelUnfit, one_line
 from abreast.model.checkpoint import Checkpoint, read_json
 from abreast.model.tokenizer import UNFINISHED, Tokenizer, Vocabulary
 from abreast.system import machine
-from abreast.system.paths import made_once
+from abreast.system.cache import made_once
 
 _REVISION = 1  # part of a cache folder's name: raise it with any change to what is written
 _UNQUANTISED = ("F32", "F16", "BF16")

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from abreast.model import tiny
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.system.paths import made_once
+from abreast.system.cache import made_once
 
 _REVISION = "1"  # part of the cache folder's name: raise it with any change to the model
 _TOKENIZER_FILES = ("tokeniz*", "special_tokens_map.json", "vocab.*", "merges.txt", "*.jinja")

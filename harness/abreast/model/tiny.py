@@ -1,14 +1,13 @@
 """`--model tiny`: a random-weight Llama with a byte tokenizer, made with no download."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from abreast.system.paths import cache_dir
+from abreast.system.cache import made_once
 
 # Part of the cache folder's name: raise it with any change to the model.
 REVISION = "1"
@@ -46,22 +45,15 @@ _TOKENIZER_CONFIG = {
 
 
 def tiny_folder() -> Path:
-    """Returns the model's folder in the cache, and makes it if need be."""
-    folder = cache_dir() / f"tiny-{REVISION}"
-    names = ("config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors")
-    if all((folder / name).is_file() for name in names):
-        return folder
-    folder.mkdir(parents=True, exist_ok=True)
-    # Runs may race here. Each moves whole, identical files into place.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        config, tokenizer_config, tokenizer, weights = (Path(scratch, name) for name in names)
-        config.write_text(json.dumps(CONFIG))
-        tokenizer_config.write_text(json.dumps(_TOKENIZER_CONFIG))
-        _tokenizer().save(str(tokenizer))
-        save_file(random_weights(), str(weights), metadata={"format": "pt"})
-        for name in names:
-            Path(scratch, name).replace(folder / name)
-    return folder
+    """Returns the checkpoint, which is made in the cache."""
+
+    def fill(folder: Path) -> None:
+        (folder / "config.json").write_text(json.dumps(CONFIG))
+        (folder / "tokenizer_config.json").write_text(json.dumps(_TOKENIZER_CONFIG))
+        _tokenizer().save(str(folder / "tokenizer.json"))
+        save_file(random_weights(), str(folder / "model.safetensors"), metadata={"format": "pt"})
+
+    return made_once("models", f"tiny-{REVISION}", fill, "tiny")
 
 
 def _tokenizer() -> Tokenizer:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abreast.errors import MeasurementFailed
-from abreast.system.paths import made_once, site_packages
+from abreast.system.cache import made_once
+from abreast.system.paths import site_packages
 from abreast.targets.git import Repository
 from abreast.targets.overlay import Base
 from abreast.targets.process import ProcessGroup

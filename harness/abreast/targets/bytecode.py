@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from abreast.system.paths import made_once
+from abreast.system.cache import made_once
 from abreast.targets.overlay import Base
 from abreast.targets.syntax import Target
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from abreast.errors import BadInput, suggest
-from abreast.system.paths import cache_dir, portable, user_path
+from abreast.system.cache import cache_dir
+from abreast.system.paths import portable, user_path
 from abreast.targets.binaries import binaries_for
 from abreast.targets.build import Sources
 from abreast.targets.git import WORKING_TREE, Repository

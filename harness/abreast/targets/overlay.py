@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput
-from abreast.system.paths import made_once, site_packages
+from abreast.system.cache import made_once
+from abreast.system.paths import site_packages
 from abreast.targets.git import Repository
 from abreast.worker.registry import EngineSpec
 

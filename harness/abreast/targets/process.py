@@ -15,7 +15,8 @@ import psutil
 
 from abreast import worker
 from abreast.system import machine
-from abreast.system.paths import made_once, portable
+from abreast.system.cache import made_once
+from abreast.system.paths import portable
 from abreast.targets.bytecode import with_bytecode
 from abreast.targets.syntax import Target
 

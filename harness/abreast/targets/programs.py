@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from abreast.errors import BadInput
-from abreast.system.paths import made_once, user_path
+from abreast.system.cache import made_once
+from abreast.system.paths import user_path
 from abreast.targets.build import build_failed, run_build
 from abreast.targets.git import WORKING_TREE, Repository
 from abreast.targets.launcher import file_stem

@@ -19,7 +19,8 @@ from packaging.version import InvalidVersion, Version
 from abreast import vllm_plugin
 from abreast.errors import BadInput, one_line
 from abreast.system import machine
-from abreast.system.paths import made_once, site_packages
+from abreast.system.cache import made_once
+from abreast.system.paths import site_packages
 from abreast.targets.git import Repository
 from abreast.worker.registry import EngineSpec, shipped_engines, spec_of
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from abreast.errors import BadInput, first_sentence
-from abreast.system.paths import made_once
+from abreast.system.cache import made_once
 
 NAME = "gsm8k"
 
