@@ -177,3 +177,19 @@ def test_no_worker_outlives_the_harness_and_no_trial_is_lost(number, code, statu
     wait_until(lambda: not any(map(is_alive, pids)), seconds=10)
     result = stored()
     assert (result.status, result.summary.verdict, len(result.trials)) == (status, "error", 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_child_that_a_starting_server_has_detached_ends_with_the_harness(number):
+    line = "(setsid sh -c 'echo $$ > child; exec sleep 100' &); exec sleep 100 # {port}"
+    with subprocess.Popen(
+        [*ABREAST, f"--target=openai,command={json.dumps(['sh', '-c', line])}"],
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as harness:
+        try:
+            wait_until(lambda: Path("child").exists() and Path("child").read_text())
+        finally:
+            os.killpg(harness.pid, number)
+    wait_until(lambda: not is_alive(int(Path("child").read_text())), seconds=10)

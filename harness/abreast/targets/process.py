@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,12 @@ from abreast.targets.syntax import Target
 _BOOT = Path(worker.__file__).with_name("boot.py")
 # However the harness ends, the kernel closes the pipe that this shell reads. A thread in the
 # worker could not do the job while the worker is stopped or stuck in native code.
-_GUARD = 'read _; kill -s KILL -- "-$0"'
+# It then ends whatever bears the group's mark, as a child does that has left the group.
+_GUARD = """read _; kill -s KILL -- "-$0"
+for file in ${1:+$(grep -lszx "$1" /proc/[0-9]*/environ)}; do
+    file=${file#/proc/}; kill -s KILL "${file%/*}"
+done"""
+_MARK = "ABREAST_WORKER"
 _RELIST_EVERY_S = 3.0
 # By default glibc returns freed tensors to the system, or not, by the luck of the heap's layout.
 # One launch then takes far more page faults than the next.
@@ -34,10 +40,10 @@ _COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 class _Guarded:
     """A process group that is killed when the harness ends, however that is."""
 
-    def __init__(self, group: int) -> None:
+    def __init__(self, group: int, mark: str | None = None) -> None:
         self._id = group
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, str(group)],
+            ["/bin/sh", "-c", _GUARD, str(group), f"{_MARK}={mark}" if mark else ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -59,7 +65,7 @@ class _Guarded:
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
-        self.release()
+        self._guard.communicate()
 
 
 class ProcessGroup(_Guarded):
@@ -78,7 +84,7 @@ class ProcessGroup(_Guarded):
                 start_new_session=True,
                 **more,
             )
-        super().__init__(self.leader.pid)
+        super().__init__(self.leader.pid, variables.get(_MARK))
 
     def kill(self) -> None:
         super().kill()
@@ -94,7 +100,8 @@ class WorkerProcess:
         self.channel, theirs = socket.socketpair()
         with theirs:
             command = (python, _BOOT, str(theirs.fileno()))
-            self._group = ProcessGroup(command, variables, log, pass_fds=[theirs.fileno()])
+            marked = {**variables, _MARK: uuid.uuid4().hex}
+            self._group = ProcessGroup(command, marked, log, pass_fds=[theirs.fileno()])
         self._process = self._group.leader
         if cores:  # long before it starts a thread or a child
             os.sched_setaffinity(self._process.pid, cores)
@@ -160,6 +167,8 @@ class WorkerProcess:
 
     def dismiss(self) -> None:
         """Closes the channel, on which a worker exits."""
+        if self._process.returncode is None:  # once it has gone, its children cannot be found
+            self.list_family()
         self.channel.close()
         self.resume()
 
