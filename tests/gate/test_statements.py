@@ -1,5 +1,7 @@
 """Which statements differ between two files, held to what Python's own tracer then sees."""
 
+import cProfile
+import pstats
 import sys
 import textwrap
 from pathlib import Path
@@ -221,3 +223,19 @@ def test_every_kind_of_block_is_read():
         """)
     _, added = changed_statements(source.encode(), source.replace("1", "2").encode())
     assert [list(each.lines) for each in added] == [[5], [7], [9], [11]]
+
+
+def test_the_work_of_a_diff_grows_in_proportion_to_its_size():
+    def calls(count):
+        for side in ("old", "new"):
+            Path(side).mkdir(exist_ok=True)
+            functions = (
+                f"def f{n}(x):\n    y = x + {n}\n    return y, {side!r}\n" for n in range(count)
+            )
+            Path(side, "a.py").write_text("".join(functions))
+        with cProfile.Profile() as profile:
+            change = with_callers(between(Path("old"), Path("new")), [Path("old"), Path("new")])
+        assert len(change.statements) == 2 * count
+        return pstats.Stats(profile).total_calls
+
+    assert calls(400) < 2.1 * calls(200)

@@ -5,6 +5,7 @@ import builtins
 import dis
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -108,16 +109,18 @@ class Package:
         if len(files) > _FEW_FILES and not owner.is_compiled:
             files = [file for file in files if file == path or _DECORATED.search(texts[file])]
         for file in files:
-            for statement, names in self._statements(file):
-                if owner.name in names and (file, statement.owner) != (path, owner):
+            for statement in self._statements(file).get(owner.name, ()):
+                if (file, statement.owner) != (path, owner):
                     yield file, statement
 
-    def _parsed(self, path: str) -> list[tuple[Statement, set[str]]]:
+    def _parsed(self, path: str) -> dict[str, list[Statement]]:
+        """Returns a file's statements by each name that they use."""
+        found = defaultdict[str, list[Statement]](list)
         with suppress(SyntaxError, ValueError, RecursionError):
-            return [
-                (each, _names(ast.walk(each.node))) for each in statements_of(self._texts[path])
-            ]
-        return []
+            for statement in statements_of(self._texts[path]):
+                for name in _names(ast.walk(statement.node)):
+                    found[name].append(statement)
+        return found
 
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from patiencediff import PatienceSequenceMatcher
+
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # As a decorator: numba's, Triton's and torch's. Python never runs the lines of such a function.
@@ -53,10 +55,9 @@ def changed_statements(old: bytes, new: bytes) -> tuple[list[Statement], list[St
     ours, theirs = map(statements_of, (old, new))
     removed, added = list[Statement](), list[Statement]()
     before, after = ([statement.form for statement in side] for side in (ours, theirs))
-    for how, a, b, c, d in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
-        if how != "equal":
-            removed += (each if how == "delete" else replace(each, lines=()) for each in ours[a:b])
-            added += theirs[c:d]
+    for gone_at, come_at in _differences(before, after):
+        removed += (replace(ours[n], lines=()) if come_at else ours[n] for n in gone_at)
+        added += (theirs[n] for n in come_at)
     gone, come = _changed_lines(old, new) if removed or added else (set(), set())
     narrowed = [_within(each, gone) for each in removed], [_within(each, come) for each in added]
     # Of two statements that swap places, each comparison may take the other to have moved.
@@ -80,11 +81,22 @@ def _within(statement: Statement, lines: set[int]) -> Statement:
 
 def _changed_lines(old: bytes, new: bytes) -> tuple[set[int], set[int]]:
     ours, theirs = old.splitlines(), new.splitlines()
-    gone, come = _code_lines(ours), _code_lines(theirs)
-    for start, other, size in difflib.SequenceMatcher(None, ours, theirs).get_matching_blocks():
-        gone -= set(range(start + 1, start + size + 1))
-        come -= set(range(other + 1, other + size + 1))
-    return gone, come
+    pairs = list(_differences(ours, theirs))
+    gone, come = ({place + 1 for pair in pairs for place in pair[side]} for side in (0, 1))
+    return gone & _code_lines(ours), come & _code_lines(theirs)
+
+
+def _differences(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[range, range]]:
+    """Yields the places in each that the other has something else for, or nothing.
+
+    Patience anchors on unique items, in linear time. difflib's search is quadratic, but it finds
+    the repeated items that are left in each gap.
+    """
+    for how, a, b, c, d in PatienceSequenceMatcher(None, old, new).get_opcodes():
+        gap = difflib.SequenceMatcher(None, old[a:b], new[c:d]) if how != "equal" else None
+        for within, e, f, g, h in gap.get_opcodes() if gap else ():
+            if within != "equal":
+                yield range(a + e, a + f), range(c + g, c + h)
 
 
 def _code_lines(lines: Sequence[bytes]) -> set[int]:
