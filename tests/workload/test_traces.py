@@ -39,7 +39,9 @@ SPELLINGS = {
 
 def calls(content, unit=None):
     Path("trace").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [call[:3] for _, call in as_trace(Path("trace"), unit).calls()]
+    return [
+        call[:3] for _, call in as_trace(Path("trace"), WorkloadSettings(time_unit=unit)).calls()
+    ]
 
 
 def seconds(*times, unit=None):
@@ -131,7 +133,7 @@ def test_the_gap_between_two_dates_is_read_in_any_spelling(start, gap, spelling)
 @pytest.mark.parametrize(
     ("times", "gaps"),
     [
-        ([0, 29_999, 45_000, 80_001], [0, 29_999, 45_000, 80_001]),
+        ([0, 29_999.5, 45_000, 80_001], [0, 29_999.5, 45_000, 80_001]),
         ([1_700_000_000_000, 1_700_000_000_052], [0, 0.052]),
         ([1_700_000_000_000_000, 1_700_000_000_052_000], [0, 0.052]),
         ([45_000.25, 45_000.5], [0, 21_600]),

@@ -44,6 +44,7 @@ def plan_exams(plan: Plan) -> list[Exam]:
             folder = plan.suite.folder_of("quality.task")
             try:
                 task = read_task(wanted.task, folder, wanted.shots, wanted.questions)
+                plan.warnings.extend(text for text in task.warnings if text not in plan.warnings)
             except NotFetched as error:
                 if not plan.suite.is_recipe or "quality.task" in plan.suite.overridden:
                     raise

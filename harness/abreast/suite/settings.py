@@ -119,6 +119,7 @@ class WorkloadSettings(_Table):
     prompt_column: Text | None = None
     own_sampling: bool = True  # a row's settings win over the suite's
     time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
     concurrency: Count | None = None
     history: Literal["none", "other", "same"] = "none"
     late_prompts: Annotated[tuple[Count, ...], Field(strict=False, max_length=1000)] = ()

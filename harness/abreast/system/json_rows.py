@@ -1,118 +1,85 @@
 """Streaming the rows of a JSON array or a JSON Lines file, whatever the file is called."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+import ijson
 
 from abreast.errors import BadInput
 from abreast.system.files import open_text
+from abreast.system.lines import COMMENT, MAX_ROW, lines_of, top_of
 
-MAX_ROW = 16_000_000
-_CHUNK = 1 << 18
-# Files joined with `cat` hold byte-order marks in the middle.
-_NOT_BETWEEN_ROWS = re.compile(r"[^\s,\ufeff\x1a]")
-_STRING_OR_SPARE_COMMA = re.compile(r'("(?:[^"\\]|\\.)*(?:"|\\?$))|,(?=\s*(?:[]}]|$))')
-_decode = json.JSONDecoder(strict=False).raw_decode
+_CHUNK, _DEEPEST = 1 << 18, 200
+_DEEPER = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_ROW = re.compile(r'\s*\{\s*["}]')
+_DOCUMENT = re.compile(r'\s*(\[\s*($|[][{"])|\{\s*$)')  # an array, or an object over many lines
 
 BROKEN = object()  # stands for a line of a JSON Lines file that is not JSON
 
 
+def looks_like_json(path: Path) -> bool:
+    """Returns whether a file opens a JSON document, or most of its first lines are objects."""
+    lines = [text for _, text in top_of(path) if not COMMENT.match(text)]
+    rows = sum(bool(_ROW.match(text)) for text in lines)
+    return 2 * rows > len(lines) or any(map(_DOCUMENT.match, lines[:1]))
+
+
 def json_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yields each row with the line it starts on. Memory stays near the size of one row."""
-    with open_text(path) as file:
-        stream = _Stream(path, file)
-        in_lines = False
-        while first := stream.peek():
-            # Among JSON Lines, a line that starts with a bracket is only a bad row.
-            if first == "[" and not in_lines:
-                yield from _array(stream)
-            elif stream.rest_of_line().strip() == "{":  # an object printed over many lines
-                yield stream.line, stream.take_value()
-            elif stream.rest_of_line().startswith(("#", "//", "```")):
-                stream.take_line()
-            else:
-                line, row = stream.line, _parse_line(stream.take_line())
-                in_lines = in_lines or row is not BROKEN
-                yield line, row
+    """Yields each row with the line that it ends on. Memory stays near the size of one row."""
+    for number, text in top_of(path):
+        if _DOCUMENT.match(text):
+            return _of_document(path, number, text.lstrip().startswith("["))
+        if _ROW.match(text):
+            break
+    return _of_lines(path)
 
 
-def _array(stream: "_Stream") -> Iterator[tuple[int, Any]]:
-    stream.skip(1)
-    while stream.peek() != "]":
-        yield stream.line, stream.take_value()
-    stream.skip(1)
-
-
-def _parse_line(line: str) -> Any:
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(line, strict=False)
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(_STRING_OR_SPARE_COMMA.sub(r"\1", line), strict=False)
-    return BROKEN
-
-
-class _Stream:
-    def __init__(self, path: Path, file: TextIO) -> None:
-        self._path, self._file = path, file
-        self._text, self._at = "", 0
-        self.line = 1
-
-    def peek(self) -> str:
-        """Move to the next row and give its first character, or nothing at the end."""
-        while not (found := _NOT_BETWEEN_ROWS.search(self._text, self._at)):
-            self.skip(len(self._text) - self._at)
-            if not self._read_more():
-                return ""
-        self.skip(found.start() - self._at)
-        return found[0]
-
-    def skip(self, count: int) -> None:
-        self.line += self._text.count("\n", self._at, self._at + count)
-        self._at += count
-
-    def rest_of_line(self) -> str:
-        while (end := self._text.find("\n", self._at)) < 0:
-            if not self._read_more():
-                return self._text[self._at :]
-        return self._text[self._at : end]
-
-    def take_line(self) -> str:
-        line = self.rest_of_line()
-        self.skip(len(line))
-        return line
-
-    def take_value(self) -> Any:
-        while True:
+def _of_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    for number, text in enumerate(lines_of(path), 1):
+        if text.strip() and not COMMENT.match(text):
             try:
-                value, end = _decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                # Only an error at the end of the text can mean that the row is not all read yet.
-                cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
-                line = self.line + self._text.count("\n", self._at, error.pos)
-                if cut and self._read_more():
-                    continue
-                problem = "the file ends too soon" if cut and not self._text[error.pos :] else ""
-                raise self._refusal(line, problem or error.msg.removesuffix(" at")) from None
+                yield number, json.loads(text.rstrip().removesuffix(","), strict=False)
             except (ValueError, RecursionError):
-                raise self._refusal(self.line, "nested too deeply, or a huge number") from None
-            if end < len(self._text) or not self._read_more():
-                self.skip(end - self._at)
-                return value
+                yield number, BROKEN
 
-    def _read_more(self) -> bool:
-        pending = len(self._text) - self._at
-        if pending > MAX_ROW:
-            raise BadInput(
-                f"{self._path}, line {self.line}: a row is over the limit of {MAX_ROW:,} "
-                "characters; remove it, or write one row a line."
-            )
-        more = self._file.read(min(max(_CHUNK, pending), MAX_ROW + 1 - pending))
-        if more:
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
 
-    def _refusal(self, line: int, problem: str) -> BadInput:
-        return BadInput(f"{self._path}, line {line}: not valid JSON ({problem}); correct it there.")
+def _of_document(path: Path, first_line: int, in_array: bool) -> Iterator[tuple[int, Any]]:
+    """ijson's own `items` would take memory by the square of the depth."""
+    depth, began, row = 0, 0, ijson.ObjectBuilder()
+    for line, read, events in _events(path, first_line):
+        for event, value in events:
+            if (depth := depth + _DEEPER.get(event, 0)) > _DEEPEST:
+                raise _refusal(path, line, "nested too deeply")
+            if not (in_array and (depth, event) in ((1, "start_array"), (0, "end_array"))):
+                row.event(event, float(value) if isinstance(value, Decimal) else value)
+                if depth == in_array:
+                    yield line, row.value
+                    began, row = read, ijson.ObjectBuilder()
+        if read - began > MAX_ROW:
+            raise _refusal(path, line, f"a row is over the limit of {MAX_ROW:,} characters")
+
+
+def _events(path: Path, first_line: int) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:
+    """Yields the line, the characters so far and the parser's events, for each piece of text."""
+    events, line, read, begins_a_line = ijson.sendable_list(), 1, 0, True
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    with open_text(path) as file:
+        try:
+            while piece := file.readline(_CHUNK):
+                if line >= first_line and not (begins_a_line and COMMENT.match(piece)):
+                    parser.send(piece.encode())
+                yield line, (read := read + len(piece)), events
+                events.clear()
+                line += (begins_a_line := piece.endswith("\n"))
+            parser.close()
+        except ijson.JSONError as error:
+            cause = str(error).partition("\n")[0].rstrip(".")  # the rest quotes the file
+            raise _refusal(path, line, cause) from None
+
+
+def _refusal(path: Path, line: int, cause: str) -> BadInput:
+    return BadInput(f"{path}, line {line}: not valid JSON ({cause}); correct it there.")

@@ -2,20 +2,32 @@
 
 import json
 import math
+import re
 from dataclasses import fields as fields_of
 from typing import Any
 
 from abreast.worker.engine import ANY_OBJECT, Sampling
 from abreast.workload.fields import Fields
+from abreast.workload.headers import plain
 from abreast.workload.numbers import read_number
 from abreast.workload.rows import Unusable
-from abreast.workload.table_rows import plain
 
 # Not `n` or `stop`, since every request gives one output, of exactly its length.
 _KEPT = {"temperature", "top_p", "top_k", "min_p", "logprobs"}
 _KEPT |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
 _BOUNDS = {each.name: each.metadata for each in fields_of(Sampling) if each.name in _KEPT}
 _WHOLE = ("top_k", "logprobs")
+_OTHER_ENDPOINT = re.compile(
+    r"(^|/v\d+)/(embed|rerank|score|classify|pooling|moderat|audio|images)"
+)
+
+
+def check_it_generates(fields: Fields) -> None:
+    """Raises Unusable for a request that asks for vectors, scores or anything else but text."""
+    places = (str(fields.peek(name)) for name in ("url", "endpoint", "path"))
+    is_ranking = "query" in fields and "documents" in fields
+    if is_ranking or "encodingformat" in fields or any(map(_OTHER_ENDPOINT.search, places)):
+        raise Unusable("a request that generates no text, such as one for embeddings")
 
 
 def own_sampling(fields: Fields) -> dict[str, Any]:

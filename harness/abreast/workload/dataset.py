@@ -7,16 +7,15 @@ from pathlib import Path
 from abreast.errors import BadInput, suggest
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets, user_path
-from abreast.workload.bodies import own_sampling
+from abreast.workload.bodies import check_it_generates, own_sampling
 from abreast.workload.columns import Counts, Times
 from abreast.workload.fields import Fields, Unused
+from abreast.workload.headers import plain
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, read_prompt
-from abreast.workload.rows import Filtered, Row, Rows, Unusable, unwrapped
-from abreast.workload.table_rows import plain
+from abreast.workload.rows import AS_IT_IS, NOT_JSON, Filtered, Row, Rows, Unusable, unwrapped
 from abreast.workload.traces import Trace, as_trace
 
 MAX_CATEGORIES = 100
-_AS_IT_IS = WorkloadSettings()
 _LIMITS = ("maxcompletiontokens", "maxtokens", "maxnewtokens")  # as requests name them
 _LENGTHS = ("outputtokens", *_LIMITS)
 _TIMES = dict.fromkeys(("timestamp", "createdat", "created", "arrivaltime", "arrivedat"))
@@ -28,14 +27,14 @@ _OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 class Dataset:
     """One pass over a file. The counts and notes are complete once `prompts` is exhausted."""
 
-    def __init__(self, path: Path, settings: WorkloadSettings = _AS_IT_IS) -> None:
+    def __init__(self, path: Path, settings: WorkloadSettings = AS_IT_IS) -> None:
         self.path, self._settings = path, settings
         self._column = settings.prompt_column and plain(settings.prompt_column)
         known = {self._column} if self._column else PROMPT_FIELDS
-        self._rows = rows = Rows(path, lambda names: not known.isdisjoint(names))
+        self._rows = rows = Rows(path, lambda names: not known.isdisjoint(names), settings)
         self._lengths = {n: Counts(rows, n, "output's length") for n in _LENGTHS}
         timed = (name for name in _TIMES if name in rows.columns and settings.time_scale)
-        times = {name: Times(rows, name, _TIMES[name], settings.time_unit) for name in timed}
+        times = {name: Times(rows, name, _TIMES[name]) for name in timed}
         self._times = next(((name, each) for name, each in times.items() if each.is_readable), None)
         self.notes = [each.note for each in self._lengths.values() if each.note]
         self.notes += [self._times[1].note] if self._times and self._times[1].note else []
@@ -75,13 +74,14 @@ class Dataset:
                 origin = prompt.at_us if origin is None else origin
                 prompt = prompt._replace(at_us=prompt.at_us - origin)
             yield line, prompt
-        if not self.usable:
+        if not self.usable or self.filtered.counts[NOT_JSON] > self.usable:
             raise self._refusal()
 
     def _prompt(self, row: Row | Unusable) -> Prompt:
         if isinstance(row, Unusable):
             raise row
         fields = Fields(unwrapped(row))
+        check_it_generates(fields)
         name, prompt = read_prompt(fields, self._column)
         prompt = prompt._replace(
             output_tokens=self._length(fields),
@@ -116,7 +116,8 @@ class Dataset:
                 "name theirs with --prompt-column."
             )
         return BadInput(
-            f"{self.path} has no usable rows ({str(self.filtered) or 'it is empty'}); give "
+            f"{self.path} has {'too few' if self.usable else 'no'} usable rows "
+            f"({str(self.filtered) or 'it is empty'}); give "
             'a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}.'
         )
 
@@ -126,9 +127,9 @@ def _category_of(row: Row | Unusable) -> str | None:
     return str(value).strip() if isinstance(value, str | int) else None
 
 
-def open_dataset(path: Path, settings: WorkloadSettings = _AS_IT_IS) -> Trace | Dataset:
+def open_dataset(path: Path, settings: WorkloadSettings = AS_IT_IS) -> Trace | Dataset:
     """Returns a file as a trace if it has a trace's columns, and otherwise as prompts."""
-    trace = None if settings.prompt_column else as_trace(path, settings.time_unit)
+    trace = None if settings.prompt_column else as_trace(path, settings)
     return trace or Dataset(path, settings)
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from abreast.workload.headers import plain
 from abreast.workload.rows import Unusable
-from abreast.workload.table_rows import plain
 
 _MOST_NAMES = 200
 # They name a request, or where it went, and ask nothing of an engine.

@@ -2,27 +2,25 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, one_line
-from abreast.system.json_rows import BROKEN, json_rows
-from abreast.workload.table_rows import (
-    Header,
-    IsKnown,
-    begins_with_json,
-    find_header,
-    lines_of,
-    plain,
-    table_rows,
-)
+from abreast.suite.settings import WorkloadSettings
+from abreast.system.json_rows import BROKEN, json_rows, looks_like_json
+from abreast.system.lines import COMMENT, lines_of
+from abreast.workload.headers import Header, plain, possible_headers
+from abreast.workload.table_rows import table_rows
 
+AS_IT_IS = WorkloadSettings()
+NOT_JSON = "not valid JSON"
 _SAMPLE, _LONGEST_VALUE = 1000, 64
 _DECIMAL_MARKS = {",": ".", ";": ","}  # by the separator; a tab or a bar goes with either
 
 Row = dict[str, Any]
+IsKnown = Callable[[Collection[str]], object]  # takes a header's plain names
 
 
 class Unusable(Exception):
@@ -32,25 +30,32 @@ class Unusable(Exception):
 class Rows:
     """Iterating yields each row with its line. One that cannot be read is an Unusable."""
 
-    def __init__(self, path: Path, is_known: IsKnown) -> None:
-        """`is_known` tells a CSV file's header from its title."""
-        self.path = path
+    def __init__(
+        self, path: Path, is_known: IsKnown, settings: WorkloadSettings = AS_IT_IS
+    ) -> None:
+        """`is_known` tells a CSV file's header from its title. Raises BadInput."""
+        self.path, self.settings = path, settings
         self.header: Header | None = None
         self.format = "parquet" if _is_parquet(path) else self._format_of_text(is_known)
-        self.decimal_mark = _DECIMAL_MARKS.get(self.header.separator) if self.header else "."
+        usual_mark = _DECIMAL_MARKS.get(self.header.separator) if self.header else "."
+        self.decimal_mark = settings.decimal_mark or usual_mark
 
     def __iter__(self) -> Iterator[tuple[int, Row | Unusable]]:
         if self.format == "parquet":
             yield from enumerate(_parquet_rows(self.path), 1)
-        elif self.format == "lines":
-            lines = enumerate(lines_of(self.path), 1)
-            yield from ((n, {"prompt": text.rstrip("\n")}) for n, text in lines if text.strip())
         elif self.header:
             for line, cells in table_rows(self.path, self.header):
                 yield line, cells or Unusable("more cells than the header has names")
+        elif self.format == "lines":
+            for line, text in enumerate(lines_of(self.path), 1):
+                if COMMENT.match(text):
+                    yield line, Unusable("a comment, which starts with # or //")
+                elif text.strip():
+                    yield line, {"prompt": text.rstrip("\n")}
         else:
-            for line, row in json_rows(self.path):
-                problem = "not valid JSON" if row is BROKEN else "not a JSON object"
+            for line, value in json_rows(self.path):
+                row = {"prompt": value} if isinstance(value, str) else value
+                problem = NOT_JSON if row is BROKEN else "not a JSON object"
                 yield line, row if isinstance(row, dict) else Unusable(problem)
 
     @cached_property
@@ -65,17 +70,18 @@ class Rows:
 
     def _format_of_text(self, is_known: IsKnown) -> str:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        self.header = header = find_header(self.path, is_known)
-        if header and suffix == ".txt" and header.line > 1 and not header.names[1:]:
-            self.header = header if plain(header.names[0]) == "prompt" else None  # a line of prose
-        if not self.header and suffix in (".csv", ".tsv"):  # so that a refusal can list its columns
-            self.header = find_header(self.path, any)
-        if self.header:
-            return "csv"
-        if suffix in (".json", ".jsonl", ".ndjson") or begins_with_json(self.path):
+        if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(self.path):
             return "jsonl"
-        first = next(filter(str.strip, lines_of(self.path)), "").lstrip()
-        return "jsonl" if suffix != ".txt" and first.startswith(("[", "{")) else "lines"
+        is_table = suffix in (".csv", ".tsv")
+        headers = sorted(
+            possible_headers(self.path, is_table), key=lambda h: -sum(map(bool, h.names))
+        )
+        known = [header for header in headers if is_known(list(map(plain, header.names)))]
+        if is_table and not headers:
+            raise BadInput(f"{self.path} has no header; add a first line that names its columns.")
+        # A table's unknown header lets a refusal list its columns.
+        self.header = next(iter(known or (headers if is_table else ())), None)
+        return "csv" if self.header else "lines"
 
 
 def unwrapped(row: Row) -> Row:

@@ -1,34 +1,23 @@
 """A file of questions and answers: its few-shot prompts, and marking a model's replies."""
 
 import re
-import string
 import unicodedata
-from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import fmean
 
 from abreast.errors import BadInput, suggest
 from abreast.system.paths import shipped_tasks, user_path
 from abreast.workload import gsm8k
+from abreast.workload.fields import Fields, Unused
+from abreast.workload.questions import ANSWERS, ASKED, FINAL, Question, questions_of, read_entry
 from abreast.workload.rows import Rows
-from abreast.workload.table_rows import plain
 
 MAX_QUESTIONS = 100_000
-_QUESTION = ("question", "problem", "prompt", "input", "query")
-_ANSWER = ("answer", "answers", "target", "output")
-_FINAL = "####"  # in GSM8K, between the working and the answer
 _NUMBER = re.compile(r"(?<![\w)])-?\d+(?:,\d{3})*(?:\.\d+)?|\d+")
-
-
-class Question(NamedTuple):
-    """One row of a task."""
-
-    text: str
-    worked: str  # the answer as a few-shot prompt shows it
-    accepted: tuple[str, ...]
+_LETTER = re.compile(r"\W*([A-Za-z])(?:[.):].*|\W*)")
 
 
 @dataclass(frozen=True)
@@ -38,6 +27,14 @@ class Task:
     name: str
     shots: list[Question]
     questions: list[Question]
+    warnings: list[str]
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing among a question's choices, or else among all the answers."""
+        answers = len({each.accepted[0].casefold() for each in self.questions})
+        options = (each.choices or answers for each in self.questions)
+        return fmean(1 / count if count > 1 else 0 for count in options)
 
     @cached_property
     def stops(self) -> tuple[str, ...]:
@@ -57,7 +54,10 @@ class Task:
 
 def is_right(question: Question, reply: str) -> bool:
     """Holds a number to the one after #### or else the last, and words to the first line."""
-    _, mark, final = reply.partition(_FINAL)
+    if question.choices:
+        letter = _LETTER.fullmatch(reply.strip().partition("\n")[0])
+        return bool(letter and letter[1].upper() in question.accepted)
+    _, mark, final = reply.partition(FINAL)
     numbers = _NUMBER.findall(final)[:1] if mark else _NUMBER.findall(reply)[-1:]
     words = _words((final if mark else reply).strip().partition("\n")[0])
     return any(
@@ -85,9 +85,11 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
         path = gsm8k.gsm8k_file(shots)
     if not path.exists():
         raise BadInput(f"The task {name!r} is neither a file nor shipped; {suggest(name, shipped)}")
-    rows: list[Question] = []
-    for line, row in Rows(path, lambda names: {*names} & {*_QUESTION} and {*names} & {*_ANSWER}):
-        rows.append(_question(row, f"{path}, line {line}"))
+    rows, unused = [], Unused()
+    for line, row in Rows(path, lambda names: {*names} & {*ASKED} and {*names} & {*ANSWERS}):
+        fields = Fields(row if isinstance(row, dict) else {})
+        rows.append(read_entry(fields, f"{path}, line {line}"))
+        unused.add(fields)
         if len(rows) - shots == most:
             break
         if len(rows) > MAX_QUESTIONS:
@@ -97,28 +99,5 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
             f"{path} has {len(rows)} question(s), and the first {shots} are only shown as "
             "examples; add more, or lower quality.shots."
         )
-    return Task(Path(name).name, rows[:shots], rows[shots:])
-
-
-def _question(row: Any, where: str) -> Question:
-    fields = {plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
-    text, given = (_first(fields, keys) for keys in (_QUESTION, _ANSWER))
-    answers = given if isinstance(given, list) else [given]
-    if not (isinstance(text, str) and all(isinstance(a, str | int | float) for a in answers)):
-        raise BadInput(
-            f'{where} is not a question with its answer; write it like {{"question": "2 + 3?", '
-            '"answer": "5"}.'
-        )
-    if isinstance(choices := fields.get("choices"), list):  # as in MMLU
-        letters = dict(zip(string.ascii_uppercase, choices, strict=False))
-        text += "".join(f"\n{letter}. {choice}" for letter, choice in letters.items())
-        known: dict[object, str] = {str(choice): letter for letter, choice in letters.items()}
-        known |= enumerate(letters)
-        answers = [known.get(each, each) for each in answers]
-    spelled = [str(each).replace("\r\n", "\n").strip() for each in answers]
-    accepted = tuple(each.rpartition(_FINAL)[2].strip() for each in spelled)
-    return Question(text.replace("\r\n", "\n").strip(), spelled[0], accepted)
-
-
-def _first(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((fields[key] for key in keys if fields.get(key) not in (None, "", [])), None)
+    questions = questions_of(rows)
+    return Task(Path(name).name, questions[:shots], questions[shots:], unused.warnings(name))

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput
+from abreast.suite.settings import WorkloadSettings
 from abreast.workload.columns import Counts, Times, read_count
 from abreast.workload.fields import Fields, Unused
+from abreast.workload.headers import plain
 from abreast.workload.prompts import PROMPT_FIELDS
-from abreast.workload.rows import Filtered, Row, Rows, Unusable
-from abreast.workload.table_rows import find_header, plain
+from abreast.workload.rows import AS_IT_IS, Filtered, Row, Rows, Unusable
 
 
 class Layout(NamedTuple):
@@ -47,9 +48,9 @@ class Call(NamedTuple):
 class Trace:
     """One pass over a file. The counts are complete once `calls` is exhausted."""
 
-    def __init__(self, rows: Rows, format: str, time_unit: str | None = None) -> None:
+    def __init__(self, rows: Rows, format: str) -> None:
         self.path, self.format, self.layout = rows.path, format, LAYOUTS[format]
-        self._rows, self._times = rows, Times(rows, "timestamp", self.layout.unit, time_unit)
+        self._rows, self._times = rows, Times(rows, "timestamp", self.layout.unit)
         self._prompts = Counts(rows, self.layout.prompt, "prompt's length")
         self._outputs = Counts(rows, self.layout.output, "output's length")
         self.notes = [c.note for c in (self._times, self._prompts, self._outputs) if c.note]
@@ -93,25 +94,19 @@ class Trace:
         return Call(at_us, prompt, output, tuple(ids))
 
 
-def as_trace(path: Path, time_unit: str | None = None) -> Trace | None:
-    """Returns the file as a trace, if it has a trace's columns."""
-    rows = Rows(path, _layout_of)
+def as_trace(path: Path, settings: WorkloadSettings = AS_IT_IS) -> Trace | None:
+    """Returns the file as a trace, if it has a trace's columns. Raises BadInput if it lacks one."""
+    rows = Rows(path, _layout_of, settings)
     names = list(map(plain, rows.header.names)) if rows.header else rows.columns
-    if format := _layout_of(names):
-        return Trace(rows, format, time_unit)
-    if rows.format != "parquet" and (part := find_header(path, _lacking)):
-        missing = _lacking(list(map(plain, part.names)))
+    if not (format := _layout_of(names)):
+        return None
+    for missing in LAYOUTS[format].columns - set(names):
         raise BadInput(f"The trace {path} has no column {missing}; add it.")
-    return None
+    return Trace(rows, format)
 
 
 def _layout_of(names: Collection[str]) -> str | None:
-    return next((name for name, layout in LAYOUTS.items() if layout.columns <= set(names)), None)
-
-
-def _lacking(names: Collection[str]) -> str | None:
-    """The one column that keeps a header from being a trace's."""
-    for layout in LAYOUTS.values() if PROMPT_FIELDS.isdisjoint(names) else ():
-        if len(missing := layout.columns - set(names)) == 1:
-            return missing.pop()
-    return None
+    """Returns the layout with the fewest columns missing: none, or one if there is no prompt."""
+    missing = {name: len(layout.columns - set(names)) for name, layout in LAYOUTS.items()}
+    nearest = min(missing, key=missing.__getitem__)
+    return nearest if missing[nearest] <= (1 if PROMPT_FIELDS.isdisjoint(names) else 0) else None
