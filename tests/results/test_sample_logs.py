@@ -43,6 +43,18 @@ def test_compare_gates_on_a_loss(order, flags, verdict):
     assert (done.exit_code, len(junit("failure"))) == ((1, 2) if verdict == "worse" else (0, 0))
 
 
+@pytest.mark.parametrize(
+    ("task", "right", "code"), [("pick", 20, 4), ("pick", 36, 0), ("facts", 0, 4)]
+)
+def test_a_baseline_that_only_guesses_is_no_pass(task, right, code):
+    rows = rows_of(logs(task)[0])
+    marked = [row | dict.fromkeys(row["metrics"], float(row["doc_id"] < right)) for row in rows]
+    log = write_rows("a.jsonl", marked)
+    done = invoke("compare", f"--baseline={log}", f"--candidate={log}", "--output=r.json")
+    assert (done.exit_code, "not shown to beat guessing" in done.stdout) == (code, bool(code))
+    assert done.stdout.startswith("INCONCLUSIVE" if code else "PASS")
+
+
 def test_questions_are_paired_by_their_id_and_what_is_left_out_is_said():
     rows = rows_of(old := logs("pick")[0])
     rows[5]["prompt_hash"] = "other"

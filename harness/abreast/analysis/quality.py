@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from scipy.special import bdtrc
+
 from abreast.results.cases import StoredQuality
 from abreast.results.quality import Accuracy, Fidelity, QualitySummary
 from abreast.results.result import Result
@@ -50,6 +52,11 @@ def _of_accuracy(found: Accuracy, limits: StoredQuality) -> QualitySummary:
     low, high = paired.change_interval(lost, gained, total, ERROR_RATE)
     is_shown = p_value < 2 * ERROR_RATE
     is_worse = is_shown and lost > gained and (not allowed or high < -allowed)
+    verdict: Any = "worse" if is_worse else "better" if is_shown and gained > lost else "same"
+    # A baseline that only guesses has nothing to lose, so such a task could not fail.
+    guesses = found.chance is not None and bool(
+        bdtrc(found.both_right + lost - 1, total, found.chance) >= ERROR_RATE
+    )
     return QualitySummary(
         case=found.case,
         target=found.target,
@@ -57,7 +64,8 @@ def _of_accuracy(found: Accuracy, limits: StoredQuality) -> QualitySummary:
         baseline=old,
         candidate=(found.both_right + gained) / total,
         interval=(max(0, old + low), min(1, old + high)),
-        verdict="worse" if is_worse else "better" if is_shown and gained > lost else "same",
+        verdict="inconclusive" if guesses and verdict == "same" else verdict,
+        chance=found.chance if guesses else None,
         limit=old - allowed,
         lost=lost,
         gained=gained,

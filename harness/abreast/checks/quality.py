@@ -116,4 +116,6 @@ def _accuracy(case: str, task: Task, old: list[str], new: list[str]) -> Accuracy
             flips.append(Flip(**asked, answers=(ours, theirs), is_lost=was_right))
     method = f"greedy, after {counted(len(task.shots), 'example')}"
     counts: dict[str, Any] = {"questions": len(task.questions), "both_right": both_right}
-    return Accuracy(case=case, task=task.name, method=method, flips=flips, **counts)
+    return Accuracy(
+        case=case, task=task.name, method=method, flips=flips, chance=task.chance, **counts
+    )

@@ -48,6 +48,11 @@ def clause(row: QualitySummary) -> str:
 
 def _of_accuracy(row: QualitySummary) -> str:
     assert row.p_value is not None and row.least_loss is not None  # noqa: PT018
+    if row.verdict == "inconclusive":
+        return (
+            f"but the baseline is not shown to beat guessing ({row.chance or 0:.1%}), so no loss "
+            "could show; give a longer or an easier task"
+        )
     if row.p_value >= 2 * ERROR_RATE:
         return f"no loss shown (it could show {100 * row.least_loss:.2g} points)"
     words = {"worse": "a loss", "better": "a gain"}.get(row.verdict, "a loss that may be allowed")
@@ -133,7 +138,8 @@ def _methods(result: Result) -> Iterator[str]:
 
 def of_logs(result: Result) -> Iterator[ReportBlock]:
     """Yields the whole report of two sample logs."""
-    opening = ("WORSE QUALITY: " if is_worse(result) else "PASS: ") if result.is_gate else ""
+    word = "WORSE QUALITY" if is_worse(result) else result.summary.verdict.upper()
+    opening = f"{word}: " if result.is_gate else ""
     [words] = clauses(result)
     headline = f"{opening}{words}."
     yield Heading(

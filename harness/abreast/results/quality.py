@@ -40,6 +40,7 @@ class Accuracy(OfCandidate):
     questions: int
     both_right: int
     flips: list[Flip]
+    chance: float | None = None  # the accuracy of guessing
 
 
 class Unjudged(OfCase):
@@ -64,3 +65,4 @@ class QualitySummary(BaseModel):
     gained: int | None = None
     p_value: float | None = None
     least_loss: float | None = None  # the smallest that these questions could have shown
+    chance: float | None = None  # the accuracy of guessing, if the baseline is no better than that

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -123,6 +124,7 @@ def _accuracy(
         questions=len(marked),
         both_right=sum(a.mark(metric) == b.mark(metric) == 1 for a, b in marked),
         flips=flips,
+        chance=fmean(1 / n if (n := len(a.filtered_resps)) > 1 else 0 for a, _ in marked),
     )
 
 
