@@ -65,6 +65,7 @@ def test_a_list_of_prompts_gives_each_line(lines):
         ("a.csv", "# prompt,max_tokens\nOne,4\nTwo,5\n"),
         ("a.csv", "Prompt\nExported by,Ops\n\nid,prompt,n\n1,One,4\n2,Two,5\n"),
         ("a.csv", "My list\nprompt\nOne\n# so far\nTwo\n"),
+        ("a.csv", "#,prompt\n#1,One\n#N/A,Two\n"),
         ("a.csv", "prompt,How good was it?\nOne,good\nTwo,bad\n"),
         ("a.txt", "# from last week\nOne\n// so far\nTwo\n"),
         ("a.txt", "My list\n\nprompt;n\nOne;4\nTwo;5\n"),
@@ -108,3 +109,9 @@ def test_a_file_whose_lines_are_mostly_not_json_is_refused():
     text = '{"prompt": "a",}\n{"prompt": "b",}\n' + json.dumps({"prompt": "c"})
     with pytest.raises(BadInput, match="not valid JSON: 2, first on line 1"):
         prompts("a.jsonl", text)
+
+
+@pytest.mark.parametrize("padding", range(2))
+def test_a_refusal_of_an_array_names_the_cause_and_quotes_nothing(padding):
+    with pytest.raises(BadInput, match=r"line 1: not valid JSON \(parse error: [a-zA-Z ]+\); corr"):
+        prompts("a.json", f'["{"ü" * 40}{"u" * padding}",]')

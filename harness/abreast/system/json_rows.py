@@ -1,6 +1,7 @@
 """Streaming the rows of a JSON array or a JSON Lines file, whatever the file is called."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -77,7 +78,8 @@ def _events(path: Path, first_line: int) -> Iterator[tuple[int, int, list[tuple[
                 line += (begins_a_line := piece.endswith("\n"))
             parser.close()
         except ijson.JSONError as error:
-            cause = str(error).partition("\n")[0].rstrip(".")  # the rest quotes the file
+            # It comes as text or as bytes, and its later lines quote the file.
+            cause = os.fsdecode(error.args[0]).partition("\n")[0].rstrip(".")
             raise _refusal(path, line, cause) from None
 
 

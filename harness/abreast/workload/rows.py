@@ -78,7 +78,7 @@ class Rows:
         )
         known = [header for header in headers if is_known(list(map(plain, header.names)))]
         if is_table and not headers:
-            raise BadInput(f"{self.path} has no header; add a first line that names its columns.")
+            raise BadInput(f"{self.path} is empty or has no header; name its columns in line 1.")
         # A table's unknown header lets a refusal list its columns.
         self.header = next(iter(known or (headers if is_table else ())), None)
         return "csv" if self.header else "lines"

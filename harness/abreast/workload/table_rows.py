@@ -20,8 +20,9 @@ def table_rows(path: Path, header: Header) -> Iterator[tuple[int, dict[str, str]
         filled = [place for place, cell in enumerate(cells) if cell.strip(_NO_CONTENT)]
         if not filled or [cell.strip() for cell in cells] == header.names:  # as in joined files
             continue
-        if COMMENT.match(text):
-            if len(cells) == width and filled[1:]:
+        is_full = len(cells) == width and len(filled) > 1
+        if COMMENT.match(text) and not (is_full and " " not in cells[0]):  # as #12 or #N/A is
+            if is_full:
                 raise BadInput(
                     f"{path}, line {line} may be a comment or a row; remove it, or put its first "
                     "cell in quotes."
