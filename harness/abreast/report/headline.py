@@ -46,7 +46,7 @@ def headline(result: Result) -> str:
         clause = _placed(result, unknown[0]) if unknown else _speed(result)
     else:
         opening, clause = _of_a_pass(result, gains)
-    clauses = dict.fromkeys([clause, *quality.clauses(result)])
+    clauses = [clause, *(each for each in quality.clauses(result) if not clause.endswith(each))]
     return f"{opening}: {'; '.join(clauses)}."
 
 
