@@ -21,8 +21,8 @@ EXPECTED = {
     "gate-a-pull-request": (QUICK, [({1}, "SLOWER in top-")]),
     "prove-a-speed-up": (QUICK, [({0}, "The candidate is at least")]),
     "upgrade-vllm": ((*QUICK, *ONE_SCENARIO), [({0}, "PASS")]),
-    # Some processors are far slower in bfloat16.
-    "compare-precisions": ((*QUICK, *FEW_QUESTIONS), [({0, 1}, "McNemar")]),
+    # `tiny` can only guess, and some processors are far slower in bfloat16.
+    "compare-precisions": ((*QUICK, *FEW_QUESTIONS), [({4, 1}, "not shown to beat guessing")]),
     "tune-a-deployment": (("--repeats=1",), [({0}, "Against the first")]),
     "replay-my-traffic": ((), [({0}, "unused: user"), ({0}, "4 requests from traffic.jsonl")]),
     "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
