@@ -1,5 +1,6 @@
 """What is taken for a header, a title, a comment or a prompt."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -115,3 +116,16 @@ def test_a_file_whose_lines_are_mostly_not_json_is_refused():
 def test_a_refusal_of_an_array_names_the_cause_and_quotes_nothing(padding):
     with pytest.raises(BadInput, match=r"line 1: not valid JSON \(parse error: [a-zA-Z ]+\); corr"):
         prompts("a.json", f'["{"ü" * 40}{"u" * padding}",]')
+
+
+def test_a_quote_that_is_open_above_many_long_prompts_is_text():
+    lines = ["Read on", '"Once', *(f"{n} " + "word " * 1500 for n in range(30))]
+    limit = csv.field_size_limit(2**17)  # as a new process has it
+    try:
+        assert prompts("a.txt", "\n".join(lines)) == lines
+    finally:
+        csv.field_size_limit(limit)
+
+
+def test_a_header_that_comes_again_in_another_spelling_is_no_row():
+    assert prompts("a.csv", "prompt,my_id\nOne,x\nPrompt,My ID\nTwo,y\n") == ["One", "Two"]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from abreast.system.lines import COMMENT, top_of
+from abreast.system.lines import COMMENT, MAX_ROW, top_of
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 3  # above a header of one name, which any short prompt could pass for
@@ -31,6 +31,7 @@ def plain(name: str) -> str:
 
 def possible_headers(path: Path, is_table: bool) -> Iterator[Header]:
     """Yields the first rows that look like a header as a whole. `is_table` says it has one."""
+    csv.field_size_limit(MAX_ROW)  # an open quote makes one cell of all the lines below
     lines, above, widest = list(top_of(path)), 0, 0
     for place, (number, text) in enumerate(lines):
         separator = max(_SEPARATORS, key=lambda mark: len(_cells([text], mark)[0]))

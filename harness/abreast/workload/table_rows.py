@@ -8,17 +8,18 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.system.lines import COMMENT, MAX_ROW, lines_of
-from abreast.workload.headers import Header
+from abreast.workload.headers import Header, plain
 
 _NO_CONTENT = " \x1a\xa0"
 
 
 def table_rows(path: Path, header: Header) -> Iterator[tuple[int, dict[str, str] | None]]:
     """Yields each filled row with its line. None is one with too many cells. Raises BadInput."""
-    width = len(header.names)
+    names, width = list(map(plain, header.names)), len(header.names)
     for line, cells, text in _records(path, header):
         filled = [place for place, cell in enumerate(cells) if cell.strip(_NO_CONTENT)]
-        if not filled or [cell.strip() for cell in cells] == header.names:  # as in joined files
+        again = filled and plain(cells[0][:100]) == names[0] and list(map(plain, cells)) == names
+        if not filled or again:  # joined files repeat their header
             continue
         is_full = len(cells) == width and len(filled) > 1
         if COMMENT.match(text) and not (is_full and " " not in cells[0]):  # as #12 or #N/A is
