@@ -167,7 +167,8 @@ class WorkerProcess:
 
     def dismiss(self) -> None:
         """Closes the channel, on which a worker exits."""
-        if self._process.returncode is None:  # once it has gone, its children cannot be found
+        is_first_time = self.channel.fileno() >= 0
+        if is_first_time and self._process.returncode is None:  # or its children cannot be found
             self.list_family()
         self.channel.close()
         self.resume()
