@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from abreast.model.checkpoint import find_checkpoint
+from abreast.private.vault import SECRETS
 from abreast.targets import locate
 from abreast.worker.registry import spec_of
 from support import invoke
@@ -62,6 +63,11 @@ def _fake_engine_installed(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_secret_of_another_test():
+    SECRETS.clear()
 
 
 @pytest.fixture(autouse=True)

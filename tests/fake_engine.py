@@ -54,6 +54,9 @@ class FakeEngine:
 
     def start(self, setup):
         print("the fake engine starts")
+        if self.options.get("tells_all"):
+            print(self.options, dict(os.environ), sep="\n")
+            self.note("options", options=self.options)
         child = None
         if self.options.get("child"):
             child = subprocess.Popen(["sleep", "600"], close_fds=False).pid

@@ -52,6 +52,13 @@ def stored():
     return store.load(Path("r.json"))
 
 
+def all_written(folder="."):
+    """The text of every file but the tests' own."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    ours = (path for path in files if path.stem not in ("journal", "suite", "mine"))
+    return "".join(path.read_text(errors="replace") for path in ours)
+
+
 def journal(event):
     path = Path("journal")
     entries = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])

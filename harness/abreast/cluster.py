@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from abreast.errors import AbreastError, BadInput, MeasurementFailed, one_line
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
+from abreast.private.vault import SECRETS, Secret
 from abreast.recording.invocation import Invocation
 from abreast.results.records import Finished, Notice, Record
 from abreast.results.result import Result
@@ -110,7 +111,8 @@ def _submit(ray: Any, node: dict[str, Any], command: _Command, call: Invocation)
         scheduling_strategy=strategy(node["NodeID"], soft=False),
         max_retries=0,
     )
-    return task.remote(command, call, Path.cwd())
+    secrets = {seal: secret.reveal() for seal, secret in SECRETS.items()}
+    return task.remote(command, call, Path.cwd(), secrets)
 
 
 def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -> Invocation:
@@ -125,7 +127,8 @@ def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -
     )
 
 
-def _on_node(command: _Command, call: Invocation, folder: Path) -> _Answer:
+def _on_node(command: _Command, call: Invocation, folder: Path, secrets: dict[str, Any]) -> _Answer:
+    SECRETS.update({seal: Secret(value) for seal, value in secrets.items()})
     with contextlib.suppress(OSError):
         os.chdir(folder)  # relative paths mean the same, where the node has this folder
     with tempfile.TemporaryDirectory(prefix="abreast-") as scratch:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from abreast.redaction import hidden
+from abreast.private.vault import hidden
 
 
 class AbreastError(Exception):
@@ -20,7 +20,7 @@ class AbreastError(Exception):
     result: Any = None  # what had been recorded by then, if anything
 
     def __init__(self, message: str, log: Path | None = None) -> None:
-        super().__init__(hidden(message))
+        super().__init__(message)
         self.log = log
         self.figures: dict[str, Any] = {}  # what `--json` prints of that
 
@@ -124,6 +124,6 @@ def first_sentence(error: BaseException) -> str:
 
 
 def one_line(text: object, limit: int = 300) -> str:
-    """Returns another program's message, cut to fit inside one of our sentences."""
+    """Returns another program's message without secrets, cut to fit one of our sentences."""
     line = " ".join(hidden(str(text)).split()).rstrip(".")
     return line if len(line) <= limit else line[:limit] + "..."

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import itertools
+import json
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -102,6 +104,8 @@ QUALITY = {
 }
 REPEATS = {"repeats": Shared("measure.repeats", int, "N", "Rounds; each target runs once in each.")}
 _ALL = WORKLOAD | LOAD | IMAGE | GIT | SERVER | DEVICES | EXACT | QUALITY | REPEATS
+_SEALED_AS = dict.fromkeys(("--target", "--baseline", "--candidate"), "targets")
+_SEALED_AS |= {"--serve-args": "serve_args", "--build": "git.build"}
 _GROUPS = {
     "Model and requests": WORKLOAD.keys() - {"assignments", "margin", "budget"},
     "Load": LOAD.keys(),
@@ -176,7 +180,7 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
 
     paths = {n: Path(given[n]) for n in ("output", "profile", "continues") if given.get(n)}
     return Invocation(
-        command=command_line(["abreast", *sys.argv[1:]]),
+        command=command_line(["abreast", *_sealed(sys.argv[1:])]),
         suite=given.get("suite", ""),
         settings=settings_from(given) | ({"targets": list(targets)} if targets else {}),
         out=console(stderr=given["as_json"]),
@@ -189,6 +193,24 @@ def invocation(given: Mapping[str, Any], targets: Sequence[str] | None) -> "Invo
         time_limit=given.get("time_limit"),
         require_gain=given.get("require_gain", False),
     )
+
+
+def _sealed(arguments: Sequence[str]) -> Iterator[str]:
+    """Yields the command's arguments, each sealed as the suite key that it stands for."""
+    from abreast.system.dotted import parse_value
+    from abreast.system.sealing import sealed_settings
+
+    for before, argument in itertools.pairwise(["", *arguments]):
+        joined = re.match(r"(--[\w-]+)=", argument)
+        flag, lead = (joined[1], joined[0]) if joined else (before, "")
+        key, typed = _SEALED_AS.get(flag, ""), argument.removeprefix(lead)
+        value: Any = typed
+        if flag == "--set":
+            key, equals, typed = typed.partition("=")
+            lead, value = lead + key + equals, parse_value(typed)
+        safe = sealed_settings(value, key.strip())
+        written = safe if isinstance(safe, str) else json.dumps(safe)
+        yield argument if safe == value else lead + written
 
 
 def _goodput_keys(words: Sequence[str]) -> dict[str, float | None]:

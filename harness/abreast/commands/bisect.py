@@ -26,6 +26,7 @@ from abreast.results.summary import RUNS, Summary
 from abreast.stats.ratio import typical
 from abreast.suite.load import Suite
 from abreast.system.files import locked, make_writable_folder
+from abreast.system.sealing import sealed_target
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
 from abreast.targets.git import Repository
@@ -85,7 +86,7 @@ class Bisection:
             raise BadInput(
                 f"{ends[0]} is not among the first parents of {ends[1]}; give GOOD first."
             )
-        self._target = (
+        self._target = sealed_target(
             target or engine_of(self._repository.root, bool(chosen.settings.serve_args)) or ""
         )
         if not self._target or "@" in self._target.partition(",")[0]:

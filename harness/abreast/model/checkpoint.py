@@ -15,6 +15,7 @@ from abreast.results.records import ImageModel
 from abreast.system import machine
 from abreast.system.cache import made_once
 from abreast.system.paths import user_path
+from abreast.system.sealing import opened
 from abreast.worker.engine import BadOption, Unavailable
 from abreast.worker.fingerprint import fingerprint
 from abreast.worker.http.address import Address, served_models
@@ -181,7 +182,7 @@ def served_checkpoint(
     """Returns the model that the server of these options lists, or a stand-in and a warning."""
     url = str(options["url"])
     try:
-        model = [*served_models(Address.of(url, options.get("ca"))), {"id": "default"}][0]
+        model = [*served_models(Address.of(opened(url), options.get("ca"))), {"id": "default"}][0]
     except Unavailable as error:
         raise MeasurementFailed(f"Target openai@{url} {error}.") from None
     except BadOption as error:

@@ -13,6 +13,7 @@ from abreast.errors import BadInput, ModelUnfit
 from abreast.plan.devices import check_devices
 from abreast.plan.scenarios import Scenario, plan_scenarios
 from abreast.plan.targets import limits_of, plan_targets
+from abreast.private.vault import hidden
 from abreast.results.capabilities import Capabilities
 from abreast.results.head import GateRecord, Kind
 from abreast.results.host import Host
@@ -182,7 +183,8 @@ def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None 
     except ModelUnfit as error:
         # The log keeps the whole cause, such as the hub's answer, that the sentence cuts short.
         if log := logs and log_path(logs, targets[0]):
-            log.write_text("".join(traceback.format_exception(error)), "utf-8", "backslashreplace")
+            cause = hidden("".join(traceback.format_exception(error)))
+            log.write_text(cause, "utf-8", "backslashreplace")
         names = " and ".join(dict.fromkeys(target.text for target in targets))
         raise BadInput(f"Cannot start {names}: {error}", log) from None
     if devices := suite.settings.gate.devices:

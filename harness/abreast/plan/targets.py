@@ -8,7 +8,6 @@ from typing import Any
 
 from abreast.errors import BadInput
 from abreast.kinds import KINDS, kind_of
-from abreast.redaction import learn_secrets
 from abreast.suite.load import Suite
 from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
 from abreast.system import machine
@@ -109,7 +108,7 @@ def _check_serve_args(suite: Suite) -> None:
         able = ", ".join(name for name, spec in shipped_engines().items() if spec.command)
         raise BadInput(f"No target takes serve arguments; name one of {able} as a target.")
     for target in servers:
-        learn_secrets(read_serve_args(line, target.spec))
+        read_serve_args(line, target.spec)  # for what it refuses
 
 
 def _ignored_flags(settings: Settings, targets: Sequence[Target]) -> Iterator[str]:

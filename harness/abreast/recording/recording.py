@@ -231,8 +231,7 @@ class Recording:
         self._shown += warnings
         if result.is_empty and (self._spares_unfinished or not result.is_gate):
             return
-        if self._save():  # reports and callers get what the file holds
-            self.result = store.load(self.files.result)
+        self._save()
         self._remove_reports()
         self._report()
         if self._previous and not error:
@@ -264,11 +263,11 @@ class Recording:
             self._is_in_the_way = False
             self.announce([self.files.set_aside("was unfinished and cannot be resumed")])
 
-    def _save(self) -> bool:
+    def _save(self) -> None:
         self._make_way()
         if self._plan:
             write_repeat_commands(self.result, self._plan, self.files.result)
-        return store.save(self.result, self.files.result)
+        store.save(self.result, self.files.result)
 
     def _report(self) -> None:
         from abreast.report import export  # matplotlib stays out of memory until now

@@ -3,17 +3,14 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, ValidationError
 
 from abreast.errors import BadInput
-from abreast.redaction import hidden, hidden_in_data, may_hold_secrets
 from abreast.results.head import FORMAT, VERSION
 from abreast.results.migrations import migrate
 from abreast.results.records import Notice, Trial
@@ -55,24 +52,9 @@ class ResultFiles:
         """The folder of the engines' output."""
         return self.beside(".logs")
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other commands from these files. Raises BadInput if one has them.
-
-        Engines write their logs themselves, so secrets are hidden there only on the way out.
-        """
-        with locked(self.logs, self.result):
-            try:
-                yield
-            finally:
-                with contextlib.suppress(OSError):
-                    self._hide_secrets_in_logs()
-
-    def _hide_secrets_in_logs(self) -> None:
-        for log in self.logs.glob("*.log"):
-            text = log.read_bytes().decode(errors="surrogateescape")
-            if (clean := hidden(text)) != text:
-                write_atomically(log, clean.encode(errors="surrogateescape"))
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps other commands from these files. Raises BadInput if one has them."""
+        return locked(self.logs, self.result)
 
     def set_aside(self, why: str) -> Notice:
         """Moves the result to a name that is free, and returns the notice that says so."""
@@ -85,16 +67,9 @@ class ResultFiles:
         return self.result.with_name(self.result.name.removesuffix(".json") + suffix)
 
 
-def save(result: BaseModel, path: Path) -> bool:
-    """Writes a result, a calibration or a bisection, and replaces the old file in one step.
-
-    Returns whether it may have left secrets out.
-    """
-    text = result.model_dump_json()
-    has_secrets = may_hold_secrets(text)
-    content = orjson.dumps(hidden_in_data(json.loads(text))) if has_secrets else text.encode()
-    write_atomically(path, content + b"\n")
-    return has_secrets
+def save(result: BaseModel, path: Path) -> None:
+    """Writes a result, a calibration or a bisection, and replaces the old file in one step."""
+    write_atomically(path, result.model_dump_json().encode() + b"\n")
 
 
 def load(path: Path) -> Result:

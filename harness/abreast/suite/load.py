@@ -9,7 +9,6 @@ from typing import Any
 import tomli
 
 from abreast.errors import BadInput, suggest
-from abreast.redaction import learn_secrets
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
 from abreast.suite.recipe import is_recipe, read_recipe
 from abreast.suite.scenarios import names_a_workload, scenario_cases, take_scenarios
@@ -17,6 +16,7 @@ from abreast.suite.settings import Settings
 from abreast.system.dotted import flatten
 from abreast.system.files import open_text
 from abreast.system.paths import portable, shipped_suites, user_path
+from abreast.system.sealing import sealed_settings
 
 MAX_CHARACTERS = 1_000_000
 COMMAND_LINE = "command line"
@@ -90,14 +90,14 @@ def load_suite(
     path = _find(name_or_path)
     source = portable(path)
     text, notices = _read(path), list[str]()
-    values = flatten(read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path))
-    learn_secrets([values, overrides])
+    given = read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path)
+    values = sealed_settings(flatten(given))
     layers = {name: _take_table(values, name) for name in ("cuda", "compare")}
     _check(values, source)
     for (name, layer), applies in zip(layers.items(), (cuda, compare), strict=True):
         _check(layer, f"{source} [{name}]")
         _overlay(values, layer if applies else {})
-    overrides = flatten(overrides)
+    overrides = sealed_settings(flatten(overrides))
     for key, value in list(overrides.items()):
         choices = values.get(f"matrix.{key}")
         if choices and isinstance(choices[0], dict) and isinstance(value, str):
@@ -175,12 +175,14 @@ def _leave_feature_to_targets(values: dict[str, Any], targets: list[str]) -> Non
     for key, value in list(values.items()):
         axis = key.removeprefix("matrix.")
         keys = [key] if axis == key else [k for cell in value for k in settings_of(axis, cell)]
-        if any(k.startswith("options.") and k.split(".")[2] in names for k in keys):
+        options = (k.split(".", 2)[2] for k in keys if k.startswith("options."))
+        if any(names.intersection(_option_names(f",{option}=")) for option in options):
             del values[key]
 
 
 def _option_names(target: str) -> list[str]:
-    return re.findall(r",\s*(\w+)[\w.]*\s*=", target)
+    """A table of options is one feature, but each variable is its own."""
+    return re.findall(r",\s*((?:env\.)?\w+)[\w.-]*\s*=", target)
 
 
 def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from abreast.errors import BadInput, one_line, suggest
-from abreast.redaction import hidden
 from abreast.suite.settings import RUN_WIDE_KEYS, Settings
 from abreast.system.dotted import flatten, is_json, nest
 
@@ -67,7 +66,7 @@ def expand(
         settings = validate(keys, source)
         if conflict := settings.conflict():
             raise BadInput(f"{source}{name and f', in the case {name}'}: {conflict}.")
-        cases.append(Case(hidden(name) or "default", settings))
+        cases.append(Case(name or "default", settings))
     return cases
 
 

@@ -108,6 +108,10 @@ def _parse(text: str, source: str) -> _Recipe:
         raise BadInput(
             f"{source} is not a recipe of perf-eval ({where}: {problem}); correct it there."
         ) from None
+    except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a key
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = str(error.problem).partition("'")[0].removesuffix(", but got ").strip()
+        raise BadInput(f"{source} is not valid YAML{line} ({cause}); correct it.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise BadInput(f"{source} is not valid YAML ({one_line(error)}); correct it.") from None
 

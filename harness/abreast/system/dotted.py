@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from abreast.errors import BadInput
 
 # Python's spellings: left as text, "False" would switch an engine's option on.
 _PYTHON_WORDS = {"true": True, "false": False}
+# A quoted string or one character: commas inside quotes do not end an option.
+_PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
 
 
 def parse_value(text: str) -> Any:
@@ -20,6 +23,7 @@ def parse_value(text: str) -> Any:
         return _PYTHON_WORDS[text.lower()]
     with contextlib.suppress(ValueError, RecursionError):
         table = tomli.loads(f"value = {text}")
+        tomli.loads(f"value = [{text}]")  # fails for 12#34, whose end would be taken for a comment
         return table["value"] if len(table) == 1 and is_json(table["value"]) else text
     with contextlib.suppress(ValueError, RecursionError):
         if text.startswith(("{", "[")):
@@ -42,6 +46,19 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if not equals or not all(key.strip().split(".")):
         raise BadInput(f"{text!r} is not KEY=VALUE; write it like sampling.temperature=0.8.")
     return key.strip(), parse_value(value)
+
+
+def split_at_commas(text: str) -> list[str]:
+    """Returns the parts of a target. A comma in quotes or brackets belongs to its value."""
+    parts, depth = [""], 0
+    for piece in _PIECE.findall(text):
+        if piece == "," and depth <= 0:
+            parts.append("")
+            continue
+        if len(parts) > 1:  # a path may hold any bracket
+            depth += (piece in ("[", "{")) - (piece in ("]", "}"))
+        parts[-1] += piece
+    return parts
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

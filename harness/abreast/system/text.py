@@ -4,14 +4,12 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from abreast.redaction import hidden
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Returns text on one line, with no secret, and nothing that a terminal would obey."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), hidden(text))
+    """Returns text on one line, with nothing that a terminal would obey."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def command_line(words: Iterable[str]) -> str:

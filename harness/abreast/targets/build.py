@@ -13,6 +13,7 @@ from pathlib import Path
 from abreast.errors import MeasurementFailed
 from abreast.system.cache import made_once
 from abreast.system.paths import site_packages
+from abreast.system.sealing import opened
 from abreast.targets.git import Repository
 from abreast.targets.overlay import Base
 from abreast.targets.process import ProcessGroup
@@ -79,7 +80,7 @@ def run_build(command: str, checkout: Path, variables: Mapping[str, str], log: P
     """Runs the user's command in a shell, and returns its exit code."""
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text(f"$ {command}\n", "utf-8")
-    group = ProcessGroup(["/bin/sh", "-c", command], variables, log, cwd=checkout)
+    group = ProcessGroup(["/bin/sh", "-c", opened(command)], variables, log, cwd=checkout)
     try:
         return group.leader.wait()
     finally:

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,8 +43,9 @@ _LOG_TAIL = 2**18
 
 
 class Failures:
-    def __init__(self, target: str, log: Path) -> None:
-        self._target, self._log = target, log
+    def __init__(self, target: str, log: Path, catch_up: Callable[[], None]) -> None:
+        """`catch_up` returns once the log has all that the worker has written."""
+        self._target, self._log, self._catch_up = target, log, catch_up
         self._log_start = log.stat().st_size if log.exists() else 0  # earlier launches wrote that
 
     def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
@@ -153,6 +154,7 @@ class Failures:
         return _EXCEPTION.findall(self._logged())
 
     def _logged(self) -> str:
+        self._catch_up()
         with self._log.open("rb") as file:
             file.seek(max(self._log_start, self._log.stat().st_size - _LOG_TAIL))
             return file.read().decode(errors="replace")

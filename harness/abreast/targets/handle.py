@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
+from abreast.private.vault import hidden
 from abreast.system.dotted import nest
+from abreast.system.sealing import opened
 from abreast.system.stopwatch import awake_s
 from abreast.system.terminal import Progress
 from abreast.targets.failures import Failures
@@ -62,7 +64,7 @@ class Worker:
 
     def configure(self, target: Target, options: Mapping[str, Any]) -> None:
         """Sets the terms of the next `load`. The process keeps its first variables."""
-        self.target, self.failures = target, Failures(target.text, self.log)
+        self.target, self.failures = target, Failures(target.text, self.log, self._catch_up)
         self._options = nest(options)
         has_variables = isinstance(self._options.get("env"), dict)
         self._variables = self._options.pop("env") if has_variables else {}
@@ -77,7 +79,7 @@ class Worker:
 
     def load(self, hurry: bool = False, traced: Sequence[str] = ()) -> Pending:
         """Imports the engine and checks its options. `hurry` collects no garbage meanwhile."""
-        terms = {"engine": self.target.engine, "options": self._options, "hurry": hurry}
+        terms = {"engine": self.target.engine, "options": opened(self._options), "hurry": hurry}
         return self.ask_ahead("load", "starting", traced=traced, **terms)
 
     def start(self, setup: Setup) -> Pending:
@@ -132,6 +134,9 @@ class Worker:
         """Ends the process and its children."""
         self._process.close(_GRACE_S if self._idle else 0)
 
+    def _catch_up(self) -> None:
+        self._process.output.catch_up(is_over=self._process.exit_status() is not None)
+
     def _python(self) -> Path:
         return self.target.python
 
@@ -169,6 +174,7 @@ class Worker:
                 continue
             if "reply" in answer:
                 self._rest()
+                _hide_echoes(answer["reply"])
             self._process.wait_until_stopped()
             self._watch_memory(doing)
             return dict(answer)
@@ -277,3 +283,16 @@ class TrialInTurns:
 def _activity(job: Job) -> tuple[str, bool]:
     """Returns its name in messages, and whether it may be as slow as a start."""
     return "profiling" if job.trace or job.profile else "generating", job.is_profiled
+
+
+def _hide_echoes(reply: Reply) -> None:
+    """Removes private values from what a server said, since it may echo a request's key."""
+    if reply.get("fatal"):
+        reply["fatal"] = hidden(reply["fatal"])
+    said = reply.get("failure_details", {})
+    said |= {cause: hidden(words) for cause, words in said.items()}
+    outputs = [*reply.get("outputs", ()), *reply.get("completions", ())]
+    texts = "\n".join(str(output.get("text")) for output in outputs)
+    if outputs and hidden(texts, sparing_words=True) != texts:
+        for output in outputs:
+            output["text"] = output.get("text") and hidden(output["text"], sparing_words=True)

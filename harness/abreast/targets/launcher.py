@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError, MeasurementFailed
+from abreast.private.vault import hidden
 from abreast.results.capabilities import Capabilities
 from abreast.results.records import Launch, Notice
 from abreast.system import machine
 from abreast.system.paths import portable
+from abreast.system.sealing import sealed_option
 from abreast.system.terminal import Progress
 from abreast.targets.handle import Client, Limits, Pending, Worker
 from abreast.targets.syntax import Target
@@ -153,8 +155,8 @@ class Launcher:
                 f"imported {source}, and not the code of its ref; unset env.PYTHONPATH"
             )
         facts["commit"] = worker.target.commit or facts["commit"]
-        for table in (settings, facts["variables"]):  # a server names its model by its path
-            table |= {name: portable(v) for name, v in table.items() if str(v).startswith("/")}
+        settings = {name: _fit_to_keep(name, value) for name, value in settings.items()}
+        facts["variables"] = {n: _fit_to_keep(f"env.{n}", v) for n, v in facts["variables"].items()}
         facts["source"] = facts["source"] and portable(facts["source"])
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():
@@ -193,6 +195,15 @@ class Launcher:
             self.stop(workers)
             raise
         return list(map(Side, workers, launches, (each["variations"] for each in facts)))
+
+
+def _fit_to_keep(name: str, value: Any) -> Any:
+    """Returns a setting that an engine reports, with no private value and no path of our home."""
+    if isinstance(value, dict):
+        return {key: _fit_to_keep(f"{name}.{key}", each) for key, each in value.items()}
+    if not isinstance(value := sealed_option(name, value), str):
+        return value
+    return hidden(portable(value) if value.startswith("/") else value, sparing_words=True)
 
 
 def _starting(workers: list[Worker], starts: Sequence[Start], free: float) -> Iterator[Pending]:

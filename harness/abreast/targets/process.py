@@ -17,7 +17,9 @@ import psutil
 from abreast import worker
 from abreast.system import machine
 from abreast.system.cache import made_once
+from abreast.system.logs import LogPipe
 from abreast.system.paths import portable
+from abreast.system.sealing import opened
 from abreast.targets.bytecode import with_bytecode
 from abreast.targets.syntax import Target
 
@@ -74,21 +76,25 @@ class ProcessGroup(_Guarded):
     def __init__(
         self, command: Sequence[str | Path], variables: Mapping[str, str], log: Path, **more: Any
     ) -> None:
-        with log.open("ab") as output:
+        self.output = LogPipe(log)
+        try:
             self.leader = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=self.output.inlet,
+                stderr=self.output.inlet,
                 env=variables,
                 start_new_session=True,
                 **more,
             )
+        finally:
+            os.close(self.output.inlet)
         super().__init__(self.leader.pid, variables.get(_MARK))
 
     def kill(self) -> None:
         super().kill()
         self.leader.wait()
+        self.output.catch_up(is_over=True)
 
 
 class WorkerProcess:
@@ -102,7 +108,7 @@ class WorkerProcess:
             command = (python, _BOOT, str(theirs.fileno()))
             marked = {**variables, _MARK: uuid.uuid4().hex}
             self._group = ProcessGroup(command, marked, log, pass_fds=[theirs.fileno()])
-        self._process = self._group.leader
+        self._process, self.output = self._group.leader, self._group.output
         if cores:  # long before it starts a thread or a child
             os.sched_setaffinity(self._process.pid, cores)
         self._family: list[psutil.Process] = []
@@ -211,7 +217,7 @@ def worker_variables(
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
         "PYTHONUNBUFFERED": "1",
     }
-    for name, value in asked.items():
+    for name, value in opened(asked).items():
         variables[name] = str(int(value) if isinstance(value, bool) else value)
     return variables
 

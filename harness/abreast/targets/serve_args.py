@@ -9,6 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from abreast.errors import BadInput
+from abreast.private.vault import hidden
+from abreast.system.sealing import opened, sealed_option
 from abreast.worker.registry import EngineSpec
 
 # Quoted text, or what a shell would get wrong: a comment, a continued line, or bare JSON.
@@ -27,11 +29,11 @@ _OF_A_COMMAND = re.compile(
 
 
 def read_serve_args(line: str, spec: EngineSpec) -> dict[str, Any]:
-    """Returns the options of a line. Raises BadInput.
+    """Returns the options of a line, with their private values sealed. Raises BadInput.
 
     The command itself may come first, with variables before it and the model after it.
     """
-    words = _words(line)
+    words = _words(opened(line))
     options: dict[str, Any] = {}
     while words and _is_before_the_flags(words):
         word = words.pop(0)
@@ -40,8 +42,9 @@ def read_serve_args(line: str, spec: EngineSpec) -> dict[str, Any]:
         elif not _OF_A_COMMAND.fullmatch(word):
             if "model" in options or word == "docker":
                 raise BadInput(
-                    f"--serve-args has {word!r} before its flags; give only `{spec.command}`, "
-                    "the model and its flags, or start it with openai,command=."
+                    f"--serve-args has {hidden(word)!r} before its flags; give only "
+                    f"`{spec.command}`, the model and its flags, or start it with "
+                    "openai,command=."
                 )
             options["model"] = word
     given: dict[str, list[list[str]]] = {}
@@ -50,7 +53,7 @@ def read_serve_args(line: str, spec: EngineSpec) -> dict[str, Any]:
         name = option_name(flag.replace("--no-", "--", is_negated), spec)
         given.setdefault(name, []).append(values)
         options[name] = False if is_negated else _value(name, given[name])
-    return options
+    return {name: sealed_option(name, value) for name, value in options.items()}
 
 
 def option_name(flag: str, spec: EngineSpec) -> str:
@@ -78,7 +81,9 @@ def _words(line: str) -> list[str]:
             "--serve-args has a quotation mark that is never closed; close it."
         ) from None
     for word in (word for word in words if re.fullmatch(r"(\S+=)?\$\{?\w+\}?\S*", word)):
-        raise BadInput(f"--serve-args has {word}, and no shell reads it; write out its value.")
+        raise BadInput(
+            f"--serve-args has {hidden(word)}, and no shell reads it; write out its value."
+        )
     return list(itertools.takewhile(lambda word: not _OF_A_SHELL.fullmatch(word), words))
 
 

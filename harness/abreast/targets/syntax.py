@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
-from abreast.redaction import hidden, learn_secrets
+from abreast.private.vault import HIDDEN
 from abreast.results.capabilities import Capabilities
 from abreast.results.head import TargetRecord
-from abreast.system.dotted import flatten, parse_assignment
+from abreast.system.dotted import flatten, parse_assignment, split_at_commas
+from abreast.system.sealing import sealed_target
 from abreast.targets.serve_args import as_named
 from abreast.worker.registry import EngineSpec, spec_of
 
-# A quoted string or one character: commas inside quotes do not end an option.
-_PIECE = re.compile(r""""(?:\\.|[^"\\])*"|(?<=[=\[,{ ])'[^']*'|.""", re.S)
 _LONGEST_NAME = 40
 
 
@@ -61,8 +60,8 @@ class Target:
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:
     """Parses targets, and gives each the shortest name that tells it from the others."""
-    learn_secrets(texts)
-    targets = [_parse(text.strip()) for text in texts]
+    texts = [sealed_target(text.strip()) for text in texts]
+    targets = list(map(_parse, texts))
     engines = Counter(target.engine for target in targets)
     seen: Counter[str] = Counter()
     named: list[Target] = []
@@ -72,7 +71,6 @@ def parse_targets(texts: Sequence[str]) -> list[Target]:
             name = "server"  # a command is too long for a heading
         elif target.spec.command and (len(name) > _LONGEST_NAME or texts.count(name) > 1):
             name = _short_name(target, targets)
-        name = hidden(name)  # here, so that it is the same name in a stored result
         seen[name] += 1
         name += f" #{seen[name]}" if seen[name] > 1 else ""
         named.append(replace(target, name=name, position=len(named)))
@@ -92,7 +90,7 @@ def _short_name(target: Target, targets: Sequence[Target]) -> str:
 
 
 def _parse(text: str) -> Target:
-    head, *assignments = _split(text)
+    head, *assignments = split_at_commas(text)
     engine, at, where = (part.strip() for part in head.partition("@"))
     if not re.fullmatch(r"[\w.-]+", engine) or (at and not where):
         raise BadInput(
@@ -105,6 +103,11 @@ def _parse(text: str) -> Target:
     if spec.takes_url and where:
         options["url"], where = where, ""
     for assignment in filter(str.strip, assignments):
+        if assignment.startswith(HIDDEN):
+            raise BadInput(
+                f"Target {head}: what follows a private value is no option=value; if it is the "
+                "rest of that value, put the whole value in quotes."
+            )
         if "=" not in assignment:
             raise BadInput(
                 f"Target {head}: the option {assignment!r} has no value; "
@@ -113,20 +116,7 @@ def _parse(text: str) -> Target:
         key, value = parse_assignment(assignment)
         options[key] = value
     options = as_named(flatten(options), spec) if spec.command else flatten(options)
-    learn_secrets(options)
     return Target(text, text, engine, where or None, options)
-
-
-def _split(text: str) -> list[str]:
-    parts, depth = [""], 0
-    for piece in _PIECE.findall(text):
-        if piece == "," and depth <= 0:
-            parts.append("")
-            continue
-        if len(parts) > 1:  # a path may hold any bracket
-            depth += (piece in ("[", "{")) - (piece in ("]", "}"))
-        parts[-1] += piece
-    return parts
 
 
 class Slowdown(NamedTuple):

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
-from abreast.redaction import hidden_in_data, learn_secrets
+from abreast.private.vault import HIDDEN
 from abreast.results.importers.figures import Figures, Run, by_case
 from abreast.results.metrics import METRICS, PERCENTILES
+from abreast.system.sealing import SEAL, sealed_option
 
 Row = dict[str, Any]
 
@@ -80,8 +81,8 @@ def _settings(row: Row) -> dict[str, str]:
         for key, value in given.items()
         if not (key in METRICS or _OUTCOME.fullmatch(key) or isinstance(value, list | dict))
     }
-    learn_secrets(settings)
-    return dict(hidden_in_data(settings))  # here already, or secrets would tell runs apart
+    # A key that was renewed between two runs does not make them two cases.
+    return {key: SEAL.sub(HIDDEN, sealed_option(key, value)) for key, value in settings.items()}
 
 
 def _lengths(row: Row, path: Path) -> dict[str, int]:

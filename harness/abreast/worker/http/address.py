@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 import urllib.error
 import urllib.request
@@ -16,6 +17,7 @@ from ..engine import BadOption, Unavailable
 KEY_VARIABLE = "OPENAI_API_KEY"
 _PATIENCE_S = 10
 _LONGEST_ANSWER = 2**24
+_LONGEST_EXCERPT = 200
 
 
 class Address(NamedTuple):
@@ -94,10 +96,11 @@ def headers() -> dict[str, str]:
     return {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {key}"} if key else {})
 
 
-def redacted(words: str) -> str:
-    """Returns a server's words without our key, before a cut can leave half of it unknown."""
-    key = os.environ.get(KEY_VARIABLE, "").strip()
-    return words.replace(key, "[the API key]") if key else words
+def excerpt(words: str) -> str:
+    """Returns the start of a server's words. Half of a key would not be known, so none is cut."""
+    if len(words) <= _LONGEST_EXCERPT:
+        return words
+    return re.sub(r"""[^\s"']*$""", "", words[:_LONGEST_EXCERPT]) + "..."
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from ..engine import Request
-from .address import redacted
+from .address import excerpt
 from .connection import OVER_THE_LIMIT, Transfer
 
 DONE = object()
@@ -141,7 +141,7 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
         done = _follow(_as_one_event(transfer) if is_whole else events(transfer.reads), reply)
         reply.totals = [_total(sample, reply, request, count) for sample in reply.samples]
     except (Malformed, AttributeError, TypeError, LookupError, ValueError) as error:
-        reply.failure, reply.detail = "malformed stream", redacted(str(error))[:200]
+        reply.failure, reply.detail = "malformed stream", excerpt(str(error))
     if reply.failure:
         return reply
     if not any(sample.stamps or sample.finish_reason for sample in reply.samples):
@@ -159,7 +159,7 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
 
 def _with_body(reply: Reply, transfer: Transfer) -> Reply:
     body = b"".join(data for _, data in transfer.reads)
-    reply.detail = redacted(body.decode(errors="replace"))[:200]
+    reply.detail = excerpt(body.decode(errors="replace"))
     if body.startswith(_GZIP):
         reply.detail = "it is compressed, though the request asks for no compression"
     return reply
@@ -177,7 +177,7 @@ def _follow(chunks: Iterable[tuple[int, Any]], reply: Reply) -> bool:
             return True
         if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
             message = error.get("message", error) if isinstance(error, dict) else error
-            reply.failure, reply.detail = "error in the stream", redacted(str(message))[:200]
+            reply.failure, reply.detail = "error in the stream", excerpt(str(message))
             return False
         for choice in chunk.get("choices") or ():
             _add(reply.samples[choice.get("index") or 0], choice, stamp)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ..engine import Completion, Request, Unsupported
-from .address import Address, redacted
+from .address import Address, excerpt
 from .completions import Tokens
 
 _AT_ONCE = 4  # texts
@@ -43,7 +43,7 @@ def _scored(address: Address, tokens: Tokens, timeout_s: float, request: Request
             [entry] = json.loads(answer)["completion_probabilities"]
             top = {each["id"]: each["logprob"] for each in entry["top_logprobs"]}
         except (ValueError, LookupError, TypeError):
-            said = redacted(answer[:200].decode(errors="replace"))
+            said = excerpt(answer.decode(errors="replace"))
             raise Unsupported(f"the server scores no prompt (HTTP {status}: {said})") from None
         own.append(entry["logprob"] if drawn == token else top.get(token, min(top.values())))
         tops.append(list(top.items()))
