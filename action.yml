@@ -20,7 +20,7 @@ inputs:
     description: Measure nothing, and post the result of this workflow run. For workflow_run.
     default: ""
   cache:
-    description: Whether GitHub's cache keeps packages, models and noise. A lasting runner has its own.
+    description: Whether GitHub's cache keeps packages, the default model and noise. A lasting runner has its own.
     default: "true"
   token:
     description: Only the steps that fetch the artifact and post the comment get it.
@@ -42,12 +42,13 @@ runs:
         digest=$({ echo "$TERMS"; date +%G-%V; cat "$GITHUB_ACTION_PATH/pyproject.toml"; } | sha256sum)
         echo "digest=${digest:0:16}" >> "$GITHUB_OUTPUT"
 
+    # Any fork can restore a cache, so it holds no model but the public default.
     - if: steps.key.outputs.digest != ''
       uses: actions/cache@v4
       with:
         path: |
           ~/.cache/uv
-          ~/.cache/huggingface/hub
+          ~/.cache/huggingface/hub/models--HuggingFaceTB--SmolLM2-135M-Instruct
         key: abreast-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.digest }}
         restore-keys: abreast-${{ runner.os }}-${{ runner.arch }}-
 
@@ -87,16 +88,16 @@ runs:
         SUITE: ${{ inputs.suite }}
         ARGS: ${{ inputs.args }}
       run: |
-        bin="$RUNNER_TEMP/abreast-env/bin" out="$RUNNER_TEMP/abreast" code=0
-        rm -rf "$out"
+        bin="$RUNNER_TEMP/abreast-env/bin" out="$RUNNER_TEMP/abreast" own="$RUNNER_TEMP/abreast-local" code=0
+        rm -rf "$out" "$own"
         mapfile -d '' more < <("$bin/python" -I -c 'import os, shlex
         print(*(word + "\0" for word in shlex.split(os.environ["ARGS"])), sep="", end="")')
         "$bin/abreast" compare ${BASELINE:+"--baseline=$BASELINE"} ${CANDIDATE:+"--candidate=$CANDIDATE"} \
-          "${more[@]}" --output "$out/result.json" -- "$SUITE" || code=$?
+          "${more[@]}" --output "$own/result.json" -- "$SUITE" || code=$?
         verdict=error
-        if [ -f "$out/result.json" ]; then
+        if [ -f "$own/result.json" ]; then
+          "$bin/abreast" share "$own/result.json" "$out"
           "$bin/abreast" report "$out/result.json" >> "$GITHUB_STEP_SUMMARY"
-          "$bin/abreast" report "$out/result.json" --output "$out/result.html"
           verdict=$("$bin/abreast" report "$out/result.json" --format json |
             "$bin/python" -I -c 'import json, sys; print(json.load(sys.stdin)["verdict"])')
         fi

@@ -96,13 +96,17 @@ class FakeEngine:
         self.note("request", prompt=request.prompt, max_tokens=request.max_tokens)
         if self.fault == "raise-on-long-prompts" and len(request.prompt) > 50:
             raise RuntimeError("too long")
+        if self.fault == "quote-the-prompt":
+            raise ValueError(f"cannot take {request.prompt}")
         length = request.max_tokens - (self.fault == "short")
         generator = random.Random(None if self.fault == "unseeded" else request.seed)
         tokens = [generator.randrange(500) for _ in range(length)]
         if self.fault == "wrong" and request.id == 1:
             tokens[2] += 1
         if says := self.options.get("says"):
-            tokens = says[:length]
+            tokens = (says if isinstance(says, list) else json.loads(Path(says).read_text()))[
+                :length
+            ]
         for size, fault in self.options.get("on_prompts", {}).items():  # by their length
             if len(request.prompt) == int(size):
                 tokens = self.spoilt(tokens, fault)

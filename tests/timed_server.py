@@ -78,8 +78,10 @@ class TimedServer:
         self.requests.append(request | {"at": time.perf_counter()})
         number = len(self.requests) - habits["after"]
         fault = habits.get("fault") if number > 0 and number % habits["every"] == 0 else None
+        if fault and habits.get("quotes"):
+            habits["says"] = f"cannot take {request['prompt']}"
         if isinstance(fault, int):
-            self.plain(writer, fault, {"error": {"message": "not now"}})
+            self.plain(writer, fault, {"error": {"message": self.habits.get("says", "not now")}})
             return
         if fault == "die":
             self.server.close()
@@ -126,7 +128,7 @@ class TimedServer:
             if fault == "cut":
                 raise ConnectionError
             if fault == "error":
-                await self.send(writer, {"error": {"message": "out of luck"}})
+                await self.send(writer, {"error": {"message": habits.get("says", "out of luck")}})
                 break
         if fault not in ("empty", "error"):
             reason = "length" if count == request["max_tokens"] else "stop"

@@ -22,6 +22,7 @@ from abreast.gate.decision import exit_code, reopen
 from abreast.recording.invocation import Invocation
 from abreast.report import FORMATS, data, export
 from abreast.results import result as stored_result
+from abreast.results.sharing import for_reports
 
 __all__ = [
     "AbreastError",
@@ -58,7 +59,7 @@ class Result:
     @property
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return self._stored.summary.model_dump(mode="json")
+        return for_reports(self._stored).summary.model_dump(mode="json")
 
     def frame(self) -> pd.DataFrame:
         """Returns a row for each case, metric and candidate, with the columns of the CSV."""

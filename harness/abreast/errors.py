@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import errno
 import os
+import re
 import tempfile
 import traceback
 from collections.abc import Iterable
@@ -62,9 +63,12 @@ class OutOfMemory(EngineFailed):
 class Crashed(EngineFailed):
     """An engine raised an exception or died. `cause` is the short form, for a check's detail."""
 
-    def __init__(self, message: str, log: Path, cause: str, place: str = "") -> None:
+    def __init__(self, message: str, log: Path, cause: str, way: Iterable[str] = ()) -> None:
+        """`way` tells it from other crashes, and is never shown."""
         super().__init__(message, log)
-        self.cause, self.place = cause, place  # the latter is the function that raised
+        self.cause = cause
+        # Without ids and addresses.
+        self.way = tuple(re.sub(r"-?(0x)?[\da-f]*\d[\da-f]*", "", each) for each in way or [cause])
 
 
 class Interrupted(AbreastError):

@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 from abreast.commands.comment import comment_body
-from support import ROOT, SMALL, UNJUDGED, invoke, program
+from abreast.model.tokenizer import Tokenizer
+from support import ROOT, SMALL, SMOLLM, UNJUDGED, all_written, invoke, program, write_rows
 
 RESULT = ROOT / "tests/data/result-v1.json"
 STEPS = {s.get("id"): s for s in yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]}
@@ -98,8 +99,9 @@ def test_a_comment_notifies_nobody_fits_and_keeps_its_commands():
 
 
 @pytest.mark.engine
-def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github):
+def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github, tiny):
     Path("abreast-env").symlink_to(sys.prefix)
+    write_rows("mine.jsonl", [{"prompt": f"{n} zqxjkvbw"} for n in range(3)])
     variables = os.environ | {
         "RUNNER_TEMP": str(Path.cwd()),
         "GITHUB_STEP_SUMMARY": "summary",
@@ -107,7 +109,7 @@ def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github):
         "BASELINE": "fake,virtual=true",
         "CANDIDATE": "fake,virtual=true,step_ms=0.2,tag=$(touch${IFS}hacked)",
         "SUITE": "gate",
-        "ARGS": " ".join([*SMALL, *UNJUDGED, "--set 'gate.block = 1ms'"]),
+        "ARGS": " ".join([*SMALL, *UNJUDGED, "--dataset=mine.jsonl", "--set 'gate.block = 1ms'"]),
         "HEAD_SHA": "head-7",
         "NAME": "abreast",
     }
@@ -120,7 +122,11 @@ def test_the_actions_steps_summarise_comment_and_keep_the_exit_code(github):
     assert Path("outputs").read_text() == "code=1\nverdict=regression\n"
     assert "### SLOWER" in Path("summary").read_text("utf-8")
     assert "### SLOWER" in github.comments[-1]["body"]
-    assert Path("abreast/result.html").exists()
+    assert {path.suffix for path in Path("abreast").iterdir()} == {
+        *(".json", ".md", ".png", ".html", ".xml")
+    }
+    ids = ",".join(map(str, Tokenizer(tiny).encode("0 zqxjkvbw")))
+    assert [ids in all_written(each) for each in ("abreast-local", "abreast")] == [True, False]
     assert not Path("hacked").exists()
     assert not any("${{" in own.get("run", "") for own in STEPS.values())
     assert "GITHUB_TOKEN" not in STEPS["compare"]["env"]
@@ -139,6 +145,16 @@ def test_to_comment_alone_the_action_installs_no_torch(github):
     assert not list(Path("abreast-env").glob("lib/*/site-packages/torch*"))
 
 
+def test_the_action_caches_no_model_but_the_public_default():
+    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    caches = (step["with"]["path"] for step in steps if "actions/cache" in step.get("uses", ""))
+    assert set(" ".join(caches).split()) == {
+        "~/.cache/uv",
+        "~/.cache/abreast/noise",
+        f"~/.cache/huggingface/hub/models--{SMOLLM.replace('/', '--')}",
+    }
+
+
 def test_the_example_workflows_pass_actionlint_with_the_actions_inputs():
     folder = Path(".github/workflows")
     folder.mkdir(parents=True)
@@ -151,3 +167,10 @@ def test_the_example_workflows_pass_actionlint_with_the_actions_inputs():
     assert subprocess.call([program("actionlint")]) == 0
     (folder / "gate.yml").write_text((folder / "gate.yml").read_text().replace("args:", "argz:"))
     assert subprocess.call([program("actionlint")]) == 1
+
+
+def test_a_refused_comparison_is_reported_and_posted(github):
+    assert invoke("compare", "--baseline=fake", "--candidate=nil", "--output=r.json").exit_code == 2
+    assert "NO VERDICT" in invoke("report", "r.json", "--format=html").stdout
+    assert invoke("comment", "r.json", "--pull=7").exit_code == 0
+    assert "nil" in github.comments[-1]["body"]

@@ -138,7 +138,9 @@ def _row(case: CaseRecord, name: str, target: str, match: OutputMatch, claim: st
     status: Status = "failed" if match.differing else "passed" if match.compared else "skipped"
     detail = match.obstacle or f"{match.compared - match.differing:,} of {match.compared:,} {claim}"
     if match.first:
-        detail += "; request {0} differs from {2} {1}".format(*match.first)
+        output, place, unit = match.first
+        request = case.workload.request_name(output // case.settings.sampling.width)
+        detail += f"; {request} differs from {unit} {place}"
     return CheckSummary(case=case.name, name=name, target=target, status=status, detail=detail)
 
 
@@ -186,7 +188,7 @@ def _token_counts(
             total = sum(output.count for output in trial.outputs)
             return "failed", (
                 f"{total:,} tokens where {wanted:,} were asked for; "
-                f"request {index} got {got:,} of {asked:,}"
+                f"{workload.request_name(index)} got {got:,} of {asked:,}"
             )
     return "passed", f"{wanted:,} tokens in every trial, as asked"
 

@@ -13,7 +13,7 @@ from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
-from abreast.results.findings import MATCHES, Answer, Answers, Golden, Probe, paired
+from abreast.results.findings import MATCHES, WORKLOAD, Answer, Answers, Golden, Probe, paired
 from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
 
@@ -187,7 +187,7 @@ _SPECULATING = ("speculating", "speculation")
 CHECKS = {
     check.name: check
     for check in (
-        Check("workload", lambda engine: ask.workload(engine.case), _RIGHT, each_case=True),
+        Check(WORKLOAD, lambda engine: ask.workload(engine.case), _RIGHT, each_case=True),
         Check("logprobs", ask.logprobs, _LOGPROBS, needs="logprobs"),
         Check("penalties", ask.penalties, _RIGHT),
         Check("sampling", ask.sampling, _fits),

@@ -1,7 +1,6 @@
 """Running checks on one target: as it was given, and then once under each variation."""
 
 import random
-import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -225,11 +224,7 @@ class Checker:
         """Returns the engine's fault. Raises if it has never answered, or the reference crashed."""
         if not self.engine.has_answered or crash is not self.engine.last_crash:
             raise crash
-        way = (
-            crash.place,
-            re.sub(r"-?(0x)?[\da-f]*\d[\da-f]*", "", crash.cause),
-        )  # without ids and addresses
-        return failed(Violation("crash", f"the engine crashed ({crash.cause})", way=way))
+        return failed(Violation("crash", f"the engine crashed ({crash.cause})", way=crash.way))
 
     @contextmanager
     def _leaving_crashes_to_checks(self) -> Iterator[None]:

@@ -108,12 +108,12 @@ def _agree(ours: Listed, theirs: Listed) -> bool:
 
 def _accuracy(case: str, task: Task, old: list[str], new: list[str]) -> Accuracy:
     flips, both_right = [], 0
-    for question, ours, theirs in zip(task.questions, old, new, strict=True):
+    for question, row, ours, theirs in zip(task.questions, task.rows, old, new, strict=True):
         was_right, stays_right = is_right(question, ours), is_right(question, theirs)
         both_right += was_right and stays_right
         if was_right != stays_right:
             asked = {"question": question.text, "expected": question.accepted[0]}
-            flips.append(Flip(**asked, answers=(ours, theirs), is_lost=was_right))
+            flips.append(Flip(**asked, answers=(ours, theirs), is_lost=was_right, row=row))
     method = f"greedy, after {counted(len(task.shots), 'example')}"
     counts: dict[str, Any] = {"questions": len(task.questions), "both_right": both_right}
     return Accuracy(

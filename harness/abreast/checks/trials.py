@@ -106,9 +106,10 @@ def judge_forms(plan: Plan, result: Result) -> Iterator[Finding]:
             yield found(status="skipped", detail=str(lack))
             continue
         if own := unshared(new, old, as_probes(case.workload, case.settings.sampling)):
-            yield found(status="failed", detail=failed(*own).detail)
+            yield found(status="failed", detail=failed(*own).detail, request=own[0].request)
         elif new:
-            yield found(status="failed", detail=failed(*new).detail, exemption="already there")
+            known = partial(found, status="failed", exemption="already there")
+            yield known(detail=failed(*new).detail, request=new[0].request)
         else:
             count = counted(len(trials[1][0].outputs), "answer")
             yield found(status="passed", detail=f"{count} a trial have the form that was asked for")

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 def conclude(result: "Result", as_json: bool) -> NoReturn:
     """Exits with the verdict's code."""
     from abreast.gate.decision import exit_code
+    from abreast.results.sharing import for_reports
 
     if as_json:
-        print(json.dumps(result.summary.model_dump(), indent=2))
+        print(json.dumps(for_reports(result).summary.model_dump(), indent=2))
     raise typer.Exit(exit_code(result.summary))
 
 

@@ -186,6 +186,7 @@ def doctor(
 
 
 _HISTORY_FORMATS = ("markdown", "html", "json")
+_SHARE_PROMPTS = typer.Option(False, "--share-prompts", help="Quote your own prompts and outputs.")
 
 
 def report(
@@ -196,13 +197,27 @@ def report(
     output: Path | None = option(
         "PATH", "Default: standard output. Markdown gets its plot beside it."
     ),
+    share_prompts: bool = _SHARE_PROMPTS,
 ) -> None:
     """Render stored results as Markdown, HTML, CSV, JSON, JUnit XML or `vllm bench` JSON."""
     from abreast.commands.files import deliver
     from abreast.gate.decision import reopen
+    from abreast.results.sharing import declare_public
 
-    format = _format(format, output, FORMATS)
-    deliver([reopen(path) for path in paths], format, output)
+    format, results = _format(format, output, FORMATS), map(reopen, paths)
+    deliver(list(map(declare_public, results) if share_prompts else results), format, output)
+
+
+def share(
+    path: Path = typer.Argument(..., metavar="RESULT"),
+    folder: Path = typer.Argument(..., metavar="FOLDER", help="A new folder."),
+) -> None:
+    """Copy a result and its reports to a folder, without your own prompts and outputs."""
+    from abreast.commands.share import share
+    from abreast.gate.decision import reopen
+
+    for written in share(reopen(path), path, folder):
+        typer.echo(f"Wrote {printable(str(written))}")
 
 
 def history(
@@ -284,4 +299,4 @@ def _format(format: str | None, output: Path | None, valid: Sequence[str]) -> st
 
 
 COMMANDS: list[options.Command] = [compare, run, check, bisect, history, calibrate, report, comment]
-COMMANDS += [import_, list_, dataset, cache, doctor]
+COMMANDS += [share, import_, list_, dataset, cache, doctor]

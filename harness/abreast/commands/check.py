@@ -38,12 +38,16 @@ def check(
         again = read_replay(replay, suite.settings.checks.only, failure) if replay else None
         if again:
             checks = [check for name, check in CHECKS.items() if name in again.evidence]
-        stored = store.load(user_path(baseline)) if baseline and names_a_file(baseline) else None
+        path = user_path(baseline) if baseline and names_a_file(baseline) else None
+        stored = store.load_whole(path) if path else None
         if not suite.settings.targets:
             raise BadInput(f"The suite {suite.name} names no target; pass --target.")
         texts = [suite.settings.targets[-1], *([baseline] if baseline and not stored else [])]
         logs = recording.claim(suite.name).logs
         plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)
+        if stored and not suite.settings.share_prompts:  # its prompts are asked again
+            for case in plan.cases:
+                case.workload.is_private |= any(each.workload.is_private for each in stored.cases)
         target, live = plan.targets[0], next(iter(plan.targets[1:]), None)
         sides, exams = ([], []) if again else _quality_of(plan)
         alike = None if plan.main.why_unlike(plan.targets) else live

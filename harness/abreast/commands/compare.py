@@ -20,6 +20,7 @@ from abreast.results.host import Host
 from abreast.results.importers.sides import as_trials, imported, result_of_figures
 from abreast.results.records import Block
 from abreast.results.result import Result
+from abreast.results.sharing import declare_public
 from abreast.system.paths import micro_folder, names_a_file, user_path
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import parse_targets
@@ -99,7 +100,10 @@ def _files(call: Invocation, recording: Recording, files: list[str], limit: Time
     result.gate = as_asked(gate_record(settings, []), call, settings, limit)
     for case in result.cases:
         case.settings.quality.max_accuracy_loss = settings.quality.max_accuracy_loss
-    result.notices += _unused(call, *(["quality.max_accuracy_loss"] if result.accuracies else []))
+    used = ["quality.max_accuracy_loss", "share_prompts"] if result.accuracies else []
+    result.notices += _unused(call, *used)
+    if settings.share_prompts:
+        declare_public(result)
     recording.claim(result.suite)
     recording.begin(result)
 

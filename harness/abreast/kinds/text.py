@@ -39,7 +39,9 @@ class Text(RequestKind):
                 f"the model {model.name} is an encoder or has no head for language modelling, so "
                 "it generates no text; name a causal language model."
             )
-        return build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
+        built, warnings = build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
+        built.is_private &= not settings.share_prompts
+        return built, warnings
 
     def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:
         left_out = features_of(request.sampling) - set(honoured) if request.sampling else ()

@@ -33,7 +33,7 @@ DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
 _AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
 _NOT_TIMED: Any = dict.fromkeys(("description", "stand_in", "checks", "waivers", "quality"), True)
-_NOT_TIMED["gate"] = {"fail_fast"}
+_NOT_TIMED |= {"share_prompts": True, "gate": {"fail_fast"}}
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,7 @@ class Plan:
             model_name=first.checkpoint.name,
             gguf=str(first.checkpoint.gguf) if first.checkpoint.gguf else None,
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
+            is_private=any(c.workload.is_private or c.has_private_questions for c in group),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
         traced = self.traced[target.position] if self.traced else ()

@@ -21,7 +21,7 @@ from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings
 from abreast.system import machine
-from abreast.system.paths import user_path
+from abreast.system.paths import are_shipped, user_path
 from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
 from abreast.workload.dataset import categories, find_dataset, open_dataset
 from abreast.workload.traces import Trace
@@ -118,6 +118,12 @@ class Scenario:
         return asked and f"a side runs with {asked}"
 
     @property
+    def has_private_questions(self) -> bool:
+        """Whether its quality is measured on the user's own task or texts."""
+        quality = self.settings.quality
+        return not (self.settings.share_prompts or are_shipped(quality.task, quality.dataset))
+
+    @property
     def wants_prefix_cache(self) -> bool:
         """Whether the cache is part of what is measured."""
         return self.workload.shares_prefixes or not self.settings.measure.reset_prefix_cache
@@ -138,6 +144,7 @@ class Scenario:
             image=self.checkpoint.image,
             unlike=self.why_unlike(targets),
             is_main=self.is_main,
+            has_private_questions=self.has_private_questions,
         )
         if gate:
             case.speeds = gate.metrics if self.is_main else ["output_throughput"]

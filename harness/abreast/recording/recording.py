@@ -20,6 +20,7 @@ from abreast.results.head import FORMAT, Kind
 from abreast.results.points import read_head
 from abreast.results.records import Block, Capacity, Finished, Launch, Notice, OfCase, Record, Trial
 from abreast.results.result import UNFINISHED_RUN, Result
+from abreast.results.sharing import for_reports
 from abreast.results.store import ResultFiles
 from abreast.results.summary import Summary
 from abreast.results.survey import Skip
@@ -76,7 +77,8 @@ class Recording:
         self._held.close()
         if error:
             if hasattr(self, "result"):
-                error.result, error.figures = self.result, self.result.summary.model_dump()
+                error.result = self.result
+                error.figures = for_reports(self.result).summary.model_dump()
             raise error from None
 
     def claim(self, suite: str) -> ResultFiles:
@@ -120,7 +122,9 @@ class Recording:
         stored = self._readable_result(result)
         if not stored or stored.status == "complete" or stored.is_empty:
             return
-        may_resume = plan and not continues and stored.digest == result.digest
+        may_resume = (
+            plan and not (continues or stored.is_stripped) and stored.digest == result.digest
+        )
         if notice := may_resume and result.kind != "check" and resume(result, stored):
             result.add(notice)
         self._is_in_the_way = not notice
@@ -226,7 +230,8 @@ class Recording:
         if error and self._previous:
             result.add(Notice(text=f"The earlier result is now {portable(self._previous)}."))
         result.summary = self._decide(result, None) if summarising else _as_error(result)
-        warnings = [w for w in result.summary.warnings if w not in (*self._shown, result.error)]
+        all_warnings = for_reports(result).summary.warnings
+        warnings = [w for w in all_warnings if w not in (*self._shown, result.error)]
         print_warnings(self.log, warnings)
         self._shown += warnings
         if result.is_empty and (self._spares_unfinished or not result.is_gate):
@@ -288,7 +293,7 @@ def _as_error(result: Result) -> Summary:
 
 
 def _to_continue(path: Path, new: Result) -> Result:
-    stored = store.load(path)
+    stored = store.load_whole(path)
     was_on_a_cluster = bool(stored.finished)
     if stored.kind != "compare" or was_on_a_cluster or stored.digest != new.digest:
         raise BadInput(

@@ -38,7 +38,7 @@ class Replay(NamedTuple):
 
 def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Replay:
     """Returns the `number`-th failure of each check named. Raises BadInput if there is none."""
-    stored = store.load(path)
+    stored = store.load_whole(path)
     wanted = (each for each, nth in _numbered(stored) if nth == number)
     failures = [each for each in wanted if only is None or each.name in only]
     if not failures:

@@ -1,4 +1,4 @@
-"""Results and histories in a chosen format, as text or as files."""
+"""Results and histories in a chosen format, as text or as files, with no private text in them."""
 
 import json
 from collections.abc import Sequence
@@ -24,6 +24,7 @@ from abreast.report.plots import plot
 from abreast.report.text import MARK
 from abreast.results.head import FORMAT
 from abreast.results.result import Result
+from abreast.results.sharing import for_reports
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 
 _PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench}
@@ -33,6 +34,7 @@ def render(
     reported: Sequence[Result | History], format: str, plots: Sequence[str | None] = ()
 ) -> str:
     """Returns the text of a report. `plots` are the URLs of the images beside a Markdown file."""
+    reported = [for_reports(each) if isinstance(each, Result) else each for each in reported]
     if format in _PLAIN:
         return _PLAIN[format]([each for each in reported if isinstance(each, Result)])
     if format == "json":
@@ -70,6 +72,7 @@ def blocks(reported: Result | History) -> list[ReportBlock]:
     """Returns the report that suits a history, or a result of its kind."""
     if isinstance(reported, History):
         return list(history.blocks(reported))
+    reported = for_reports(reported)
     if reported.is_empty:
         status = "out of time" if reported.status == "complete" else text.status(reported)
         headline = f"NO VERDICT ({status}): nothing was measured."

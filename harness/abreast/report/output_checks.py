@@ -99,14 +99,17 @@ def _by_position(result: Result) -> Iterator[ReportBlock]:
 
 def differences(result: Result) -> Iterator[ReportBlock]:
     """Yields the text on both sides of where outputs part, if any do."""
-    rows = [
-        [d.case, d.target, f"{d.request}, {d.where}", d.shared, d.baseline, d.candidate]
-        for d in result.differences
-    ]
+    rows = []
+    for each in result.differences:
+        request = result.case(each.case).workload.request_name(each.request)
+        place = f"{request.removeprefix('request ')}, {each.where}"
+        rows.append([each.case, each.target, place, each.shared, each.baseline, each.candidate])
     headings = ["Case", "Target", "Request", "Both wrote"]
     headings += ["Then the baseline", "Then the candidate"]
     if rows:
-        table = text.without_lone_case(result, Table(headings, rows, 6))
+        width = 6 if any(any(row[3:]) for row in rows) else 3  # private text is left out
+        table = Table(headings[:width], [row[:width] for row in rows], width)
+        table = text.without_lone_case(result, table)
         yield Folded("Where the outputs first differ", [table], on_terminal=False)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from abreast.errors import one_line
 from abreast.report import text
 from abreast.report.blocks import Command, Folded, Heading, Paragraph, ReportBlock, Table, Warnings
-from abreast.results.quality import QualitySummary
+from abreast.results.quality import Accuracy, QualitySummary
 from abreast.results.result import Result
 from abreast.stats.sequential import ERROR_RATE
 from abreast.system.text import counted
@@ -76,14 +76,22 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     table = Table(["Case", "Quality", "Baseline", "Candidate", level, "Limit", "Verdict"], rows, 2)
     yield text.without_lone_value(table)
     yield from map(Paragraph, _methods(result))
+    yield from (block for accuracy in result.accuracies[:1] for block in _flips(result, accuracy))
+
+
+def _flips(result: Result, accuracy: Accuracy) -> Iterator[ReportBlock]:
     flips = [
-        [word, *(one_line(cell, 120) for cell in (flip.question, flip.expected, *flip.answers))]
-        for accuracy in result.accuracies[:1]
+        (word, flip)
         for word, is_lost in (("lost", True), ("gained", False))
         for flip in [each for each in accuracy.flips if each.is_lost == is_lost][:_MOST_FLIPS]
     ]
+    if result.case(accuracy.case).has_private_questions:
+        table = Table(["Answer", "Row"], [[word, str(flip.row or "-")] for word, flip in flips], 2)
+    else:
+        cells = ((word, flip.question, flip.expected, *flip.answers) for word, flip in flips)
+        rows = [[one_line(cell, 120) for cell in row] for row in cells]
+        table = Table(["Answer", "Question", "Expected", "Baseline", "Candidate"], rows, 5)
     if flips:
-        table = Table(["Answer", "Question", "Expected", "Baseline", "Candidate"], flips, 5)
         yield Folded("The first answers that flipped", [table], on_terminal=False)
 
 

@@ -86,6 +86,12 @@ class CaseRecord(BaseModel):
     # The metrics that a comparison gates:
     speeds: list[str] = []
     costs: list[str] = []
+    has_private_questions: bool = False  # or texts, by which its quality is measured
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its engines were given any text of the user's own."""
+        return self.workload.is_private or self.has_private_questions
 
     @classmethod
     def of_figures(cls, name: str, model: str, tool: str) -> "CaseRecord":

@@ -12,6 +12,7 @@ from abreast.worker.engine import Generation, Sampling
 
 MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
+WORKLOAD = "workload"  # the check of the case's own requests
 FORM = "well-formed"  # of answers under a grammar
 OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED, FORM)  # the checks that ask nothing more
 Agreement = Literal["identical", "within rounding", "new stream", "wrong", "unjudged"]
@@ -98,6 +99,8 @@ class Finding(OfCase):
     exemption: Literal["already there", "known difference", "on neither side"] | None = None
     baseline_runs_it: bool = False  # though it was skipped on this target
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
+    request: int | None = None  # the first at fault, where no evidence names it
+    is_withheld: bool = False  # its detail and its evidence have lost their private text
 
     def supersedes(self, earlier: "Finding") -> bool:
         return (self.case, self.name, self.target) == (earlier.case, earlier.name, earlier.target)

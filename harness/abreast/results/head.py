@@ -68,6 +68,12 @@ class Head(BaseModel):
     digest: str | None = None  # of the plan, which a resumed run must share
     finished: list[str] = []  # the cases that a resumed run leaves alone
     notices: list[str] = []
+    is_stripped: bool = False  # of private text, so that its prompts and outputs are stand-ins
+
+    @property
+    def is_private(self) -> bool:
+        """Whether any of its cases has text of the user's own."""
+        return any(case.is_private for case in self.cases)
 
     @property
     def is_gate(self) -> bool:

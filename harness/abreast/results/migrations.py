@@ -4,6 +4,7 @@ from typing import Any
 
 from abreast.results.findings import MATCHES, OF_TRIALS
 from abreast.results.result import UNFINISHED_RUN
+from abreast.system.paths import are_shipped
 
 Data = dict[str, Any]
 
@@ -14,6 +15,7 @@ def migrate(data: Data) -> None:
         data["kind"] = _kind(data)
         _recover_records(data)
     _describe_cases(data)
+    _mark_private_text(data)
 
 
 def _kind(data: Data) -> str:
@@ -55,3 +57,12 @@ def _describe_cases(data: Data) -> None:
         case["speeds"] = gate.get("metrics", []) if case["is_main"] else ["output_throughput"]
         costs = case["settings"].get("gate", {}).get("costs", []) if gate and is_one_engine else []
         case["costs"] = [name for name in costs if name not in case["speeds"]]
+
+
+def _mark_private_text(data: Data) -> None:
+    """Only a name tells whose a dataset was. A trace cannot be told from prompts."""
+    tasks = {each["case"]: each["task"] for each in data.get("accuracies", ())}
+    for case in data["cases"]:
+        workload, texts = case["workload"], case["settings"].get("quality", {}).get("dataset")
+        workload["is_private"] = case["kind"] == "text" and not are_shipped(workload["dataset"])
+        case["has_private_questions"] = not are_shipped(tasks.get(case["name"]), texts)

@@ -30,6 +30,7 @@ class Flip(BaseModel):
     expected: str
     answers: tuple[str, str]
     is_lost: bool  # the baseline had it right
+    row: int | None = None  # of the task's file, or the number of a log's document
 
 
 class Accuracy(OfCandidate):

@@ -54,6 +54,7 @@ class Request(BaseModel):
     follows: int | None = None  # or as the request at this place ends
     sampling: dict[str, Any] = {}  # its own, over the case's
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
+    row: int | None = None  # of the dataset: its line, or its number in a Parquet file
 
 
 class Workload(BaseModel):
@@ -64,18 +65,25 @@ class Workload(BaseModel):
     requests: list[Request]
     history: list[Request] = []  # answered before each trial, for a proposer to learn from
     shares_prefixes: bool = False  # by design, so that a prefix cache is part of what is measured
+    is_private: bool = False  # its prompts are the user's own, so no report may quote them
 
     @classmethod
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":
         """Makes a workload of these requests, with their digest."""
         digest = hashlib.sha256()
         for request in requests:
-            digest.update(json.dumps(request.model_dump(exclude_defaults=True)).encode())
+            asked = request.model_dump(exclude={"row"}, exclude_defaults=True)
+            digest.update(json.dumps(asked).encode())
         return cls(requests=requests, digest=digest.hexdigest(), **origin)
 
     def having(self, requests: list[Request]) -> "Workload":
         """Returns a workload of the same origin with other requests."""
         return self.of(requests, **self.model_dump(exclude={"digest", "requests", "history"}))
+
+    def request_name(self, place: int) -> str:
+        """Returns what a report calls a request. A private one can be looked up by its row."""
+        row = self.requests[place].row if self.is_private else None
+        return f"request {place}" + (f" (row {row})" if row else "")
 
     @property
     def is_timed(self) -> bool:

@@ -24,6 +24,8 @@ from abreast.system.files import (
 )
 from abreast.system.paths import portable
 
+PRIVATE_LOGS = ".private"  # marks a folder of logs, which later runs add to, as one not to share
+
 
 @dataclass(frozen=True)
 class ResultFiles:
@@ -106,6 +108,13 @@ def load(path: Path) -> Result:
     for trial in result.trials:
         first = firsts.setdefault((trial.case, trial.target), trial)
         trial.outputs = first.outputs if trial.outputs_left_out else trial.outputs
+    return result
+
+
+def load_whole(path: Path) -> Result:
+    """Reads a result whose prompts and outputs are to be used again. Raises BadInput."""
+    if (result := load(path)).is_stripped:
+        raise BadInput(f"{path} was shared without its prompts and outputs; give the local result.")
     return result
 
 

@@ -232,6 +232,7 @@ class Settings(_Table):
     skip_missing_engines: bool = False
     stand_in: str = ""
     control: str = ""
+    share_prompts: bool = False  # reports and uploads may hold the user's own text
     metrics: Metrics = ["output_throughput", "median_ttft_ms", "median_tpot_ms"]
     margin: Share = 0.03
     budget: Seconds | None = None
@@ -269,7 +270,8 @@ class Settings(_Table):
         Budgets and limits are left out, since they change no figure.
         """
         limits = {"timeout", "start_timeout", "memory_limit"}
-        left_out: Any = {"budget": True, "gate": {"fail_fast"}, "measure": limits}
+        left_out: Any = {"budget": True, "share_prompts": True}
+        left_out |= {"gate": {"fail_fast"}, "measure": limits}
         return flatten(self.model_dump(exclude=left_out))
 
 
@@ -279,7 +281,7 @@ EVERY_ENGINE = "all"  # as in [options.all]
 # These describe the whole run, so a matrix cannot vary them.
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
-    *("stand_in", "control", "gate.metrics", "gate.outputs"),
+    *("stand_in", "control", "share_prompts", "gate.metrics", "gate.outputs"),
     *("gate.scenarios", "gate.least_coverage", "gate.devices", "quality.task"),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )

@@ -51,3 +51,8 @@ def names_a_file(side: str) -> bool:
         "=",
     } & set(side)
     return named_like_one or (len(side) < 255 and user_path(side).is_file())
+
+
+def are_shipped(*names: str | None) -> bool:
+    """Returns whether each of these datasets and tasks, if named at all, is ours or public."""
+    return {*names} <= {None, "random", "gsm8k", *shipped_datasets(), *shipped_tasks()}

@@ -46,6 +46,7 @@ class Failures:
     def __init__(self, target: str, log: Path, catch_up: Callable[[], None]) -> None:
         """`catch_up` returns once the log has all that the worker has written."""
         self._target, self._log, self._catch_up = target, log, catch_up
+        self.may_quote = True  # the engine's own words, which may hold any prompt that it has seen
         self._log_start = log.stat().st_size if log.exists() else 0  # earlier launches wrote that
 
     def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
@@ -69,8 +70,9 @@ class Failures:
         # An engine with several processes may say no more than that one of them failed.
         for each in (cause, *self._logged_exceptions()):
             if _OUT_OF_MEMORY.search(each):
-                return self._no_memory(f"ran out of memory while {doing} ({one_line(each)})")
-        return self._crashed(f"failed while {doing}", cause, error["place"])
+                return self._no_memory(f"ran out of memory while {doing}{self._quoted(each)}")
+        shown = cause if self.may_quote else f"{error['type']} in {error['place']}"
+        return self._crashed(f"failed while {doing}", shown, (error["place"], cause))
 
     def died(self, status: int | None, doing: str) -> AbreastError:
         if status == -signal.SIGKILL:
@@ -131,7 +133,7 @@ class Failures:
         signs = ["it was killed by SIGKILL"] if was_killed else []
         signs += filter(_OUT_OF_MEMORY.search, self._logged_exceptions())
         signs += _SERVER_WITHOUT_ROOM.findall(self._logged())
-        return self._no_memory(f"ran out of memory ({one_line(signs[0])})") if signs else None
+        return self._no_memory(f"ran out of memory{self._quoted(signs[0])}") if signs else None
 
     @contextmanager
     def if_malformed(self) -> Iterator[None]:
@@ -150,6 +152,9 @@ class Failures:
             f"its Python cannot be started ({one_line(error)}); check the path.", BadInput
         )
 
+    def _quoted(self, words: str) -> str:
+        return f" ({one_line(words)})" if self.may_quote else ""
+
     def _logged_exceptions(self) -> list[str]:
         return _EXCEPTION.findall(self._logged())
 
@@ -165,9 +170,9 @@ class Failures:
     def _no_memory(self, problem: str) -> AbreastError:
         return OutOfMemory(f"Target {self._target} {problem}; {_LESS_MEMORY}.", self._log)
 
-    def _crashed(self, what: str, cause: str, place: str = "") -> AbreastError:
+    def _crashed(self, what: str, cause: str, way: tuple[str, ...] = ()) -> AbreastError:
         message = f"Target {self._target} {what} ({cause}); its log has the details."
-        return Crashed(message, self._log, cause, place)
+        return Crashed(message, self._log, cause, way)
 
     def _failed(
         self, problem: str, kind: type[MeasurementFailed] = MeasurementFailed

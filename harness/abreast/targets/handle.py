@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError
 from abreast.private.vault import hidden
+from abreast.results.store import PRIVATE_LOGS
 from abreast.system.dotted import nest
 from abreast.system.sealing import opened
 from abreast.system.stopwatch import awake_s
@@ -84,7 +85,16 @@ class Worker:
 
     def start(self, setup: Setup) -> Pending:
         """Loads the model. The answer is the engine's settings."""
-        return self.ask_ahead("start", "starting", setup=asdict(setup))
+        if setup.is_private:
+            self.log.with_name(PRIVATE_LOGS).touch()
+        started = self.ask_ahead("start", "starting", setup=asdict(setup))
+
+        def settings() -> Reply:
+            reply = started()
+            self.failures.may_quote = not setup.is_private  # until now, it had seen no prompt
+            return reply
+
+        return settings
 
     def describe(self) -> Pending:
         """Asks which code it imported, and what it can do."""

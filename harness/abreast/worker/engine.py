@@ -21,6 +21,7 @@ class Setup:
     most_logprobs: int = 20  # the longest list that a request will ask for
     gguf: str | None = None  # the file of the weights, for an engine that takes them so
     sleeps: bool = False  # it is to free its device whenever it is not in a trial
+    is_private: bool = False  # its requests are the user's own, and only the log may quote them
 
     def with_room(self, longest: int, more: int) -> "Setup":
         """Returns it for a request of `longest` tokens beside `more`, with a prefix cache."""

@@ -106,14 +106,17 @@ class Dataset:
         if (wanted := self._settings.category) and not self.rows:
             choices = suggest(wanted, self.categories) if self.categories else "it has none."
             return BadInput(f"{self.path} has no category {wanted!r}; {choices}")
-        names = [name for name in self._rows.columns if name]
-        if names and self._column and self._column not in names:
-            asked = self._settings.prompt_column
-            return BadInput(f"{self.path} has no column {asked!r}; {suggest(self._column, names)}")
-        if names and not self._column and PROMPT_FIELDS.isdisjoint(names):
+        names, asked = [name for name in self._rows.columns if name], self._settings.prompt_column
+        if names and ({self._column} if self._column else PROMPT_FIELDS).isdisjoint(names):
+            lack = f"no column {asked!r}" if asked else "no usual name for its prompts"
+            if (header := self._rows.header) and not header.is_sure:  # it may be a private prompt
+                fix = "; add a header, or name the column with --prompt-column."
+                return BadInput(f"{self.path} has {lack} in line {header.line}{fix}")
+            if self._column:
+                return BadInput(f"{self.path} has {lack}; {suggest(self._column, names)}")
+            among = ", ".join(names[:20])
             return BadInput(
-                f"{self.path} has no usual name for its prompts among {', '.join(names[:20])}; "
-                "name theirs with --prompt-column."
+                f"{self.path} has {lack} among {among}; name theirs with --prompt-column."
             )
         return BadInput(
             f"{self.path} has {'too few' if self.usable else 'no'} usable rows "

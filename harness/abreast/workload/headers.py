@@ -22,6 +22,11 @@ class Header(NamedTuple):
     separator: str
     names: list[str]
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether it could be no row of prompts, whatever the names mean."""
+        return len(self.names) > 1 and all(len(name.split()) <= 2 for name in self.names)
+
 
 @lru_cache(maxsize=1024)
 def plain(name: str) -> str:

@@ -14,6 +14,7 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import ChatRejected, Tokenizer
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
+from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
 from abreast.workload.prompts import Message, Prompt
 from abreast.workload.replay import scaled_times
@@ -72,7 +73,8 @@ def sample(
             f"({filtered}){among}."
         )
     origin = {"dataset": settings.dataset, "rows": dataset.rows, "filtered": dict(filtered.counts)}
-    return Workload.of(requests, **origin), warnings
+    is_private = path not in shipped_datasets().values()
+    return Workload.of(requests, is_private=is_private, **origin), warnings
 
 
 def _draw(
@@ -92,6 +94,7 @@ def _draw(
             dataset.filtered.add(str(reason), line)
             continue
         if len(requests) < settings.num_prompts:
+            request.row = line
             requests.append(request)
     return requests
 

@@ -88,7 +88,6 @@ def with_sharing(
         for _ in range(turns - 1):
             prompt = prompt + generator.choices(ids, k=lengths[index])
             seed, follows = generator.getrandbits(31), len(requests) - 1
-            requests.append(
-                Request(prompt=prompt, max_tokens=first.max_tokens, seed=seed, follows=follows)
-            )
+            terms = {"max_tokens": first.max_tokens, "seed": seed, "follows": follows}
+            requests.append(Request.model_validate(terms | {"prompt": prompt, "row": first.row}))
     return workload.having(requests)

@@ -27,6 +27,7 @@ class Task:
     name: str
     shots: list[Question]
     questions: list[Question]
+    rows: list[int]  # the line of each question
     warnings: list[str]
 
     @property
@@ -85,10 +86,11 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
         path = gsm8k.gsm8k_file(shots)
     if not path.exists():
         raise BadInput(f"The task {name!r} is neither a file nor shipped; {suggest(name, shipped)}")
-    rows, unused = [], Unused()
+    rows, lines, unused = [], [], Unused()
     for line, row in Rows(path, lambda names: {*names} & {*ASKED} and {*names} & {*ANSWERS}):
         fields = Fields(row if isinstance(row, dict) else {})
         rows.append(read_entry(fields, f"{path}, line {line}"))
+        lines.append(line)
         unused.add(fields)
         if len(rows) - shots == most:
             break
@@ -100,4 +102,5 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
             "examples; add more, or lower quality.shots."
         )
     questions = questions_of(rows)
-    return Task(Path(name).name, questions[:shots], questions[shots:], unused.warnings(name))
+    asked = questions[shots:], lines[shots:]
+    return Task(Path(name).name, questions[:shots], *asked, unused.warnings(name))

@@ -78,6 +78,8 @@ def paired_logs(paths: Sequence[Path], names: Sequence[str], command: str, margi
         cases=[CaseRecord.of_figures(each.case, TOOL, TOOL) for each in accuracies],
         accuracies=accuracies,
     )
+    for case in result.cases:  # a log does not say whose its questions are
+        case.has_private_questions = True
     for text in _notices(old, new, [metric for (metric, _), each in found.items() if not each]):
         result.add(Notice(text=text))
     return result
@@ -113,6 +115,7 @@ def _accuracy(
             expected=_shown(a.target),
             answers=(_reply(a), _reply(b)),
             is_lost=a.mark(metric) == 1,
+            row=a.doc_id,
         )
         for a, b in marked
         if a.mark(metric) != b.mark(metric)

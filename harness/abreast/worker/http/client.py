@@ -75,7 +75,7 @@ class Client:
         self.identity |= {"version": str(facts["version"])} if facts.get("version") else {}
         self._salts = random.Random(setup.nonce)
         self._salt = self._salts.getrandbits(48)
-        self._tokens = Tokens(setup.model)
+        self._tokens, self._is_private = Tokens(setup.model), setup.is_private
         return self._settings | own
 
     def reset(self, keep_prefix_cache: bool) -> None:
@@ -106,7 +106,8 @@ class Client:
         before = dialect.counters()
         if self._process:
             self._process.reset_peak_memory()
-        trial = ServerTrial(requests, arrivals, self._tokens, self._tokens_per_chunk)
+        terms = self._tokens, self._tokens_per_chunk, self._is_private
+        trial = ServerTrial(requests, arrivals, *terms)
         answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
         self._tokens_per_chunk = trial.tokens_per_chunk
         for name, count in dialect.counters().items():

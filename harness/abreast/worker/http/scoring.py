@@ -43,8 +43,10 @@ def _scored(address: Address, tokens: Tokens, timeout_s: float, request: Request
             [entry] = json.loads(answer)["completion_probabilities"]
             top = {each["id"]: each["logprob"] for each in entry["top_logprobs"]}
         except (ValueError, LookupError, TypeError):
-            said = excerpt(answer.decode(errors="replace"))
-            raise Unsupported(f"the server scores no prompt (HTTP {status}: {said})") from None
+            print(
+                f"HTTP {status}, to a request for scores:", excerpt(answer.decode(errors="replace"))
+            )
+            raise Unsupported(f"the server scores no prompt (HTTP {status}; see the log)") from None
         own.append(entry["logprob"] if drawn == token else top.get(token, min(top.values())))
         tops.append(list(top.items()))
     return Completion(id=request.id, token_ids=[], prompt_logprobs=own, prompt_top_logprobs=tops)

@@ -35,7 +35,9 @@ class ServerTrial:
         arrivals: Arrivals,
         tokens: Tokens,
         tokens_per_chunk: float = 1,
+        is_private: bool = False,
     ) -> None:
+        self._is_private = is_private
         self.tokens_per_chunk = tokens_per_chunk  # a guess until it has run
         self._requests, self._arrivals, self._tokens = requests, arrivals, tokens
         unsent = {"token_ids": [], "times_us": [], "error": "not sent"}
@@ -85,6 +87,8 @@ class ServerTrial:
         if request.detailed:
             self._detailed.append((request, reply))
         if reply.failure:
+            if reply.failure not in self._details and reply.detail:
+                print(f"{reply.failure}, to request {request.id}: {reply.detail}")
             self._details.setdefault(reply.failure, reply.detail)
             failed = {"token_ids": [], "times_us": [], "error": reply.failure} | arrival
             self._outputs[request.id : request.id + request.width] = [failed] * request.width
@@ -118,7 +122,7 @@ class ServerTrial:
         if causes.total() < len(self._outputs):
             return None
         [(cause, _)] = causes.most_common(1)
-        said = f"{cause}: {' '.join(words.split())}" if (words := self._details[cause]) else cause
+        said = self._said(cause)
         if cause in _OUR_MISTAKE and self._requests[0].detailed and cause[-3:] in ("400", "422"):
             raise Unsupported(f"the server refuses these settings ({said})")
         if cause in _OUR_MISTAKE:
@@ -129,10 +133,18 @@ class ServerTrial:
         self._counters["overloaded"] = 1  # it is still there, and may bear a lighter load
         return f"failed every request ({said}); {fix}"
 
+    def _said(self, cause: str) -> str:
+        """Returns a failure with the server's words, unless they could quote a private prompt."""
+        if not (words := " ".join(self._details[cause].split())):
+            return cause
+        return (
+            f"{cause}, for a reason that is in the log" if self._is_private else f"{cause}: {words}"
+        )
+
     def _completions(self, fatal: object) -> list[Completion]:
-        for cause, words in self._details.items():
+        for cause in self._details:
             refused = cause in _OUR_MISTAKE or cause == "HTTP 429"
-            raise (Unsupported if refused else RuntimeError)(fatal or f"{cause} {words}".strip())
+            raise (Unsupported if refused else RuntimeError)(fatal or self._said(cause))
         if self._requests[0].messages:
             return [of_chat(reply) | {"id": request.id} for request, reply in self._detailed]
         for request, reply in self._detailed:
