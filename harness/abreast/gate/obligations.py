@@ -48,6 +48,8 @@ class _Found(NamedTuple):
 
 def obligations_of(result: Result, summary: Summary) -> list[Obligation]:
     """Returns the obligations of a comparison or a check, case by case."""
+    if result.is_refusal:
+        return []
     metrics, checks, claims = (defaultdict[str, list[Any]](list) for _ in range(3))
     for rows, by_case in (
         (summary.metrics, metrics),

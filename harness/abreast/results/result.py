@@ -30,6 +30,11 @@ class Result(Outputs, Timing, Reach, Head):
         parts = {"targets": [target], "cases": [CaseRecord.of_figures("default", "none", "none")]}
         return cls.model_validate({"kind": kind, "command": command} | terms | parts)
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether `refused` made it, so that its target and its case stand for nothing."""
+        return self.targets[0].engine == "none"
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def unpaired(self) -> bool:
