@@ -244,7 +244,7 @@ def import_(
     output: Path | None = options.OUTPUT,
     as_json: bool = options.JSON,
 ) -> None:
-    """Make a result from vLLM's, SGLang's or llama.cpp's benchmark files, or lm-eval's logs."""
+    """Make a result from the files of `vllm bench`, guidellm, aiperf, lm-eval and the like."""
     from abreast.commands.files import import_files
 
     exits.conclude(import_files(paths, options.invocation(context.params, None)), as_json)

@@ -8,17 +8,14 @@ from typing import Any
 
 from abreast.errors import BadInput
 from abreast.private.vault import HIDDEN
-from abreast.results.importers.figures import Figures, Run, by_case
+from abreast.results.importers.figures import OF_SERVING, Figures, Run, by_case
 from abreast.results.metrics import METRICS, PERCENTILES
 from abreast.system.sealing import SEAL, sealed_option
 
 Row = dict[str, Any]
 
 _SHOWN = {
-    "serve": [
-        *("output_throughput", "request_throughput", "request_goodput", "median_ttft_ms"),
-        *("p99_ttft_ms", "median_tpot_ms", "p99_itl_ms", "median_e2el_ms"),
-    ],
+    "serve": OF_SERVING,
     "throughput": ["total_token_throughput", "request_throughput"],
     "latency": ["mean_e2el_ms", "median_e2el_ms", "p99_e2el_ms"],
 }

@@ -2,9 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, TypeVar
 
+from pydantic import BaseModel, Field, ValidationError
+
+from abreast.errors import BadInput
 from abreast.results.host import Host
 from abreast.results.records import LENGTHS, unlike_lengths
+
+OF_SERVING = [
+    *("output_throughput", "request_throughput", "request_goodput", "median_ttft_ms"),
+    *("p99_ttft_ms", "median_tpot_ms", "p99_itl_ms", "median_e2el_ms"),
+]
+Amount = Annotated[float, Field(ge=0, lt=1e19)]
+_Layout = TypeVar("_Layout", bound=BaseModel)
 
 
 @dataclass
@@ -29,6 +41,15 @@ class Figures:
     host: Host = field(default_factory=Host)
     failed: int = 0
     requests: int = 0
+
+
+def validated(layout: type[_Layout], data: object, path: Path, tool: str, wanted: str) -> _Layout:
+    """Returns a tool's data in its layout. Raises BadInput, which asks for the file `wanted`."""
+    try:
+        return layout.model_validate(data)
+    except ValidationError as invalid:
+        where = ".".join(map(str, invalid.errors()[0]["loc"]))
+        raise BadInput(f"{path} is not as {tool} writes it (at {where}); give {wanted}.") from None
 
 
 def by_case(runs: Iterable[Run], always: str = "") -> dict[str, list[Run]]:

@@ -6,8 +6,10 @@ from pathlib import Path
 from abreast.errors import BadInput
 from abreast.results import store
 from abreast.results.head import FORMAT
+from abreast.results.importers.aiperf import is_aiperfs, read_aiperf
 from abreast.results.importers.bench_runs import is_bench_run, read_bench_runs
 from abreast.results.importers.figures import Figures, Run
+from abreast.results.importers.guidellm import is_guidellms, read_guidellm
 from abreast.results.importers.llama_bench import read_llama_bench
 from abreast.results.importers.pytest_benchmark import read_pytest_benchmark
 from abreast.results.records import LENGTHS
@@ -29,13 +31,17 @@ def read_figures(path: Path) -> Figures:
     except (ValueError, RecursionError):
         rows = [row for _, row in json_rows(path)]
     if not rows or any(row is BROKEN for row in rows):
-        raise BadInput(f"{path} is not JSON, or is cut short; write it again.")
+        raise BadInput(f"{path} is not JSON, or is cut short; give the whole JSON that was saved.")
     rows = [
         {key.strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
         for row in rows
     ]
     if rows[0].get("format") == FORMAT:
         return _of_result(store.load(path), path)
+    if is_guidellms(rows[0]):
+        return read_guidellm(rows, path)
+    if is_aiperfs(rows[0]):
+        return read_aiperf(rows, path)
     if is_bench_run(rows[0]):
         return read_bench_runs(rows, path)
     if "avg_ts" in rows[0]:
@@ -43,8 +49,8 @@ def read_figures(path: Path) -> Figures:
     if "benchmarks" in rows[0]:
         return read_pytest_benchmark(rows[0], path)
     raise BadInput(
-        f"{path} is not as `vllm bench`, SGLang, llama-bench or pytest-benchmark writes it; give "
-        "the JSON that one of them saved."
+        f"{path} is not as `vllm bench`, SGLang, guidellm, aiperf, llama-bench or pytest-benchmark "
+        "writes it; give the JSON that one of them saved."
     )
 
 

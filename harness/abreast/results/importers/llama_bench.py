@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from abreast.errors import BadInput
 from abreast.results.host import Host
-from abreast.results.importers.figures import Figures, Run, by_case
+from abreast.results.importers.figures import Figures, Run, by_case, validated
 
 _Rate = Annotated[float, Field(gt=0, lt=1e15)]
 _OUTCOMES = ("avg_ns", "stddev_ns", "stddev_ts", "samples_ns")
@@ -35,13 +34,8 @@ class _Test(BaseModel, extra="allow"):
 
 def read_llama_bench(rows: list[dict[str, Any]], path: Path) -> Figures:
     """Returns a case for each test and setting. Raises BadInput."""
-    try:
-        tests = list(map(_Test.model_validate, rows))
-    except ValidationError as invalid:
-        raise BadInput(
-            f"{path} is not as llama-bench writes it (at {invalid.errors()[0]['loc'][0]}); give "
-            "the output of `llama-bench -o json`."
-        ) from None
+    wanted = "the output of `llama-bench -o json`"
+    tests = [validated(_Test, row, path, "llama-bench", wanted) for row in rows]
     rounds = by_case((run for test in tests for run in test.runs()), always="test")
     host = Host(processor=str(rows[0].get("cpu_info") or "unknown processor"))
     shown = ["total_token_throughput"]

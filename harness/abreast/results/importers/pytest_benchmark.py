@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from abreast.errors import BadInput
 from abreast.results.host import Host
-from abreast.results.importers.figures import Figures, Run
+from abreast.results.importers.figures import Figures, Run, validated
 
 _Seconds = Annotated[float, Field(gt=1e-15, lt=1e9)]
 
@@ -52,14 +52,8 @@ class _File(BaseModel):
 
 def read_pytest_benchmark(data: dict[str, Any], path: Path) -> Figures:
     """Returns a case for each benchmark. Raises BadInput."""
-    try:
-        parsed = _File.model_validate(data)
-    except ValidationError as invalid:
-        where = ".".join(map(str, invalid.errors()[0]["loc"]))
-        raise BadInput(
-            f"{path} is not as pytest-benchmark writes it (at {where}); give the file of "
-            "`pytest --benchmark-json`."
-        ) from None
+    wanted = "the file of `pytest --benchmark-json`"
+    parsed = validated(_File, data, path, "pytest-benchmark", wanted)
     if not parsed.benchmarks:
         raise BadInput(f"{path} holds no benchmark; run pytest again with some selected.")
     rounds = {name: [Run(metrics)] for name, metrics in parsed.metrics().items()}
