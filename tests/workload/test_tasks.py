@@ -48,6 +48,7 @@ ARC = [{"text": "red", "label": "1"}, {"text": "blue", "label": "2"}]
     [
         {"choices": ["red", "blue"], "answer": 1},
         {"choices": ["red", "blue"], "answer": "1"},
+        {"choices": ["red", "blue"], "answer": 1.0},
         {"choices": ["red", "blue"], "answer": 2},
         {"choices": ["red", "blue"], "answer": "(b)"},
         {"options": '["red", "blue"]', "answer": "Blue"},
@@ -162,3 +163,9 @@ def test_each_shipped_question_is_distinct_and_its_own_answer_is_right():
     questions = read("facts", shots=3).questions
     assert len({each.text for each in questions}) == 300
     assert all(is_right(each, each.worked) for each in questions)
+
+
+def test_a_line_that_is_not_json_is_refused_as_such():
+    Path("t.jsonl").write_text('{"question": "a", "answer": "b"}\n{"question": "c",}\n')
+    with pytest.raises(BadInput, match=r"line 2 is no question \(not valid JSON"):
+        read("t.jsonl")

@@ -84,3 +84,7 @@ def test_the_column_itself_may_settle_its_mark(times, gaps):
 def test_whole_numbers_that_could_be_of_a_finer_unit_are_asked_about(times):
     with pytest.raises(BadInput, match=r"workload\.time_unit"):
         seconds(*times)
+
+
+def test_full_width_digits_are_digits():
+    assert seconds("2025-03-09 10:00:00", "2025-03-09 10:00:\uff10\uff13") == [0, 3]

@@ -80,7 +80,8 @@ def _events(path: Path, first_line: int) -> Iterator[tuple[int, int, list[tuple[
         except ijson.JSONError as error:
             # It comes as text or as bytes, and its later lines quote the file.
             cause = os.fsdecode(error.args[0]).partition("\n")[0].rstrip(".")
-            raise _refusal(path, line, cause) from None
+            hint = ", as NaN is" if "invalid char" in cause else ""
+            raise _refusal(path, line, cause + hint) from None
 
 
 def _refusal(path: Path, line: int, cause: str) -> BadInput:

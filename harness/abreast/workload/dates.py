@@ -1,6 +1,7 @@
 """A column of dates and times of day, read in the file's order, each in its own zone."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -24,7 +25,7 @@ _CENTRAL = {"CST": -6, "CDT": -5}  # which fit each other, but CST is China's ti
 
 def as_date(value: object) -> str | None:
     """Returns a value as text for `Dates`, if it has a time of day."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     if compact := _COMPACT.match(text):
         text = "{}-{}-{} {}:{}:{}.{}".format(*compact.groups("00")) + text[compact.end() :]
     # dateutil would read GMT-5 as POSIX does, five hours ahead.

@@ -48,6 +48,7 @@ def read_entry(fields: Fields, where: str) -> Entry:
     texts = [text for text in texts if text not in (None, "")]
     given = next((each for name in ANSWERS if (each := fields.take(name)) not in (None, "")), None)
     given = given.get("text") if isinstance(given, dict) else given  # as in SQuAD
+    given = int(given) if isinstance(given, float) and given.is_integer() else given  # by pandas
     answers = given if isinstance(given, list) else [given]
     are_answers = answers and all(isinstance(each, str | int | float) for each in answers)
     if not (are_answers and texts and all(isinstance(each, str) for each in texts)):

@@ -13,7 +13,7 @@ from abreast.system.paths import shipped_tasks, user_path
 from abreast.workload import gsm8k
 from abreast.workload.fields import Fields, Unused
 from abreast.workload.questions import ANSWERS, ASKED, FINAL, Question, questions_of, read_entry
-from abreast.workload.rows import Rows
+from abreast.workload.rows import Rows, Unusable
 
 MAX_QUESTIONS = 100_000
 _NUMBER = re.compile(r"(?<![\w)])-?\d+(?:,\d{3})*(?:\.\d+)?|\d+")
@@ -88,7 +88,9 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
         raise BadInput(f"The task {name!r} is neither a file nor shipped; {suggest(name, shipped)}")
     rows, lines, unused = [], [], Unused()
     for line, row in Rows(path, lambda names: {*names} & {*ASKED} and {*names} & {*ANSWERS}):
-        fields = Fields(row if isinstance(row, dict) else {})
+        if isinstance(row, Unusable):
+            raise BadInput(f"{path}, line {line} is no question ({row}); correct or remove it.")
+        fields = Fields(row)
         rows.append(read_entry(fields, f"{path}, line {line}"))
         lines.append(line)
         unused.add(fields)
