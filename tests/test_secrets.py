@@ -50,7 +50,7 @@ variant = [{{ name = "only", options.fake.command = ["serve", "--api-key", "{1}i
 """
 SCENARIOS = """
 setups.shared.options.fake.env.{0}i = "{1}j"
-scenarios.first = {{ setup = "shared", options.fake.env.{0}j = "{1}k" }}
+scenarios.sampling = {{ setup = "shared", options.fake.env.{0}j = "{1}k" }}
 """
 
 

@@ -17,7 +17,8 @@ steps:
       . .abreast/bin/activate
       code=0
       abreast compare --baseline "vllm@git:origin/$$BUILDKITE_PULL_REQUEST_BASE_BRANCH..." \
-        --candidate vllm@git:. --budget 10m --output gate/result.json \
+        --candidate vllm@git:. --budget 10m --output local/result.json \
         --build 'VLLM_VERSION_OVERRIDE=0.0.0 uv pip install --no-deps --editable .' || code=$$?
+      abreast share local/result.json gate # without any private prompt
       abreast report gate/result.json | buildkite-agent annotate --context abreast
       exit $$code

@@ -9,7 +9,9 @@ gate:
     - pip install "git+$ABREAST_REPOSITORY" # a CI variable: the URL of your copy
     - >-
       abreast compare --baseline "vllm@git:$CI_MERGE_REQUEST_DIFF_BASE_SHA" --candidate vllm@git:.
-      --budget 10m --output gate/result.json
+      --budget 10m --output local/result.json
+  after_script:
+    - abreast share local/result.json gate # without any private prompt
   allow_failure:
     exit_codes: 4 # inconclusive
   artifacts:

@@ -35,38 +35,38 @@ _OF_A_SHELL = re.compile(r"[;&|]+|\d?[<>].*")
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/]+(?=@)")
 _QUERY = re.compile(r"://[^\s?]*\?\S+")
 _PARAMETER = re.compile(r"(?<=[?&])([^=&?]*=)?([^&]*)")
+_LAYER = re.compile(r"^\.?((cuda|compare)\.)?((scenarios|setups)\.[^.]*\.)?")
 _SHORT_KEY_FLAGS = ("-H", "-hft")  # curl's header, and llama.cpp's token
 _SCRIPTS = ("command", "serve_args")
 
 
 def sealed_settings(value: Any, key: str = "") -> Any:
     """Returns a suite's keys, or the value of one, with the engines' private values sealed."""
-    path = key.split(".")
-    if "sampling" in path:  # a JSON schema may have a field of any name
-        return value
+    key = _LAYER.sub("", key)
+    table, _, rest = key.partition(".")
     if isinstance(value, Mapping):
         return {name: sealed_settings(each, f"{key}.{name}") for name, each in value.items()}
-    if "matrix" in path and isinstance(value, list):
-        within = ".".join(part for part in path if part != "matrix")
-        return [_sealed_choice(each, within) for each in value]
-    if "options" in path:
-        return sealed_option(".".join(path[path.index("options") + 2 :]), value)
+    if table == "options":
+        return sealed_option(rest.partition(".")[2], value)
     if isinstance(value, list):
-        return [sealed_settings(each, key) for each in value]
-    if not isinstance(value, str):
+        is_axis = table == "matrix"
+        return [_sealed_choice(v, rest) if is_axis else sealed_settings(v, key) for v in value]
+    if not isinstance(value, str) or table == "sampling":  # whose schemas are sent as they are
         return value
-    if path[-1] in ("targets", "stand_in"):
+    if key in ("targets", "stand_in"):
         return sealed_target(value)
-    if path[-1] == "control":  # the options of a target
+    if key == "control":  # the options of a target
         return sealed_target(f",{value}")[1:]
-    return sealed_script(value) if path[-1] in ("serve_args", "build") else _in_urls(value)
+    return sealed_script(value) if key in ("serve_args", "git.build") else _in_urls(value)
 
 
-def _sealed_choice(choice: Any, key: str) -> Any:
-    """The `name` of a table on a matrix's axis is only a label."""
+def _sealed_choice(choice: Any, axis: str) -> Any:
+    """A table on a matrix's axis has a `name`, and keys that are whole or lie under the axis."""
     if not isinstance(choice, dict):
-        return sealed_settings(choice, key)
-    return {k: v if k == "name" else sealed_settings(v, f"{key}.{k}") for k, v in choice.items()}
+        return sealed_settings(choice, axis)
+    is_whole = not axis.startswith(("options", "sampling"))
+    keys = {name: name if is_whole else f"{axis}.{name}" for name in choice.keys() - {"name"}}
+    return choice | {name: sealed_settings(choice[name], key) for name, key in keys.items()}
 
 
 def sealed_target(text: str) -> str:
