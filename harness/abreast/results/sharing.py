@@ -81,7 +81,7 @@ def _finding(case: CaseRecord, finding: Finding) -> Finding:
         evidence = evidence.model_copy(update={"probes": [], "context": None})
     where = "a request" if place is None else case.workload.request_name(place)
     where += f", token {evidence.position}" if evidence and evidence.position is not None else ""
-    detail = f"{where}: {problem}; the text is private, and is under `findings` in the local result"
+    detail = f"{where}: {problem} (abreast report --share-prompts shows the private text)"
     return finding.model_copy(update={"detail": detail, "evidence": evidence, "is_withheld": True})
 
 
