@@ -18,7 +18,7 @@ import pytest
 from abreast.errors import BadInput
 from abreast.recording import recording
 from abreast.results import store
-from support import SMALL, UNJUDGED, free_port, invoke, journal, stored, wait_until
+from support import SMALL, UNJUDGED, all_written, free_port, invoke, journal, stored, wait_until
 
 MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
 HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address
@@ -181,9 +181,12 @@ def test_a_lost_nodes_case_runs_again_and_no_finished_case_is_lost(cluster):
     assert all(after.launches[trial.launch].target == trial.target for trial in after.trials)
 
     sides = ("--baseline=fake,virtual=true", "--candidate=fake,virtual=true,fault=slow:20%")
+    sides += ("--set=options.fake={journal='journal',tells_all=true,env.A='madeUp-4711'}",)
     flags = (*MATRIX, *UNJUDGED, "--set=gate.block=1ms", "--set=matrix.workload.seed=[0,1]")
     assert start("compare", *sides, *flags, f"--ray={address}").wait(180) == 1
     assert {m.verdict for m in stored().summary.metrics if m.gated} == {"slower"}
+    assert journal("start")[-1]["variables"]["A"] == "madeUp-4711"
+    assert "madeUp-4711" not in all_written()
 
 
 def test_a_cluster_that_is_not_there_gets_a_sentence():

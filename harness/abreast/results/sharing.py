@@ -64,7 +64,7 @@ def for_sharing(result: Result) -> Result:
 
 def declare_public(result: Result) -> Result:
     """Marks all of its text as fit to quote, as the user has asked, and returns it."""
-    for case in result.cases:
+    for case in () if result.is_stripped else result.cases:
         case.workload.is_private = case.has_private_questions = False
     return result
 
