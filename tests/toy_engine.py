@@ -17,6 +17,7 @@ from fake_engine import FakeEngine
 
 class Toy(FakeEngine):
     package, features = "toy", {"repetition_penalty", "min_p"}
+    forks = True
 
     def start(self, setup):
         self.kv_capacity_tokens = 1000

@@ -15,8 +15,6 @@ def test_they_are_never_loaded_together_and_faults_are_still_told_apart(monkeypa
         if message["command"] in ("start", "score"):
             loaded.add(worker)
             sizes.append((len(loaded), message.get("setup", {}).get("engines_loaded", 1)))
-        elif message["command"] == "unload":
-            loaded.remove(worker)
         send(worker, message, **named)
 
     monkeypatch.setattr(Worker, "_send", sending)

@@ -115,14 +115,16 @@ def test_the_baseline_is_the_reference_where_transformers_fails(monkeypatch, fau
     Path("site").mkdir()
     Path("site/transformers.py").write_text("raise ImportError('not today')")
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=":")
-    loaded, most, send = set(), [], Worker._send
+    loaded, most, send, close = set(), [], Worker._send, Worker.close
 
     def sending(worker, message, **named):
-        {"start": loaded.add, "unload": loaded.remove}.get(message["command"], id)(worker)
+        if message["command"] == "start":
+            loaded.add(worker)
         most.append(len(loaded))
         send(worker, message, **named)
 
     monkeypatch.setattr(Worker, "_send", sending)
+    monkeypatch.setattr(Worker, "close", lambda worker: (loaded.discard(worker), close(worker)))
     only = ["--only=logprobs", "--only=divergence", "--only=sampling", "--only=stopping"]
     done = invoke("check", *SMALL, f"--target=builtin,{fault}", "--baseline=builtin", *only)
     assert set(failures) <= set(junit("failure"))

@@ -161,20 +161,6 @@ def test_a_setting_that_the_engine_takes_and_ignores_is_not_covered(toy):
     assert states()["penalties", "feature"] == "unknown"  # since it was named
 
 
-def test_the_side_scenarios_share_their_processes_and_each_is_charged_the_import(toy):
-    toy.edit("__init__.py", "def lora", "def close")
-    toy.edit("__init__.py", "class Toy", "time.sleep(0.2)\n\n\nclass Toy")
-    toy.commit()
-    side = ["cache.gate.proof=steps", "cache.options.all.tag=b", "penalties.options.all.tag=a"]
-    flags = [f"--set=scenarios.{each}" for each in side]
-    gate("--all", "--budget=1ms", "--set=options.all.journal=j", "--set=gate.outputs=false", *flags)
-    entries = map(json.loads, Path("j").read_text().splitlines())
-    pids = [entry["pid"] for entry in entries if entry["event"] == "start"]
-    *_, main, first, second = zip(pids[::2], pids[1::2], strict=True)
-    assert set(first) == set(second) != set(main)
-    assert min(launch.startup_s for launch in stored().launches) > 0.2
-
-
 def test_only_the_checks_of_touched_scenarios_run(toy):
     toy.edit("__init__.py", PENALTY, "1_000_001")
     listed = {"decoding": "stopping", "penalties": "penalties"}
@@ -218,7 +204,7 @@ def test_an_import_that_is_deleted_and_still_used_is_a_regression(toy):
     toy.edit("__init__.py", "import time\n", "")
     done = gate()
     assert done.exit_code == 1
-    assert done.stdout.startswith("BROKEN CODE: toy/__init__.py:26 uses time, which is no longer")
+    assert done.stdout.startswith("BROKEN CODE: toy/__init__.py:27 uses time, which is no longer")
 
 
 def test_bisect_follows_the_scenario_that_got_slower(toy):

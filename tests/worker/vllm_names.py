@@ -36,7 +36,7 @@ MEMBERS = [
     ("vllm.v1.engine.llm_engine:LLMEngine", "", "vllm_config engine_core add_request step"),
     ("vllm.v1.engine.llm_engine:LLMEngine", "", "has_unfinished_requests reset_prefix_cache"),
     ("vllm.entrypoints.llm:LLM", "", "beam_search chat"),
-    ("vllm.v1.engine.core_client:InprocClient", "", "engine_core shutdown"),
+    ("vllm.v1.engine.core_client:InprocClient", "", "engine_core"),
     ("vllm.v1.engine.core:EngineCore", "", "scheduler"),
     ("vllm.v1.core.sched.scheduler:Scheduler", "", "schedule update_from_output requests"),
     ("vllm.v1.core.sched.scheduler:Scheduler", "", "_preempt_request"),

@@ -130,19 +130,25 @@ class Checker:
             lacking, Outcome("skipped", f"{engine.target.engine} has no option for that")
         )
 
-    def rehearse(self, checks: Sequence[Check]) -> Iterator[tuple[str, Trace | None]]:
-        """Yields what each check runs until it needs the reference, or None if it crashes."""
+    def rehearse(self, checks: Sequence[Check]) -> Iterator[tuple[str, Trace]]:
+        """Yields what each check runs until it needs the reference, or crashes."""
         engine = self.engine
+        at_start = engine.lines()
         for variation, each in self._by_variation(checks).items():
             engine.as_given = variation is None
-            self._start_for(variation if variation != NEW_LAUNCH else None)
+            if variation == NEW_LAUNCH:  # a fork runs the same lines
+                engine.start({})
+            else:
+                self._start_for(variation)
+            at_start = engine.lines() or at_start
             for check in each:
                 self._announce(f"surveying the check {check.name}")
-                engine.last_crash = None
+                engine.last_crash, engine.has_lost_lines = None, False
                 engine.ask_ahead(partial(self._one, check, variation))
                 engine.answer_from(deque())
-                trace = Trace({}, engine.lines())
-                yield check.name, None if engine.last_crash else trace
+                lines = engine.lines()
+                is_whole = engine.launch.is_traceable and not engine.has_lost_lines
+                yield check.name, Trace(at_start, lines, is_whole, bool(engine.last_crash))
 
     def _by_variation(self, checks: Sequence[Check]) -> dict[str | None, list[Check]]:
         """Those that need no new start come first. One that the engine cannot run is left out."""

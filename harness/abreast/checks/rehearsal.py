@@ -16,8 +16,8 @@ from abreast.targets.syntax import Target
 
 def rehearse(
     checks: Sequence[Check], plan: Plan, target: Target, launcher: Launcher
-) -> dict[str, Trace | None] | None:
-    """Returns each check's trace, which is None if it crashed, or None if nothing could run."""
+) -> dict[str, Trace] | None:
+    """Returns each check's trace, or None if nothing could run."""
     case = plan.main
     try:
         if case.kind.takes_own_weights and not case.settings.thin_model:

@@ -65,7 +65,7 @@ class Scorer:
     def close(self) -> None:
         """Unloads it."""
         side, self._side = self._side, None
-        self._launcher.unload([side] if side else [])
+        self._launcher.stop([side.worker] if side else [])
 
 
 def prompt_lists(probe: Probe, answer: Answer) -> list[Listed]:

@@ -21,8 +21,8 @@ from abreast.results.records import Launch
 from abreast.results.survey import LinesRun, joined
 from abreast.system import machine
 from abreast.system.dotted import flatten
-from abreast.targets.handle import Reply
-from abreast.targets.launcher import Side, Start
+from abreast.targets.handle import Reply, Start
+from abreast.targets.launcher import Side
 
 Replies = deque[Reply | Crashed]
 _LONGEST_CONTEXT = {False: 2304, True: 33_024}  # by whether it is on a GPU; past a power of two
@@ -44,6 +44,7 @@ class EngineUnderTest:
         self.as_given = True  # the loaded engine is the target itself, under no variation
         self.has_answered = False
         self.last_crash: Crashed | None = None
+        self.has_lost_lines = False  # with a process that has died
         self.counters: Counter[str] = Counter()
         self._given, self._judges, self._launcher = start, judges, judges.launcher
         self._side: Side | None = None
@@ -84,23 +85,22 @@ class EngineUnderTest:
 
         With `is_long`, it has room for its whole `reach`, and by default a prefix cache.
         """
-        last = self._side.worker if self._side and new_process else None
         self.stop()
         self._judges.leave_the_device(lambda reference: not self._excludes(reference.is_engine))
         self._start_again = partial(self.start, changes, is_long=is_long)
         start = self._given._replace(options={**self._given.options, **flatten(changes)})
         if is_long:
             start = start._replace(setup=start.setup.with_room(self.reach, _SHORT_TOKENS))
-        self._side = self._launcher.relaunch(start, other_than=last)
+        self._side = self._launcher.relaunch(start, new_process)
         self.launch = self._side.launch
         return self._side
 
     def stop(self) -> None:
-        """Unloads it."""
+        """Ends it."""
         side, self._side = self._side, None
         if side:
             self._note_lines(side)
-            self._launcher.unload([side])
+            self._launcher.stop([side.worker])
 
     def lines(self) -> LinesRun:
         """Returns the traced lines that it has run since the last call, in whichever launch."""
@@ -111,8 +111,10 @@ class EngineUnderTest:
 
     def _note_lines(self, side: Side) -> None:
         if self._given.traced:
-            with suppress(Crashed):  # they are lost with a process that has died
+            try:
                 self._lines = joined(self._lines, side.worker.lines()[0])
+            except Crashed:
+                self.has_lost_lines = True
 
     def has(self, feature: str) -> bool:
         """Returns whether the engine honours a setting."""

@@ -39,6 +39,7 @@ class Change:
     is_all_there_is: bool = False  # both sides are git refs, so nothing else can differ
     hints: Mapping[str, str] = field(default_factory=dict)  # the engine's, on what code needs
     undefined: list[str] = field(default_factory=list)  # the uses of names that are gone
+    packages: Sequence[Path] = ()  # the folder of each side's
 
     @property
     def rebinds(self) -> bool:
@@ -87,7 +88,7 @@ def between(*folders: Path) -> Change:
     for name in _differing(*folders):
         file, paths = f"{folders[1].name}/{name}", [folder / name for folder in folders]
         try:
-            old, new = map(_source, paths)
+            old, new = map(source_of, paths)
             sides = changed_statements(old, new)
             uses = undefined(old, new) if sides[0] else []
         except (SyntaxError, ValueError, RecursionError):
@@ -96,7 +97,7 @@ def between(*folders: Path) -> Change:
         lost += (f"{file}:{line} uses {name}, which is no longer defined" for line, name in uses)
         for side, found in enumerate(sides):
             statements += [Changed(side, file, str(paths[side]), each) for each in found]
-    return Change(statements, next(iter(reasons), None), undefined=lost)
+    return Change(statements, next(iter(reasons), None), undefined=lost, packages=folders)
 
 
 def with_callers(change: Change, folders: Sequence[Path]) -> Change:
@@ -111,7 +112,13 @@ def with_callers(change: Change, folders: Sequence[Path]) -> Change:
     return replace(change, statements=statements)
 
 
-def _source(path: Path) -> bytes:
+def is_docs_or_tests(file: str) -> bool:
+    """Returns whether a file is of those that no engine runs."""
+    return bool(_DOCS_OR_TESTS.search(file))
+
+
+def source_of(path: Path) -> bytes:
+    """Returns a Python file, which is empty if it is not there. Raises ValueError for another."""
     if path.suffix != ".py":
         raise ValueError("not Python")
     return path.read_bytes() if path.is_file() else b""
@@ -124,7 +131,7 @@ def _differing(ours: Path, theirs: Path) -> Iterator[str]:
         for file in folder.rglob("*")
         if "__pycache__" not in file.parts and file.is_file()
     }
-    for name in sorted(name for name in names if not _DOCS_OR_TESTS.search(name)):
+    for name in sorted(name for name in names if not is_docs_or_tests(name)):
         old, new = ours / name, theirs / name
         both = old.is_file() and new.is_file()
         if not (both and (old.samefile(new) or filecmp.cmp(old, new, shallow=False))):
@@ -141,6 +148,6 @@ def _elsewhere(plan: Plan) -> Iterator[str]:
     names = repository.run("diff", "--name-only", "-z", *commits) if commits else ""
     for name in filter(None, names.split("\0")):
         if not (
-            name.startswith((f"{spec.sources}/", f"{spec.package}/")) or _DOCS_OR_TESTS.search(name)
+            name.startswith((f"{spec.sources}/", f"{spec.package}/")) or is_docs_or_tests(name)
         ):
             yield name

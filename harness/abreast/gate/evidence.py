@@ -28,6 +28,7 @@ from abreast.recording.recording import Recording
 from abreast.report.progress import Bar, BudgetBar, CheckBar
 from abreast.results.result import Result
 from abreast.results.survey import Trace
+from abreast.system import machine
 from abreast.targets.launcher import Launcher
 
 
@@ -68,9 +69,9 @@ class Evidence:
         )
         recording.announce(notices)
         recording.add(recall(plan, result))
-        pacing = FreshLaunches(
-            {case.name: result for case in plan.cases}, lambda: self.limit.left_s
-        )
+        selection, results = self.scope.selection, {case.name: result for case in plan.cases}
+        start_alike = bool(selection and selection.spares_the_start and not machine.gpus())
+        pacing = FreshLaunches(results, lambda: self.limit.left_s, start_alike)
         first, launched = cases_wanted(result), len(result.launches)
         if self.call.continues and not first:  # only a launch shows that the code is still the same
             first = list(standings_of(result, result.summary))[:1]

@@ -22,6 +22,7 @@ class Selection:
     checked: set[str] = field(default_factory=set)  # the cases whose checks are to run
     not_run: list[Changed] = field(default_factory=list)
     out_of_reach: list[Changed] = field(default_factory=list)  # in functions that no case enters
+    spares_the_start: bool = False  # no changed line is run by an import or by a start
 
     @property
     def sides_to_rehearse(self) -> set[int]:
@@ -34,7 +35,7 @@ class Selection:
         statements = self.change.statements
         # An import that was added for code which never runs is no part of the change that ran.
         counted = [each for each in statements if not each.statement.is_inert] or statements
-        reaching = {each: _running(each, checks) for each in self.not_run if each in counted}
+        reaching = {each: running(each, checks) for each in self.not_run if each in counted}
         missed = self._lines([each for each, names in reaching.items() if not names])
         total = sum(len(each.lines) for each in self._lines(counted))
         return Coverage(
@@ -62,13 +63,13 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
     """Returns what a change touches. Whatever a trace could have missed touches every case."""
     found = Selection(change, change.touches_all)
     for changed in change.statements:
-        statement, running = changed.statement, _running(changed, traces)
+        statement, cases = changed.statement, running(changed, traces)
         if not statement.is_inert:
-            found.timed |= running
+            found.timed |= cases
         found.timed |= {
             n for n, trace in traces.items() if any(trace.meets(*p) for p in changed.callers)
         }
-        if running:
+        if cases:
             continue
         found.not_run.append(changed)
         # A check takes branches that no scenario does, such as that of a stop token.
@@ -83,13 +84,17 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
     if found.touches_all:
         found.timed = set(traces)
     found.checked |= found.timed
+    starts = {name: Trace(trace.at_start, {}) for name, trace in traces.items()}
+    live = (each for each in change.statements if not each.statement.is_inert)
+    is_at_start = any(running(each, starts) or each.callers for each in live)
+    found.spares_the_start = change.is_all_there_is and not (found.touches_all or is_at_start)
     return found
 
 
-def checks_that_reach(selection: Selection, traces: Mapping[str, Trace | None]) -> set[str]:
-    """Returns the checks that entered a function which no case does, or that crashed (None)."""
+def checks_that_reach(selection: Selection, traces: Mapping[str, Trace]) -> set[str]:
+    """Returns the checks that entered a function which no case does, or that crashed."""
     places = [(each.path, each.statement.function) for each in selection.out_of_reach]
-    return {n for n, trace in traces.items() if not trace or any(trace.meets(*p) for p in places)}
+    return {n for n, t in traces.items() if t.crashed or any(t.meets(*place) for place in places)}
 
 
 def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -> bool:
@@ -98,8 +103,8 @@ def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -
     It may if the scenario ran it, though its feature did not show, or if its function names one of
     the scenario's settings.
     """
-    for changed in selection.not_run:
-        if trace and _running(changed, {"": trace}):
+    for changed in (each for each in selection.not_run if not each.statement.is_inert):
+        if trace and running(changed, {"": trace}):
             return True
         lines, body = Path(changed.path).read_bytes().splitlines(), changed.statement.function
         code = f"{changed.statement.form} {lines[body.start - 1 : body.stop - 1]}"
@@ -108,8 +113,8 @@ def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -
     return False
 
 
-def _running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
-    """No trace sees inside a compiled function, so a call of it in a trial stands for its lines."""
+def running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
+    """Returns the traces that ran it. A trial's call of a compiled function stands for that."""
     return {
         name
         for name, trace in traces.items()

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -23,6 +23,8 @@ _ENOUGH_ROUNDS = 3
 # Rounds that come faster than this would fill a result, and a report could not hold it in memory.
 _SHORTEST_ROUND_S, _UNPACED_ROUNDS = 0.015, 50
 _MOST_LAUNCHES = 5  # of each configuration in a run
+# Forks of one process share its bias, which docs/figures.md shows to be small against this.
+_LEAST_MARGIN_FOR_FORKS = 0.1
 
 
 class Allowance(NamedTuple):
@@ -56,6 +58,9 @@ class Pacing(Protocol):
 
     def allowance(self, case: Scenario, launch_s: float) -> Allowance:
         """Returns that of a case's next block, whose part of the launch took so long."""
+
+    def may_share_imports(self, cases: Collection[str]) -> bool:
+        """Returns whether these cases may be timed in forks of processes that were used before."""
 
     def close(self, block: Block) -> Block | Finished:
         """Returns the record that ends a block."""
@@ -94,6 +99,9 @@ class FixedRounds:
         rounds = next(iter(self.rounds_left(case.name)), None)
         return Allowance(self._left_s / max(1, self._shares), rounds)
 
+    def may_share_imports(self, cases: Collection[str]) -> bool:
+        return False
+
     def close(self, block: Block) -> Block | Finished:
         self._left_s, self._shares = self._left_s - block.duration_s, self._shares - 1
         self._done[block.case] += 1
@@ -106,6 +114,7 @@ class FreshLaunches:
 
     results: Mapping[str, Result]  # of each case, as they grow
     time_left_s: Callable[[], float] = lambda: math.inf
+    start_alike: bool = False  # the sides are known to run the same code as they start, on a CPU
     is_comparison = True
 
     def __post_init__(self) -> None:
@@ -130,6 +139,10 @@ class FreshLaunches:
             return Allowance(*size)
         first_s = min(max(launch_s / 3, _SHORTEST_FIRST_S), _LONGEST_FIRST_S)
         return Allowance(longest_s, enough_s=first_s)
+
+    def may_share_imports(self, cases: Collection[str]) -> bool:
+        margins = (self.results[name].case(name).settings.margin for name in cases)
+        return self.start_alike and min(margins, default=0) >= _LEAST_MARGIN_FOR_FORKS
 
     def close(self, block: Block) -> Block | Finished:
         return block  # the stopping rule holds a comparison to its budget

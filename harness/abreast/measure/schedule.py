@@ -21,7 +21,8 @@ from abreast.results.survey import Skip
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.system.stopwatch import awake_s
-from abreast.targets.launcher import Launcher, Side, Start, file_stem, same_code
+from abreast.targets.handle import Start
+from abreast.targets.launcher import Launcher, Side, file_stem, same_code
 from abreast.targets.syntax import Target
 
 _APART = (
@@ -91,6 +92,7 @@ class Schedule:
         self._blocks = Counter(block.case for block in earlier.blocks)
         # Only sides that were loaded together have a usual noise.
         self._have_fitted = {noise.case for noise in earlier.usual_noise}
+        self._shares_imports = False  # with the earlier launches
         self._busiest: dict[str, Trial] = {}
         # By case and position: the seconds of trials run back to back, as usual practice does.
         self.reruns: dict[tuple[str, int], list[float]] = {}
@@ -100,6 +102,9 @@ class Schedule:
     def measure(self, wanted: Collection[str], backwards: bool = False) -> Iterator[Record]:
         """Launches every target afresh, and runs one block of each case named."""
         step = -1 if backwards else 1
+        self._shares_imports = self._pacing.may_share_imports(wanted)
+        if not self._shares_imports:
+            self._launcher.origins.renew()
         for group in self._groups[::step]:
             group.todo = [case for case in group.cases[::step] if case.name in wanted]
             if not group.todo:
@@ -118,7 +123,6 @@ class Schedule:
             for target in targets if group.fits is False else ():
                 if group.todo:
                     yield from self._launch(group, [target], seed, last=target is targets[-1])
-        self._launcher.stop_idle()
 
     def _together(self, group: _Group, targets: Sequence[Target], seed: int) -> Iterator[Record]:
         """If the targets do not fit, it tries them asleep, and else leaves them to run apart."""
@@ -154,7 +158,7 @@ class Schedule:
         try:
             with self._finding_room(group, []):
                 hash_seed = seed if self._pacing.is_comparison else None
-                sides = self._launcher.launch(starts, hash_seed, known_to_fit=fits)
+                sides = self._launcher.launch(starts, hash_seed, fits, self._shares_imports)
         except (BadInput, MeasurementFailed) as error:
             if any(c.name not in self._optional or self._blocks[c.name] for c in group.cases):
                 raise
@@ -180,10 +184,7 @@ class Schedule:
                 yield from warmups
             launch_s = launch_s or (awake_s() - began) / sharing
             yield from self._block(group, case, sides, launch_s, last)
-        if len(sides) > 1 and not group.first.is_main:
-            self._launcher.unload(sides)  # a small model starts in less time than an import takes
-        else:
-            self._launcher.stop([side.worker for side in sides])
+        self._launcher.stop([side.worker for side in sides])
         group.fits = group.fits is not False
 
     @contextmanager

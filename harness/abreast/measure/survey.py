@@ -30,7 +30,7 @@ from abreast.targets.syntax import Target
 from abreast.worker.engine import Sampling
 
 _FUNCTIONS = 5
-_ADDED, _CALLS = "added_calls", ("python_calls", "operator_calls")
+ADDED_CALLS, _CALLS = "added_calls", ("python_calls", "operator_calls")
 _LEAST_OWN_S = 1e-4  # of a function whose time says how fast the machine was
 
 
@@ -120,9 +120,7 @@ class Survey:
         sides = self._launcher.launch(starts, seed, known_to_fit=fits)
         yield from (launches := [side.launch for side in sides])
         yield from same_code(self._plan.targets, launches)
-        for side in sides:  # a process imports only once, so its earlier starts count too
-            earlier = self._at_start.get(side.worker, {})
-            self._at_start[side.worker] = joined(earlier, side.worker.lines()[0])
+        self._at_start = {side.worker: side.worker.lines()[0] for side in sides}
         for case, side in product(cases, sides):
             if not self._left([case], side.target):
                 continue
@@ -140,10 +138,7 @@ class Survey:
                     self._fail(case, side.target, error, at_start=False)
                 return
             self._found[case.name, side.target.position] = found
-        if len(sides) > 1:
-            self._launcher.unload(sides)
-        else:
-            self._launcher.stop([side.worker for side in sides])
+        self._launcher.stop([side.worker for side in sides])
 
     def _pass(self, case: Scenario, side: Side) -> _Pass:
         self._launcher.progress.announce(f"surveying {case.name}")
@@ -153,10 +148,12 @@ class Survey:
             raise side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"))
         counts = reply.get("counts", {})
         self._note_lines(case, side)
-        if self._counts and self._proof(case) == _ADDED:
-            plain = side.worker.trial(replace(passes.job(_plain(case), side), count=True))["counts"]
+        if self._counts and self._proof(case) == ADDED_CALLS:
+            plain = side.worker.trial(replace(passes.job(without_feature(case), side), count=True))[
+                "counts"
+            ]
             added = sum(counts.get(name, 0) - plain.get(name, 0) for name in _CALLS)
-            counts[_ADDED] = max(0, added) // max(1, counts["steps"])
+            counts[ADDED_CALLS] = max(0, added) // max(1, counts["steps"])
             side.worker.lines()  # which are no scenario's
         return _Pass(counts, reply.get("functions", {}))
 
@@ -203,7 +200,8 @@ class Survey:
         yield Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
 
 
-def _plain(case: Scenario) -> Scenario:
+def without_feature(case: Scenario) -> Scenario:
+    """Returns a case with none of its sampling settings but the temperature."""
     plain = Sampling(temperature=case.settings.sampling.temperature)
     return replace(case, settings=case.settings.model_copy(update={"sampling": plain}))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from abreast.errors import BadInput
 from abreast.system import machine
-from abreast.targets.launcher import Start
+from abreast.targets.handle import Start
 from abreast.targets.syntax import Target
 
 _CORES = "cpu:"

@@ -24,7 +24,8 @@ from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.system import machine
-from abreast.targets.launcher import Start, log_path
+from abreast.targets.handle import Start
+from abreast.targets.launcher import log_path
 from abreast.targets.releases import VERSION
 from abreast.targets.syntax import Target
 from abreast.worker.engine import Setup

@@ -30,6 +30,7 @@ from abreast.system.paths import portable
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
 from abreast.targets.launcher import Launcher
+from abreast.targets.origins import Origins
 from abreast.targets.releases import untested
 
 _REPORTS = (".md", ".png", ".xml")
@@ -58,7 +59,7 @@ class Recording:
         self._previous: Path | None = None
         self._spares_unfinished = False
         self._is_in_the_way = False  # an unfinished result, whose work is not taken over
-        self._held = ExitStack()
+        self._held, self._origins = ExitStack(), Origins()
         self._is_locked = False
         self._changed: set[str] = set()  # cases, since the last summary
         self._began, self._saving_s = time.perf_counter(), 0.0
@@ -67,6 +68,7 @@ class Recording:
         return self
 
     def __exit__(self, _: object, exception: BaseException | None, __: object) -> None:
+        self._origins.renew()
         error = self._explained(exception) if exception else None
         try:
             self._conclude(error)
@@ -143,7 +145,8 @@ class Recording:
     @contextmanager
     def launcher(self, bar: Bar) -> Iterator[Launcher]:
         """Yields a launcher that logs beside the result, while the bar follows the records."""
-        with bar, Launcher(self.files.logs, bar, len(self.result.launches)) as launcher:
+        launched = len(self.result.launches)
+        with bar, Launcher(self.files.logs, bar, launched, self._origins) as launcher:
             self._bar = bar
             yield launcher
         self._bar = None

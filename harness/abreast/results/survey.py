@@ -23,6 +23,7 @@ class Trace(NamedTuple):
     at_start: LinesRun  # of its launch, imports included
     in_trial: LinesRun
     is_whole: bool = True  # unless code ran compiled, or in another process
+    crashed: bool = False
 
     def meets(self, path: str, lines: range) -> bool:
         """Returns whether it ran any of these lines."""

@@ -27,6 +27,13 @@ class Repository:
 
     def run(self, *arguments: str) -> str:
         """Returns the output of a git command. Raises BadInput if it fails."""
+        return os.fsdecode(self._output(*arguments)).strip()
+
+    def read(self, name: str) -> bytes:
+        """Returns a file, which is named as in TREE:PATH. Raises BadInput if there is none."""
+        return self._output("cat-file", "blob", name)
+
+    def _output(self, *arguments: str) -> bytes:
         settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
         command = ["git", "--no-optional-locks", "-C", str(self.root), *settings, *arguments]
         try:
@@ -35,7 +42,7 @@ class Repository:
             raise BadInput("git is not installed; install it.") from None
         if done.returncode:
             raise BadInput(f"git {arguments[0]} says: {one_line(os.fsdecode(done.stderr))}.")
-        return os.fsdecode(done.stdout).strip()
+        return done.stdout
 
     def find(self, name: str) -> str | None:
         """Returns the object that a name stands for, if there is one."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import socket
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,7 @@ from abreast.system.sealing import opened
 from abreast.system.stopwatch import awake_s
 from abreast.system.terminal import Progress
 from abreast.targets.failures import Failures
-from abreast.targets.process import WorkerProcess, worker_variables
+from abreast.targets.process import WorkerProcess, adopting_orphans, new_mark, worker_variables
 from abreast.targets.syntax import Target
 from abreast.worker.clock import START, Position
 from abreast.worker.engine import Setup
@@ -40,6 +41,16 @@ class Limits:
     cores: tuple[int, ...] = ()  # the only ones that it may use
 
 
+class Start(NamedTuple):
+    """All that it takes to start one engine."""
+
+    target: Target
+    options: Mapping[str, Any]
+    limits: Limits
+    setup: Setup
+    traced: Sequence[str] = ()  # the paths that it traces, from its first import on
+
+
 class Worker:
     """Runs only during a command; in between it is stopped."""
 
@@ -50,33 +61,43 @@ class Worker:
         limits: Limits,
         log: Path,
         hash_seed: int | None = None,
+        process: WorkerProcess | None = None,
     ) -> None:
-        self.limits, self.log = limits, log
-        self.configure(target, options)
+        """Starts a process, unless it is given one."""
+        self.target, self.limits, self.log = target, limits, log
+        self.failures = Failures(target.text, log, self._catch_up)
+        self._options = nest(options)
+        asked = self._options.pop("env") if isinstance(self._options.get("env"), dict) else {}
+        if target.spec.command:
+            self._options["program"] = str(target.program or target.python)
         self._idle = False
-        self._received = bytearray()
+        self._received, self._descriptors = bytearray(), list[int]()
         self._peak_memory = 0
         self._watched_at = 0.0
-        variables = worker_variables(target, self._variables, hash_seed, len(limits.cores))
         try:
-            self._process = WorkerProcess(self._python(), variables, log, limits.cores)
+            self._process = process or WorkerProcess.spawn(
+                self._python(),
+                worker_variables(target, asked, hash_seed, len(limits.cores)),
+                log,
+                limits.cores,
+            )
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
-    def configure(self, target: Target, options: Mapping[str, Any]) -> None:
-        """Sets the terms of the next `load`. The process keeps its first variables."""
-        self.target, self.failures = target, Failures(target.text, self.log, self._catch_up)
-        self._options = nest(options)
-        has_variables = isinstance(self._options.get("env"), dict)
-        self._variables = self._options.pop("env") if has_variables else {}
-        if target.spec.command:
-            self._options["program"] = str(target.program or target.python)
+    def prepare(self, traced: Sequence[str]) -> Pending:
+        """Imports the engine. The answer says whether the worker `forks`."""
+        return self.ask_ahead("prepare", "starting", engine=self.target.engine, traced=traced)
 
-    def could_load(self, target: Target, options: Mapping[str, Any], limits: Limits) -> bool:
-        """Returns whether a new process for this target would be started as this one was."""
-        is_alike = (target.python, target.engine) == (self.target.python, self.target.engine)
-        is_alike &= limits.cores == self.limits.cores
-        return is_alike and nest(options).get("env", {}) == self._variables
+    def fork(self, start: Start) -> "Worker":
+        """Returns a worker for this start in a copy of this one, which is prepared."""
+        with adopting_orphans():
+            self.ask("fork", "starting", variables=(mark := new_mark()))
+        process = self._process.adopt(self._descriptors.pop(), mark)
+        return Worker(*start[:3], self.log, process=process)
+
+    def taken_for(self, start: Start) -> "Worker":
+        """Returns a worker for this start in this very process, which is prepared."""
+        return Worker(*start[:3], self.log, process=self._process)
 
     def load(self, hurry: bool = False, traced: Sequence[str] = ()) -> Pending:
         """Imports the engine and checks its options. `hurry` collects no garbage meanwhile."""
@@ -206,7 +227,8 @@ class Worker:
             if not looks:
                 return None
             try:
-                data = self._process.channel.recv(1 << 20)
+                data, descriptors, *_ = socket.recv_fds(self._process.channel, 1 << 20, 1)
+                self._descriptors += descriptors
             except TimeoutError:
                 looks -= 1
                 data = None

@@ -1,6 +1,5 @@
 """The one place where workers are started, made to prove their code, and ended."""
 
-import contextlib
 import itertools
 import math
 import re
@@ -9,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abreast.errors import AbreastError, MeasurementFailed
+from abreast.errors import AbreastError
 from abreast.private.vault import hidden
 from abreast.results.capabilities import Capabilities
 from abreast.results.records import Launch, Notice
@@ -17,21 +16,11 @@ from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.system.sealing import sealed_option
 from abreast.system.terminal import Progress
-from abreast.targets.handle import Client, Limits, Pending, Worker
+from abreast.targets.handle import Client, Limits, Pending, Start, Worker
+from abreast.targets.origins import Origins
 from abreast.targets.syntax import Target
-from abreast.worker.engine import Setup
 
 Facts = dict[str, Any]
-
-
-class Start(NamedTuple):
-    """All that it takes to start one engine."""
-
-    target: Target
-    options: Mapping[str, Any]
-    limits: Limits
-    setup: Setup
-    traced: Sequence[str] = ()  # files whose lines it notes, from its first import on
 
 
 class Side(NamedTuple):
@@ -66,18 +55,28 @@ def log_path(logs: Path, target: Target) -> Path:
 class Launcher:
     """A context manager: no worker outlives it."""
 
-    def __init__(self, logs: Path, progress: Progress | None = None, launched: int = 0) -> None:
-        """`launched` counts the launches that a resumed result already has."""
+    def __init__(
+        self,
+        logs: Path,
+        progress: Progress | None = None,
+        launched: int = 0,
+        origins: Origins | None = None,
+    ) -> None:
+        """`launched` counts the launches of a resumed result. `origins` are left running."""
         self.progress = progress or Progress()
         self.logs, self._ids = logs, itertools.count(launched)
+        self.origins, self._owns_origins = origins or Origins(), not origins
         self._alive: list[Worker] = []
-        self._idle: list[Worker] = []
 
     def __enter__(self) -> "Launcher":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop_all()
+        try:
+            self.stop_all()
+        finally:
+            if self._owns_origins:
+                self.origins.renew()
 
     def spawn(
         self,
@@ -99,48 +98,34 @@ class Launcher:
         return self._alive[-1]
 
     def launch(
-        self, starts: Sequence[Start], hash_seed: int | None = None, known_to_fit: bool = False
+        self,
+        starts: Sequence[Start],
+        hash_seed: int | None = None,
+        known_to_fit: bool = False,
+        import_alike: bool = False,
     ) -> list[Side]:
         """Loads the engines. Raises OutOfMemory if they do not fit together.
 
-        They start one after another, so that each start-up is timed alone. A comparison launches
-        again and again, and gives that up for speed: it passes a `hash_seed`. Either each gets the
-        process that `unload` left of its target, or all get new ones.
+        They start one after another in new processes, so that each start-up is timed alone. A
+        comparison launches again and again, and gives that up for speed: it passes a `hash_seed`.
+        With `import_alike`, every start-up is charged the same import, since one timing of it would
+        otherwise count again in each fork.
         """
-        hurry = hash_seed is not None
-        own = [w for s in starts for w in self._idle_for(s) if w.target is s.target]
-        if len(own) == len(starts) and (sides := self._reload(own, starts, hurry, known_to_fit)):
-            return sides
-        self.stop_idle()
-        workers = [self.spawn(*start[:3], hash_seed) for start in starts]
-        return self._load(workers, starts, hurry, known_to_fit)
+        if hash_seed is None:
+            return self._load([self.spawn(*s[:3]) for s in starts], starts, False, known_to_fit)
+        return self._load(self._forked(starts, hash_seed), starts, True, known_to_fit, import_alike)
 
-    def relaunch(self, start: Start, other_than: Worker | None = None) -> Side:
-        """Loads an engine, in any process of its kind that `unload` has left, or in a new one."""
-        idle = [worker for worker in self._idle_for(start) if worker is not other_than]
-        sides = idle and self._reload(idle[-1:], [start], hurry=True, known_to_fit=False)
-        return (sides or self._load([self.spawn(*start[:3])], [start], True, False))[0]
-
-    def unload(self, sides: Sequence[Side]) -> None:
-        """Ends the engines, and keeps each process that can serve again, which saves an import."""
-        asked = [(side.worker, side.worker.ask_ahead("unload", "starting")) for side in sides]
-        for worker, answer in asked:
-            with contextlib.suppress(MeasurementFailed):  # it may have crashed
-                if answer()["reusable"]:
-                    self._idle.append(worker)
-        self.stop([worker for worker, _ in asked if worker not in self._idle])
+    def relaunch(self, start: Start, new_process: bool = False) -> Side:
+        """Loads an engine for untimed work, in a fork unless a `new_process` is the point."""
+        workers = [self.spawn(*start[:3])] if new_process else self._forked([start], None)
+        return self._load(workers, [start], hurry=True, known_to_fit=False)[0]
 
     def stop_all(self) -> None:
         """Ends every process."""
         self.stop(self._alive[:])
 
-    def stop_idle(self) -> None:
-        """Ends the processes that `unload` has left."""
-        self.stop(self._idle[:])
-
     def stop(self, workers: Sequence[Worker]) -> None:
         """Ends these processes, all at once."""
-        self._idle = [worker for worker in self._idle if worker not in workers]
         with ExitStack() as closing:
             for worker in workers:
                 self._alive.remove(worker)
@@ -162,22 +147,20 @@ class Launcher:
         with worker.failures.if_malformed():
             return Launch(settings=settings, **facts)
 
-    def _idle_for(self, start: Start) -> list[Worker]:
-        return [worker for worker in self._idle if worker.could_load(*start[:3])]
-
-    def _reload(
-        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
-    ) -> list[Side]:
-        """Returns none if that fails, since what the last engine left behind may be the cause."""
-        for worker, start in zip(workers, starts, strict=True):
-            self._idle.remove(worker)
-            worker.configure(start.target, start.options)
-        with contextlib.suppress(MeasurementFailed):
-            return self._load(workers, starts, hurry, known_to_fit)
-        return []
+    def _forked(self, starts: Sequence[Start], hash_seed: int | None) -> list[Worker]:
+        if any(start.target.spec.is_server for start in starts):
+            return [self.spawn(*start[:3], hash_seed) for start in starts]
+        logs = [log_path(self.logs, start.target) for start in starts]
+        self._alive += (workers := self.origins.workers(starts, logs, hash_seed))
+        return workers
 
     def _load(
-        self, workers: list[Worker], starts: Sequence[Start], hurry: bool, known_to_fit: bool
+        self,
+        workers: list[Worker],
+        starts: Sequence[Start],
+        hurry: bool,
+        known_to_fit: bool,
+        import_alike: bool = False,
     ) -> list[Side]:
         free = machine.available_memory()
         try:
@@ -190,6 +173,8 @@ class Launcher:
             at_once &= not starts[0].setup.sleeps
             settings = _each(at_once, _starting(workers, starts, math.inf if at_once else free))
             facts = _each(True, (worker.describe() for worker in workers))
+            for each in facts if import_alike else ():
+                each["startup_s"] -= each["import_s"] - min(other["import_s"] for other in facts)
             launches = list(map(self.record, workers, settings, facts))
         except AbreastError:
             self.stop(workers)

@@ -82,9 +82,8 @@ class Locator:
                 home = overlay(repository, package, spec, base, built, label)
                 python = home / "bin" / "python"
                 name = repository.label(str(ref.target.where).removeprefix("git:"), ref.commit)
-                located.append(
-                    replace(ref.target, commit=ref.commit, label=name, home=home, python=python)
-                )
+                target = replace(ref.target, commit=ref.commit, label=name, tree=package)
+                located.append(replace(target, home=home, python=python))
         return located
 
     def _sources(self, target: Target, repository: Repository, paths: Sequence[str]) -> Sources:

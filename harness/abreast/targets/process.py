@@ -1,14 +1,16 @@
 """A process group, such as a worker's, which cannot outlive the harness."""
 
 import contextlib
+import ctypes
 import hashlib
+import json
 import os
 import signal
 import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,7 @@ for file in ${1:+$(grep -lszx "$1" /proc/[0-9]*/environ)}; do
 done"""
 _MARK = "ABREAST_WORKER"
 _RELIST_EVERY_S = 3.0
+_SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 # By default glibc returns freed tensors to the system, or not, by the luck of the heap's layout.
 # One launch then takes far more page faults than the next.
 _STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -97,23 +100,69 @@ class ProcessGroup(_Guarded):
         self.output.catch_up(is_over=True)
 
 
+class _Adopted:
+    """A child that this process did not start, with what is needed of `Popen`."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self._process = pid, psutil.Process(pid)
+        self.returncode: int | None = None
+
+    def wait(self, timeout: float | None = None) -> int:
+        if self.returncode is None:
+            try:
+                self.returncode = int(self._process.wait(timeout) or 0)
+            except psutil.TimeoutExpired:
+                raise subprocess.TimeoutExpired("a fork", timeout or 0) from None
+        return self.returncode
+
+
+@contextlib.contextmanager
+def adopting_orphans() -> Iterator[None]:
+    """Meanwhile, a process below this one that loses its parent becomes this one's child."""
+    prctl, was = ctypes.CDLL(None).prctl, ctypes.c_int()
+    prctl(_GET_SUBREAPER, ctypes.byref(was))
+    prctl(_SET_SUBREAPER, 1)
+    try:
+        yield
+    finally:
+        prctl(_SET_SUBREAPER, was.value)
+
+
 class WorkerProcess:
     """A worker and its whole tree, in which a server may have begun groups of its own."""
 
     def __init__(
-        self, python: Path, variables: Mapping[str, str], log: Path, cores: Collection[int] = ()
+        self,
+        process: "subprocess.Popen[bytes] | _Adopted",
+        group: _Guarded,
+        channel: socket.socket,
+        output: LogPipe,
     ) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            command = (python, _BOOT, str(theirs.fileno()))
-            marked = {**variables, _MARK: uuid.uuid4().hex}
-            self._group = ProcessGroup(command, marked, log, pass_fds=[theirs.fileno()])
-        self._process, self.output = self._group.leader, self._group.output
-        if cores:  # long before it starts a thread or a child
-            os.sched_setaffinity(self._process.pid, cores)
+        self._process, self._group, self.channel, self.output = process, group, channel, output
         self._family: list[psutil.Process] = []
         self._strays: dict[int, _Guarded] = {}
         self._listed_at = -_RELIST_EVERY_S
+
+    @classmethod
+    def spawn(
+        cls, python: Path, variables: Mapping[str, str], log: Path, cores: Collection[int] = ()
+    ) -> "WorkerProcess":
+        """Starts a new interpreter."""
+        channel, theirs = socket.socketpair()
+        with theirs:
+            command = (python, _BOOT, str(theirs.fileno()))
+            marked = {**variables, **new_mark()}
+            group = ProcessGroup(command, marked, log, pass_fds=[theirs.fileno()])
+        if cores:  # long before it starts a thread or a child
+            os.sched_setaffinity(group.leader.pid, cores)
+        return cls(group.leader, group, channel, group.output)
+
+    def adopt(self, descriptor: int, mark: Mapping[str, str]) -> "WorkerProcess":
+        """Returns the fork of this worker that is at the other end of a socket."""
+        channel = socket.socket(fileno=descriptor)
+        with channel.makefile("rb") as lines:
+            pid = json.loads(lines.readline())["reply"]["pid"]
+        return WorkerProcess(_Adopted(pid), _Guarded(pid, mark[_MARK]), channel, self.output)
 
     def exit_status(self, wait: float = 0) -> int | None:
         """Returns how it ended, or None if it has not within `wait` seconds."""
@@ -155,7 +204,8 @@ class WorkerProcess:
 
     def log_stacks(self) -> None:
         """Makes it write where each of its threads stands to its log."""
-        self._process.send_signal(signal.SIGUSR1)
+        if self.exit_status() is None:
+            os.kill(self._process.pid, signal.SIGUSR1)
         self.resume()
         time.sleep(0.2)
 
@@ -189,6 +239,13 @@ class WorkerProcess:
         finally:
             for group in (*self._strays.values(), self._group):
                 group.kill()
+            self._process.wait()
+            self.output.catch_up(is_over=True)
+
+
+def new_mark() -> dict[str, str]:
+    """Returns the variable by which all that one worker starts is known."""
+    return {_MARK: uuid.uuid4().hex}
 
 
 def worker_variables(

@@ -35,6 +35,7 @@ class Target:
     program: Path | None = None  # of a server that is no Python package
     commit: str | None = None  # of a git ref
     label: str | None = None  # of a git ref, as people name it
+    tree: str | None = None  # of such a target's package, in git
     home: Path | None = None  # the environment that such a target must import its engine from
 
     def record(self) -> TargetRecord:

@@ -18,12 +18,12 @@ from .engine import Engine
 from .fingerprint import fingerprint
 
 _COMPANIONS = ("torch", "transformers", "triton", "numpy")
-_SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
+SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
 UNKNOWN_CODE: dict[str, Any] = {"source": "", "packages": {}}
 UNKNOWN_CODE |= dict.fromkeys(("version", "commit", "source_digest"))
 # Taken before the engine is imported: vLLM sets an LD_PRELOAD that is not in force, for one.
 _STARTING_VARIABLES = {
-    name: value for name, value in sorted(os.environ.items()) if _SPEED_VARIABLE.match(name)
+    name: value for name, value in sorted(os.environ.items()) if SPEED_VARIABLE.match(name)
 }
 
 

@@ -116,11 +116,6 @@ def reset_peak_host_memory(process: Path = _SELF) -> None:
         (process / "clear_refs").write_text("5")
 
 
-def release_memory() -> None:
-    if cuda := _cuda("cuda"):
-        cuda.empty_cache()
-
-
 def release_free_heap() -> None:
     """How much of what a start has freed glibc keeps is luck, and would count as peak memory."""
     with contextlib.suppress(AttributeError):  # another C library

@@ -172,7 +172,7 @@ class Engine(Protocol):
     - `kv_capacity_tokens`, once started, and `cache_is_rationed` if it would hold more alone.
     - `context`, once started, if it takes fewer tokens in a request than the model does.
     - `is_batch_invariant = True`, if it promises the very same numbers however work is batched.
-    - `close()`, after which another engine may start in the same process.
+    - `forks = True` on its class, if it can start in a fork of a process that has imported it.
     """
 
     package: str  # the imported package whose version and commit go into the result

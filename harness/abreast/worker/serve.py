@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import device, profiling
+from . import device, forking, profiling
 from .arrivals import Arrivals, Timing
 from .clock import Clock, Position, TurnClock, on_core, own_time_s
 from .describe import describe
@@ -53,26 +53,44 @@ class _Worker:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._lines = channel.makefile("rb")
+        self._imports: LineTracer | None = None  # if it has imported ahead
         self._import_s = 0.0
+        self._threshold = gc.get_threshold()
+
+    def prepare(self, engine: str, traced: Sequence[str]) -> dict[str, Any]:
+        """Imports the engine, and answers whether `fork` can be asked."""
+        self._imports, began_s = LineTracer(traced), own_time_s()
+        gc.set_threshold(_NEVER)
+        adapter = load_adapter(engine)
+        self._import_s = own_time_s() - began_s
+        return {"forks": getattr(adapter, "forks", False) and forking.is_safe()}
+
+    def fork(self, variables: dict[str, str]) -> dict[str, Any]:
+        """Both this process and its copy answer, each on its own channel."""
+        if channel := forking.fork(self._channel):
+            self._lines.close()
+            self._channel.close()
+            self._channel, self._lines = channel, channel.makefile("rb")
+            os.environ.update(variables)
+        return {"pid": os.getpid()}
 
     def load(
         self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
     ) -> dict[str, Any]:
-        self._tracer = (SharedTrace if spec_of(engine).is_server else LineTracer)(traced)
+        is_server, began_s = spec_of(engine).is_server, own_time_s()
+        self._tracer = SharedTrace(traced) if is_server else LineTracer(traced, self._imports)
         self._slowdown = Slowdown()
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
-        self._threshold, began_s = gc.get_threshold(), own_time_s()
         if hurry:
             # Until started, or the collector scans the growing heap again and again.
             gc.set_threshold(_NEVER)
         self._engine = load_adapter(engine)(options)
         device.settle_math_kernels()
-        # A later engine in this process finds its imports done, and is charged for them even so.
-        self._startup_s = self._import_s = self._import_s or own_time_s() - began_s
+        self._startup_s = self._import_s + own_time_s() - began_s
         return {"device": getattr(self._engine, "hardware", self._engine.device)}
 
     def describe(self) -> dict[str, Any]:
-        return {"startup_s": self._startup_s} | describe(self._engine)
+        return {"startup_s": self._startup_s, "import_s": self._import_s} | describe(self._engine)
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         began_s = own_time_s()
@@ -85,15 +103,6 @@ class _Worker:
 
     def lines(self) -> dict[str, Any]:
         return self._tracer.take()
-
-    def unload(self) -> dict[str, Any]:
-        """Ends the engine, and answers whether another may be loaded into this process."""
-        if close := getattr(self._engine, "close", None):
-            close()
-        reusable = bool(close)
-        del self._engine, close
-        device.release_memory()
-        return {"reusable": reusable}
 
     def prepare_to_score(self, folder: str) -> dict[str, Any]:
         from .reference import import_libraries
@@ -179,19 +188,19 @@ def serve(descriptor: int) -> None:
     with contextlib.suppress(OSError):
         # If memory runs out, the kernel should take the engine and spare the harness.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    channel = socket.socket(fileno=descriptor)
     # Registered first, it runs after the engine's own handlers. Taking the interpreter apart after
     # them would cost seconds of every launch, as would the collections in vLLM's handler.
     is_dismissed = False
     atexit.register(lambda: is_dismissed and os._exit(0))
-    worker = _Worker(channel)
+    worker = _Worker(socket.socket(fileno=descriptor))
     while arguments := worker._receive():
         try:
-            _send(channel, reply=getattr(worker, arguments.pop("command"))(**arguments))
+            reply = getattr(worker, arguments.pop("command"))(**arguments)
+            _send(worker._channel, reply=reply)
         except Exception as error:
             if not isinstance(error, Exited):  # the server's own words are to end the log
                 traceback.print_exc()
-            _send(channel, error=_explain(error))
+            _send(worker._channel, error=_explain(error))
     is_dismissed, gc.collect = True, lambda *_, **__: 0
 
 

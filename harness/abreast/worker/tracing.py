@@ -11,7 +11,7 @@ import re
 import sys
 import tempfile
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any
@@ -19,14 +19,26 @@ from typing import Any
 from .http.main import MOST_LINES, TRACE_VARIABLE
 from .profiling import functions_of
 
+IMPORTED = 0
 _SYNCS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
 
 
 class LineTracer:
-    """From when it is made, it notes the lines of these files that any new thread or this runs."""
+    """From when it is made, it notes what any new thread or this one runs of some paths.
 
-    def __init__(self, files: Iterable[str]) -> None:
-        self._seen = seen = {file: set[int]() for file in files}
+    Of a file, those are lines. Of a folder, whose path ends in a slash, they are only the first
+    lines of the functions that are entered, with IMPORTED for a module's own code.
+    """
+
+    def __init__(self, paths: Sequence[str], earlier: "LineTracer | None" = None) -> None:
+        """It takes the place of an `earlier` one, and begins with what that saw of these paths."""
+        folders = tuple(path for path in paths if path.endswith("/"))
+        seen = {path: set[int]() for path in paths if path not in folders}
+        entered = defaultdict[str, set[int]](set)
+        self._seen, self._entered = seen, entered
+        if earlier:
+            seen |= {file: lines for file, lines in earlier._seen.items() if file in seen}
+            entered |= {f: lines for f, lines in earlier._entered.items() if f.startswith(folders)}
 
         def on_line(frame: FrameType, event: str, _: object) -> Any:
             if event == "line":
@@ -34,19 +46,24 @@ class LineTracer:
             return on_line
 
         def on_call(frame: FrameType, *_: object) -> Any:
-            return on_line if frame.f_code.co_filename in seen else None
+            code = frame.f_code
+            if folders and code.co_filename.startswith(folders):
+                first = IMPORTED if code.co_name == "<module>" else code.co_firstlineno
+                entered[code.co_filename].add(first)
+            return on_line if code.co_filename in seen else None
 
-        self._on_call = on_call
-        if seen:
-            threading.settrace(on_call)
-            sys.settrace(on_call)
+        self._on_call = on_call if paths else None
+        if paths or earlier:
+            threading.settrace(self._on_call)
+            sys.settrace(self._on_call)
 
     def take(self) -> dict[str, Any]:
         """Returns the lines since the last call, and whether something has displaced the tracer."""
-        lines = {file: sorted(seen) for file, seen in self._seen.items() if seen}
-        for seen in self._seen.values():
+        found = self._seen | self._entered
+        lines = {file: sorted(seen) for file, seen in found.items() if seen}
+        for seen in found.values():
             seen.clear()
-        return {"lines": lines, "is_whole": not self._seen or sys.gettrace() is self._on_call}
+        return {"lines": lines, "is_whole": not self._on_call or sys.gettrace() is self._on_call}
 
 
 class SharedTrace:

@@ -29,6 +29,7 @@ SPEC = EngineSpec(
 class BuiltinEngine:
     package = "abreast"
     features = FEATURES | {"prompt_logprobs", "messages"}
+    forks = True
 
     def __init__(self, options: dict[str, Any]) -> None:
         check_names(options, [*EngineConfig.model_fields, "fault"])
@@ -134,9 +135,6 @@ class BuiltinEngine:
 
     def counters(self) -> dict[str, int]:
         return dict(self._engine.counters)
-
-    def close(self) -> None:
-        self._faults.close()
 
 
 def _planted(fault: str) -> ExitStack:

@@ -1,6 +1,5 @@
 """transformers' `generate`, on left-padded batches of requests of similar length."""
 
-import gc
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -54,6 +53,7 @@ _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
 class TransformersEngine:
     package = "transformers"
+    forks = True
 
     def __init__(self, options: dict[str, Any]) -> None:
         options = _with_prompt_lookup(options)
@@ -210,10 +210,6 @@ class TransformersEngine:
 
     def counters(self) -> dict[str, int]:
         return dict(self._counters)
-
-    def close(self) -> None:
-        del self._model
-        gc.collect()
 
 
 def _with_prompt_lookup(options: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,12 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
-import sys
 from functools import partial
 from typing import Any
 
 import vllm.config
-import vllm.distributed
 import vllm.envs
+from vllm import LLM  # most of the import, which the package itself puts off
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
@@ -77,6 +76,7 @@ _RECORDED = {
 class VllmEngine:
     package = "vllm"
     features = FEATURES | {"json_schema", "prompt_logprobs", "streamed", "messages"}
+    forks = True
     devices: Devices
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -114,11 +114,9 @@ class VllmEngine:
             self._observe(core.scheduler, config, in_process=executor == "uni")
         else:
             self.devices = Unreachable()
-        if self.device == "cpu" and executor == "uni":  # a GPU is freed only with the process
-            self.close = self._close
-            if config.model_config.enforce_eager:
-                [layers] = self._llm.apply_model(layers_of)
-                self.before_layers = partial(before_modules, layers)
+        if self.device == "cpu" and self.is_traceable:
+            [layers] = self._llm.apply_model(layers_of)
+            self.before_layers = partial(before_modules, layers)
         self.variations = like_vllm(
             settings, setup.longest_request, 32 if self.device == "cpu" else 16
         )
@@ -144,17 +142,6 @@ class VllmEngine:
 
     def _remember(self, prompt: list[int], output: list[int]) -> None:
         self._lookahead.proposer.open(prompt).extend(output)
-
-    def _close(self) -> None:
-        self._engine.engine_core.shutdown()
-        del self._llm, self._engine, self.devices
-        vars(self).pop("before_layers", None)
-        self._watch = self._timer = self._lookahead = None
-        vllm.distributed.cleanup_dist_env_and_memory()
-        # The next start reads `vars()` of every module's globals, and this one of numba's
-        # answers with a C function of that name.
-        if ffi := sys.modules.get("llvmlite.binding.ffi"):
-            getattr(ffi.lib, "_fntab", {})["__dict__"] = {}
 
     def add_request(self, request: Request) -> None:
         if request.beam_width or request.messages:
@@ -267,7 +254,7 @@ def _started(setup: Setup, settings: dict[str, Any]) -> Any:
             f"max_model_len={length}; raise that, or lower --input-len or --output-len"
         )
     try:
-        return vllm.LLM(model=setup.model, **settings)
+        return LLM(model=setup.model, **settings)
     except VLLMValidationError as error:
         raise BadOption(f"vLLM refuses its options ({error}); change them") from error
     except ValueError as error:
