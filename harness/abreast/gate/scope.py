@@ -9,6 +9,7 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
+from abreast.gate.shortlist import Shortlist
 from abreast.measure.survey import Survey
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
@@ -58,16 +59,19 @@ def scope_of(
         _leave_out(plan, recording, (), _UNTOUCHED)
     has_proof = any(case.settings.gate.proof for case in plan.cases)
     is_surveyed = suite.has_scenarios or has_proof or (change and change.statements)
+    shortlist = _shortlist(plan, change, recording) if chooses and change else None
     plan = replace(plan, traced=change.paths if change else ())
+    wanted = likely = {case.name for case in result.timed_cases}
+    if shortlist:
+        with recording.launcher(Bar(recording.log)) as launcher:
+            likely = shortlist.scenarios(wanted, launcher)
     with recording.launcher(Bar(recording.log)) as launcher:
-        wanted, survey = {case.name for case in result.timed_cases}, Survey(plan, launcher)
-        for group in plan.groups() if is_surveyed else ():
-            if not result.can.is_timed:
-                kept = [case.name for case in plan.on_own_model().cases]
-                _leave_out(plan, recording, {*kept, *survey.traces}, _EMULATED)
-            timed = {case.name for case in result.timed_cases}
-            if cases := [case for case in group if case.name in timed]:
-                recording.add(survey.run(group, cases))
+        survey = Survey(plan, launcher)
+        _survey(plan, survey, likely if is_surveyed else (), recording)
+        if shortlist and not shortlist.is_borne_out(survey.traces):
+            _survey(plan, survey, wanted - likely, recording)
+        elif shortlist:
+            _leave_out(plan, recording, wanted := likely, _UNTOUCHED)
         lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
         absent = [case for case in plan.cases if lacks[case.name] == len(plan.targets)]
         traces = {n: trace for n, trace in survey.traces.items() if lacks[n] < len(plan.targets)}
@@ -80,15 +84,37 @@ def scope_of(
                 for c in absent
                 if lies_in(selection, _words(plan, c), survey.traces.get(c.name))
             }
-            checks = _touched_checks(plan, selection, wanted - traces.keys(), launcher)
+            checks = _touched_checks(plan, selection, wanted - traces.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
     checks = checks if suite.settings.gate.outputs else []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
     return Scope(selection, checks, exams, required)
 
 
+def _shortlist(plan: Plan, change: Change, recording: Recording) -> Shortlist | None:
+    """Returns None where the map could leave nothing out. It does not follow a server."""
+    is_open = change.statements and not change.touches_all and recording.result.timed_cases
+    is_mapped = plan.can.steps_when_told and plan.suite.settings.gate.remember
+    return Shortlist(plan, change) if is_open and is_mapped else None
+
+
+def _survey(plan: Plan, survey: Survey, names: Collection[str], recording: Recording) -> None:
+    result = recording.result
+    for group in plan.groups():
+        if not result.can.is_timed:
+            kept = [case.name for case in plan.on_own_model().cases]
+            _leave_out(plan, recording, {*kept, *survey.traces}, _EMULATED)
+        timed = {case.name for case in result.timed_cases}
+        if cases := [case for case in group if case.name in timed and case.name in names]:
+            recording.add(survey.run(group, cases))
+
+
 def _touched_checks(
-    plan: Plan, selection: Selection, untraced: set[str], launcher: Launcher
+    plan: Plan,
+    selection: Selection,
+    untraced: set[str],
+    shortlist: Shortlist | None,
+    launcher: Launcher,
 ) -> list[Check]:
     """Returns those of the touched scenarios, and any other that reaches what no scenario does."""
     checked = set(selection.checked)
@@ -96,6 +122,8 @@ def _touched_checks(
         checked |= untraced
     every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)
     others = [check for check in every if check not in chosen and plan.suite.settings.gate.outputs]
+    if shortlist and selection.sides_to_rehearse:
+        others = shortlist.checks(others, launcher)
     for side in sorted(selection.sides_to_rehearse) if others else ():
         traces = rehearse(others, plan, plan.targets[side], launcher)
         if traces is None:
