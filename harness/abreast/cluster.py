@@ -120,7 +120,8 @@ def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -
     searches = settings.capacity.search and case is plan.cases[-1]
     capacity = settings.capacity.model_copy(update={"search": searches})
     change = {"budget": budget, "capacity": capacity}
-    suite = replace(plan.suite, cases=[Case(case.name, settings.model_copy(update=change))])
+    alone = [Case(case.name, settings.model_copy(update=change))]
+    suite = replace(plan.suite, cases=alone, for_emulation=None)
     suite = suite.with_targets([target.text for target in plan.targets])
     return Invocation(
         call.command, require_gain=call.require_gain, loaded=suite, cases_in_all=len(plan.cases)

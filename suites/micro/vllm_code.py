@@ -68,7 +68,7 @@ def v2_sampler(params, texts, prompt_len, vocabulary):
     from vllm.v1.worker.gpu.sample.sampler import Sampler
 
     states, batch = _decoding(texts, prompt_len, vocabulary)
-    config = SimpleNamespace(reasoning_config=None)
+    config = SimpleNamespace(reasoning_config=None, speculative_config=None)
     sampler = Sampler(config, len(texts), vocabulary, torch.device(DEVICE), states)
     names = ("temperature", "top_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
     settings = {name: getattr(params, name) for name in names}

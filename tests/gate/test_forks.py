@@ -17,6 +17,7 @@ NOTED = "open('imports', 'a').write('.')\ntime.sleep(0.2)\n\n\nclass Toy"
 def toy(toy):
     toy.edit("__init__.py", "class Toy", NOTED)
     toy.commit()
+    Path("toy.toml").write_text("gate.remember = false\n" + Path("toy.toml").read_text())  # no map
     return toy
 
 

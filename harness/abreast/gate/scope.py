@@ -21,7 +21,6 @@ from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 
 _UNTOUCHED = "no changed line runs there"
-_EMULATED = "the engine is emulated, so only the main scenario's outputs are compared"
 
 
 class Scope(NamedTuple):
@@ -59,32 +58,35 @@ def scope_of(
         _leave_out(plan, recording, (), _UNTOUCHED)
     has_proof = any(case.settings.gate.proof for case in plan.cases)
     is_surveyed = suite.has_scenarios or has_proof or (change and change.statements)
+    plan = replace(plan, is_eager=True, traced=change.paths if change else ())
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
-    plan = replace(plan, traced=change.paths if change else ())
     wanted = likely = {case.name for case in result.timed_cases}
     if shortlist:
         with recording.launcher(Bar(recording.log)) as launcher:
             likely = shortlist.scenarios(wanted, launcher)
     with recording.launcher(Bar(recording.log)) as launcher:
         survey = Survey(plan, launcher)
-        _survey(plan, survey, likely if is_surveyed else (), recording)
+        recording.add(survey.of(likely if is_surveyed else ()))
         if shortlist and not shortlist.is_borne_out(survey.traces):
-            _survey(plan, survey, wanted - likely, recording)
-        elif shortlist:
-            _leave_out(plan, recording, wanted := likely, _UNTOUCHED)
+            recording.add(survey.of(wanted - likely))
+            likely = wanted
         lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
         absent = [case for case in plan.cases if lacks[case.name] == len(plan.targets)]
         traces = {n: trace for n, trace in survey.traces.items() if lacks[n] < len(plan.targets)}
         selection = select(change, traces) if change else None
         checks, required = checks_of(suite, wanted), set(named)
-        if chooses and selection and result.can.is_timed:
+        if chooses and selection:
+            if any(map(plan.compiles, plan.cases)):
+                selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
+            if selection.touches_all:
+                selection.timed |= wanted - likely
             _leave_out(plan, recording, selection.timed, _UNTOUCHED)
             required = {
                 c.name
                 for c in absent
                 if lies_in(selection, _words(plan, c), survey.traces.get(c.name))
             }
-            checks = _touched_checks(plan, selection, wanted - traces.keys(), shortlist, launcher)
+            checks = _touched_checks(plan, selection, likely - traces.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
     checks = checks if suite.settings.gate.outputs else []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
@@ -96,17 +98,6 @@ def _shortlist(plan: Plan, change: Change, recording: Recording) -> Shortlist | 
     is_open = change.statements and not change.touches_all and recording.result.timed_cases
     is_mapped = plan.can.steps_when_told and plan.suite.settings.gate.remember
     return Shortlist(plan, change) if is_open and is_mapped else None
-
-
-def _survey(plan: Plan, survey: Survey, names: Collection[str], recording: Recording) -> None:
-    result = recording.result
-    for group in plan.groups():
-        if not result.can.is_timed:
-            kept = [case.name for case in plan.on_own_model().cases]
-            _leave_out(plan, recording, {*kept, *survey.traces}, _EMULATED)
-        timed = {case.name for case in result.timed_cases}
-        if cases := [case for case in group if case.name in timed and case.name in names]:
-            recording.add(survey.run(group, cases))
 
 
 def _touched_checks(

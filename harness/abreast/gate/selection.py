@@ -30,6 +30,18 @@ class Selection:
         sides = {changed.side for changed in self.out_of_reach}
         return sides | {1} if self.change.rebinds else sides
 
+    def allow_for_compiling(self, main: str, files: str) -> None:
+        """Adds the cases that may run more of the change when compiled than they did eagerly.
+
+        Those enter a changed function, and the `main` one stands for whatever else compiling calls.
+        With no other case to time, it is timed only for a change in these `files`.
+        """
+        unseen = [each for each in self.not_run if not each.statement.is_inert]
+        if unseen and (self.checked or any(re.match(files, each.file) for each in unseen)):
+            self.checked.add(main)
+            self.timed |= self.checked
+            self.spares_the_start = False
+
     def coverage(self, checks: Mapping[str, Trace] = {}) -> Coverage:
         """Returns how much of the change ran, in the scenarios or in these traces of checks."""
         statements = self.change.statements

@@ -2,7 +2,7 @@
 
 import random
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -55,6 +55,12 @@ class Survey:
         self._never_started: dict[tuple[str, int], AbreastError] = {}
         self._counts = True
         self.traces: dict[str, Trace] = {}  # by case, as far as each side came
+
+    def of(self, names: Collection[str]) -> Iterator[Record]:
+        """Yields the launches, and the work or the skips of the cases that are named."""
+        for group in self._plan.groups():
+            if cases := [case for case in group if case.name in names]:
+                yield from self.run(group, cases)
 
     def run(self, group: Sequence[Scenario], cases: Sequence[Scenario]) -> Iterator[Record]:
         """Yields the launches, and the work or the skips of some cases of a group."""

@@ -47,6 +47,7 @@ class Plan:
     warnings: list[str]
     threads: int | None = None  # for each engine, in place of one for every core
     traced: tuple[Sequence[str], ...] = ()  # for each target, the files whose lines it notes
+    is_eager: bool = False  # engines compile nothing, so they start sooner and a trace sees all
 
     @property
     def main(self) -> Scenario:
@@ -91,6 +92,15 @@ class Plan:
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
 
+    def compiles(self, case: Scenario) -> bool:
+        """Returns whether a side compiles its model as users run it, as vLLM does on a GPU."""
+        for target in self.targets:
+            usual = {} if machine.gpus() else target.spec.eager
+            options = {**usual, **case.options_for(target)}
+            if any(options.get(name) != value for name, value in target.spec.eager.items()):
+                return True
+        return False
+
     def fits_together(self, case: Scenario) -> bool:
         """Returns False if the weights, and a third more, are known to exceed a CPU's memory."""
         if not case.checkpoint.parameters or machine.gpus() or len(self.targets) == 1:
@@ -126,6 +136,7 @@ class Plan:
             is_private=any(c.workload.is_private or c.has_private_questions for c in group),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
+        options |= target.spec.eager if self.is_eager else {}
         traced = self.traced[target.position] if self.traced else ()
         return Start(target, options, limits_of(first.settings.measure), setup, traced)
 

@@ -144,6 +144,7 @@ class Launch(Record):
     id: int
     target: str
     startup_s: float
+    import_s: float = 0  # the part of that which forks of one process share
     log: str
     version: str | None
     commit: str | None

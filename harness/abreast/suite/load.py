@@ -1,8 +1,9 @@
 """Reading a suite file, and laying the command line's settings over it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class Suite:
     overridden: frozenset[str]
     scenarios: Sequence[Case] = ()  # which a comparison runs in place of the cases
     notices: Sequence[str] = ()  # on what the file asks for in vain
+    for_emulation: Callable[[], "Suite"] | None = None  # reads it again, with its [emulated] table
 
     @property
     def is_recipe(self) -> bool:
@@ -84,20 +86,26 @@ class Suite:
 
 
 def load_suite(
-    name_or_path: str, overrides: Mapping[str, Any], *, cuda: bool = False, compare: bool = False
+    name_or_path: str,
+    overrides: Mapping[str, Any],
+    *,
+    cuda: bool = False,
+    compare: bool = False,
+    emulated: bool = False,
 ) -> Suite:
-    """Reads a suite. Later layers win: the file, [cuda], [compare], then `overrides`."""
+    """Reads a suite. Later layers win: the file, [cuda], [compare], [emulated], `overrides`."""
     path = _find(name_or_path)
     source = portable(path)
     text, notices = _read(path), list[str]()
     given = read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path)
     values = sealed_settings(flatten(given))
-    layers = {name: _take_table(values, name) for name in ("cuda", "compare")}
+    layers = {name: _take_table(values, name) for name in ("cuda", "compare", "emulated")}
     _check(values, source)
-    for (name, layer), applies in zip(layers.items(), (cuda, compare), strict=True):
+    for (name, layer), applies in zip(layers.items(), (cuda, compare, emulated), strict=True):
         _check(layer, f"{source} [{name}]")
         _overlay(values, layer if applies else {})
     overrides = sealed_settings(flatten(overrides))
+    again = partial(load_suite, name_or_path, dict(overrides), compare=compare, emulated=True)
     for key, value in list(overrides.items()):
         choices = values.get(f"matrix.{key}")
         if choices and isinstance(choices[0], dict) and isinstance(value, str):
@@ -114,7 +122,8 @@ def load_suite(
     elif tables and axes:
         raise BadInput(f"{source} has both a matrix and scenarios; split the suite.")
     scenarios = scenario_cases(values, tables, overrides, source)
-    return Suite(path.stem, path, cases, overridden, scenarios, notices=notices)
+    for_emulation = again if layers["emulated"] and not emulated else None
+    return Suite(path.stem, path, cases, overridden, scenarios, notices, for_emulation)
 
 
 def _find(name_or_path: str) -> Path:

@@ -129,7 +129,7 @@ _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 def _suggest_key(key: str) -> str:
     first, _, rest = key.partition(".")
-    tables = {"matrix", "cuda", "compare", "options", "scenarios", "setups"} - {first}
+    tables = {"matrix", "cuda", "compare", "emulated", "options", "scenarios", "setups"} - {first}
     if rest and (table := difflib.get_close_matches(first, tables, n=1, cutoff=0.7)):
         return f"did you mean '{table[0]}.{rest}'?"
     # The right name under the wrong table is the commonest slip, and far off by spelling.

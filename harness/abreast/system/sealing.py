@@ -35,7 +35,7 @@ _OF_A_SHELL = re.compile(r"[;&|]+|\d?[<>].*")
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/]+(?=@)")
 _QUERY = re.compile(r"://[^\s?]*\?\S+")
 _PARAMETER = re.compile(r"(?<=[?&])([^=&?]*=)?([^&]*)")
-_LAYER = re.compile(r"^\.?((cuda|compare)\.)?((scenarios|setups)\.[^.]*\.)?")
+_LAYER = re.compile(r"^\.?((cuda|compare|emulated)\.)?((scenarios|setups)\.[^.]*\.)?")
 _SHORT_KEY_FLAGS = ("-H", "-hft")  # curl's header, and llama.cpp's token
 _SCRIPTS = ("command", "serve_args")
 

@@ -173,8 +173,10 @@ class Launcher:
             at_once &= not starts[0].setup.sleeps
             settings = _each(at_once, _starting(workers, starts, math.inf if at_once else free))
             facts = _each(True, (worker.describe() for worker in workers))
+            least_s = min(each["import_s"] for each in facts)
             for each in facts if import_alike else ():
-                each["startup_s"] -= each["import_s"] - min(other["import_s"] for other in facts)
+                each["startup_s"] += least_s - each["import_s"]
+                each["import_s"] = least_s
             launches = list(map(self.record, workers, settings, facts))
         except AbreastError:
             self.stop(workers)

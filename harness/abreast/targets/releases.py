@@ -22,11 +22,13 @@ from abreast.system import machine
 from abreast.system.cache import made_once
 from abreast.system.paths import site_packages
 from abreast.targets.git import Repository
+from abreast.targets.overlay import Base
+from abreast.targets.syntax import Target
 from abreast.worker.registry import EngineSpec, shipped_engines, spec_of
 
 VERSION = re.compile(r"v?(\d+\.\d+[0-9a-z.]*)")
 _EMULATION = Path(vllm_plugin.__file__).with_name("emulation.py")
-_EMULATION_REVISION = 1  # part of the environment's name: raise it with any change to that file
+_EMULATION_REVISION = 2  # part of the environment's name: raise it with any change to that file
 
 
 def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
@@ -64,6 +66,11 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
         f"come from the engine's makers; for a build of your own, write {engine}@PATH."
     )
     return folder / "bin" / "python", [note] if community else []
+
+
+def is_emulated(target: Target) -> bool:
+    """Returns whether a located target runs in an environment that emulates a GPU."""
+    return bool(target.spec.emulated_with and Base.of(target.python, "abreast_emulation"))
 
 
 def nearest_release(

@@ -18,12 +18,14 @@ def choose_cpu() -> None:
 
 @cache
 def behave_as_on_a_gpu() -> None:
-    """Removes the two known differences. vLLM calls it, as a plug-in, in each of its processes."""
+    """Removes the known differences. vLLM calls it, as a plug-in, in each of its processes."""
+    import torch
     from triton.runtime import interpreter
     from vllm.platforms.cpu import CpuPlatform
 
     interpreter.ASTTransformer.visit_For = _with_a_tensor_index
     _patch_once_a_launch(interpreter)
+    torch.ops._C.cpu_topk_topp_exact = _top_k_top_p
     update = CpuPlatform.check_and_update_config.__func__
 
     def keeping_async_scheduling(platform: type, config: Any) -> None:
@@ -32,6 +34,13 @@ def behave_as_on_a_gpu() -> None:
         config.scheduler_config.async_scheduling = wanted
 
     CpuPlatform.check_and_update_config = classmethod(keeping_async_scheduling)
+
+
+def _top_k_top_p(logits: Any, k: Any, p: Any) -> None:
+    """From 0.36, a CPU needs a kernel that the binaries lack. This is what older GPUs run."""
+    from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
+
+    logits.copy_(apply_top_k_top_p_pytorch(logits, k, p))
 
 
 def _with_a_tensor_index(transformer: ast.NodeTransformer, loop: ast.For) -> ast.For:

@@ -36,6 +36,8 @@ class EngineSpec:
     sleeps: bool = False  # on a GPU, it can free the device between trials
     cases: tuple[str, ...] = ("text", "image")  # the kinds that it can run
     variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
+    eager: Mapping[str, object] = field(default_factory=dict)  # options that compile nothing
+    compiling: str = "(?!)"  # the files that never run under those
     has_faults: bool = False  # it takes fault=NAME itself
     known_differences: tuple[str, ...] = ()  # rules of the checks that it breaks by design
     sources: str = ""  # where the package lies in its repository, if it comes by git ref
