@@ -20,7 +20,7 @@ inputs:
     description: Measure nothing, and post the result of this workflow run. For workflow_run.
     default: ""
   cache:
-    description: Whether GitHub's cache keeps packages, the default model and noise. A lasting runner has its own.
+    description: Whether GitHub's cache keeps packages, the default model, noise and the map. A lasting runner has its own.
     default: "true"
   token:
     description: Only the steps that fetch the artifact and post the comment get it.
@@ -43,8 +43,9 @@ runs:
         echo "digest=${digest:0:16}" >> "$GITHUB_OUTPUT"
 
     # Any fork can restore a cache, so it holds no model but the public default.
-    - if: steps.key.outputs.digest != ''
-      uses: actions/cache@v4
+    - id: packages
+      if: steps.key.outputs.digest != ''
+      uses: actions/cache/restore@v4
       with:
         path: |
           ~/.cache/uv
@@ -52,11 +53,14 @@ runs:
         key: abreast-${{ runner.os }}-${{ runner.arch }}-${{ steps.key.outputs.digest }}
         restore-keys: abreast-${{ runner.os }}-${{ runner.arch }}-
 
-    # A key of its own for each run, since every comparison adds to what is known of the noise.
-    - if: steps.key.outputs.digest != ''
-      uses: actions/cache@v4
+    # A key of its own for each run, since every comparison adds to the noise and to the map.
+    - id: memory
+      if: steps.key.outputs.digest != ''
+      uses: actions/cache/restore@v4
       with:
-        path: ~/.cache/abreast/noise
+        path: |
+          ~/.cache/abreast/noise
+          ~/.cache/abreast/reach
         key: abreast-noise-${{ inputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: abreast-noise-${{ inputs.name }}-
 
@@ -102,6 +106,23 @@ runs:
             "$bin/python" -I -c 'import json, sys; print(json.load(sys.stdin)["verdict"])')
         fi
         printf 'code=%s\nverdict=%s\n' "$code" "$verdict" >> "$GITHUB_OUTPUT"
+
+    # Saved here, since a cache's own last step is left out once the gate has failed the job.
+    - if: steps.key.outputs.digest != '' && steps.packages.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: |
+          ~/.cache/uv
+          ~/.cache/huggingface/hub/models--HuggingFaceTB--SmolLM2-135M-Instruct
+        key: ${{ steps.packages.outputs.cache-primary-key }}
+
+    - if: steps.key.outputs.digest != ''
+      uses: actions/cache/save@v4
+      with:
+        path: |
+          ~/.cache/abreast/noise
+          ~/.cache/abreast/reach
+        key: ${{ steps.memory.outputs.cache-primary-key }}
 
     - if: inputs.comment-for-run == ''
       uses: actions/upload-artifact@v4

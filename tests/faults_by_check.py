@@ -13,6 +13,7 @@ FAULTS_BY_CHECK = {
         "presence-penalty-counts-prompt",
         "penalty-counts-neighbours-last-token",
     ],
+    "unseeded-sampling": ["top-p-ignored-with-no-seed-in-the-batch"],
     "sampling": [
         "temperature-10-percent-high",
         "temperature-10-percent-low",

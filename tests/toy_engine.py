@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from abreast.system.paths import site_packages
@@ -86,6 +87,8 @@ def make_base(home):
 def make_toy(monkeypatch, home):
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
     spec = EngineSpec(package="toy", sources="toy", needs={r"toy/models/(\w+)": r"the model \1"})
+    spec = replace(spec, requirements="needs.txt", eager={"eager": True}, compiling="toy/graphs")
+    spec = replace(spec, tuning={"TUNED_IN": "{shared}"})
     monkeypatch.setattr("abreast.targets.syntax.spec_of", lambda _: spec)
     Path("toy.toml").write_text(f'git.base_env = "{home}/base"{SUITE}')
     repository = Scratch("toy")

@@ -151,8 +151,18 @@ def test_the_action_caches_no_model_but_the_public_default():
     assert set(" ".join(caches).split()) == {
         "~/.cache/uv",
         "~/.cache/abreast/noise",
+        "~/.cache/abreast/reach",
         f"~/.cache/huggingface/hub/models--{SMOLLM.replace('/', '--')}",
     }
+
+
+def test_the_action_saves_all_that_it_restores_before_it_fails_the_job():
+    *steps, last = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    saved, restored = (
+        [step["with"]["path"] for step in steps if f"cache/{way}" in step.get("uses", "")]
+        for way in ("save", "restore")
+    )
+    assert (saved, len(saved), last["id"]) == (restored, 2, "conclude")
 
 
 def test_the_example_workflows_pass_actionlint_with_the_actions_inputs():

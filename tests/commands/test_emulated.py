@@ -10,7 +10,7 @@ EMULATED = "fake,virtual=true,env.TRITON_INTERPRET=1"
 def test_a_comparison_judges_outputs_alone():
     done = compare("fake,virtual=true", f"{EMULATED},step_ms=1")
     assert done.exit_code == 0
-    assert done.stdout.startswith("PASS on outputs alone: speed was not judged")
+    assert done.stdout.startswith("PASS on outputs alone: speed was not measured")
     result = stored()
     assert len(result.blocks) == 1
     assert result.summary.emulated
@@ -32,3 +32,10 @@ def test_a_run_is_labelled_and_has_no_place_in_history_or_calibration(monkeypatc
         "calibrate", *SMALL[:-1], f"--target={EMULATED}", "--fault=slow:5%", "--budget=1ms"
     )
     assert (done.exit_code, "never gated" in done.stderr) == (2, True)
+
+
+def test_a_check_says_so_too():
+    flags = ["--only=stopping", "--set=checks.reference=false"]
+    done = invoke("check", *SMALL, f"--target={EMULATED}", *flags)
+    assert "(emulated)" in done.stdout.splitlines()[0]
+    assert "ran emulated on a CPU" in Path("r.md").read_text()

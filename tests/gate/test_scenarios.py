@@ -239,7 +239,7 @@ def test_the_built_in_engine_runs_each_scenario_but_json_with_the_same_counts_on
     sides = ("--baseline=builtin", "--candidate=builtin", "--set=checks.only=[]")
     invoke("compare", "--model=tiny", *sides, "--budget=1ms", "--output=r.json")
     assert {skip.case for skip in stored().skips} == {"json-schema"}
-    assert len(timed()) == 13
+    assert len(timed()) == 14
     for work in stored().work:
         assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()
         assert all(old == new for name, (old, new) in work.counts.items() if name != "python_calls")
@@ -268,3 +268,27 @@ def test_vllm_shows_that_each_feature_of_the_shared_launch_ran(vllm_target):
     flags = (*(f"--scenario={name}" for name in names), "--budget=1ms", "--output=r.json")
     invoke("compare", "--model=tiny", *sides, *flags)
     assert (timed(), len(stored().launches)) == (names, 4)
+
+
+def test_a_library_that_the_base_lacks_is_refused_if_only_the_change_asks_for_it(toy):
+    toy.edit(
+        "../needs.txt", "", "toy >= 1  # which it has\nabsent; python_version < '3'\nother>=2\n"
+    )
+    toy.commit()
+    done = gate()
+    assert (done.exit_code, "lacks other>=2, which" in done.stderr) == (0, True)
+    toy.edit("../needs.txt", "toy >= 1", "toy >= 2")
+    done = gate()
+    assert (done.exit_code, "fake@git:. needs toy>=2" in done.stderr) == (2, True)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("fault", "code"), [("", 0), (",fault=top-p-ignored-with-no-seed-in-the-batch", 1)]
+)
+def test_sampling_with_no_seeds_is_timed_and_judged_by_its_distribution(fault, code):
+    flags = ["--scenario=unseeded", "--set=checks.only=[]", "--model=tiny", "--budget=1ms"]
+    sides = ["--baseline=builtin", f"--candidate=builtin{fault}", "--allow-inconclusive"]
+    done = invoke("compare", *flags, *sides, "--output=r.json")
+    assert done.exit_code == code
+    assert ("tokens fit their distribution" in done.stdout) == (not code)

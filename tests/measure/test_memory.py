@@ -2,6 +2,8 @@
 
 import pytest
 
+from abreast.plan.plan import make_plan
+from abreast.plan.scenarios import read_suite
 from support import compare, journal, stored
 
 FAKE = "fake,virtual=true,journal=journal"
@@ -35,3 +37,17 @@ def test_preemptions_and_unlike_caches_get_warnings():
     assert "up to 2 preemptions in a trial" in done.stderr
     assert "100 tokens" in done.stderr
     assert "50 tokens), so one may run fewer" in done.stderr
+
+
+@pytest.mark.parametrize(("share", "fits"), [(None, True), (0.4, True), (0.9, False)])
+def test_two_engines_that_each_ask_for_most_of_a_gpu_run_apart(
+    vllm_target, monkeypatch, share, fits
+):
+    monkeypatch.setattr("abreast.system.machine.gpus", lambda: ["H100, 81559 MiB, 580.1"])
+    keys = {
+        "model": "tiny",
+        "targets": [vllm_target] * 2,
+        "options.vllm.gpu_memory_utilization": share,
+    }
+    plan = make_plan(read_suite("gate", keys))
+    assert plan.fits_together(plan.main) == fits

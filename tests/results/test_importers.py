@@ -182,6 +182,16 @@ def test_sglangs_file_gives_its_end_to_end_latency_and_none_of_its_servers_keys(
     assert "Timed by SGLang's bench_serving" in Path("r.md").read_text()
 
 
+def test_probes_and_diffusion_are_outcomes_and_the_acceptance_length_is_kept():
+    more = [
+        {"probe_completed": n, "probe_p99_e2el_ms": n, "diffusion_denoising_steps": n}
+        for n in (1, 2)
+    ]
+    rows = (SERVE | each | {"spec_decode_acceptance_length": 2.5} for each in more)
+    assert [rounds for _, rounds in cases(*rows).values()] == [2]
+    assert stored().trials[0].metrics["mean_accepted_length"] == 2.5
+
+
 def test_a_secret_among_a_runs_labels_is_neither_written_nor_a_setting():
     labels = [("hf_one1One1One1", "a"), ("hf_two2Two2Two2", "a"), ("hf_two2Two2Two2", "b")]
     rows = (SERVE | {"hf_token": key, "url": f"http://me:{key}@{host}"} for key, host in labels)

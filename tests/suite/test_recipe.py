@@ -48,6 +48,7 @@ def test_a_recipe_gives_its_loads_and_names_what_is_not_honoured():
     assert loads == [("load=short-conc-1", 2, 1), ("load=short-conc-2", 4, 2)]
     settings = suite.settings
     assert (settings.workload.request_rate, settings.sampling.chat_messages) == (500, 1)
+    assert (settings.sampling.temperature, settings.sampling.seeded) == (1, False)
     assert (settings.quality.task, settings.quality.shots) == ("gsm8k", 5)
     assert suite.notices == [
         "Not honoured in r.yaml: gpu, bfcl, vllm.image, vllm_bench.args.num_warmups, the load "

@@ -1,8 +1,11 @@
 import types
+from functools import cache
+from pathlib import Path
 
 import psutil
 import pytest
 
+from abreast.errors import MeasurementFailed
 from abreast.system import machine
 from abreast.system.machine import interference
 
@@ -57,3 +60,34 @@ def test_a_containers_quota_limits_the_threads(system):
     assert machine.usable_cores() == 8
     system["/sys/fs/cgroup/job/cpu.max"] = "250000 100000"
     assert machine.usable_cores() == 2
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Two GPUs, of which another process holds the second."""
+    (program := tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\necho "$1" >> calls\n[ -e broken ] && exit 9\n'
+        'case "$1" in *apps*) echo GPU-b;; *) echo GPU-a; echo GPU-b;; esac\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(machine, "_DEVICES", tmp_path)
+    monkeypatch.setattr(machine, "_cached_answer", cache(machine._answer))
+
+
+@pytest.mark.usefixtures("nvidia_smi")
+@pytest.mark.parametrize(("visible", "others"), [("0", 0), ("1", 1), ("GPU-a", 0), ("0,GPU-b", 1)])
+def test_only_a_process_on_a_gpu_of_ours_is_in_the_way(monkeypatch, visible, others):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [machine._others_on_our_gpus() for _ in range(2)] == [others] * 2
+    assert Path("calls").read_text().count("--query-gpu") == 1
+
+
+@pytest.mark.usefixtures("nvidia_smi")
+def test_a_driver_that_fails_beside_a_gpu_is_not_taken_for_no_gpu(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    Path("broken").touch()
+    assert machine.nvidia_smi("--query-compute-apps=pid") == []
+    Path("nvidia0").touch()
+    with pytest.raises(MeasurementFailed, match="has a GPU, but nvidia-smi fails"):
+        machine.nvidia_smi("--query-gpu=name")

@@ -126,6 +126,7 @@ def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     known |= {"errors", "init", "name", "parameters"}  # of pydantic, dataclasses and inspect
     known |= {"lib", "_fntab"}  # of llvmlite
     known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects
+    known |= {"untyped_storage", "data_ptr", "nbytes"}  # of torch's
     for node in (node for file in PACKAGE.glob("worker/**/*.py") for node in nodes(file)):
         if isinstance(node, ast.FunctionDef):
             known.add(node.name)

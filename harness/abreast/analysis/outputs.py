@@ -53,6 +53,8 @@ def compare_outputs(case: CaseRecord, reference: Trial, others: Sequence[Trial])
     total, others = len(reference.outputs), [o for o in others if o.salt == reference.salt]
     if not others:
         return OutputMatch("unjudged", total, obstacle=_ALTERED)
+    if case.is_unseeded:
+        return OutputMatch("unjudged", total, obstacle="the requests have no seeds")
     units: dict[int, Unit] = {}
     partings = []
     for other in others:

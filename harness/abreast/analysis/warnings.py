@@ -28,6 +28,11 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
             f"The timing of {' and '.join(emulated)} is emulated (Triton's interpreter ran the "
             "kernels), and says nothing of real speed; measure that on a GPU."
         )
+    elif emulated:
+        yield (
+            f"{' and '.join(emulated)} ran emulated on a CPU, which reaches no CUDA kernel, graph "
+            "or compiled code; check those on a GPU."
+        )
     yield from _unlike_settings(result)
     yield from _of_caches(result)
     yield from _of_own_settings(result)
@@ -101,7 +106,7 @@ def _of_own_settings(result: Result) -> Iterator[str]:
 
 
 def _of_caches(result: Result) -> Iterator[str]:
-    sizes: dict[str, dict[str, int]] = defaultdict(dict)  # by engine and target, the smallest
+    sizes: dict[object, dict[str, int]] = defaultdict(dict)  # of the targets that ran together
     meant = {case.name for case in result.cases if case.settings.gate.proof == "preemptions"}
     for target in result.targets:
         trials = [t for t in result.trials if t.target == target.name and t.case not in meant]
@@ -111,16 +116,20 @@ def _of_caches(result: Result) -> Iterator[str]:
                 "trial, so its times include work done twice; unless that is meant, give it more "
                 "memory or fewer requests at once."
             )
-        launches = (launch for launch in result.launches if launch.target == target.name)
-        if trials and (held := [n for launch in launches if (n := launch.kv_capacity_tokens)]):
-            sizes[target.engine][target.name] = min(held)
-    for tokens in sizes.values():
-        if max(tokens.values()) > _ALIKE_CACHES * min(tokens.values()):
-            listed = ", ".join(f"{name}: {count:,} tokens" for name, count in tokens.items())
-            yield (
-                f"The targets' KV caches differ in size ({listed}), so one may run fewer requests "
-                "at once; to make them equal, set num_gpu_blocks_override."
-            )
+    held = {launch.id: launch.kv_capacity_tokens for launch in result.launches}
+    engines = {target.name: target.engine for target in result.targets}
+    for trial in (trial for trial in result.trials if trial.case not in meant):
+        if capacity := held.get(trial.launch):
+            sizes[engines[trial.target], trial.case, trial.block][trial.target] = capacity
+    unlike = (t for t in sizes.values() if max(t.values()) > _ALIKE_CACHES * min(t.values()))
+    if tokens := next(unlike, None):
+        listed = ", ".join(
+            f"{name}: {count:,} tokens" for name in engines if (count := tokens.get(name))
+        )
+        yield (
+            f"The targets' KV caches differ in size ({listed}), so one may run fewer requests "
+            "at once; to make them equal, set num_gpu_blocks_override."
+        )
 
 
 def _of_import(result: Result) -> Iterator[str]:

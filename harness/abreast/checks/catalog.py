@@ -191,6 +191,7 @@ CHECKS = {
         Check("logprobs", ask.logprobs, _LOGPROBS, needs="logprobs"),
         Check("penalties", ask.penalties, _RIGHT),
         Check("sampling", ask.sampling, _fits),
+        Check("unseeded-sampling", ask.unseeded, _fits, needs="seeded"),
         Check("independent-samples", ask.samples, _independent, needs="n"),
         Check("beam-search", ask.beams, _BEAMS, needs="beam_width"),
         Check("stopping", ask.stopping, _STOPS),

@@ -54,6 +54,8 @@ def _agreement(
     judge: Judge, probes: Sequence[Probe], actual: Answers, pairs: list[_Pair], same_stream: bool
 ) -> Outcome:
     apart = [pair for pair in pairs if pair.split is not None]
+    if not pairs and any(probe.temperature and not probe.seeded for probe in probes):
+        return _new_stream(judge, probes, actual, "the requests have no seeds")
     if not pairs:
         return Outcome("skipped", "no request has two outputs to compare", agreement="unjudged")
 

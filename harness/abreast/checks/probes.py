@@ -116,6 +116,13 @@ def sampling(engine: EngineUnderTest) -> list[Probe]:
     ]
 
 
+def unseeded(engine: EngineUnderTest) -> list[Probe]:
+    """Returns a batch with no seed and nothing greedy, which alone gets vLLM's fused sampler."""
+    make = engine.prompts("unseeded").probe
+    kinds = [(n, length, each) for n, length, each in _SAMPLING if each.keys() & {"top_k", "top_p"}]
+    return [make(6, length, seeded=False, **each) for n, length, each in kinds for _ in range(n)]
+
+
 def repeating(engine: EngineUnderTest) -> list[Probe]:
     """Returns requests that sample from so few tokens that a drafted one has a fair chance."""
     prompts = engine.prompts("repeating")

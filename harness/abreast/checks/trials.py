@@ -26,6 +26,7 @@ from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Target
 
 _MOST, _MOST_IN_A_CASE = 20, 4
+_POOLED = 8  # trials of a case with no seeds
 _SHOWN = {"token": 12, "character": 60}  # on each side of the parting
 
 
@@ -38,7 +39,7 @@ def differences(plan: Plan, result: Result) -> Iterator[Difference]:
 
 def _of(result: Result, case: Scenario, target: str) -> Iterator[Difference]:
     old, new = (result.trials_of(case.name, name) for name in (result.targets[0].name, target))
-    if not (old and new) or old[0].salt != new[0].salt:
+    if not (old and new) or old[0].salt != new[0].salt or result.case(case.name).is_unseeded:
         return
     vocabulary = Vocabulary(case.checkpoint)
 
@@ -82,11 +83,18 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
             continue
         expected = stored.golden(old[0])
         distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
-        if not (others := [b for b in distinct.values() if b.token_ids != expected.token_ids]):
+        others = [
+            b for b in distinct.values() if stored.is_unseeded or b.token_ids != expected.token_ids
+        ]
+        if not others:
             continue
         judges.launcher.progress.announce(f"judging the outputs of {case.name}")
         if not (judge := judges.of(case, target, launches[new[0].launch])).reference:
             continue
+        if stored.is_unseeded:  # no two trials are alike, so they make one sample
+            count = min(_POOLED, len(old), len(others))
+            expected = _pooled([stored.golden(trial) for trial in old[:count]])
+            others = [_pooled(others[:count])]
         outcome = _worst(judge, expected, others)
         longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
         yield Checked(case.name, MATCHES, target, expected.probes, {}, longest, outcome).finding()
@@ -161,6 +169,12 @@ def _why_no_reference(case: Scenario) -> str | None:
     if case.checkpoint.revision == UNKNOWN or not Vocabulary(case.checkpoint).has_text:
         return "the server's model is not known; pass --model"
     return None if settings.checks.reference else "checks.reference is off"
+
+
+def _pooled(batches: Sequence[Golden]) -> Golden:
+    probes = [probe for batch in batches for probe in batch.probes]
+    ids = [samples for batch in batches for samples in batch.token_ids]
+    return Golden(case=batches[0].case, probes=probes, token_ids=ids)
 
 
 def _worst(judge: Judge, baseline: Golden, candidates: Sequence[Golden]) -> Outcome:

@@ -9,7 +9,7 @@ from abreast.plan.plan import Plan
 from abreast.results.result import Result
 from abreast.system.text import counted, first_few
 
-_LAUNCHES = 3  # of each side; a clear answer takes that many, or one more on a new runner
+_LAUNCHES = 3  # of each side, which a clear answer usually takes
 _BLOCK_S = {True: 20, False: 5}  # by whether the scenario is the main one
 _CHECK_S = 10
 _EAGER_START_S, _COMPILED_START_S = 15, 75  # where the survey has timed none; the latter is a guess
@@ -41,7 +41,7 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     names = [case.name for case in result.timed_cases]
     groups = [group for group in plan.groups() if any(case.name in names for case in group)]
     launches = _LAUNCHES if result.can.is_timed else 1
-    variations = {check.variations[0] for check in scope.checks if check.variations}
+    variations = {check.variations[-1] for check in scope.checks if check.variations}
     for_checks = [plan.main] * (bool(scope.checks) + len(variations))
     starts = [group[0] for group in groups for _ in plan.targets] * launches + for_checks
     compiled = sum(map(plan.compiles, starts))

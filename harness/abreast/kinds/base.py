@@ -89,5 +89,6 @@ def sampling_words(sampling: Sampling) -> str:
     shown = sampling.needs() | (
         {"temperature", "top_p", "top_k"} if sampling.temperature else set()
     )
+    shown |= sampling.changed().keys() & {"seeded"}
     words = pairs({name: value for name, value in vars(sampling).items() if name in shown})
     return words if sampling.temperature or sampling.beam_width else f"greedy, {words}".strip(", ")

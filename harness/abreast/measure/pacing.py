@@ -142,7 +142,10 @@ class FreshLaunches:
 
     def may_share_imports(self, cases: Collection[str]) -> bool:
         margins = (self.results[name].case(name).settings.margin for name in cases)
-        return self.start_alike and min(margins, default=0) >= _LEAST_MARGIN_FOR_FORKS
+        is_timed = any(self.results[name].can.is_timed for name in cases)
+        return not is_timed or (
+            self.start_alike and min(margins, default=0) >= _LEAST_MARGIN_FOR_FORKS
+        )
 
     def close(self, block: Block) -> Block | Finished:
         return block  # the stopping rule holds a comparison to its budget

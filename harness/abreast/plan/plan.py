@@ -32,6 +32,7 @@ from abreast.worker.engine import Setup
 
 DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
 _AMPLE = 32  # times the weights: two sides, in a wider type, with their caches and libraries
+_WHOLE_GPU = 0.95  # the rest is for each process's context
 THREADS = "env.OMP_NUM_THREADS"  # as a target's option
 _NOT_TIMED: Any = dict.fromkeys(("description", "stand_in", "checks", "waivers", "quality"), True)
 _NOT_TIMED |= {"share_prompts": True, "gate": {"fail_fast"}}
@@ -102,12 +103,23 @@ class Plan:
         return False
 
     def fits_together(self, case: Scenario) -> bool:
-        """Returns False if the weights, and a third more, are known to exceed a CPU's memory."""
-        if not case.checkpoint.parameters or machine.gpus() or len(self.targets) == 1:
+        """Returns False if the sides are known to ask for more memory than there is.
+
+        On a GPU that is by their own options, under which the second to start would get only what
+        the first had left. On a CPU it is by their weights, and a third more.
+        """
+        if len(self.targets) > 1 and machine.gpus():
+            shares = (self._share_of_a_gpu(case, target) for target in self.targets)
+            return bool(case.settings.gate.devices) or sum(shares) <= _WHOLE_GPU
+        if not case.checkpoint.parameters or len(self.targets) == 1:
             return True
         dtypes = (str(case.options_for(target).get("dtype")) for target in self.targets)
         each = sum(2 if dtype.endswith("16") else 4 for dtype in dtypes)
         return case.checkpoint.parameters * each * 4 / 3 < machine.available_memory()
+
+    def _share_of_a_gpu(self, case: Scenario, target: Target) -> float:
+        asked = case.options_for(target).get(target.spec.memory_share)
+        return asked if isinstance(asked, int | float) else 0.9 / len(self.targets)
 
     def has_ample_room(self, case: Scenario) -> bool:
         """Returns True for a scenario or servers with so few weights that the sides surely fit."""

@@ -131,7 +131,7 @@ def _speed(result: Result) -> str:
     """Returns a clause on the slowest of the gated speeds."""
     speeds = [m for m in result.summary.metrics if m.gated and not result.is_cost(m)]
     if result.summary.emulated:
-        return "speed was not judged, since the timing is emulated"
+        return "speed was not measured, since the engine is emulated"
     if not speeds:
         return "nothing was timed"
     slowest = min(speeds, key=lambda metric: metric.speedup or 0)

@@ -31,6 +31,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     names = f" ({', '.join(wrong)})" if wrong else ""
     opening |= {} if wrong else {"regression": "WORSE QUALITY"}
     who = result.targets[0].name if result.can.has_front_end else result.targets[0].text
+    who += " (emulated)" if result.summary.emulated else ""
     of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(
         f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "

@@ -22,7 +22,8 @@ def coverage(result: Result) -> Iterator[Paragraph]:
     """Yields the paragraph under the headline, on all that the verdict does not cover."""
     sentences = list(_of_lines(result.coverage)) if result.coverage else []
     if len(result.cases) > 1 and result.launches:
-        sentences.append(f"Scenarios timed: {len(result.summary.cases)} of {len(result.cases)}.")
+        how = "run, with no timing" if result.summary.emulated else "timed"
+        sentences.append(f"Scenarios {how}: {len(result.summary.cases)} of {len(result.cases)}.")
         if unable := dict.fromkeys(skip.case for skip in result.skips if not skip.by_choice):
             sentences.append(f"Not covered: {', '.join(unable)}.")
     if sentences:

@@ -89,6 +89,12 @@ class CaseRecord(BaseModel):
     has_private_questions: bool = False  # or texts, by which its quality is measured
 
     @property
+    def is_unseeded(self) -> bool:
+        """Whether it samples with no seeds, so that only a distribution can be judged."""
+        sampling = self.settings.sampling
+        return not sampling.seeded and self.workload.is_sampled(sampling.temperature)
+
+    @property
     def is_private(self) -> bool:
         """Whether its engines were given any text of the user's own."""
         return self.workload.is_private or self.has_private_questions

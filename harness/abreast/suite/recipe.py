@@ -124,7 +124,9 @@ def _cases(load: _Load, source: str, unread: list[str]) -> Iterator[dict[str, An
     args = {k.lstrip("-").replace("-", "_"): v for k, v in (load.args or {}).items()}
     unread += load.unread("vllm_bench.")
     unread += [f"vllm_bench.args.{name}" for name in args if name not in (*_KEYS, *_OF_NO_EFFECT)]
-    keys = {_KEYS[name]: value for name, value in args.items() if name in _KEYS}
+    # `vllm bench serve` sends no seed and no temperature, and a server then samples.
+    keys: dict[str, Any] = {"sampling.temperature": 1.0, "sampling.seeded": False}
+    keys |= {_KEYS[name]: value for name, value in args.items() if name in _KEYS}
     keys |= {"workload.input_len": load.input_len, "workload.output_len": load.output_len}
     keys |= {"sampling.chat_messages": 1} if load.backend == "openai-chat" else {}
     levels = (

@@ -4,13 +4,17 @@ import contextlib
 import math
 import os
 import platform
+import shutil
 import subprocess
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-_CGROUPS = Path("/sys/fs/cgroup")
+from abreast.errors import MeasurementFailed, one_line
+
+_CGROUPS, _DEVICES = Path("/sys/fs/cgroup"), Path("/dev")
 
 
 def read_system_file(path: str | Path) -> str:
@@ -69,15 +73,39 @@ def processor() -> str:
 
 
 def nvidia_smi(query: str) -> list[str]:
-    """Returns the lines of its answer, or none if no GPU is visible."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    """Returns the lines of its answer, or none if no GPU is visible.
+
+    Raises MeasurementFailed if it fails beside a GPU, which must not pass for a machine with none.
+    """
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return []
+    is_lasting = query.startswith("--query-gpu")  # it takes a second or so, and wakes the GPU
+    return (_cached_answer if is_lasting else _answer)(query).strip().splitlines()
+
+
+def _answer(query: str) -> str:
     command = ["nvidia-smi", query, "--format=csv,noheader"]
     try:
-        output = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=20)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return output.strip().splitlines()
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=60)
+    except (OSError, subprocess.SubprocessError) as error:
+        if not any(_DEVICES.glob("nvidia[0-9]*")):  # as in an image that is meant for one
+            return ""
+        raise MeasurementFailed(
+            f"This machine has a GPU, but nvidia-smi fails ({one_line(error, 120)}); mend the "
+            "driver, or set CUDA_VISIBLE_DEVICES= to use the processor."
+        ) from None
+
+
+_cached_answer = cache(_answer)
+
+
+def _others_on_our_gpus() -> int:
+    """Returns the number of processes that hold a GPU which CUDA_VISIBLE_DEVICES leaves us."""
+    uuids, visible = nvidia_smi("--query-gpu=uuid"), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    names = [name.strip() for name in visible.split(",") if name.strip()]
+    ours = [u for n, u in enumerate(uuids) if str(n) in names or u.startswith(tuple(names))]
+    held = nvidia_smi("--query-compute-apps=gpu_uuid")
+    return sum(uuid in ours for uuid in held) if names else len(held)
 
 
 def gpus() -> list[str]:
@@ -107,9 +135,9 @@ def _neighbours(watch_s: float) -> Iterator[str]:
             f"The hypervisor takes {stolen:.0f}% of the processor's time; expect noise, "
             "and allow more --repeats or --budget."
         )
-    if users := nvidia_smi("--query-compute-apps=pid"):
+    if users := _others_on_our_gpus():
         yield (
-            f"{len(users)} other process(es) hold a GPU; stop them, or pick a free one with "
+            f"{users} other process(es) hold a GPU; stop them, or pick a free one with "
             "CUDA_VISIBLE_DEVICES."
         )
 

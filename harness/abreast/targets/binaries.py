@@ -49,7 +49,7 @@ def binaries_for(
         return [Binaries(ref.base) for ref in refs]
     other = next((ref for ref in refs if ref.compiled != first.compiled), None)
     is_shared = len(refs) > 1 and not (other or beside_others)
-    if command and not (is_shared and any(first.base.package.rglob("*.so"))):
+    if command:
         # Every side, so that none differs by its compiler or its flags.
         return list(_built(repository, refs, command, logs))
     if other:

@@ -16,6 +16,7 @@ from abreast.targets.git import WORKING_TREE, Repository
 from abreast.targets.overlay import Base, overlay
 from abreast.targets.programs import built_from_git, find_program
 from abreast.targets.releases import VERSION, nearest_release, release_python
+from abreast.targets.requirements import unmet_requirements
 from abreast.targets.syntax import Target
 from abreast.worker import registry
 from abreast.worker.registry import EngineSpec, shipped_engines
@@ -74,6 +75,7 @@ class Locator:
         paths = spec.compiled or (_C_LIKE if self.build else ())
         with repository.scratch():
             refs = [self._sources(target, repository, paths) for target in targets]
+            self.warnings += unmet_requirements(repository, refs)
             chosen = binaries_for(repository, refs, paths, beside_others, self.build, logs)
             for ref, (base, built, warning) in zip(refs, chosen, strict=True):
                 self.warnings += [warning] if warning else []
@@ -83,7 +85,7 @@ class Locator:
                 python = home / "bin" / "python"
                 name = repository.label(str(ref.target.where).removeprefix("git:"), ref.commit)
                 target = replace(ref.target, commit=ref.commit, label=name, tree=package)
-                located.append(replace(target, home=home, python=python))
+                located.append(replace(target, home=home, python=python, lender=base.python))
         return located
 
     def _sources(self, target: Target, repository: Repository, paths: Sequence[str]) -> Sources:
@@ -91,7 +93,11 @@ class Locator:
         commit = repository.commit(ref)
         tree = committed = repository.run("rev-parse", f"{commit}^{{tree}}")
         if ref == WORKING_TREE:
-            tree = repository.working_tree([*places, *paths, *(_BUILD_FILES if self.build else ())])
+            more = [
+                *filter(None, [target.spec.requirements]),
+                *(_BUILD_FILES if self.build else ()),
+            ]
+            tree = repository.working_tree([*places, *paths, *more])
         place = next((p for p in places if repository.find(f"{tree}:{p}/__init__.py")), None)
         if place is None:
             raise BadInput(

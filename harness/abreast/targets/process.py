@@ -263,14 +263,19 @@ def worker_variables(
         spare = bool(target.spec.command)  # a core for a server's front end, and for the client
         variables["OMP_NUM_THREADS"] = str(max(1, (cores or machine.usable_cores()) - spare))
         variables |= _STEADY_HEAP if hash_seed is not None else {}
+    elif hash_seed is not None and target.spec.tuning:
+        shared = made_once("caches", "tuning", lambda _: None, "kernels that both sides have tuned")
+        variables |= {name: v.format(shared=shared) for name, v in target.spec.tuning.items()}
     variables = with_bytecode(variables | os.environ, target)
     if target.where is not None:
         # These would make two environments import the same code.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
         variables |= _own_caches(target)
+    # A git ref finds its base's programs too, such as the ninja that FlashInfer needs.
+    folders = [str(python.parent) for python in (target.python, target.lender) if python]
     variables |= {
-        "PATH": os.pathsep.join([str(target.python.parent), os.environ.get("PATH", os.defpath)]),
+        "PATH": os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)]),
         "PYTHONSAFEPATH": "1",  # for the engine's own subprocesses: a ./vllm must not be imported
         "PYTHONUNBUFFERED": "1",
     }

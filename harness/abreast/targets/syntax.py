@@ -36,6 +36,7 @@ class Target:
     commit: str | None = None  # of a git ref
     label: str | None = None  # of a git ref, as people name it
     tree: str | None = None  # of such a target's package, in git
+    lender: Path | None = None  # the interpreter of the environment that has its libraries
     home: Path | None = None  # the environment that such a target must import its engine from
 
     def record(self) -> TargetRecord:

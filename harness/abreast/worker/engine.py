@@ -53,6 +53,7 @@ class Sampling:
     logprobs: int | None = _setting(None, ge=0, le=20)
     stop: tuple[str, ...] = ()  # in a trial they are only looked for, and must never come
     json_schema: str | None = None  # as JSON text
+    seeded: bool = True  # if not, the engine gets no seed, and may take a faster path
     # These two are for a server's front end.
     chat_messages: int = _setting(0, ge=0, le=1000)  # each prompt's text is sent as so many
     tool: str | None = None  # the JSON schema of a function that the model must call
@@ -79,7 +80,6 @@ class Generation(Sampling):
     ignore_eos: bool = True
     min_tokens: int = 0
     stop_token_ids: tuple[int, ...] = ()
-    seeded: bool = True  # if not, the engine gets no seed
     prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt but the first
     streamed: bool = True  # if not, the text is asked for once, at the end
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
@@ -107,7 +107,7 @@ class Request(Generation):
 
 
 _ALWAYS_HONOURED = frozenset(
-    {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k"}
+    {"id", "prompt", "max_tokens", "seed", "temperature", "top_p", "top_k", "seeded"}
 )
 ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 TOOL_NAME = "report"  # of the function that `tool` offers

@@ -38,10 +38,14 @@ class EngineSpec:
     variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
     eager: Mapping[str, object] = field(default_factory=dict)  # options that compile nothing
     compiling: str = "(?!)"  # the files that never run under those
+    memory_share: str = ""  # the option that gives it a share of a GPU
+    # A kernel that one side has tuned well by luck, and cached, would favour it on every launch.
+    tuning: Mapping[str, str] = field(default_factory=dict)  # variables; {shared} is a folder
     has_faults: bool = False  # it takes fault=NAME itself
     known_differences: tuple[str, ...] = ()  # rules of the checks that it breaks by design
     sources: str = ""  # where the package lies in its repository, if it comes by git ref
     compiled: tuple[str, ...] = ()  # the sources of its binaries there
+    requirements: str = ""  # the file there that lists its libraries
     built: str = r".*\.so(\.|$)"  # the files that a git ref borrows from a build
     needs: Mapping[str, str] = field(default_factory=dict)  # to run the files that match a pattern
     caches: tuple[str, ...] = ()  # variables that place what it caches as it runs

@@ -248,3 +248,14 @@ def drafted_logprob_zero() -> Patches:
         return true._replace(logprob=0.0) if true.token == guess and true.logprob else true
 
     return _with_drafts(change)
+
+
+@fault("sampling")
+def top_p_ignored_with_no_seed_in_the_batch() -> Patches:
+    def sample(real: Any, engine: Engine, logits: Any, rows: Rows) -> Any:
+        copies = [copy(seq) for seq in rows]
+        for seq in copies if all(seq.params.seed is None for seq in rows) else ():
+            seq.params = replace(seq.params, top_p=1.0)
+        return real(engine, logits, copies)
+
+    yield Engine, "sample", sample

@@ -31,7 +31,8 @@ _TOTALS = {"input_len": "total_input_tokens", "output_len": "total_output_tokens
 # Any other key is a setting or a label, since both tools let users add their own.
 _OUTCOME = re.compile(
     r"(mean|median|std|min|max|p[\d.]+)_\w+_ms|\w*(throughput|goodput|_per_s|_per_second)\w*"
-    r"|(total|spec_decode)_\w+|completed|failed|duration|elapsed_time|avg_latency|rtfx|date"
+    r"|(total|spec_decode|diffusion)_\w+|probe_(completed|failed|\w+_ms)|completed"
+    r"|failed|duration|elapsed_time|avg_latency|rtfx|date"
     r"|concurrency|max_concurrent_requests|accept_length|run_number"
 )
 # Among an SGLang server's facts, those that change with each launch.
@@ -90,6 +91,8 @@ def _lengths(row: Row, path: Path) -> dict[str, int]:
 
 def _metrics(kind: str, row: Row, path: Path) -> dict[str, float]:
     sources = {name: (name, 1) for name in METRICS}
+    if "spec_decode_acceptance_length" in row:
+        sources["mean_accepted_length"] = ("spec_decode_acceptance_length", 1)
     if _is_sglangs(row):
         sources |= {name: (key, 1) for name, key in _SGLANGS_NAMES.items()}
     elif kind == "throughput":  # its tokens include the prompts'

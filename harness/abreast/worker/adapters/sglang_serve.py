@@ -14,6 +14,8 @@ SPEC = EngineSpec(
     command="sglang serve",
     cases=("text",),
     sources="python/sglang",
+    compiled=("rust",),
+    memory_share="mem_fraction_static",
     release="sglang",
     aliases={"model_path": "model", "tp": "tp_size", "tensor_parallel_size": "tp_size"},
 )

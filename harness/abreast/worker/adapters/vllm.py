@@ -41,11 +41,17 @@ SPEC = EngineSpec(
     },
     eager={"enforce_eager": True},
     compiling=r"vllm/(compilation/|.*cuda_?graph)",
+    memory_share="gpu_memory_utilization",
+    tuning={"TRITON_CACHE_AUTOTUNING": "0", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": "{shared}"},
     sources="vllm",
+    requirements="requirements/common.txt",
     compiled=("csrc", "cmake", "CMakeLists.txt"),  # rust/ is a front end that never runs here
     # Binaries, and the Python files that its build writes or fetches.
     built=r".*\.so(\.|$)|_version\.py|vllm_flash_attn/|third_party/",
     needs={
+        r"vllm/model_executor/models/llama\.py": (
+            "a model that vLLM runs with this file, which from 0.35 a Llama is not"
+        ),
         r"vllm/(?:model_executor/)?models/(\w+)": r"a \1 model, given as --model",
         r"vllm/(entrypoints/(?!llm)|\w*parsers?/|reasoning/)": "the server, through --serve-args",
         r"vllm/(lora/|.*/lora_)": "a LoRA adapter",

@@ -35,6 +35,11 @@ class StartedServer(Client):
             self._process.keep_to_cores(self.threads)
         return settings
 
+    def run_trial(self, *arguments: Any) -> dict[str, Any]:
+        """On a GPU it gives no peak, since that of the host would be taken for the device's."""
+        answer = super().run_trial(*arguments)
+        return answer if self.hardware == "cpu" else answer | {"peak_memory_bytes": 0}
+
     def _serve(
         self, words: Sequence[str], flags: Mapping[str, Any], variables: Mapping[str, str] = {}
     ) -> None:

@@ -22,9 +22,14 @@ class WorkerDevices:
 
     def peak_memory(self) -> int | None:
         def peak(worker: Any) -> int:
-            # From 0.34, the KV cache is mapped outside torch's allocator.
-            cache = getattr(worker.model_runner, "extensible_kv_cache", None)
-            return int(torch.cuda.max_memory_allocated() + (cache.physical_bytes if cache else 0))
+            # The cache takes whatever is left, so with it the peak would always be the same.
+            runner = worker.model_runner
+            layers = (each if isinstance(each, list) else [each] for each in runner.kv_caches)
+            storages = [tensor.untyped_storage() for layer in layers for tensor in layer]
+            cache = sum({each.data_ptr(): each.nbytes() for each in storages}.values())
+            # From 0.34, it may be mapped outside torch's allocator.
+            is_outside = getattr(runner, "extensible_kv_cache", None) is not None
+            return int(torch.cuda.max_memory_allocated() - (0 if is_outside else cache))
 
         return sum(self._on_each(peak)) if self._on_gpu else None
 
