@@ -30,6 +30,8 @@ def changed(source: str, change: dict[str, Any]) -> str:
     lines, start, end = source.splitlines(keepends=True), body[0].lineno - 1, function.end_lineno
     if "insert" in change:
         lines.insert(start, textwrap.indent(change["insert"], " " * body[0].col_offset))
+    elif "replace" in change:
+        lines[start:end] = [text.replace(*change["replace"]) for text in lines[start:end]]
     elif "rename" in change:
         old, new = change["rename"]
         lines[start:end] = [re.sub(rf"(?<![\w.]){old}\b(?!=)", new, t) for t in lines[start:end]]
@@ -60,13 +62,14 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
     slower = {f"{r['case']} {r['name']}": r["speedup"] for r in rows if r["verdict"] == "slower"}
     return {
         "name": change["name"],
-        "expected": change.get("slows"),
+        "expected": change.get("slows") or change.get("breaks"),
         "exit_code": code,
         "wall_s": round(wall_s),
         "slower": {row: round(speedup, 3) for row, speedup in slower.items()},
         "unknown": [
             each["reason"] for each in summary["obligations"] if each["state"] == "unknown"
         ],
+        "broken": [each["name"] for each in summary["obligations"] if each["state"] == "broken"],
         "timed": [case["case"] for case in summary["cases"]],
         "coverage": summary["coverage"],
     }
@@ -74,7 +77,7 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to abreast.")
-    parser.add_argument("engine", choices=("vllm", "vllm-serve", "builtin"))
+    parser.add_argument("engine", choices=("vllm", "vllm-v2", "vllm-serve", "builtin"))
     parser.add_argument("--repo", type=Path, required=True)
     parser.add_argument("--only", default="", help="a pattern for the names of the changes")
     parser.add_argument("--keep", type=Path, help="a folder for each comparison's result")

@@ -41,7 +41,8 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     names = [case.name for case in result.timed_cases]
     groups = [group for group in plan.groups() if any(case.name in names for case in group)]
     launches = _LAUNCHES if result.can.is_timed else 1
-    variations = {check.variations[-1] for check in scope.checks if check.variations}
+    choices = (check.variations for check in scope.checks if check.variations)
+    variations = {"speculation" if "speculation" in each else each[0] for each in choices}
     for_checks = [plan.main] * (bool(scope.checks) + len(variations))
     starts = [group[0] for group in groups for _ in plan.targets] * launches + for_checks
     compiled = sum(map(plan.compiles, starts))
