@@ -78,8 +78,9 @@ def scope_of(
         if chooses and selection:
             if any(map(plan.compiles, plan.cases)):
                 selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
-            if selection.touches_all:
+            if selection.touches_all:  # as the survey has shown, though the map did not
                 selection.timed |= wanted - likely
+                selection.checked |= selection.timed
             _leave_out(plan, recording, selection.timed, _UNTOUCHED)
             required = {
                 c.name
