@@ -62,7 +62,9 @@ def judge_served(judge: Judge, case: CaseRecord, launch: Launch, old: Trial, new
         return Judged([], unjudged(old, new, "the reference does not know these settings"))
     for reason, count in (+reasons).items() if outcome.status != "failed" else ():
         detail = f"{outcome.detail}; {count:,} more differ, and are unjudged, since {reason}"
-        outcome = outcome._replace(detail=detail, agreement="unjudged")
+        # With no seeds every output differs, and those that can be read are a sample of all.
+        agreement = outcome.agreement if case.is_unseeded else "unjudged"
+        outcome = outcome._replace(detail=detail, agreement=agreement)
     return Judged(asked, outcome)
 
 

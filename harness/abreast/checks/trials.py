@@ -143,7 +143,7 @@ def _of_servers(
     """A server batches requests as they happen to arrive, so a difference alone is no fault."""
     alike = (new for new in trials if new.salt == old.salt and differing(old, new))
     distinct = {repr([(o.token_ids, o.text) for o in new.outputs]): new for new in alike}
-    if not (others := list(distinct.values())):
+    if not (others := list(distinct.values())[: _POOLED if stored.is_unseeded else None]):
         return
     judges.launcher.progress.announce(f"judging the outputs of {case.name}")
     if reason := _why_no_reference(case):
