@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from abreast.results import store
 from repositories import Scratch
 from support import ROOT, SMOLLM, invoke
 
@@ -18,7 +19,7 @@ ONE_SCENARIO = ("--scenario=top-k",)
 FEW_QUESTIONS = ("--set=quality.questions=20", "--set=checks.only=[]")
 # For each page: further flags, and each command's exit codes and some of its words.
 EXPECTED = {
-    "gate-a-pull-request": (QUICK, [({1}, "SLOWER in top-")]),
+    "gate-a-pull-request": (QUICK, [({1}, "SLOWER in ")]),
     "prove-a-speed-up": (QUICK, [({0}, "The candidate is at least")]),
     "upgrade-vllm": ((*QUICK, *ONE_SCENARIO), [({0}, "PASS")]),
     # `tiny` can only guess, and some processors are far slower in bfloat16.
@@ -73,3 +74,6 @@ def test_a_pages_commands_do_what_it_says(page, clone):
         done = invoke(*arguments, *flags)
         assert (program, done.exit_code in codes) == ("abreast", True)
         assert words in " ".join(done.stdout.split())
+    if page == "gate-a-pull-request":  # noise decides which of them is first shown to be slower
+        timed = {case.case for case in store.load(Path("results/gate.json")).summary.cases}
+        assert timed <= {"top-p", "top-k", "unseeded"}
