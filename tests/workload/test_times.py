@@ -88,3 +88,4 @@ def test_whole_numbers_that_could_be_of_a_finer_unit_are_asked_about(times):
 
 def test_full_width_digits_are_digits():
     assert seconds("2025-03-09 10:00:00", "2025-03-09 10:00:\uff10\uff13") == [0, 3]
+    assert seconds("\uff10\uff0e\uff15", "1.25") == [0, 0.75]

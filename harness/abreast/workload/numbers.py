@@ -1,6 +1,7 @@
 """Numbers in users' files, which a spreadsheet writes in the manner of its locale."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 _LOCALES = ("en", "de", "en_IN")  # 123,456.7 and 123.456,7 and 1,23,456.7
@@ -14,7 +15,7 @@ def read_number(value: object, whole: bool = False) -> float:
     """
     if type(value) not in (str, int, float):
         raise ValueError(value)
-    text = _PLAIN_GROUPING.sub("", str(value))
+    text = _PLAIN_GROUPING.sub("", unicodedata.normalize("NFKC", str(value)))
     is_marked = isinstance(value, str) and ("," in text or text.count(".") > (0 if whole else 1))
     found = (max if whole else min)(_readings(text), key=abs) if is_marked else float(text)
     if not abs(found) < 1e19:
