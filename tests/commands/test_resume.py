@@ -19,6 +19,7 @@ from abreast.errors import BadInput
 from abreast.recording import recording
 from abreast.results import store
 from support import SMALL, UNJUDGED, all_written, free_port, invoke, journal, stored, wait_until
+from toy_engine import SUITE
 
 MATRIX = (*SMALL, "--set=matrix.workload.seed=[0,1,2]", "--set=measure.warmup_tokens=0")
 HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address
@@ -187,6 +188,11 @@ def test_a_lost_nodes_case_runs_again_and_no_finished_case_is_lost(cluster):
     assert {m.verdict for m in stored().summary.metrics if m.gated} == {"slower"}
     assert journal("start")[-1]["variables"]["A"] == "madeUp-4711"
     assert "madeUp-4711" not in all_written()
+
+    Path("toy.toml").write_text(SUITE.partition("sampling.repetition_penalty")[0])
+    sides = ("--baseline=fake", "--candidate=fake,tag=1", "--output=r.json")
+    assert start("compare", "toy.toml", *sides, f"--ray={address}").wait(180) == 0
+    assert (stored().finished, bool(stored().main.host)) == (["decoding", "penalties"], True)
 
 
 def test_a_cluster_that_is_not_there_gets_a_sentence():

@@ -4,7 +4,7 @@ from abreast.analysis.ranking import rivals
 from abreast.checks.judges import Judges
 from abreast.checks.quality import measure_quality
 from abreast.checks.trials import differences, judge_trials, pictures
-from abreast.cluster import on_cluster
+from abreast.cluster.cases import spread_cases
 from abreast.errors import BadInput
 from abreast.gate.decision import decide
 from abreast.measure.pacing import FixedRounds
@@ -25,7 +25,7 @@ def run(call: Invocation) -> Result:
         exams = _exams(plan)
         result = recording.begin(plan.new_result("run", call.command), plan)
         if call.ray:
-            recording.add(on_cluster(run, call, plan, result, recording.files.logs))
+            spread_cases(run, call, plan, recording)
         else:
             ranked = {case.name for cases in rivals(result) for case in cases}
             pacing = FixedRounds(plan, result, ranked)

@@ -24,6 +24,17 @@ class Selection:
     out_of_reach: list[Changed] = field(default_factory=list)  # in functions that no case enters
     spares_the_start: bool = False  # no changed line is run by an import or by a start
 
+    @classmethod
+    def behind(cls, coverage: Coverage, change: Change) -> "Selection":
+        """Makes as much of one as it takes to add the traces of checks to another's coverage."""
+        missed = {(each.file, each.removed): set(each.lines) for each in coverage.not_run}
+        not_run = [
+            each
+            for each in change.statements
+            if missed.get((each.file, not each.side), set()).intersection(each.statement.lines)
+        ]
+        return cls(change, coverage.touches_all, not_run=not_run)
+
     @property
     def sides_to_rehearse(self) -> set[int]:
         """The sides on which a check of some other scenario may meet the change."""

@@ -1,19 +1,50 @@
 """The gate's first step: its two targets, the scenarios that they could run, and its terms."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.gate.budget import TimeLimit
+from abreast.gate.scope import checks_of
+from abreast.plan.plan import Plan, make_plan
+from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import locator_for
 from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
 from abreast.results.capabilities import Capabilities
 from abreast.results.head import GateRecord
 from abreast.results.records import Notice
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.targets.locate import engine_of
+from abreast.targets.releases import is_emulated
 from abreast.targets.syntax import parse_targets
 from abreast.worker.engine import OF_A_FRONT_END
+
+
+def open_comparison(
+    call: Invocation, recording: Recording, limit: TimeLimit
+) -> tuple[Plan, list[Exam]]:
+    """Plans the comparison and opens its result. Whatever can be refused is refused here."""
+    if call.ray and limit.seconds:
+        raise BadInput("A cluster's nodes keep no time limit; use --budget, or leave out --ray.")
+    plan, notices = plan_comparison(call, lambda suite: recording.claim(suite).logs)
+    exams, terms = plan_exams(plan), as_asked(plan.gate(), call, plan.suite.settings, limit)
+    recording.begin(plan.new_result("compare", call.command, terms), plan)
+    recording.announce(notices)
+    return plan, exams
+
+
+def plan_comparison(call: Invocation, logs_of: Callable[[str], Path]) -> tuple[Plan, list[Notice]]:
+    """Returns the plan, and what it leaves out. `logs_of` gives a folder for a suite's name."""
+    suite, notices = with_scenarios(with_two_sides(given := call.read_suite(compare=True)))
+    checks_of(suite)
+    plan = make_plan(suite, logs := logs_of(suite.name))
+    if suite.has_scenarios and given.for_emulation and any(map(is_emulated, plan.targets)):
+        suite, notices = with_scenarios(with_two_sides(given.for_emulation()))
+        plan = make_plan(suite, logs)
+    return plan, notices
 
 
 def with_two_sides(suite: Suite) -> Suite:
@@ -34,17 +65,16 @@ def with_two_sides(suite: Suite) -> Suite:
     return suite.with_targets(targets)
 
 
-def with_scenarios(suite: Suite, call: Invocation) -> tuple[Suite, list[Notice]]:
+def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     """Returns the suite with its scenarios as its cases, or else a notice of why they are not."""
     targets = parse_targets(suite.settings.targets)
     if not Capabilities.of(target.engine for target in targets).has_front_end:
         own = [c for c in suite.scenarios if not c.settings.sampling.needs() & OF_A_FRONT_END]
         suite = replace(suite, scenarios=own)
-    has_url = any(target.spec.takes_url for target in targets)
-    if not (suite.scenarios and (has_url or call.ray)):
+    if not (suite.scenarios and any(target.spec.takes_url for target in targets)):
         return suite.with_scenarios(), []
     names = ", ".join(case.name for case in suite.scenarios[1:])
-    why = "need a server whose flags abreast sets" if has_url else "do not run on a cluster"
+    why = "need a server whose flags abreast sets"
     return suite, [Notice(text=f"Not covered, since scenarios {why}: {names}.")]
 
 

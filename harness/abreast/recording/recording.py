@@ -151,13 +151,10 @@ class Recording:
             yield launcher
         self._bar = None
 
-    def add(self, records: Iterable[Record | Result]) -> None:
-        """Keeps each record as it comes. A whole result, from a node, is taken over."""
+    def add(self, records: Iterable[Record]) -> None:
+        """Keeps each record as it comes."""
         result = self.result
         for record in records:
-            if isinstance(record, Result):
-                result.absorb(record, [record.main.name])
-                continue
             result.add(record)
             if isinstance(record, Launch):
                 engine = next(each.engine for each in result.targets if each.name == record.target)
@@ -169,6 +166,12 @@ class Recording:
                 self._bring_up_to_date()
             if self._bar:
                 self._bar.added(record)
+
+    def absorb(self, theirs: Result, cases: Collection[str]) -> None:
+        """Keeps the records of these cases from a node's result. They are saved with the next."""
+        self.result.absorb(theirs, cases)
+        self._changed.update(cases)
+        self.result.summary = self._decide(self.result, self._changed)
 
     def _bring_up_to_date(self) -> None:
         """The whole file is written each time, so a large one is written less often.

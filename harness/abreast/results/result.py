@@ -123,14 +123,14 @@ class Result(Outputs, Timing, Reach, Head):
         self.checks_left_out = list(dict.fromkeys(self.checks_left_out + other.checks_left_out))
         self.finished += [n for n in other.finished if n in cases and n not in self.finished]
         self.notices = list(dict.fromkeys(self.notices + other.notices))
-        self.judges = self.judges or other.judges
+        self.judges += [judge for judge in other.judges if judge not in self.judges]
         known = filter(None, (self.coverage, other.coverage))
         self.coverage = max(known, key=lambda each: each.run_lines, default=None)
         if self.cases[-1].name in cases:
             self.capacities = other.capacities
         hosts = {case.name: case.host for case in other.cases if case.name in cases}
         for case in self.cases:
-            case.host = hosts.get(case.name, case.host)
+            case.host = hosts.get(case.name) or case.host
 
     def drop_open_blocks(self) -> None:
         """Forgets the trials of blocks that were cut short, so that those can be measured again."""

@@ -1,0 +1,1 @@
+"""`--ray ADDRESS`: work that is spread over the nodes of a cluster."""
