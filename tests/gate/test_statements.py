@@ -104,7 +104,7 @@ def selection(old, new, is_whole=True):
     for path, source in sources.items():
         Path(path).parent.mkdir(exist_ok=True)
         Path(path).write_text(source)
-    change = with_callers(between(Path("old"), Path("new")), [Path("old"), Path("new")])
+    change = with_callers(between(Path("old"), Path("new")))
     traces = {n: traced(sources, case)._replace(is_whole=is_whole) for n, case in CASES.items()}
     return select(change, traces)
 
@@ -234,7 +234,7 @@ def test_the_work_of_a_diff_grows_in_proportion_to_its_size():
             )
             Path(side, "a.py").write_text("".join(functions))
         with cProfile.Profile() as profile:
-            change = with_callers(between(Path("old"), Path("new")), [Path("old"), Path("new")])
+            change = with_callers(between(Path("old"), Path("new")))
         assert len(change.statements) == 2 * count
         return pstats.Stats(profile).total_calls
 

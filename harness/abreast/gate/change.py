@@ -79,7 +79,7 @@ def change_of(plan: Plan) -> Change | None:
     if not all(target.home for target in plan.targets):
         return change
     change = replace(change, elsewhere=list(_elsewhere(plan)), is_all_there_is=True)
-    return change if change.touches_all else with_callers(change, [b.package for b in bases if b])
+    return change if change.touches_all else with_callers(change)
 
 
 def between(*folders: Path) -> Change:
@@ -100,9 +100,9 @@ def between(*folders: Path) -> Change:
     return Change(statements, next(iter(reasons), None), undefined=lost, packages=folders)
 
 
-def with_callers(change: Change, folders: Sequence[Path]) -> Change:
+def with_callers(change: Change) -> Change:
     """Returns it with the places through which each of its statements runs compiled."""
-    package, statements = cache(lambda side: Package(folders[side])), []
+    package, statements = cache(lambda side: Package(change.packages[side])), []
     for changed in change.statements:
         if owner := changed.statement.owner:
             changed = changed._replace(
