@@ -111,9 +111,8 @@ with busy_neighbour() as pid:
     ids=lambda path: path.stem,
 )
 def test_released_and_reference_calibrations_open_whole(path):
-    assert json.loads(load_calibration(Calibration, path).model_dump_json()) == json.loads(
-        path.read_text()
-    )
+    opened = load_calibration(Calibration, path).model_dump_json(exclude_unset=True)
+    assert json.loads(opened) == json.loads(path.read_text())
 
 
 @pytest.mark.parametrize(

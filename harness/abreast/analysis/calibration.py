@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import Any
 
@@ -45,6 +45,38 @@ class Count(BaseModel):
     def planted(self) -> float:
         """The share by which the candidate was slowed. A fault is spelled slow:N%[:rare]."""
         return 0 if self.fault == UNCHANGED else float(self.fault.split(":")[1].rstrip("%")) / 100
+
+
+class WholeCount(BaseModel):
+    """The verdicts of the whole gate, on the machine as it is or on a busy one."""
+
+    busy: bool
+    comparisons: int
+    changes_that_ran: int
+    regression: int
+    passed: int
+    inconclusive: int
+    scenarios: int  # that were timed in any of them
+    obligations: int  # in all of them together
+    median_wall_s: float
+
+
+def tally_whole(calibration: Calibration) -> Iterator[WholeCount]:
+    """Yields a row for each state of the machine in which the whole gate has run."""
+    for busy in sorted({each.busy for each in calibration.whole_gates}):
+        alike = [each for each in calibration.whole_gates if each.busy == busy]
+        verdicts = [each.verdict for each in alike]
+        yield WholeCount(
+            busy=busy,
+            comparisons=len(alike),
+            changes_that_ran=sum(each.has_run for each in alike),
+            regression=verdicts.count("regression"),
+            passed=verdicts.count("pass"),
+            inconclusive=verdicts.count("inconclusive"),
+            scenarios=len({name for each in alike for name in each.scenarios}),
+            obligations=sum(each.obligations for each in alike),
+            median_wall_s=median(each.wall_s for each in alike),
+        )
 
 
 def tally(calibration: Calibration) -> list[Count]:
@@ -93,7 +125,10 @@ def _resolution(alike: list[Comparison], budget_s: float) -> float | None:
 def calibration_figures(calibration: Calibration | CheckCalibration) -> dict[str, Any]:
     """Returns what `--json` prints."""
     if isinstance(calibration, Calibration):
-        return {"counts": [count.model_dump() for count in tally(calibration)]}
+        return {
+            "counts": [count.model_dump() for count in tally(calibration)],
+            "whole_gate": [count.model_dump() for count in tally_whole(calibration)],
+        }
     faults, right = faulty_and_right(calibration)
     return {
         "faults": [run.model_dump() for run in faults],

@@ -149,8 +149,8 @@ def calibrate(
     ),
     fault: list[str] | None = option(
         "slow:N%[:rare]",
-        "A slowdown or an output fault to plant, once for each, or 'none'. "
-        "Default: the margin, steady and rare; or every output fault.",
+        "A slowdown or an output fault to plant, once for each; 'none'; or 'harmless', for the "
+        "whole gate. Default: the margin, steady and rare, and harmless; or every output fault.",
     ),
     busy: bool = typer.Option(
         False, "--busy", help="Run a bursty busy process beside the engines."

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.analysis.calibration import RERUNS, calibration_figures
+from abreast.commands.calibrate_whole import whole_gates
 from abreast.errors import BadInput, Interrupted, explained
 from abreast.gate.budget import TimeLimit, cases_wanted
 from abreast.gate.decision import decide
@@ -21,10 +22,11 @@ from abreast.plan.plan import Plan, calibration_digest, make_plan
 from abreast.plan.scenarios import Scenario
 from abreast.recording.invocation import Invocation
 from abreast.report.blocks import Paragraph
-from abreast.report.calibration import calibration_blocks, comparison_line
+from abreast.report.calibration import calibration_blocks, comparison_line, whole_gate_line
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.results import store
 from abreast.results.experiments import (
+    HARMLESS,
     UNCHANGED,
     Calibration,
     CheckCalibration,
@@ -38,6 +40,7 @@ from abreast.results.store import ResultFiles
 from abreast.system.files import make_writable_folder
 from abreast.system.machine import interference
 from abreast.system.terminal import Progress, console
+from abreast.system.text import printable
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Slowdown, Target, parse_slowdown
 
@@ -83,9 +86,13 @@ def reported(
 
 
 def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
-    """Compares the suite's first target with itself until there are enough of each kind."""
+    """Compares the suite's first target with itself until there are enough of each kind.
+
+    The main workload alone comes first, unchanged and slowed. Then comes the whole gate.
+    """
     suite = call.read_suite(compare=True)
     kinds = _kinds(effort.faults, suite.settings.margin)
+    is_whole = bool(suite.scenarios) if effort.faults is None else HARMLESS in effort.faults
     text = (suite.settings.targets or ["transformers"])[0]
     plan, host = make_plan(suite.with_targets([text, text])), Host.here()
     if any(case.slowdown_for(plan.targets[0]).share for case in plan.cases):
@@ -108,23 +115,37 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
     def missing() -> list[str]:
         return [fault for fault in kinds if done(fault) < effort.comparisons]
 
+    def whole_left() -> int:
+        return max(0, effort.comparisons - _whole(calibration, busy)) if is_whole else 0
+
     print_warnings(log, plan.warnings + interference() if missing() else [])
     with ResultFiles(path).locked(), reported(call, calibration, path), ExitStack() as stack:
-        if busy and missing():
+        if busy and (missing() or whole_left()):
             stack.enter_context(busy_neighbour())
-        bar = stack.enter_context(Progress(log, effort.comparisons * len(kinds)))
-        launcher = stack.enter_context(Launcher(ResultFiles(path).logs))
-        while missing() and effort.time_limit.left_s > 0:
-            bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
-            timed, notices = leaving_a_core_free(plan)
-            print_warnings(log, [notice.text for notice in notices])
-            for comparison in _one_of_each(timed, missing(), busy, launcher):
-                calibration.comparisons.append(comparison)
-                store.save(calibration, path)
-                log.print(comparison_line(comparison, done(comparison.fault), effort.comparisons))
-    if missing() and call.out:
+        logs = ResultFiles(path).logs
+        with Progress(log, effort.comparisons * len(kinds)) as bar, Launcher(logs) as launcher:
+            while missing() and effort.time_limit.left_s > 0:
+                bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
+                timed, notices = leaving_a_core_free(plan)
+                print_warnings(log, [notice.text for notice in notices])
+                for last in _one_of_each(timed, missing(), busy, launcher):
+                    calibration.comparisons.append(last)
+                    store.save(calibration, path)
+                    log.print(comparison_line(last, done(last.fault), effort.comparisons))
+        gates = whole_gates(call, plan.targets[0], calibration.whole_gates, busy, logs)
+        stack.callback(gates.close)
+        while whole_left() and effort.time_limit.left_s > 0:
+            calibration.whole_gates.append(whole := next(gates))
+            store.save(calibration, path)
+            line = whole_gate_line(whole, _whole(calibration, busy), effort.comparisons)
+            log.print(printable(line))
+    if (missing() or whole_left()) and call.out:
         call.out.print(OUT_OF_TIME)
     return calibration
+
+
+def _whole(calibration: Calibration, busy: bool) -> int:
+    return sum(each.busy == busy for each in calibration.whole_gates)
 
 
 def _one_of_each(
@@ -193,6 +214,8 @@ def _kinds(faults: Sequence[str] | None, margin: float) -> list[str]:
     """Returns each fault in one spelling, so that a resumed calibration counts them together."""
     planted = [Slowdown(margin), Slowdown(margin, rare=True)]
     if faults is not None:
+        if not (faults := [fault for fault in faults if fault != HARMLESS]):
+            return []
         planted = [parse_slowdown(fault) for fault in faults if fault.lower() != UNCHANGED]
     return list(dict.fromkeys([UNCHANGED, *(str(fault) for fault in planted if fault.share)]))
 

@@ -26,6 +26,7 @@ from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.plan.targets import locator_for
 from abreast.results.host import Host
+from abreast.results.survey import LinesRun
 from abreast.system.cache import made_once
 from abreast.system.files import write_atomically
 from abreast.targets.git import Repository
@@ -111,10 +112,13 @@ class ReachMap:
             return "may differ"
         return "imports" if any(each.may_fail_to_import for each in imported) else "none"
 
+    def entered(self, key: str) -> LinesRun:
+        """Returns the functions of a footprint by file, or none if it may not tell all."""
+        return known.entered if (known := self._found.get(key)) and known.tells_all else {}
+
     def imported(self, key: str) -> set[str]:
         """Returns the files that a run imports, of those that may fail to import now."""
-        entered = known.entered if (known := self._found.get(key)) and known.tells_all else {}
-        return {f for f, effect in self._effects.items() if effect.may_fail_to_import} & {*entered}
+        return {f for f, e in self._effects.items() if e.may_fail_to_import} & {*self.entered(key)}
 
     def _still_holds(self, stored: _Footprint) -> bool:
         for status, file in self._differing(stored.tree) if stored.tree != self._tree else ():

@@ -11,7 +11,7 @@ from abreast.gate.reach_map import ReachMap
 from abreast.gate.selection import running
 from abreast.measure.mapping import Entered, map_cases
 from abreast.plan.plan import Plan
-from abreast.results.survey import Trace, joined
+from abreast.results.survey import LinesRun, Trace, joined
 from abreast.targets.launcher import Launcher
 
 
@@ -23,14 +23,19 @@ class Shortlist:
         self._plan = replace(plan, traced=([self._map.folder], []))
         self._keys = {c.name: self._map.key(group, c) for group in plan.groups() for c in group}
 
-    def scenarios(self, wanted: Collection[str], launcher: Launcher) -> set[str]:
-        """Returns those of the wanted that are worth a survey."""
+    def entered(self, wanted: Collection[str], launcher: Launcher) -> dict[str, LinesRun]:
+        """Returns the functions that each of these scenarios enters on the baseline."""
         known, keys = self._map, {name: key for name, key in self._keys.items() if name in wanted}
         for group in self._plan.groups():
             cases = [c for c in group if c.name in keys and not known.knows(keys[c.name])]
             for name, entered in map_cases(self._plan, group, cases, launcher):
                 known.keep(keys[name], entered)
         launcher.origins.renew()  # or the baseline's forks alone would carry what mapping left
+        return {name: known.entered(key) for name, key in keys.items()}
+
+    def scenarios(self, wanted: Collection[str], launcher: Launcher) -> set[str]:
+        """Returns those of the wanted that are worth a survey."""
+        known, keys = self._map, {name: self._keys[name] for name in self.entered(wanted, launcher)}
         reach = {name: known.reach(key) for name, key in keys.items()}
         chosen = {name for name in keys if reach[name] in ("enters", "may differ")}
         # One import of a file shows whether it fails. The main scenario costs most, so it is last.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from abreast.analysis.calibration import Count, faulty_and_right, tally
+from abreast.analysis.calibration import Count, faulty_and_right, tally, tally_whole
 from abreast.report import text
 from abreast.report.blocks import Heading, Paragraph, ReportBlock, Table
 from abreast.results.experiments import (
@@ -11,6 +11,7 @@ from abreast.results.experiments import (
     CheckCalibration,
     CheckRun,
     Comparison,
+    WholeGate,
 )
 from abreast.results.findings import MATCHES
 from abreast.system.text import counted, percent
@@ -21,8 +22,12 @@ _MOST_NAMED = 3
 def calibration_blocks(calibration: Calibration | CheckCalibration) -> Iterator[ReportBlock]:
     """Yields the counts of wrong answers, beside those of the usual practices."""
     if isinstance(calibration, Calibration):
-        return _of_gate(calibration)
-    return _of_checks(calibration)
+        if not (calibration.comparisons or calibration.whole_gates):
+            yield Paragraph("No comparison has ended yet under these settings.")
+        yield from _of_main_workload(calibration)
+        yield from _of_whole_gate(calibration)
+    else:
+        yield from _of_checks(calibration)
 
 
 def comparison_line(last: Comparison, done: int, wanted: int) -> str:
@@ -33,9 +38,43 @@ def comparison_line(last: Comparison, done: int, wanted: int) -> str:
     )
 
 
-def _of_gate(calibration: Calibration) -> Iterator[ReportBlock]:
+def whole_gate_line(last: WholeGate, done: int, wanted: int) -> str:
+    """Returns a line on the whole gate that has just ended."""
+    return (
+        f"whole gate, {done} of {wanted}: {last.verdict} for {_change(last)}, from "
+        f"{counted(len(last.scenarios), 'scenario')} and {last.wall_s:.0f} s"
+    )
+
+
+def _change(gate: WholeGate) -> str:
+    return f"a harmless change at {gate.change}" if gate.change else "an unchanged engine"
+
+
+def _of_whole_gate(calibration: Calibration) -> Iterator[ReportBlock]:
+    if not (counts := list(tally_whole(calibration))):
+        return
+    alarms = counted(sum(count.regression for count in counts), "false alarm")
+    yield Heading(
+        f"The whole gate gave {alarms} in {counted(len(calibration.whole_gates), 'run')}; "
+        f"{sum(count.inconclusive for count in counts)} inconclusive."
+    )
+    rows = [
+        [
+            "busy" if count.busy else "as it is",
+            *map(str, (count.comparisons, count.changes_that_ran, count.regression)),
+            *map(str, (count.inconclusive, count.scenarios, count.obligations)),
+            text.duration(count.median_wall_s),
+        ]
+        for count in counts
+    ]
+    verdicts = ["Runs", "Changes that ran", "False alarms", "Inconclusive"]
+    yield Table(["Machine", *verdicts, "Scenarios", "Obligations", "Median time"], rows, 1)
+    for each in (each for each in calibration.whole_gates if each.unmet):
+        yield Paragraph(f"For {_change(each)}, the verdict was {each.verdict}. {each.unmet[0]}.")
+
+
+def _of_main_workload(calibration: Calibration) -> Iterator[ReportBlock]:
     if not (counts := tally(calibration)):
-        yield Paragraph("No comparison has ended yet under these settings.")
         return
     yield Heading(_headline(calibration, counts))
     yield Paragraph(

@@ -11,6 +11,7 @@ from abreast.system.files import open_text
 
 _MARK: Final = "abreast-calibration"
 UNCHANGED = "none"  # as a fault
+HARMLESS = "harmless"  # as a fault: a change that goes through the whole gate
 RIGHT_ENGINE = "harmless"  # as an area
 
 
@@ -32,6 +33,20 @@ class Comparison(BaseModel):
     back_to_back_s: list[tuple[list[float], list[float]]]
 
 
+class WholeGate(BaseModel):
+    """One run of the whole gate that should have passed."""
+
+    change: str | None  # where the harmless change was; None if the sides were the same
+    busy: bool
+    ended: str
+    verdict: Literal["pass", "regression", "inconclusive"]
+    has_run: bool  # the changed line
+    scenarios: list[str]  # that were timed
+    obligations: int
+    unmet: list[str]  # those that were broken, or else those that were unknown
+    wall_s: float
+
+
 class Calibration(BaseModel):
     """The comparisons of one target with itself."""
 
@@ -45,6 +60,7 @@ class Calibration(BaseModel):
     budget_s: float
     host: Host
     comparisons: list[Comparison] = []
+    whole_gates: list[WholeGate] = []
 
 
 class CheckRun(BaseModel):

@@ -25,6 +25,12 @@ class Repository:
                 f"Cannot read {path} ({one_line(error)}); name a clone with --repo."
             ) from None
 
+    @classmethod
+    def create(cls, folder: Path) -> "Repository":
+        """Makes a new one, with no commits, on the branch `main`."""
+        _git(folder, ["init", "--initial-branch=main"], {})
+        return cls(folder)
+
     def run(self, *arguments: str) -> str:
         """Returns the output of a git command. Raises BadInput if it fails."""
         return os.fsdecode(self._output(*arguments)).strip()
@@ -34,15 +40,7 @@ class Repository:
         return self._output("cat-file", "blob", name)
 
     def _output(self, *arguments: str) -> bytes:
-        settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
-        command = ["git", "--no-optional-locks", "-C", str(self.root), *settings, *arguments]
-        try:
-            done = subprocess.run(command, capture_output=True, env=os.environ | self._variables)
-        except OSError:
-            raise BadInput("git is not installed; install it.") from None
-        if done.returncode:
-            raise BadInput(f"git {arguments[0]} says: {one_line(os.fsdecode(done.stderr))}.")
-        return done.stdout
+        return _git(self.root, arguments, self._variables)
 
     def find(self, name: str) -> str | None:
         """Returns the object that a name stands for, if there is one."""
@@ -115,3 +113,15 @@ class Repository:
         """Writes a tree's files into a folder. Needs `scratch`."""
         self.run("read-tree", tree)
         self.run("checkout-index", "--all", f"--prefix={folder}/")
+
+
+def _git(root: Path, arguments: Sequence[str], variables: dict[str, str]) -> bytes:
+    settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
+    command = ["git", "--no-optional-locks", "-C", str(root), *settings, *arguments]
+    try:
+        done = subprocess.run(command, capture_output=True, env=os.environ | variables)
+    except OSError:
+        raise BadInput("git is not installed; install it.") from None
+    if done.returncode:
+        raise BadInput(f"git {arguments[0]} says: {one_line(os.fsdecode(done.stderr))}.")
+    return done.stdout
