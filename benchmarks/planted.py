@@ -58,6 +58,7 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
         finally:
             file.write_text(source, "utf-8")
         summary = json.loads(path.read_bytes())["summary"]
+    owed = summary.get("obligations", [])  # an earlier release, timed beside this one, has none
     rows = [row for row in summary["metrics"] if row["gated"]]
     slower = {f"{r['case']} {r['name']}": r["speedup"] for r in rows if r["verdict"] == "slower"}
     return {
@@ -66,10 +67,8 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
         "exit_code": code,
         "wall_s": round(wall_s),
         "slower": {row: round(speedup, 3) for row, speedup in slower.items()},
-        "unknown": [
-            each["reason"] for each in summary["obligations"] if each["state"] == "unknown"
-        ],
-        "broken": [each["name"] for each in summary["obligations"] if each["state"] == "broken"],
+        "unknown": [each["reason"] for each in owed if each["state"] == "unknown"],
+        "broken": [each["name"] for each in owed if each["state"] == "broken"],
         "timed": [case["case"] for case in summary["cases"]],
         "coverage": summary["coverage"],
     }

@@ -88,3 +88,9 @@ def test_it_resumes_with_the_scenarios_that_have_not_come_back(toy, nodes):
     assert (on_cluster().exit_code, nodes.ran) == (0, ["the survey", "penalties"])
     assert timed() == ["decoding", "penalties"]
     assert len(stored().skips) == len(set(map(repr, stored().skips)))
+
+
+def test_trials_that_are_stored_without_their_outputs_come_back_whole(toy, nodes):
+    toy.edit("__init__.py", PENALTY, "1_000_001")
+    assert on_cluster("--set=gate.block=0.3s").exit_code == 0
+    assert any(trial.outputs_left_out for trial in stored().trials)

@@ -104,10 +104,6 @@ def load(path: Path) -> Result:
         raise BadInput(f"{path} is damaged at {where} ({error['msg']}); copy it again.") from None
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise BadInput(f"{path} is damaged ({error!r}); copy it again.") from None
-    firsts: dict[tuple[str, str], Trial] = {}
-    for trial in result.trials:
-        first = firsts.setdefault((trial.case, trial.target), trial)
-        trial.outputs = first.outputs if trial.outputs_left_out else trial.outputs
     return result
 
 

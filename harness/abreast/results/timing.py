@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, PrivateAttr, model_validator
 
 from abreast.results.records import Block, Capacity, Launch, Profile, Trial, UsualNoise, Warmup
 
@@ -61,6 +61,15 @@ class Timing(BaseModel):
     capacities: list[Capacity] = []
     trials: list[Trial] = []
     _index: _TrialIndex = PrivateAttr(default_factory=_TrialIndex)
+
+    @model_validator(mode="after")
+    def _restore_outputs(self) -> "Timing":
+        """A trial that was stored without its outputs has those of its side's first."""
+        firsts: dict[tuple[str, str], Trial] = {}
+        for trial in self.trials:
+            first = firsts.setdefault((trial.case, trial.target), trial)
+            trial.outputs = first.outputs if trial.outputs_left_out else trial.outputs
+        return self
 
     def trials_of(self, case: str, target: str) -> list[Trial]:
         """Returns one target's trials of a case, in the order in which they ran."""
