@@ -207,8 +207,12 @@ class Survey:
 
 
 def without_feature(case: Scenario) -> Scenario:
-    """Returns a case with none of its sampling settings but the temperature."""
-    plain = Sampling(temperature=case.settings.sampling.temperature)
+    """Returns a case with none of its sampling settings but the temperature and the seeding.
+
+    Seeds cost calls of their own, which would hide those of a feature that is run without them.
+    """
+    own = case.settings.sampling
+    plain = Sampling(temperature=own.temperature, seeded=own.seeded)
     return replace(case, settings=case.settings.model_copy(update={"sampling": plain}))
 
 
