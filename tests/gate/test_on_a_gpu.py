@@ -1,7 +1,6 @@
 """What the gate does where engines compile, shown without a GPU."""
 
 import re
-from types import SimpleNamespace
 
 import pytest
 
@@ -24,7 +23,7 @@ def _with_a_gpu(monkeypatch):
 
 def test_a_change_inside_one_feature_of_vllm_takes_at_most_8_compiled_starts(vllm_target):
     suite = read_suite("gate", {"model": "tiny", "targets": [vllm_target] * 2}, compare=True)
-    plan, starts = make_plan(with_scenarios(suite, SimpleNamespace(ray=None))[0]), {}
+    plan, starts = make_plan(with_scenarios(suite)[0]), {}
     for feature in (case.name for case in plan.cases if not case.is_main):
         result = plan.new_result("compare", "", plan.gate())
         for other in (case.name for case in plan.cases if case.name != feature):
