@@ -28,6 +28,8 @@ EXPECTED = {
     "replay-my-traffic": ((), [({0}, "unused: user"), ({0}, "4 requests from traffic.jsonl")]),
     "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
 }
+# Each takes 40 s or more, and its command has tests of its own.
+LONG = ("prove-a-speed-up", "upgrade-vllm", "compare-precisions", "find-the-commit")
 
 
 def blocks(page, language):
@@ -57,7 +59,9 @@ def test_every_page_is_run_and_shows_an_output_for_each_command():
 
 @pytest.mark.engine
 @pytest.mark.usefixtures("_few_steps_suffice")
-@pytest.mark.parametrize("page", EXPECTED)
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, marks=pytest.mark.thorough if p in LONG else ()) for p in EXPECTED]
+)
 def test_a_pages_commands_do_what_it_says(page, clone):
     clone.edit(*SLOWDOWN)
     if page != "gate-a-pull-request":
