@@ -94,3 +94,10 @@ def test_trials_that_are_stored_without_their_outputs_come_back_whole(toy, nodes
     toy.edit("__init__.py", PENALTY, "1_000_001")
     assert on_cluster("--set=gate.block=0.3s").exit_code == 0
     assert any(trial.outputs_left_out for trial in stored().trials)
+
+
+def test_nodes_that_agree_on_another_working_tree_than_ours_are_refused(toy, nodes):
+    toy.edit("__init__.py", PENALTY, "3_000_000")
+    nodes.before["the survey"] = lambda: toy.edit("__init__.py", "3_000_000", "1_000_001")
+    done = on_cluster()
+    assert (done.exit_code, "another working tree" in done.stderr) == (3, True)
