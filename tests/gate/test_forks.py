@@ -72,3 +72,26 @@ def test_no_fork_is_made_once_cuda_has_been_touched(monkeypatch):
     assert forking.is_safe()
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     assert not forking.is_safe()
+
+
+@pytest.mark.parametrize("freezes", ["", "as it starts", "on import"])
+def test_trials_collect_among_the_imports_unless_the_engine_itself_has_frozen_them(toy, freezes):
+    on_import, at_start = (
+        "gc.freeze()" if word in freezes else "" for word in ("import", "starts")
+    )
+    seen = "self.note('seen', at=at, imports=any(each is Toy for each in gc.get_objects()))"
+    toy.edit("__init__.py", "import time", "import gc\nimport time")
+    toy.edit(
+        "__init__.py", "self.kv_cap", f"self.look('start')\n        {at_start}\n        self.kv_cap"
+    )
+    toy.edit("__init__.py", "self.request = ", "self.look('trial')\n        self.request = ")
+    toy.edit(
+        "__init__.py",
+        "return None",
+        f"return None\n\n    def look(self, at):\n        {seen}\n{on_import}",
+    )
+    toy.commit()
+    toy.edit("__init__.py", PENALTY, "1_000_001")
+    assert gate(JOURNAL).exit_code == 0
+    found = {(entry["at"], entry["imports"]) for entry in journal("seen")}
+    assert found == {("start", False), ("trial", not freezes)}

@@ -18,6 +18,7 @@ from typing import Any
 from . import device, forking, profiling
 from .arrivals import Arrivals, Timing
 from .clock import Clock, Position, TurnClock, on_core, own_time_s
+from .collector import Collector
 from .describe import describe
 from .engine import (
     BadOption,
@@ -34,7 +35,6 @@ from .registry import load_adapter, spec_of
 from .tracing import LineTracer, SharedTrace, count_work
 from .trial import Slowdown, run_trial
 
-_NEVER = 2**30
 _KINDS = {
     UnknownName.__name__: "unknown",
     BadOption.__name__: "option",
@@ -55,13 +55,14 @@ class _Worker:
         self._lines = channel.makefile("rb")
         self._imports: LineTracer | None = None  # if it has imported ahead
         self._import_s = 0.0
-        self._threshold = gc.get_threshold()
+        self._collector = Collector()
 
     def prepare(self, engine: str, traced: Sequence[str]) -> dict[str, Any]:
         """Imports the engine, and answers whether `fork` can be asked."""
         self._imports, began_s = LineTracer(traced), own_time_s()
-        gc.set_threshold(_NEVER)
+        self._collector.pause()
         adapter = load_adapter(engine)
+        self._collector.set_imports_aside()
         self._import_s = own_time_s() - began_s
         return {"forks": getattr(adapter, "forks", False) and forking.is_safe()}
 
@@ -82,8 +83,7 @@ class _Worker:
         self._slowdown = Slowdown()
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
         if hurry:
-            # Until started, or the collector scans the growing heap again and again.
-            gc.set_threshold(_NEVER)
+            self._collector.pause()
         self._engine = load_adapter(engine)(options)
         device.settle_math_kernels()
         self._startup_s = self._import_s + own_time_s() - began_s
@@ -97,8 +97,7 @@ class _Worker:
         settings = self._engine.start(Setup(**setup))
         self._startup_s += own_time_s() - began_s
         device.release_free_heap()
-        if gc.get_threshold()[0] == _NEVER:  # an engine's own choice stands
-            gc.set_threshold(self._threshold[0])
+        self._collector.resume()
         return settings
 
     def lines(self) -> dict[str, Any]:
