@@ -37,18 +37,20 @@ def test_a_change_inside_a_feature_takes_one_import_a_side_and_a_process_for_eac
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "flags"),
+    ("old", "new", "flags", "untimed"),
     [
-        ("10_000_000", "10_000_001", ()),
-        ("= 1000\n", "= 10**3\n", ["--scenario=penalties"]),
+        ("10_000_000", "10_000_001", (), 0),  # the survey's import serves the first launch
+        ("= 1000\n", "= 10**3\n", ["--scenario=penalties"], 2),
     ],
     ids=["a narrow margin", "a change of the start"],
 )
-def test_otherwise_each_launch_that_is_timed_has_an_import_of_its_own(toy, old, new, flags):
+def test_otherwise_each_launch_that_is_timed_has_an_import_of_its_own(
+    toy, old, new, flags, untimed
+):
     toy.edit("__init__.py", old, new)
     assert gate(*flags).exit_code == 0
     launches = max(block.index for block in stored().blocks) + 1
-    assert (launches > 1, imports()) == (True, 2 + 2 * launches)
+    assert (launches > 1, imports()) == (True, untimed + 2 * launches)
 
 
 def test_a_crash_costs_one_fork(toy):

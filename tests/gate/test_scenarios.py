@@ -74,6 +74,24 @@ def test_a_cost_fails_the_gate(toy, new, metric):
     assert [trend["metric"] for trend in trends if trend["crept"]] == [metric]
 
 
+@pytest.mark.parametrize(
+    ("old", "flag", "is_gated"),
+    [
+        (PENALTY, "--budget=1ms", False),
+        (PENALTY, "--all", True),
+        (PENALTY, "--set=options.all.eager=false", True),  # and so it compiles
+        ("1000\n", "--budget=1ms", True),
+    ],
+)
+def test_start_up_is_gated_unless_the_traces_show_that_no_start_runs_the_change(
+    toy, old, flag, is_gated
+):
+    toy.edit("__init__.py", old, f"0 + {old}")
+    done = gate(flag, "--budget=1ms", '--set=scenarios.penalties.gate.costs=["startup_s"]')
+    assert ("startup_s" in {each.name for each in stored().summary.obligations}) == is_gated
+    assert ("no changed line runs as an engine starts: start-up." in done.stdout) != is_gated
+
+
 def test_a_capacity_that_is_equal_on_both_sides_is_equal_at_once(toy):
     gate("--scenario=decoding", "--budget=1ms")
     [row] = (row for row in stored().summary.metrics if row.name == "kv_capacity_tokens")

@@ -43,7 +43,7 @@ def test_an_interval_that_says_nothing_is_not_spelled_out(result):
 
 
 def test_a_start_up_that_doubled_everywhere_is_followed_in_one_scenario(toy):
-    toy.edit("__init__.py", "10_000_000", "10_000_001")
+    toy.edit("__init__.py", "= 1000\n", "= 10**3\n")
     gate()
     result = stored()
     for case, times in (("decoding", 1.9), ("penalties", 2.4)):

@@ -16,7 +16,7 @@ from abreast.plan.quality import Exam
 from abreast.plan.scenarios import Scenario
 from abreast.recording.recording import Recording
 from abreast.report.progress import Bar
-from abreast.results.survey import Skip
+from abreast.results.survey import Skip, Trace
 from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 
@@ -46,8 +46,41 @@ def scope_of(
 ) -> Scope:
     """Surveys the scenarios, and records those that are left out with the reason."""
     suite, result = plan.suite, recording.result
-    named = suite.settings.gate.scenarios or ()
-    is_free = suite.has_scenarios and not (everything or named)
+    chooses = _leave_out_unsurveyed(plan, change, recording, everything)
+    plan = replace(plan, is_eager=True, traced=change.paths if change else ())
+    shortlist = _shortlist(plan, change, recording) if chooses and change else None
+    wanted = {case.name for case in result.timed_cases}
+    surveyed, traces = _survey(plan, change, wanted, shortlist, recording)
+    lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
+    absent = {case.name: case for case in plan.cases if lacks[case.name] == len(plan.targets)}
+    able = {name: trace for name, trace in traces.items() if name not in absent}
+    selection = select(change, able) if change else None
+    compiles = any(map(plan.compiles, plan.cases))
+    checks, required = checks_of(suite, wanted), set(suite.settings.gate.scenarios or ())
+    if selection and (everything or compiles):  # a start then compiles code that it never calls
+        selection.spares_the_start = False
+    if selection and chooses:
+        if compiles:
+            selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
+        if selection.touches_all:  # as the survey has shown, though the map did not
+            selection.timed |= wanted - surveyed
+            selection.checked |= selection.timed
+        _leave_out(plan, recording, selection.timed, _UNTOUCHED)
+        required = {n for n in absent if lies_in(selection, _words(plan, absent[n]), traces.get(n))}
+        with recording.launcher(Bar(recording.log)) as launcher:
+            checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
+    recording.add([selection.coverage()] if selection else [])
+    checks = checks if suite.settings.gate.outputs else []
+    exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
+    return Scope(selection, checks, exams, required)
+
+
+def _leave_out_unsurveyed(
+    plan: Plan, change: Change | None, recording: Recording, everything: bool
+) -> bool:
+    """Leaves out what needs no survey. Returns whether the change is to choose among the rest."""
+    named = plan.suite.settings.gate.scenarios or ()
+    is_free = plan.suite.has_scenarios and not (everything or named)
     chooses = bool(is_free and change and change.is_all_there_is)
     if named:
         _leave_out(plan, recording, named, "the command names others")
@@ -56,42 +89,31 @@ def scope_of(
         _leave_out(plan, recording, own, "only the weights differ, and these have their own")
     elif chooses and change and not (change.statements or change.touches_all):
         _leave_out(plan, recording, (), _UNTOUCHED)
+    return chooses
+
+
+def _survey(
+    plan: Plan,
+    change: Change | None,
+    wanted: set[str],
+    shortlist: Shortlist | None,
+    recording: Recording,
+) -> tuple[set[str], dict[str, Trace]]:
+    """Returns those of the wanted scenarios that may meet the change, and what they ran."""
     has_proof = any(case.settings.gate.proof for case in plan.cases)
-    is_surveyed = suite.has_scenarios or has_proof or (change and change.statements)
-    plan = replace(plan, is_eager=True, traced=change.paths if change else ())
-    shortlist = _shortlist(plan, change, recording) if chooses and change else None
-    wanted = likely = {case.name for case in result.timed_cases}
+    if not (plan.suite.has_scenarios or has_proof or (change and change.statements)):
+        return wanted, {}
+    likely = wanted
     if shortlist:
         with recording.launcher(Bar(recording.log)) as launcher:
             likely = shortlist.scenarios(wanted, launcher)
     with recording.launcher(Bar(recording.log)) as launcher:
         survey = Survey(plan, launcher)
-        recording.add(survey.of(likely if is_surveyed else ()))
+        recording.add(survey.of(likely))
         if shortlist and not shortlist.is_borne_out(survey.traces):
             recording.add(survey.of(wanted - likely))
             likely = wanted
-        lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
-        absent = [case for case in plan.cases if lacks[case.name] == len(plan.targets)]
-        traces = {n: trace for n, trace in survey.traces.items() if lacks[n] < len(plan.targets)}
-        selection = select(change, traces) if change else None
-        checks, required = checks_of(suite, wanted), set(named)
-        if chooses and selection:
-            if any(map(plan.compiles, plan.cases)):
-                selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
-            if selection.touches_all:  # as the survey has shown, though the map did not
-                selection.timed |= wanted - likely
-                selection.checked |= selection.timed
-            _leave_out(plan, recording, selection.timed, _UNTOUCHED)
-            required = {
-                c.name
-                for c in absent
-                if lies_in(selection, _words(plan, c), survey.traces.get(c.name))
-            }
-            checks = _touched_checks(plan, selection, likely - traces.keys(), shortlist, launcher)
-    recording.add([selection.coverage()] if selection else [])
-    checks = checks if suite.settings.gate.outputs else []
-    exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
-    return Scope(selection, checks, exams, required)
+    return likely, survey.traces
 
 
 def _shortlist(plan: Plan, change: Change, recording: Recording) -> Shortlist | None:

@@ -33,7 +33,8 @@ class Selection:
             for each in change.statements
             if missed.get((each.file, not each.side), set()).intersection(each.statement.lines)
         ]
-        return cls(change, coverage.touches_all, not_run=not_run)
+        spares = coverage.spares_the_start
+        return cls(change, coverage.touches_all, not_run=not_run, spares_the_start=spares)
 
     @property
     def sides_to_rehearse(self) -> set[int]:
@@ -51,7 +52,6 @@ class Selection:
         if unseen and (self.checked or any(re.match(files, each.file) for each in unseen)):
             self.checked.add(main)
             self.timed |= self.checked
-            self.spares_the_start = False
 
     def coverage(self, checks: Mapping[str, Trace] = {}) -> Coverage:
         """Returns how much of the change ran, in the scenarios or in these traces of checks."""
@@ -67,6 +67,7 @@ class Selection:
             not_run=missed,
             not_measured=self.change.elsewhere,
             touches_all=self.touches_all,
+            spares_the_start=self.spares_the_start,
             undefined=self.change.undefined,
             reached_by=[name for name in checks if any(name in each for each in reaching.values())],
         )
@@ -102,15 +103,16 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
         found.checked |= entering
         if statement.lines and not entering:
             found.out_of_reach.append(changed)
-    if found.not_run and not all(trace.is_whole for trace in traces.values()):
+    is_all_seen = all(trace.is_whole for trace in traces.values())
+    if found.not_run and not is_all_seen:
         found.touches_all = found.touches_all or _UNSEEN
     if found.touches_all:
         found.timed = set(traces)
     found.checked |= found.timed
     starts = {name: Trace(trace.at_start, {}) for name, trace in traces.items()}
     live = (each for each in change.statements if not each.statement.is_inert)
-    is_at_start = any(running(each, starts) or each.callers for each in live)
-    found.spares_the_start = change.is_all_there_is and not (found.touches_all or is_at_start)
+    is_at_start = found.touches_all or any(running(each, starts) or each.callers for each in live)
+    found.spares_the_start = change.is_all_there_is and is_all_seen and not is_at_start
     return found
 
 

@@ -80,12 +80,13 @@ def _shares(result: Result, nodes: int) -> Iterator[tuple[str, _Share]]:
     rule = rule_of(result)
     for name, standing in standings_of(result, result.summary).items():
         if name not in result.finished:  # each node has the budget, for the scenarios that it gets
-            yield name, _Share(name, rule.budget_s * min(1, nodes * standing.weight / rule.shares))
+            budget_s = rule.budget_s * min(1, nodes * standing.weight / rule.shares)
+            yield name, _Share(name, budget_s, coverage=result.coverage)
 
 
 def _cases_in_all(result: Result, timed: str | None) -> int:
     """Returns how many such scenarios have as many gated rows as all share the error rate."""
-    rows = len(result.case(timed).speeds + result.case(timed).costs) if timed else 0
+    rows = len(result.gated_in(result.case(timed))) if timed else 0
     return math.ceil(rule_of(result).family / max(1, rows))
 
 
@@ -94,7 +95,7 @@ def _take(theirs: Result, timed: str | None, recording: Recording) -> None:
     theirs.skips = [skip for skip in theirs.skips if not skip.by_choice and skip not in known]
     theirs.work = []  # the survey's stands
     if timed:
-        theirs.case(timed).host = theirs.host
+        theirs.case(timed).host, theirs.coverage = theirs.host, None  # only checks add to that
     recording.absorb(theirs, [timed] if timed else [case.name for case in theirs.cases])
     recording.add([Finished(case=timed)] if timed else [])
 

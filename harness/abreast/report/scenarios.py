@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from abreast.report import text
 from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
@@ -14,6 +15,8 @@ from abreast.results.survey import Coverage, Lines, Work
 from abreast.system.text import counted, first_few, percent
 
 _MOST_FILES, _MOST_RANGES = 5, 6  # named in a sentence; the summary has them all
+_SPARED = "no changed line runs as an engine starts"
+_NO_FIGURE = "the sides give no comparable figure"
 _TELLING = 0.02  # the least change in a count that is worth a word
 _LEAST_SHARE = 0.1  # of the time that the first function gained
 
@@ -106,8 +109,9 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         for n in c.settings.gate.costs
         if (c.name, n) not in owed
     )
-    if titles := dict.fromkeys(map(text.metric_title, costs)):
-        items.append(f"Not gated, since the sides give no comparable figure: {', '.join(titles)}.")
+    for is_spared, alike in groupby(sorted(costs, key=result.is_spared), result.is_spared):
+        titles = ", ".join(dict.fromkeys(map(text.metric_title, alike)))
+        items.append(f"Not gated, since {_SPARED if is_spared else _NO_FIGURE}: {titles}.")
     if unproven := [c.name for c in cases if c.settings.gate.proof in result.can.uncounted]:
         items.append(
             "These were timed, but a server has no counter to show that their feature ran: "

@@ -65,7 +65,12 @@ class Result(Outputs, Timing, Reach, Head):
 
     def gated_in(self, case: CaseRecord) -> list[str]:
         """Returns the metrics that a case is held to. There are none if the timing is emulated."""
-        return case.speeds + case.costs if self.can.is_timed else []
+        costs = [name for name in case.costs if not self.is_spared(name)]
+        return case.speeds + costs if self.can.is_timed else []
+
+    def is_spared(self, cost: str) -> bool:
+        """Returns whether the traces show that the change has no part in a cost."""
+        return cost == "startup_s" and bool(self.coverage and self.coverage.spares_the_start)
 
     def margin_of(self, case: str, metric: str) -> float:
         """Returns the margin of one row."""

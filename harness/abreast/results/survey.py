@@ -64,6 +64,7 @@ class Coverage(Record):
     not_run: list[Lines]
     not_measured: list[str]  # changed files outside the package, bar docs and tests
     touches_all: str | None = None  # why nothing could be left out
+    spares_the_start: bool = False  # no changed line is run by an import or by a start
     undefined: list[str] = Field(default_factory=list)  # uses of names that the change removed
     # The checks that run changed code which no scenario does.
     reached_by: list[str] = Field(default_factory=list)
