@@ -195,3 +195,17 @@ def test_a_later_release_than_any_tested_gets_a_warning(monkeypatch):
     monkeypatch.setattr("abreast.targets.releases.spec_of", lambda _: EngineSpec(tested=("0.9",)))
     assert "fake 1.0 is newer than 0.9" in run("fake", flags=["--repeats=1"]).stderr
     assert not untested("fake", "0.9.7+cpu") + untested("fake", "dev") + untested("fake", None)
+
+
+def test_in_a_git_hook_the_repository_that_is_named_is_used_and_the_hooks_is_not(
+    clone, monkeypatch
+):
+    before = clone.fingerprint()
+    (other := Path("other").absolute()).mkdir()
+    (other / "file").touch()
+    with monkeypatch.context() as hook:
+        hook.setenv("GIT_DIR", str(clone.root / ".git"))
+        hook.setenv("GIT_INDEX_FILE", str(clone.root / ".git/index"))
+        Repository.create(other).run("add", "--all")
+    assert Repository(other).run("ls-files") == "file"
+    assert clone.fingerprint() == before

@@ -18,6 +18,7 @@ from abreast.targets.git import Repository
 from abreast.targets.overlay import Base
 from abreast.targets.process import ProcessGroup
 from abreast.targets.syntax import Target
+from abreast.worker.describe import git_variables
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def build(repository: Repository, sources: Sources, command: str, log: Path) -> 
 def _run(command: str, checkout: Path, environment: Path, base: Base, log: Path) -> int:
     path = [environment / "bin", base.python.parent, os.environ.get("PATH", os.defpath)]
     path.append(Path(sys.executable).parent)  # for uv
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables = {name: value for name, value in git_variables().items() if name != "PYTHONPATH"}
     variables |= {"PATH": os.pathsep.join(map(str, path)), "VIRTUAL_ENV": str(environment)}
     return run_build(command, checkout, variables, log)
 

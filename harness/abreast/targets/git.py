@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from abreast.errors import BadInput, one_line
+from abreast.worker.describe import git_variables
 
 WORKING_TREE = "."
 _MAINS = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
@@ -119,7 +120,7 @@ def _git(root: Path, arguments: Sequence[str], variables: dict[str, str]) -> byt
     settings = (word for name in _SETTINGS for word in ("-c", f"{name}=false"))
     command = ["git", "--no-optional-locks", "-C", str(root), *settings, *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, env=os.environ | variables)
+        done = subprocess.run(command, capture_output=True, env=git_variables() | variables)
     except OSError:
         raise BadInput("git is not installed; install it.") from None
     if done.returncode:

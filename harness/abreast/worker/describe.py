@@ -19,6 +19,8 @@ from .fingerprint import fingerprint
 
 _COMPANIONS = ("torch", "transformers", "triton", "numpy")
 SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
+# A git hook has these, and they would take the place of the repository that `git -C` names.
+_OF_A_HOOK = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|PREFIX)")
 UNKNOWN_CODE: dict[str, Any] = {"source": "", "packages": {}}
 UNKNOWN_CODE |= dict.fromkeys(("version", "commit", "source_digest"))
 # Taken before the engine is imported: vLLM sets an LD_PRELOAD that is not in force, for one.
@@ -130,10 +132,17 @@ def _version(distribution: str) -> str | None:
         return None
 
 
+def git_variables() -> dict[str, str]:
+    """Returns the environment for a git command that names its own repository."""
+    return {name: value for name, value in os.environ.items() if not _OF_A_HOOK.fullmatch(name)}
+
+
 def _checkout_commit(source: Path) -> str | None:
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(source.parent), *arguments]
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=30)
+        return subprocess.check_output(
+            command, text=True, stderr=subprocess.DEVNULL, timeout=30, env=git_variables()
+        )
 
     try:
         # An environment that merely sits inside some checkout does not have its commit.
