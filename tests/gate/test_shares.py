@@ -33,7 +33,8 @@ class Nodes:
 @pytest.fixture
 def nodes(toy, monkeypatch):
     nodes = Nodes()
-    monkeypatch.setattr("abreast.gate.shares.connected", lambda *_: contextlib.nullcontext(nodes))
+    for module in ("gate.shares", "cluster.cases"):
+        monkeypatch.setattr(f"abreast.{module}.connected", lambda *_: contextlib.nullcontext(nodes))
     return nodes
 
 
@@ -96,8 +97,9 @@ def test_trials_that_are_stored_without_their_outputs_come_back_whole(toy, nodes
     assert any(trial.outputs_left_out for trial in stored().trials)
 
 
-def test_nodes_that_agree_on_another_working_tree_than_ours_are_refused(toy, nodes):
+@pytest.mark.parametrize(("first", "flags"), [("the survey", ()), ("default", ["--num-prompts=2"])])
+def test_nodes_that_agree_on_another_working_tree_than_ours_are_refused(toy, nodes, first, flags):
     toy.edit("__init__.py", PENALTY, "3_000_000")
-    nodes.before["the survey"] = lambda: toy.edit("__init__.py", "3_000_000", "1_000_001")
-    done = on_cluster()
+    nodes.before[first] = lambda: toy.edit("__init__.py", "3_000_000", "1_000_001")
+    done = on_cluster(*flags)
     assert (done.exit_code, "another working tree" in done.stderr) == (3, True)

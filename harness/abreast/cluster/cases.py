@@ -41,7 +41,7 @@ def refuse_other_files(theirs: Result, ours: Result, task: str) -> None:
     """Raises MeasurementFailed unless a node has the commits and the requests that we have."""
     digests = {case.name: case.workload.digest for case in ours.cases}
     same_requests = all(case.workload.digest == digests.get(case.name) for case in theirs.cases)
-    # Two working trees on one commit are named alike, and only their launches tell them apart.
+    # Two environments at one path are named alike, and only their launches tell them apart.
     sources = {(n.target, n.source_digest) for n in (*ours.launches, *theirs.launches)}
     same_code = theirs.targets == ours.targets and len(sources) == len(dict(sources))
     if not (same_requests and same_code):
@@ -54,9 +54,8 @@ def for_a_node(call: Invocation, plan: Plan, cases: list[Case]) -> Invocation:
     """Returns the command with these cases, and with the targets that were found here."""
     suite = replace(plan.suite, cases=cases, for_emulation=None)
     suite = suite.with_targets([target.text for target in plan.targets])
-    return Invocation(
-        call.command, require_gain=call.require_gain, everything=call.everything, loaded=suite
-    )
+    asked = Invocation(call.command, require_gain=call.require_gain, everything=call.everything)
+    return replace(asked, loaded=suite, trees=[target.tree for target in plan.targets])
 
 
 def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -> Invocation:

@@ -15,7 +15,6 @@ from abreast.analysis.stopping import rule_of, standings_of
 from abreast.checks.catalog import CHECKS
 from abreast.cluster.cases import for_a_node, refuse_other_files
 from abreast.cluster.nodes import Task, connected
-from abreast.errors import MeasurementFailed
 from abreast.gate.budget import TimeLimit
 from abreast.gate.change import change_of
 from abreast.gate.claims import claims_of
@@ -47,9 +46,8 @@ def spread_scenarios(call: Invocation, plan: Plan, recording: Recording) -> None
     """Surveys and gathers on the nodes, and records the results as they come back."""
     result, logs = recording.result, recording.files.logs
     on_node = for_a_node(call, plan, plan.suite.cases)
-    survey = partial(_survey, [target.tree for target in plan.targets])
     with connected(str(call.ray), recording) as cluster:
-        for answer in cluster.run(deque([Task("the survey", survey, on_node, logs / "survey")])):
+        for answer in cluster.run(deque([Task("the survey", _survey, on_node, logs / "survey")])):
             refuse_other_files(surveyed := answer.whole(), result, answer.task.name)
             result.claims, result.work, result.skips = [], [], _of_finished(result, surveyed)
             recording.absorb(surveyed, [case.name for case in plan.cases])
@@ -100,12 +98,9 @@ def _take(theirs: Result, timed: str | None, recording: Recording) -> None:
     recording.add([Finished(case=timed)] if timed else [])
 
 
-def _survey(trees: list[str | None], call: Invocation) -> Result:
-    """`trees` are those of the machine that was started from, which has no launch to show them."""
+def _survey(call: Invocation) -> Result:
     with Recording("compare", call, decide) as recording:
         plan, exams = open_comparison(call, recording, TimeLimit(None))
-        if [target.tree for target in plan.targets] != trees:
-            raise MeasurementFailed("it has another working tree; give all nodes the same files.")
         scope = scope_of(plan, change_of(plan), exams, recording, call.everything)
         recording.add(claims_of(plan, scope, recording.result))
     return recording.result

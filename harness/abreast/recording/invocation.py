@@ -29,6 +29,7 @@ class Invocation:
     continues: Path | None = None  # an earlier result of the same comparison
     loaded: Suite | None = None  # in place of `suite` and `settings`
     cases_in_all: int | None = None  # that share the error rate, on a node of a cluster
+    trees: list[str | None] | None = None  # of the git refs, which such a node must have too
 
     def read_suite(self, compare: bool = False) -> Suite:
         """Returns the suite with the user's settings."""

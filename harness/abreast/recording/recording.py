@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from abreast.errors import AbreastError, BadInput, Interrupted, explained
+from abreast.errors import AbreastError, BadInput, Interrupted, MeasurementFailed, explained
 from abreast.plan.plan import Plan
 from abreast.recording.earlier import continue_from, resume
 from abreast.recording.invocation import Invocation
@@ -104,6 +104,8 @@ class Recording:
 
     def begin(self, result: Result, plan: Plan | None = None) -> Result:
         """Starts from this result, or from where the file has an unfinished one of its plan."""
+        if plan and self._call.trees not in (None, [target.tree for target in plan.targets]):
+            raise MeasurementFailed("it has another working tree; give all nodes the same files.")
         if self._kind != "check" and result.kind != "import" and not self._call.ray:
             result.notices += interference()
         self._take_over(result, plan)
