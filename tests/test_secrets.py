@@ -143,6 +143,14 @@ def test_a_started_server_gets_its_key_and_its_log_does_not():
     assert (done.exit_code, "madeUp-4711" in done.output + all_written()) == (0, False)
 
 
+def test_a_key_that_a_server_puts_into_a_tool_call_is_not_written():
+    with TimedServer(owner="vllm", calls="madeUp-4711") as server:
+        flags = ["--repeats=1", """--set=sampling.tool='{"type": "object"}'"""]
+        run(f"{server.target},body.api-key=madeUp-4711", flags=flags)
+    assert {name for output in stored().trials[0].outputs for name, _ in output.calls} == {HIDDEN}
+    assert "madeUp-4711" not in all_written()
+
+
 def test_a_matrix_over_token_ids_ends_with_a_case_for_each():
     Path("suite.toml").write_text("[matrix]\noptions.openai.body.eos_token_id = [128001, 128009]")
     with TimedServer() as server:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -324,7 +325,10 @@ def _hide_echoes(reply: Reply) -> None:
     said = reply.get("failure_details", {})
     said |= {cause: hidden(words) for cause, words in said.items()}
     outputs = [*reply.get("outputs", ()), *reply.get("completions", ())]
+    hide = partial(hidden, sparing_words=True)
     texts = "\n".join(str(output.get("text")) for output in outputs)
-    if outputs and hidden(texts, sparing_words=True) != texts:
+    if outputs and hide(texts) != texts:
         for output in outputs:
-            output["text"] = output.get("text") and hidden(output["text"], sparing_words=True)
+            output["text"] = output.get("text") and hide(output["text"])
+    for output in (output for output in outputs if output.get("calls")):
+        output["calls"] = [list(map(hide, call)) for call in output["calls"]]
