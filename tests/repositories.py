@@ -26,7 +26,7 @@ class Scratch:
         path = self.package / name
         text = path.read_text("utf-8") if path.exists() else ""
         assert old in text
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text.replace(old, new, 1), "utf-8")
 
     def commit(self, message="A change"):

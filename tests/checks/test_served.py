@@ -20,7 +20,7 @@ pytestmark = pytest.mark.engine
 SIZES = {"workload.num_prompts": 3, "workload.input_len": 12, "workload.output_len": 8}
 
 
-def test_ids_and_text_are_judged_and_what_cannot_be_says_why():
+def test_ids_and_text_are_judged_and_what_cannot_be_says_why(monkeypatch):
     plan = make_plan(read_suite("serving", SIZES | {"targets": ["builtin"]}, compare=True))
     case, stored = plan.cases[0], plan.new_result("run", "").cases[0]
     tokenizer, engine = Tokenizer(case.checkpoint), make_engine(case.checkpoint.folder)
@@ -66,3 +66,10 @@ def test_ids_and_text_are_judged_and_what_cannot_be_says_why():
             "skipped",
             True,
         )
+        # With no seeds, the outputs that can be read stand for those that cannot.
+        some_read = [of_chats[0][:5], [], []]
+        assert judged(of_chats, some_read, **templated).agreement == "unjudged"
+        monkeypatch.setattr(type(stored), "is_unseeded", True)
+        assert judged(of_chats, some_read, **templated).agreement != "unjudged"
+        assert judged(of_chats, [bad_chats[0], [], []], **templated).agreement == "wrong"
+        assert judged(of_chats, [[], [], []], **templated).agreement == "unjudged"

@@ -74,6 +74,25 @@ def test_other_compiled_sources_are_refused(clone, tagged):
         locate(clone, "HEAD", ".")
 
 
+def test_sides_that_differ_alike_from_their_base_are_built_if_that_is_asked(clone):
+    clone.edit("../csrc/kernel.cpp", "fast", "faster")
+    clone.commit()
+    locator = Locator(repo=clone.root, base_env="base", build="cp csrc/kernel.cpp vllm/_C.so")
+    sides = locator.locate(parse_targets(["vllm@git:HEAD", "vllm@git:."]))
+    assert [next(side.home.rglob("_C.so")).read_text() for side in sides] == ["// faster"] * 2
+
+
+def test_sglangs_rust_counts_as_compiled(clone):
+    (installed := next(Path("base").glob("lib/*/site-packages")) / "sglang").mkdir()
+    (installed / "__init__.py").touch()
+    clone.edit("../python/sglang/__init__.py", "", "")
+    clone.commit()
+    clone.edit("../rust/router.rs", "", "// new")
+    sides = parse_targets(["sglang-serve@git:HEAD", "sglang-serve@git:."])
+    with pytest.raises(BadInput, match=r"such as rust/router.rs.*pass --build"):
+        Locator(repo=clone.root, base_env="base").locate(sides)
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
