@@ -3,8 +3,8 @@
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
@@ -107,45 +107,63 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
         host=host,
     )
     path = call.output or Path("results", f"calibration-{fresh.digest[:8]}.json")
-    calibration, log = resume_calibration(fresh, path), console(stderr=True)
-
-    def done(fault: str) -> int:
-        return sum((c.fault, c.busy) == (fault, busy) for c in calibration.comparisons)
-
-    def missing() -> list[str]:
-        return [fault for fault in kinds if done(fault) < effort.comparisons]
-
-    def whole_left() -> int:
-        return max(0, effort.comparisons - _whole(calibration, busy)) if is_whole else 0
-
-    print_warnings(log, plan.warnings + interference() if missing() else [])
-    with ResultFiles(path).locked(), reported(call, calibration, path), ExitStack() as stack:
-        if busy and (missing() or whole_left()):
-            stack.enter_context(busy_neighbour())
-        logs = ResultFiles(path).logs
-        with Progress(log, effort.comparisons * len(kinds)) as bar, Launcher(logs) as launcher:
-            while missing() and effort.time_limit.left_s > 0:
-                bar.count(sum(min(done(fault), effort.comparisons) for fault in kinds))
-                timed, notices = leaving_a_core_free(plan)
-                print_warnings(log, [notice.text for notice in notices])
-                for last in _one_of_each(timed, missing(), busy, launcher):
-                    calibration.comparisons.append(last)
-                    store.save(calibration, path)
-                    log.print(comparison_line(last, done(last.fault), effort.comparisons))
-        gates = whole_gates(call, plan.targets[0], calibration.whole_gates, busy, logs)
-        stack.callback(gates.close)
-        while whole_left() and effort.time_limit.left_s > 0:
-            calibration.whole_gates.append(whole := next(gates))
-            store.save(calibration, path)
-            line = whole_gate_line(whole, _whole(calibration, busy), effort.comparisons)
-            log.print(printable(line))
-    if (missing() or whole_left()) and call.out:
+    calibration = resume_calibration(fresh, path)
+    work = _Work(calibration, ResultFiles(path), effort, kinds, is_whole, busy)
+    print_warnings(work.log, plan.warnings + interference() if work.kinds_left() else [])
+    with work.files.locked(), reported(call, calibration, path):
+        with busy_neighbour() if busy and work.is_left() else nullcontext():
+            work.time_the_main_workload(plan)
+            work.run_whole_gates(call, plan.targets[0])
+    if work.is_left() and call.out:
         call.out.print(OUT_OF_TIME)
     return calibration
 
 
-def _whole(calibration: Calibration, busy: bool) -> int:
-    return sum(each.busy == busy for each in calibration.whole_gates)
+@dataclass
+class _Work:
+    """What a calibration still lacks. Each comparison is saved as it ends."""
+
+    calibration: Calibration
+    files: ResultFiles
+    effort: Effort
+    kinds: list[str]
+    is_whole: bool
+    busy: bool
+
+    def __post_init__(self) -> None:
+        self.log, self._wanted = console(stderr=True), self.effort.comparisons
+
+    def kinds_left(self) -> list[str]:
+        return [fault for fault in self.kinds if self._done(fault) < self._wanted]
+
+    def is_left(self) -> bool:
+        return bool(self.kinds_left()) or (self.is_whole and self._wholes() < self._wanted)
+
+    def time_the_main_workload(self, plan: Plan) -> None:
+        bar = Progress(self.log, self._wanted * len(self.kinds))
+        with bar, Launcher(self.files.logs) as launcher:
+            while self.kinds_left() and self.effort.time_limit.left_s > 0:
+                bar.count(sum(min(self._done(fault), self._wanted) for fault in self.kinds))
+                timed, notices = leaving_a_core_free(plan)
+                print_warnings(self.log, [notice.text for notice in notices])
+                for last in _one_of_each(timed, self.kinds_left(), self.busy, launcher):
+                    self.calibration.comparisons.append(last)
+                    store.save(self.calibration, self.files.result)
+                    self.log.print(comparison_line(last, self._done(last.fault), self._wanted))
+
+    def run_whole_gates(self, call: Invocation, target: Target) -> None:
+        earlier = self.calibration.whole_gates
+        with closing(whole_gates(call, target, earlier, self.busy, self.files.logs)) as gates:
+            while self.is_left() and self.effort.time_limit.left_s > 0:
+                earlier.append(whole := next(gates))
+                store.save(self.calibration, self.files.result)
+                self.log.print(printable(whole_gate_line(whole, self._wholes(), self._wanted)))
+
+    def _done(self, fault: str) -> int:
+        return sum((c.fault, c.busy) == (fault, self.busy) for c in self.calibration.comparisons)
+
+    def _wholes(self) -> int:
+        return sum(each.busy == self.busy for each in self.calibration.whole_gates)
 
 
 def _one_of_each(

@@ -74,8 +74,8 @@ def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     if not (suite.scenarios and any(target.spec.takes_url for target in targets)):
         return suite.with_scenarios(), []
     names = ", ".join(case.name for case in suite.scenarios[1:])
-    why = "need a server whose flags abreast sets"
-    return suite, [Notice(text=f"Not covered, since scenarios {why}: {names}.")]
+    text = f"Not covered, since scenarios need a server whose flags abreast sets: {names}."
+    return suite, [Notice(text=text)]
 
 
 def as_asked(

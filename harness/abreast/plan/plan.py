@@ -28,6 +28,7 @@ from abreast.targets.handle import Start
 from abreast.targets.launcher import log_path
 from abreast.targets.releases import VERSION
 from abreast.targets.syntax import Target
+from abreast.worker.device import GPU_SHARE
 from abreast.worker.engine import Setup
 
 DEFAULT_BUDGET_S = 300.0  # and as much again for scenarios
@@ -119,7 +120,7 @@ class Plan:
 
     def _share_of_a_gpu(self, case: Scenario, target: Target) -> float:
         asked = case.options_for(target).get(target.spec.memory_share)
-        return asked if isinstance(asked, int | float) else 0.9 / len(self.targets)
+        return asked if isinstance(asked, int | float) else GPU_SHARE / len(self.targets)
 
     def has_ample_room(self, case: Scenario) -> bool:
         """Returns True for a scenario or servers with so few weights that the sides surely fit."""

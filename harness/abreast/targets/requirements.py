@@ -37,7 +37,7 @@ def _unmet(repository: Repository, ref: Sources) -> Iterator[str]:
     file = ref.target.spec.requirements
     if not (file and repository.find(f"{ref.tree}:{file}")):
         return
-    for line in repository.run("cat-file", "blob", f"{ref.tree}:{file}").splitlines():
+    for line in repository.read(f"{ref.tree}:{file}").decode(errors="replace").splitlines():
         with contextlib.suppress(InvalidRequirement):  # such as a comment, or an option of pip's
             wanted = Requirement(line.partition("#")[0].strip())
             found = metadata.distributions(name=wanted.name, path=ref.base.sites)

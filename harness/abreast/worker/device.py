@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from .engine import BadOption, Engine, UnknownName
 
+GPU_SHARE = 0.9  # of all engines together; the rest is for CUDA contexts and graphs
 _SELF = Path("/proc/self")
 _MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 

@@ -1,7 +1,7 @@
 """The built-in engine of whichever abreast the target's environment has."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,9 +33,8 @@ class BuiltinEngine:
 
     def __init__(self, options: dict[str, Any]) -> None:
         check_names(options, [*EngineConfig.model_fields, "fault"])
-        self._faults = ExitStack()
         if "fault" in options:
-            self._faults.enter_context(_planted(str(options.pop("fault"))))
+            _plant(str(options.pop("fault")))
         speculation = options.get("speculative_config") or None  # false switches it off
         if isinstance(speculation, dict):
             check_names(speculation, SpeculativeConfig.model_fields, "speculative_config.")
@@ -137,12 +136,13 @@ class BuiltinEngine:
         return dict(self._engine.counters)
 
 
-def _planted(fault: str) -> ExitStack:
+def _plant(fault: str) -> None:
+    """It stays for the life of this process, which has only the one engine."""
     from abreast.engine.faults.planting import FAULTS, plant
 
     if fault not in FAULTS:
         raise UnknownName("fault", fault, FAULTS)
-    return plant(fault)
+    plant(fault)
 
 
 @contextmanager

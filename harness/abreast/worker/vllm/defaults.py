@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..device import cache_share, choose_dtype, model_config
+from ..device import GPU_SHARE, cache_share, choose_dtype, model_config
 from ..engine import Setup
 
 _MIB = 1024**2
@@ -26,8 +26,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     if not any(Path(setup.model).glob("tokenizer*")):
         chosen["skip_tokenizer_init"] = True
     if device != "cpu":
-        # The rest is for each process's CUDA context, and for graphs.
-        return chosen | {"gpu_memory_utilization": round(0.9 / setup.engines_loaded, 3)}
+        return chosen | {"gpu_memory_utilization": round(GPU_SHARE / setup.engines_loaded, 3)}
     chosen["enforce_eager"] = True  # compiling takes minutes and needs a C++ compiler
     if not is_parallel(options):
         chosen["distributed_executor_backend"] = "uni"
