@@ -110,10 +110,10 @@ def calibrate_gate(call: Invocation, effort: Effort, busy: bool) -> Calibration:
     calibration = resume_calibration(fresh, path)
     work = _Work(calibration, ResultFiles(path), effort, kinds, is_whole, busy)
     print_warnings(work.log, plan.warnings + interference() if work.kinds_left() else [])
-    with work.files.locked(), reported(call, calibration, path):
-        with busy_neighbour() if busy and work.is_left() else nullcontext():
-            work.time_the_main_workload(plan)
-            work.run_whole_gates(call, plan.targets[0])
+    neighbour = busy_neighbour() if busy and work.is_left() else nullcontext()
+    with work.files.locked(), reported(call, calibration, path), neighbour:
+        work.time_the_main_workload(plan)
+        work.run_whole_gates(call, plan.targets[0])
     if work.is_left() and call.out:
         call.out.print(OUT_OF_TIME)
     return calibration
