@@ -57,7 +57,7 @@ def scope_of(
     selection = select(change, able) if change else None
     compiles = any(map(plan.compiles, plan.cases))
     checks, required = checks_of(suite, wanted), set(suite.settings.gate.scenarios or ())
-    if selection and (everything or compiles):  # a start then compiles code that it never calls
+    if selection and (everything or compiles):  # a compiled start runs more than an eager one
         selection.spares_the_start = False
     if selection and chooses:
         if compiles:

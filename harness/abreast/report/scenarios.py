@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from abreast.report import text
 from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
@@ -109,9 +108,10 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         for n in c.settings.gate.costs
         if (c.name, n) not in owed
     )
-    for is_spared, alike in groupby(sorted(costs, key=result.is_spared), result.is_spared):
-        titles = ", ".join(dict.fromkeys(map(text.metric_title, alike)))
-        items.append(f"Not gated, since {_SPARED if is_spared else _NO_FIGURE}: {titles}.")
+    ungated = defaultdict[str, list[str]](list)
+    for name in dict.fromkeys(costs):
+        ungated[_SPARED if result.is_spared(name) else _NO_FIGURE].append(text.metric_title(name))
+    items += (f"Not gated, since {why}: {', '.join(titles)}." for why, titles in ungated.items())
     if unproven := [c.name for c in cases if c.settings.gate.proof in result.can.uncounted]:
         items.append(
             "These were timed, but a server has no counter to show that their feature ran: "
