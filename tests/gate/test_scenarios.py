@@ -89,6 +89,7 @@ def test_start_up_is_gated_unless_the_traces_show_that_no_start_runs_the_change(
     toy.edit("__init__.py", old, f"0 + {old}")
     done = gate(flag, "--budget=1ms", '--set=scenarios.penalties.gate.costs=["startup_s"]')
     assert ("startup_s" in {each.name for each in stored().summary.obligations}) == is_gated
+    assert ("start-up (s)" in done.stdout) <= is_gated
     assert ("no changed line runs as an engine starts: start-up." in done.stdout) != is_gated
 
 
@@ -307,6 +308,7 @@ def test_a_library_that_the_base_lacks_is_refused_if_only_the_change_asks_for_it
 def test_sampling_with_no_seeds_is_timed_and_judged_by_its_distribution(fault, code):
     flags = ["--scenario=unseeded", "--set=checks.only=[]", "--model=tiny", "--budget=1ms"]
     sides = ["--baseline=builtin", f"--candidate=builtin{fault}", "--allow-inconclusive"]
-    done = invoke("compare", *flags, *sides, "--output=r.json")
+    done = invoke("compare", *flags, "--scenario=top-k", *sides, "--output=r.json")
     assert done.exit_code == code
     assert ("tokens fit their distribution" in done.stdout) == (not code)
+    assert ("Outputs identical: 16 of 16" in done.stdout) == (not code)

@@ -111,12 +111,17 @@ def _outputs(result: Result) -> Iterator[str]:
     timed = {case.case for case in result.summary.cases}
     cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
-    all_alike, is_spread = bool(cases), len({c.case for c in checks if c.name not in OF_TRIALS}) > 1
+    seeded = {case.name: case.settings.sampling for case in cases if not case.is_unseeded}
+    all_alike, is_spread = (
+        bool(seeded),
+        len({c.case for c in checks if c.name not in OF_TRIALS}) > 1,
+    )
     for check in (check for check in checks if check.name != FAILURES):
         match = matches.get(check.case) if check.name == MATCHES else None
         if check.status != "failed" and not (match and match.agreement != "identical"):
             continue
-        all_alike &= check.name not in OF_TRIALS
+        is_expected = check.status != "failed" and check.case not in seeded
+        all_alike &= check.name not in OF_TRIALS or is_expected
         where = text.where(result, check.case) if check.name in OF_TRIALS or is_spread else ""
         note = "" if check.gated else f" ({check.excuse or 'not gated'})"
         note = " were not compared" if match and not match.compared else note
@@ -132,7 +137,7 @@ def _outputs(result: Result) -> Iterator[str]:
             f"{', '.join(result.checks_left_out)}. To run them, pass --set gate.fail_fast=false."
         )
     if all_alike:
-        yield _identical([(matches[case.name], case.settings.sampling.width) for case in cases])
+        yield _identical([(matches[name], sampling.width) for name, sampling in seeded.items()])
 
 
 def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:

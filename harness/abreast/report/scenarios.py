@@ -63,7 +63,7 @@ def tables(result: Result) -> Iterator[Table]:
     costs = [
         metric
         for metric in gated
-        if metric not in speeds
+        if not (metric in speeds or result.is_spared(metric.name))
         and (
             metric.case == gated[0].case
             or metric.name == "mean_accepted_length"
