@@ -71,9 +71,15 @@ def test_a_share_that_never_comes_back_is_no_pass(toy, nodes, share):
     assert on_cluster(CHECKED).exit_code == 4
 
 
-def test_a_node_with_another_working_tree_is_refused(toy, nodes):
-    toy.edit("__init__.py", PENALTY, "3_000_000")
-    nodes.before["penalties"] = lambda: toy.edit("__init__.py", "3_000_000", "1_000_001")
+def test_a_node_with_other_code_in_the_same_place_is_refused(toy, toy_home, nodes):
+    def spoil():
+        for file in toy_home.glob("cache/**/site-packages/toy/__init__.py"):
+            # No other test has this number. The cache would restore a file of another size.
+            if "3_000_017" in (source := file.read_text()):
+                file.write_text(source.replace("3_000_017", "3_000_018"))
+
+    toy.edit("__init__.py", PENALTY, "3_000_017")
+    nodes.before["penalties"] = spoil
     done = on_cluster()
     assert (done.exit_code, "The node of penalties has other code" in done.stderr) == (3, True)
 
@@ -97,8 +103,10 @@ def test_trials_that_are_stored_without_their_outputs_come_back_whole(toy, nodes
     assert any(trial.outputs_left_out for trial in stored().trials)
 
 
-@pytest.mark.parametrize(("first", "flags"), [("the survey", ()), ("default", ["--num-prompts=2"])])
-def test_nodes_that_agree_on_another_working_tree_than_ours_are_refused(toy, nodes, first, flags):
+@pytest.mark.parametrize(
+    ("first", "flags"), [("the survey", ()), ("penalties", ()), ("default", ["--num-prompts=2"])]
+)
+def test_a_node_with_another_working_tree_than_ours_is_refused(toy, nodes, first, flags):
     toy.edit("__init__.py", PENALTY, "3_000_000")
     nodes.before[first] = lambda: toy.edit("__init__.py", "3_000_000", "1_000_001")
     done = on_cluster(*flags)
