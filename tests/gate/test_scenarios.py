@@ -93,6 +93,13 @@ def test_start_up_is_gated_unless_the_traces_show_that_no_start_runs_the_change(
     assert ("no changed line runs as an engine starts: start-up." in done.stdout) != is_gated
 
 
+@pytest.mark.parametrize(("table", "code"), [("scenarios.logprobs", 4), ("setups.side", 0)])
+def test_unrun_code_lies_in_a_missing_scenario_only_by_an_option_of_its_own(toy, table, code):
+    toy.edit("__init__.py", PENALTY, "1_000_001")
+    toy.edit("__init__.py", "return None", "return self.options['block_size']")
+    assert gate(f"--set={table}.options.all.block_size=32").exit_code == code
+
+
 def test_a_capacity_that_is_equal_on_both_sides_is_equal_at_once(toy):
     gate("--scenario=decoding", "--budget=1ms")
     [row] = (row for row in stored().summary.metrics if row.name == "kv_capacity_tokens")

@@ -13,7 +13,6 @@ from abreast.gate.shortlist import Shortlist
 from abreast.measure.survey import Survey
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
-from abreast.plan.scenarios import Scenario
 from abreast.recording.recording import Recording
 from abreast.report.progress import Bar
 from abreast.results.survey import Skip, Trace
@@ -52,7 +51,7 @@ def scope_of(
     wanted = {case.name for case in result.timed_cases}
     surveyed, traces = _survey(plan, change, wanted, shortlist, recording)
     lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
-    absent = {case.name: case for case in plan.cases if lacks[case.name] == len(plan.targets)}
+    absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
     compiles = any(map(plan.compiles, plan.cases))
@@ -66,7 +65,7 @@ def scope_of(
             selection.timed |= wanted - surveyed
             selection.checked |= selection.timed
         _leave_out(plan, recording, selection.timed, _UNTOUCHED)
-        required = {n for n in absent if lies_in(selection, _words(plan, absent[n]), traces.get(n))}
+        required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:
             checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
@@ -147,10 +146,15 @@ def _touched_checks(
     return [check for check in every if check in chosen]
 
 
-def _words(plan: Plan, case: Scenario) -> set[str]:
-    """Returns the names of the settings and options by which a scenario asks for its feature."""
-    own, usual = (each.options_for(plan.targets[1]) for each in (case, plan.main))
-    return case.settings.sampling.needs() | {key.split(".")[0] for key in own.keys() - usual.keys()}
+def _words(plan: Plan, name: str, absent: Collection[str]) -> set[str]:
+    """Returns the names of the settings and options by which a scenario asks for its feature.
+
+    An option that it shares with a scenario which the sides can run is not its own.
+    """
+    cases = {case.name: case for case in plan.cases}
+    options = {n: case.options_for(plan.targets[1]).keys() for n, case in cases.items()}
+    own = set(options[name]).difference(*(options[n] for n in cases if n not in absent))
+    return cases[name].settings.sampling.needs() | {key.split(".")[0] for key in own}
 
 
 def _only_weights_differ(plan: Plan) -> bool:
