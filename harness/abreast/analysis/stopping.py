@@ -208,7 +208,7 @@ def rule_of(result: Result) -> StoppingRule:
     """Returns the rule that a comparison's terms define."""
     assert result.gate
     cases = result.timed_cases
-    rows = sum(len(result.gated_in(case)) for case in cases)
+    rows = sum(len(result.gated_if_timed(case)) for case in cases)
     family = rows * (result.gate.cases_in_all or 1)
     shares = sum(_weights(result).values())
     terms = result.gate.budget_s, shares or 1, family or 1, result.gate.require_gain

@@ -39,7 +39,7 @@ _FILE = TypeAdapter(list[_Comparison])
 def recall(plan: Plan, result: Result) -> Iterator[UsualNoise]:
     """Yields the usual noise of each gated metric, in the cases that have not begun."""
     begun = {record.case for record in (*result.blocks, *result.usual_noise)}
-    gated = {case.name: result.gated_in(case) for case in result.timed_cases}
+    gated = {case.name: result.gated_if_timed(case) for case in result.timed_cases}
     for case in (c for c in plan.cases if c.settings.gate.remember and c.name not in begun):
         for metric in gated.get(case.name, ()):
             earlier = _read(_name(plan, case, result, metric))

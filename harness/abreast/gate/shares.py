@@ -84,7 +84,7 @@ def _shares(result: Result, nodes: int) -> Iterator[tuple[str, _Share]]:
 
 def _cases_in_all(result: Result, timed: str | None) -> int:
     """Returns how many such scenarios have as many gated rows as all share the error rate."""
-    rows = len(result.gated_in(result.case(timed))) if timed else 0
+    rows = len(result.gated_if_timed(result.case(timed))) if timed else 0
     return math.ceil(rule_of(result).family / max(1, rows))
 
 

@@ -65,8 +65,11 @@ class Result(Outputs, Timing, Reach, Head):
 
     def gated_in(self, case: CaseRecord) -> list[str]:
         """Returns the metrics that a case is held to. There are none if the timing is emulated."""
-        costs = [name for name in case.costs if not self.is_spared(name)]
-        return case.speeds + costs if self.can.is_timed else []
+        return self.gated_if_timed(case) if self.can.is_timed else []
+
+    def gated_if_timed(self, case: CaseRecord) -> list[str]:
+        """Likewise, without a look at every launch, which a loop over the cases cannot afford."""
+        return case.speeds + [name for name in case.costs if not self.is_spared(name)]
 
     def is_spared(self, cost: str) -> bool:
         """Returns whether the traces show that the change has no part in a cost."""
