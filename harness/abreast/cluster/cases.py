@@ -54,8 +54,13 @@ def for_a_node(call: Invocation, plan: Plan, cases: list[Case]) -> Invocation:
     """Returns the command with these cases, and with the targets that were found here."""
     suite = replace(plan.suite, cases=cases, for_emulation=None)
     suite = suite.with_targets([target.text for target in plan.targets])
-    asked = Invocation(call.command, require_gain=call.require_gain, everything=call.everything)
-    return replace(asked, loaded=suite, trees=[target.tree for target in plan.targets])
+    return Invocation(
+        call.command,
+        require_gain=call.require_gain,
+        everything=call.everything,
+        loaded=suite,
+        trees=[target.tree for target in plan.targets],
+    )
 
 
 def _alone(call: Invocation, plan: Plan, case: Scenario, budget: float | None) -> Invocation:

@@ -111,8 +111,9 @@ def select(change: Change, traces: Mapping[str, Trace]) -> Selection:
     found.checked |= found.timed
     starts = {name: Trace(trace.at_start, {}) for name, trace in traces.items()}
     live = (each for each in change.statements if not each.statement.is_inert)
-    is_at_start = found.touches_all or any(running(each, starts) or each.callers for each in live)
-    found.spares_the_start = change.is_all_there_is and is_all_seen and not is_at_start
+    is_at_start = any(running(each, starts) or each.callers for each in live)
+    is_known = change.is_all_there_is and is_all_seen and not found.touches_all
+    found.spares_the_start = is_known and not is_at_start
     return found
 
 

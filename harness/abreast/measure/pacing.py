@@ -143,7 +143,7 @@ class FreshLaunches:
     def may_share_imports(self, cases: Collection[str]) -> bool:
         margins = (self.results[name].case(name).settings.margin for name in cases)
         is_timed = any(self.results[name].can.is_timed for name in cases)
-        # An import that has timed none of these cases is as fresh for them as a new one.
+        # Until the first trial, the survey's import is as fresh as a new one.
         is_first = not any(self.results[name].trials for name in cases)
         is_wide = min(margins, default=0) >= _LEAST_MARGIN_FOR_FORKS
         return not is_timed or (self.start_alike and (is_first or is_wide))

@@ -112,10 +112,8 @@ def _outputs(result: Result) -> Iterator[str]:
     cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
     seeded = {case.name: case.settings.sampling for case in cases if not case.is_unseeded}
-    all_alike, is_spread = (
-        bool(seeded),
-        len({c.case for c in checks if c.name not in OF_TRIALS}) > 1,
-    )
+    all_alike = bool(seeded)
+    is_spread = len({c.case for c in checks if c.name not in OF_TRIALS}) > 1
     for check in (check for check in checks if check.name != FAILURES):
         match = matches.get(check.case) if check.name == MATCHES else None
         if check.status != "failed" and not (match and match.agreement != "identical"):
