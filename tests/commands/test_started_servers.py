@@ -113,7 +113,7 @@ def test_a_child_in_a_session_of_its_own_is_stopped_and_ended_too():
 
 
 @pytest.mark.engine
-def test_llama_server_is_built_from_git_and_takes_short_flags():
+def test_llama_server_is_built_from_git_and_takes_short_flags(monkeypatch):
     install(Path("clone"))
     Path("clone/tools/server").mkdir(parents=True)
     Path("clone/tools/server/CMakeLists.txt").touch()
@@ -123,7 +123,8 @@ def test_llama_server_is_built_from_git_and_takes_short_flags():
         subprocess.run([*git, *command], check=True, capture_output=True)
     flags = ("compare", *SMALL, *QUICK, "--repo=clone", "--serve-args=-np 4 -ub 8 --no-mmap")
     assert "has to be built; pass --build" in invoke(*flags).stderr
-    invoke(*flags, "--build=mkdir bin && cp source bin/llama-server")
+    monkeypatch.setenv("GIT_DIR", "elsewhere")  # as in a hook; the build must not get it
+    invoke(*flags, '--build=test -z "$GIT_DIR" && mkdir bin && cp source bin/llama-server')
     assert (stored().status, stored().targets[1].label) == ("complete", "working tree")
     assert "--parallel 4 -ub 8 --no-mmap" in " ".join(journal("serve")[0]["words"])
     done = invoke("run", "--target=llama-server@clone/source,paralel=2", *SMALL)

@@ -14,6 +14,7 @@ from abreast.targets.build import build_failed, run_build
 from abreast.targets.git import WORKING_TREE, Repository
 from abreast.targets.launcher import file_stem
 from abreast.targets.syntax import Target
+from abreast.worker.describe import git_variables
 
 
 def find_program(target: Target, relative_to: Path) -> Path:
@@ -48,7 +49,7 @@ def built_from_git(
     def fill(folder: Path) -> None:
         print(f"building {target.text}, once; the log is {log}", file=sys.stderr)
         repository.write_out(tree, folder)  # it stays, since a program finds its libraries by path
-        if code := run_build(command, folder, dict(os.environ), log):
+        if code := run_build(command, folder, git_variables(), log):
             raise build_failed(target, f"ended with exit code {code}", log)
         if not _programs(folder, name):
             raise build_failed(target, f"left no program named {name}", log)
