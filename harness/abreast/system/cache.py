@@ -17,6 +17,8 @@ LIMIT_VARIABLE, DEFAULT_LIMIT_GB = "ABREAST_CACHE_GB", 50
 _READY = ".ready"  # holds the label, and is touched at each use
 _SIZES = ".sizes"  # of the files that the folder was made with
 _NEARLY_FULL = 2**22  # free bytes
+_TRIFLE = 0.002  # of the limit
+_unweighed: list[int] = []  # the bytes of the folders made since the limit was last kept
 _in_use: dict[Path, TextIO] = {}  # locked until this process ends
 
 
@@ -53,6 +55,10 @@ def made_once(kind: str, name: str, fill: Callable[[Path], None], label: str = "
             _make(folder, fill)
         (folder / _READY).write_text(label or name)
     if is_new:
+        _unweighed.append(sum(_sizes_in(folder).values()))
+    # Weighing the whole cache takes seconds, and a run may make a hundred small folders.
+    if sum(_unweighed) > limit * _TRIFLE:
+        _unweighed.clear()
         _keep_under(limit)
     return folder
 
