@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ class AbreastError(Exception):
     """The message is one sentence, with the cause and the fix."""
 
     exit_code = 3
+    logged: Sequence[str] = ()  # the exceptions in an engine's log, which are never shown
     result: Any = None  # what had been recorded by then, if anything
 
     def __init__(self, message: str, log: Path | None = None) -> None:
@@ -114,8 +115,9 @@ def _cure(error: OSError) -> str:
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Returns the end of a sentence about an unknown name: the nearest one, or the choices."""
     choices = sorted(valid)
-    if close := difflib.get_close_matches(name.lower(), choices, n=1):
-        return f"did you mean {close[0]!r}?"
+    lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(name.lower(), lower, n=1):
+        return f"did you mean {lower[close[0]]!r}?"
     if len(choices) <= 16:
         return f"choose from {', '.join(choices)}."
     nearest = difflib.get_close_matches(name.lower(), choices, n=3, cutoff=0)

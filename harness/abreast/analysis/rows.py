@@ -47,7 +47,7 @@ def _rows(result: Result, changed: Collection[str] | None) -> Summary:
         new.checks += (checks := check_rows(result, case))
         if result.kind != "compare":
             new.metrics += by_round(result, case)
-        elif result.trials:
+        elif result.trials and case.is_timed:
             new.metrics += by_launch(result, case, same_work=not did_other_work(checks))
             new.cases += explain(result, case)
     order = {case.name: place for place, case in enumerate(result.cases)}

@@ -13,7 +13,16 @@ from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
-from abreast.results.findings import MATCHES, WORKLOAD, Answer, Answers, Golden, Probe, paired
+from abreast.results.findings import (
+    FORWARD_PASS,
+    MATCHES,
+    WORKLOAD,
+    Answer,
+    Answers,
+    Golden,
+    Probe,
+    paired,
+)
 from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
 
@@ -222,9 +231,10 @@ CHECKS = {
 def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
     """Returns those of `checks.only`, if it is set. Raises BadInput for an unknown name.
 
-    matches-baseline is not among them, since it needs a baseline's outputs.
+    matches-baseline is not among them, since it needs a baseline's outputs, nor is forward-pass,
+    which needs twins.
     """
-    only, valid = suite.settings.checks.only, [*CHECKS, MATCHES]
+    only, valid = suite.settings.checks.only, [*CHECKS, MATCHES, FORWARD_PASS]
     for key, names in (("checks.only", only or ()), ("waivers", suite.settings.waivers)):
         for name in names:
             if name not in valid:

@@ -7,7 +7,7 @@ from itertools import filterfalse
 
 from abreast.checks.judge import OWN_TOP, Judge
 from abreast.checks.prompts import Prompts
-from abreast.checks.reference import BaselineEngine, PlainModel, Reference, Scored
+from abreast.checks.reference import BaselineEngine, PlainModel, Reference, Scored, ScoringProcess
 from abreast.checks.rounding import engine_rounding, measure_rounding, usual_rounding
 from abreast.checks.scorer import Scorer
 from abreast.errors import BadInput, MeasurementFailed
@@ -36,6 +36,7 @@ class Judges:
         """
         self.launcher, self._baseline, self._scores = launcher, baseline, scores
         self._models: dict[Checkpoint, PlainModel] = {}
+        self._process = ScoringProcess(launcher)
         self._engines: list[Reference] = []
         self.made: dict[object, Judge] = {}
         # Called before a reference scores anything, with whether it is an engine.
@@ -60,7 +61,8 @@ class Judges:
         """Starts the case's reference, if it is to have one, beside whatever starts next."""
         wanted = self._scores and case.settings.checks.reference is True
         if wanted and case.checkpoint not in self._models:
-            self._model(case, target).start_early()
+            self.plain(case, target)
+            self._process.start_early(case)
 
     def leave_the_device(self, stays: Callable[[Reference], bool]) -> None:
         """Unloads the other references. Each loads again when it is next needed."""
@@ -71,16 +73,17 @@ class Judges:
         """Returns one for each judge that was made."""
         return [judge.record() for judge in self.made.values()]
 
-    def _model(self, case: Scenario, target: Target) -> PlainModel:
+    def plain(self, case: Scenario, target: Target) -> PlainModel:
+        """Returns the case's model under transformers."""
         trusted = case.options_for(target).get("trust_remote_code") is True
-        fresh = PlainModel(case, self.launcher, lambda: self.make_room(False), trusted)
+        fresh = PlainModel(case, self._process, lambda: self.make_room(False), trusted)
         return self._models.setdefault(case.checkpoint, fresh)
 
     def _judge(self, case: Scenario, target: Target, device: str, dtype: str) -> Judge:
         vocabulary, wanted = _vocabulary(case.checkpoint), case.settings.checks.reference
         if not wanted:
             return Judge(vocabulary, None, device, dtype)
-        model, why = self._model(case, target), "checks.reference asks for the baseline."
+        model, why = self.plain(case, target), "checks.reference asks for the baseline."
         if not self._scores:
             return Judge(vocabulary, model, device, dtype)
         if wanted is True:

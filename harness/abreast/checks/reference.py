@@ -72,30 +72,50 @@ class BaselineEngine:
         self._scorer.close()
 
 
+class ScoringProcess:
+    """The one worker that holds a plain model, and loads whichever it is asked about."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._worker: Worker | None = None
+        self._preparing: Pending | None = None
+
+    def start_early(self, case: Scenario) -> None:
+        """Starts it, so that it imports its libraries while something else starts."""
+        if self._worker is None:
+            self._worker = self._launcher.helper("reference", limits_of(case.settings.measure))
+            folder = str(case.checkpoint.folder)
+            self._preparing = self._worker.ask_ahead("prepare_to_score", _DOING, folder=folder)
+
+    def started(self, case: Scenario) -> Worker:
+        """Returns its worker, ready for this case's model."""
+        self.start_early(case)
+        fetch_weights(case.checkpoint)
+        if preparing := self._preparing:
+            self._preparing = None
+            preparing()
+        assert self._worker
+        return self._worker
+
+    def close(self) -> None:
+        """Ends it. It starts again when it is next needed."""
+        self._launcher.stop([self._worker] if self._worker else [])
+        self._worker = self._preparing = None
+
+
 class PlainModel:
     """The checkpoint under transformers, in a wider type than the engine's."""
 
     is_engine = False
 
     def __init__(
-        self, case: Scenario, launcher: Launcher, make_room: Callable[[], None], trusted: bool
+        self, case: Scenario, process: ScoringProcess, make_room: Callable[[], None], trusted: bool
     ) -> None:
         """`make_room` is called before anything is scored. A `trusted` model may bring code."""
         self._trusted = trusted
         self.checkpoint = case.checkpoint
         self.name = case.kind.reference
-        self._case, self._launcher, self._make_room = case, launcher, make_room
-        self._worker: Worker | None = None
-        self._preparing: Pending | None = None
-
-    def start_early(self) -> None:
-        """Starts its worker, which imports its libraries while something else starts."""
-        if self._worker is None:
-            self._worker = self._launcher.helper(
-                "reference", limits_of(self._case.settings.measure)
-            )
-            folder = str(self.checkpoint.folder)
-            self._preparing = self._worker.ask_ahead("prepare_to_score", _DOING, folder=folder)
+        self._case, self._process, self._make_room = case, process, make_room
 
     def precision(self, dtype: str) -> str:
         return "float32" if dtype.endswith("16") else "float64"
@@ -110,8 +130,7 @@ class PlainModel:
                 part = []
 
     def close(self) -> None:
-        self._launcher.stop([self._worker] if self._worker else [])
-        self._worker = self._preparing = None
+        self._process.close()
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[Rows]:
         self._make_room()
@@ -121,15 +140,7 @@ class PlainModel:
                 "device": self._case.settings.checks.reference_device or device,
                 "dtype": dtype,
             }
-            reply = self._started().ask("score", _DOING, texts=texts, path=file.name, **terms)
+            worker = self._process.started(self._case)
+            reply = worker.ask("score", _DOING, texts=texts, path=file.name, **terms)
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
         return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))
-
-    def _started(self) -> Worker:
-        self.start_early()
-        if preparing := self._preparing:
-            self._preparing = None
-            fetch_weights(self.checkpoint)
-            preparing()
-        assert self._worker
-        return self._worker

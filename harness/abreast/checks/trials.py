@@ -68,9 +68,8 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
     """Yields the judge's word on each case and candidate whose tokens are not the baseline's."""
     baseline, *candidates = plan.targets
     launches = {launch.id: launch for launch in result.launches}
-    for target, (case, stored) in itertools.product(
-        candidates, zip(plan.cases, result.cases, strict=True)
-    ):
+    for target, case in itertools.product(candidates, plan.cases):
+        stored = result.case(case.name)
         old, new = (result.trials_of(case.name, side.name) for side in (baseline, target))
         if not (old and new) or case.settings.checks.exact or stored.unlike:
             continue
@@ -103,7 +102,8 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
 def judge_forms(plan: Plan, result: Result) -> Iterator[Finding]:
     """Yields whether the candidate's timed answers have their form, wherever one is asked for."""
     baseline, candidate = (target.name for target in plan.targets)
-    for case, stored in zip(plan.cases, result.cases, strict=True):
+    for case in plan.cases:
+        stored = result.case(case.name)
         trials = [result.trials_of(case.name, name) for name in (baseline, candidate)]
         if not (all(trials) and case.kind.has_form(case.settings.sampling, case.workload)):
             continue

@@ -8,6 +8,7 @@ from abreast.checks.catalog import CHECKS, chosen_checks
 from abreast.checks.judges import Judges
 from abreast.checks.order import check_target, outputs_of
 from abreast.checks.quality import measure_quality
+from abreast.commands.check_architectures import check_architectures
 from abreast.errors import BadInput
 from abreast.gate.decision import decide
 from abreast.plan.plan import Plan, make_plan
@@ -17,7 +18,7 @@ from abreast.recording.recording import Recording
 from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
-from abreast.results.findings import MATCHES, Golden
+from abreast.results.findings import FORWARD_PASS, MATCHES, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
@@ -35,13 +36,16 @@ def check(
     with Recording("check", call, decide) as recording:
         suite = call.read_suite()
         checks = chosen_checks(suite, otherwise=list(CHECKS))
+        if not suite.settings.targets:
+            raise BadInput(f"The suite {suite.name} names no target; pass --target.")
+        if FORWARD_PASS in (suite.settings.checks.only or ()):
+            check_architectures(call, suite, baseline, replay, recording)
+            return recording.result
         again = read_replay(replay, suite.settings.checks.only, failure) if replay else None
         if again:
             checks = [check for name, check in CHECKS.items() if name in again.evidence]
         path = user_path(baseline) if baseline and names_a_file(baseline) else None
         stored = store.load_whole(path) if path else None
-        if not suite.settings.targets:
-            raise BadInput(f"The suite {suite.name} names no target; pass --target.")
         texts = [suite.settings.targets[-1], *([baseline] if baseline and not stored else [])]
         logs = recording.claim(suite.name).logs
         plan = make_plan(suite.with_targets(texts), logs, again.workload if again else None)

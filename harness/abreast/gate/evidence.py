@@ -58,7 +58,8 @@ class Evidence:
             self._timing()
         self.recording.add(judge_forms(self.plan, self.result))
         if self._fails_fast():
-            self.result.checks_left_out, checks = [check.name for check in checks], []
+            self.result.checks_left_out += [check.name for check in checks]
+            checks = []
         self._outputs(checks, of_trials=True)
 
     def _timing(self) -> None:

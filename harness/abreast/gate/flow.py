@@ -11,6 +11,8 @@ from abreast.gate.forecast import forecast
 from abreast.gate.scope import scope_of
 from abreast.gate.shares import spread_scenarios
 from abreast.gate.sides import open_comparison
+from abreast.gate.twins.step import check_twins
+from abreast.gate.twins.timing import add_timed_twins
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
 from abreast.results.result import Result
@@ -33,7 +35,9 @@ def gate(call: Invocation) -> Result:
         else:
             with limit.before_measuring():
                 change = change_of(plan)
-                scope = scope_of(plan, change, exams, recording, call.everything)
+                twins = check_twins(plan, change, recording, limit)
+                scope = scope_of(plan, change, twins, exams, recording, call.everything)
+                plan = add_timed_twins(plan, scope.twins, recording)
             recording.add(claims_of(plan, scope, recording.result))
             if (ahead := forecast(plan, scope, recording.result)).starts:
                 recording.log.print(printable(str(ahead)))

@@ -12,7 +12,7 @@ from abreast.analysis.stopping import rule_of
 from abreast.kinds import KINDS
 from abreast.report import quality, text
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import COUNTS, FAILURES, MATCHES, OF_TRIALS, REPEATS
+from abreast.results.findings import COUNTS, FAILURES, FORWARD_PASS, MATCHES, OF_TRIALS, REPEATS
 from abreast.results.metrics import COUNTS as WORK
 from abreast.results.metrics import METRICS
 from abreast.results.result import Result
@@ -114,7 +114,7 @@ def _of_measuring(
     result: Result, case: CaseRecord, rows: Sequence[MetricSummary], is_required: bool
 ) -> Iterator[_Found]:
     """Yields whether both sides run a case, whether its feature ran, its speeds and its costs."""
-    if result.kind != "compare":
+    if result.kind != "compare" or not case.is_timed:
         return
     if skips := [skip for skip in result.skips if skip.case == case.name]:
         if not all(skip.by_choice for skip in skips):
@@ -200,7 +200,12 @@ def _of_checks(
             yield _Found(name, about, "held", row.detail)
         elif finding and finding.exemption and result.kind == "compare":
             is_required = name in claims and claims[name].is_required
-            reason = f"neither side can run this check: {row.detail}"
+            what = (
+                "this twin could not be judged"
+                if name == FORWARD_PASS
+                else "neither side can run this check"
+            )
+            reason = f"{what}: {row.detail}"
             yield _Found(name, about, "unknown" if is_required else "excused", reason)
         elif finding and (result.kind == "compare" or finding.baseline_runs_it):
             yield _Found(name, about, "unknown", f"the check was skipped: {row.detail}")
@@ -252,7 +257,8 @@ def _untested(result: Result, name: str) -> _Found:
 def _of_the_whole(result: Result, summary: Summary, has_others: bool) -> Iterator[_Found]:
     """Yields what holds for the whole command, if it stands in the way or was asked for."""
     gate, failures = result.gate, [judge.failure for judge in result.judges if judge.failure]
-    is_checked = any(f.name not in OF_TRIALS and f.status == "passed" for f in result.findings)
+    of_judges = (f for f in result.findings if f.name not in (*OF_TRIALS, FORWARD_PASS))
+    is_checked = any(finding.status == "passed" for finding in of_judges)
     if failures or (is_checked and not result.judges):
         yield _Found("reference", "outputs", "unknown", "the reference model could not be loaded")
     if result.outputs_cut_short:

@@ -1,7 +1,7 @@
 """The gate's third step: a survey finds the scenarios and the checks that reach the change."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
 from abreast.gate.shortlist import Shortlist
+from abreast.gate.twins.search import TwinSearch
+from abreast.gate.twins.timing import twins_to_time
 from abreast.measure.survey import Survey
+from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
 from abreast.recording.recording import Recording
@@ -29,6 +32,7 @@ class Scope(NamedTuple):
     checks: list[Check]
     exams: list[Exam]
     required: set[str]  # the scenarios that must run, even if neither side has their feature
+    twins: Sequence[Twin] = ()  # to be timed, for the changed lines that only twins run
 
 
 def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
@@ -41,11 +45,18 @@ def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]
 
 
 def scope_of(
-    plan: Plan, change: Change | None, exams: list[Exam], recording: Recording, everything: bool
+    plan: Plan,
+    change: Change | None,
+    twins: TwinSearch,
+    exams: list[Exam],
+    recording: Recording,
+    everything: bool,
 ) -> Scope:
     """Surveys the scenarios, and records those that are left out with the reason."""
     suite, result = plan.suite, recording.result
     chooses = _leave_out_unsurveyed(plan, change, recording, everything)
+    if change and twins.settles:
+        return _settled_by(plan, change, twins, recording)
     plan = replace(plan, is_eager=True, traced=change.paths if change else ())
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
     wanted = {case.name for case in result.timed_cases}
@@ -54,6 +65,7 @@ def scope_of(
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
+    timed_twins = _allow_for(twins, selection) if selection else []
     compiles = any(map(plan.compiles, plan.cases))
     checks, required = checks_of(suite, wanted), set(suite.settings.gate.scenarios or ())
     if selection and (everything or compiles):  # a compiled start runs more than an eager one
@@ -71,7 +83,21 @@ def scope_of(
     recording.add([selection.coverage()] if selection else [])
     checks = checks if suite.settings.gate.outputs else []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
-    return Scope(selection, checks, exams, required)
+    return Scope(selection, checks, exams, required, timed_twins)
+
+
+def _settled_by(plan: Plan, change: Change, twins: TwinSearch, recording: Recording) -> Scope:
+    _leave_out(plan, recording, (), "a twin has settled the verdict")
+    _allow_for(twins, selection := select(change, {}))
+    recording.add([selection.coverage()])
+    return Scope(selection, [], [], set())
+
+
+def _allow_for(twins: TwinSearch, selection: Selection) -> list[Twin]:
+    """Counts what the twins ran as covered, and returns those that are to be timed."""
+    timed = twins_to_time(twins, selection.not_run)
+    selection.allow_for_twins(twins.ran, twins.needs())
+    return timed
 
 
 def _leave_out_unsurveyed(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from abreast.gate.change import Change, Changed
@@ -23,24 +24,35 @@ class Selection:
     not_run: list[Changed] = field(default_factory=list)
     out_of_reach: list[Changed] = field(default_factory=list)  # in functions that no case enters
     spares_the_start: bool = False  # no changed line is run by an import or by a start
+    needs: Mapping[Changed, str] = field(default_factory=dict)  # to run a statement, by evidence
 
     @classmethod
     def behind(cls, coverage: Coverage, change: Change) -> "Selection":
         """Makes as much of one as it takes to add the traces of checks to another's coverage."""
-        missed = {(each.file, each.removed): set(each.lines) for each in coverage.not_run}
-        not_run = [
-            each
-            for each in change.statements
-            if missed.get((each.file, not each.side), set()).intersection(each.statement.lines)
-        ]
-        spares = coverage.spares_the_start
-        return cls(change, coverage.touches_all, not_run=not_run, spares_the_start=spares)
+        missed = {(e.file, e.removed, n): e.needs for e in coverage.not_run for n in e.lines}
+        places = (
+            (e, (e.file, not e.side, n)) for e in change.statements for n in e.statement.lines
+        )
+        needs = {each: missed[place] for each, place in places if place in missed}
+        return cls(
+            change,
+            coverage.touches_all,
+            not_run=list(needs),
+            spares_the_start=coverage.spares_the_start,
+            needs={each: need for each, need in needs.items() if need},
+        )
 
     @property
     def sides_to_rehearse(self) -> set[int]:
         """The sides on which a check of some other scenario may meet the change."""
         sides = {changed.side for changed in self.out_of_reach}
         return sides | {1} if self.change.rebinds else sides
+
+    def allow_for_twins(self, ran: Collection[Changed], needs: Mapping[Changed, str]) -> None:
+        """Counts the statements that twins ran as run, and keeps what the others would take."""
+        self.not_run = [each for each in self.not_run if each not in ran]
+        self.out_of_reach = [e for e in self.out_of_reach if e not in ran and e not in needs]
+        self.needs = needs
 
     def allow_for_compiling(self, main: str, files: str) -> None:
         """Adds the cases that may run more of the change when compiled than they did eagerly.
@@ -58,7 +70,8 @@ class Selection:
         statements = self.change.statements
         # An import that was added for code which never runs is no part of the change that ran.
         counted = [each for each in statements if not each.statement.is_inert] or statements
-        reaching = {each: running(each, checks) for each in self.not_run if each in counted}
+        kept = set(counted)
+        reaching = {each: running(each, checks) for each in self.not_run if each in kept}
         missed = self._lines([each for each, names in reaching.items() if not names])
         total = sum(len(each.lines) for each in self._lines(counted))
         return Coverage(
@@ -73,14 +86,14 @@ class Selection:
         )
 
     def _lines(self, statements: Sequence[Changed]) -> list[Lines]:
-        by_file: dict[tuple[str, bool], set[int]] = defaultdict(set)
-        for changed in statements:
-            by_file[changed.file, not changed.side].update(changed.statement.lines)
-        return [
-            Lines(file=file, lines=sorted(lines), removed=removed, needs=self.change.needs(file))
-            for (file, removed), lines in sorted(by_file.items())
-            if lines
-        ]
+        of_file, needs = cache(self.change.needs), dict[tuple[str, bool, int], str | None]()
+        for each in statements:
+            need = self.needs.get(each) or of_file(each.file)
+            needs |= {(each.file, not each.side, line): need for line in each.statement.lines}
+        alike = defaultdict[tuple[str, bool, str | None], list[int]](list)
+        for (file, removed, line), need in sorted(needs.items()):
+            alike[file, removed, need].append(line)
+        return [Lines(file=f, lines=n, removed=r, needs=need) for (f, r, need), n in alike.items()]
 
 
 def select(change: Change, traces: Mapping[str, Trace]) -> Selection:

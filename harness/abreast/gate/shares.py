@@ -23,6 +23,9 @@ from abreast.gate.evidence import Evidence
 from abreast.gate.scope import Scope, scope_of
 from abreast.gate.selection import Selection
 from abreast.gate.sides import open_comparison
+from abreast.gate.twins.step import check_twins
+from abreast.gate.twins.timing import add_timed_twins
+from abreast.model.twins.names import twin_named
 from abreast.plan.plan import Plan
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
@@ -50,7 +53,9 @@ def spread_scenarios(call: Invocation, plan: Plan, recording: Recording) -> None
         for answer in cluster.run(deque([Task("the survey", _survey, on_node, logs / "survey")])):
             refuse_other_files(surveyed := answer.whole(), result, answer.task.name)
             result.claims, result.work, result.skips = [], [], _of_finished(result, surveyed)
-            recording.absorb(surveyed, [case.name for case in plan.cases])
+            recording.add_cases(surveyed.cases[len(plan.cases) :])
+            recording.absorb(surveyed, [case.name for case in surveyed.cases])
+            add_timed_twins(plan, [], recording)
         todo = deque[Task]()
         shares = dict(_shares(result, len(cluster.nodes())))
         for number, (name, share) in enumerate(shares.items()):
@@ -101,7 +106,9 @@ def _take(theirs: Result, timed: str | None, recording: Recording) -> None:
 def _survey(call: Invocation) -> Result:
     with Recording("compare", call, decide) as recording:
         plan, exams = open_comparison(call, recording, TimeLimit(None))
-        scope = scope_of(plan, change_of(plan), exams, recording, call.everything)
+        twins = check_twins(plan, change := change_of(plan), recording, TimeLimit(None))
+        scope = scope_of(plan, change, twins, exams, recording, call.everything)
+        plan = add_timed_twins(plan, scope.twins, recording)
         recording.add(claims_of(plan, scope, recording.result))
     return recording.result
 
@@ -110,6 +117,7 @@ def _gather(share: _Share, call: Invocation) -> Result:
     with Recording("compare", call, decide) as recording:
         plan, exams = open_comparison(call, recording, limit := TimeLimit(None))
         result, why = recording.result, "another node times it"
+        plan = add_timed_twins(plan, list(filter(None, [twin_named(share.timed or "")])), recording)
         assert result.gate
         result.gate.budget_s = share.budget_s or result.gate.budget_s
         others = (case.name for case in plan.cases if case.name != share.timed)

@@ -14,13 +14,15 @@ from abreast.model import tiny
 from abreast.results.records import ImageModel
 from abreast.system import machine
 from abreast.system.cache import made_once
+from abreast.system.dotted import flatten
 from abreast.system.paths import user_path
 from abreast.system.sealing import opened
 from abreast.worker.engine import BadOption, Unavailable
 from abreast.worker.fingerprint import fingerprint
 from abreast.worker.http.address import Address, served_models
+from abreast.worker.twins import MARK
 
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _EXPERTS_KEYS = ("num_experts", "num_local_experts", "n_routed_experts")
 _NO_GENERATION = re.compile(
     r"((?<!LMHead)Model|MaskedLM|Classification|QuestionAnswering|PreTraining|MultipleChoice)$"
@@ -111,13 +113,25 @@ def sliding_window(checkpoint: Checkpoint) -> int | None:
     return window if isinstance(window, int) and config.get("use_sliding_window", True) else None
 
 
+def architecture_of(checkpoint: Checkpoint) -> str | None:
+    """Returns the first that its configuration names."""
+    names = read_json(checkpoint.folder / "config.json").get("architectures")
+    return str(names[0]) if isinstance(names, list) and names else None
+
+
+def has_experts(checkpoint: Checkpoint) -> bool:
+    """Returns whether a router chooses among experts in some of its layers."""
+    keys = flatten(_text_config(checkpoint.folder))
+    return any(value for key, value in keys.items() if key.endswith("_experts"))
+
+
 def generates(checkpoint: Checkpoint) -> bool:
     """Returns False if its configuration names only encoders, bare models or other heads.
 
     A model that brings its own code may call its classes anything, and is left to the engine.
     """
     config = read_json(checkpoint.folder / "config.json")
-    names = [] if config.get("auto_map") else config.get("architectures") or []
+    names = [] if config.get("auto_map") or MARK in config else config.get("architectures") or []
     return not names or not all(_NO_GENERATION.search(str(name)) for name in names)
 
 
@@ -134,7 +148,7 @@ def _text_config(folder: Path) -> dict[str, Any]:
 
 
 def _context(config: dict[str, Any]) -> int | None:
-    length = next((config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)), None)
+    length = next((config[key] for key in CONTEXT_KEYS if isinstance(config.get(key), int)), None)
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     # These kinds of scaling stretch the stated length; the others have already changed it.
     if length and rope.get("rope_type", rope.get("type")) in ("linear", "dynamic"):

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from abreast.errors import ModelUnfit
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.model.thin import thin_checkpoint
+from abreast.model.twins.checkpoints import twin_checkpoint
+from abreast.model.twins.names import EACH, twin_named
 
 
 class ModelSource(Protocol):
@@ -17,7 +20,7 @@ class ModelSource(Protocol):
 
 @dataclass(frozen=True)
 class Published:
-    """A checkpoint on the hub or in a folder, or the model `tiny`."""
+    """A checkpoint on the hub or in a folder, the model `tiny`, or a twin that is named."""
 
     name: str
     relative_to: Path
@@ -25,14 +28,19 @@ class Published:
     revision: str | None = None
 
     def find(self) -> Checkpoint:
+        if self.name == EACH:
+            raise ModelUnfit(f"only `abreast check architectures` takes {EACH}; name one twin.")
+        if twin := twin_named(self.name):
+            return twin_checkpoint(twin)
         return find_checkpoint(self.name, self.relative_to, self.weights, self.revision)
 
 
 @dataclass(frozen=True)
 class ThinTwin:
-    """Two narrow layers of random weights, under another model's tokenizer."""
+    """A few narrow layers of random weights, with another model's architecture and tokenizer."""
 
     original: Checkpoint
+    as_llama: bool = False  # whatever the original is
 
     def find(self) -> Checkpoint:
-        return thin_checkpoint(self.original)
+        return thin_checkpoint(self.original, self.as_llama)

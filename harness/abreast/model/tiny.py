@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -15,7 +16,7 @@ REVISION = "1"
 _HIDDEN, _MLP, _LAYERS, _HEAD, _HEADS, _KV_HEADS = 256, 512, 2, 64, 4, 2
 _SPECIAL = ["<s>", "</s>"]
 _VOCABULARY = 512
-CONFIG = {
+CONFIG: dict[str, Any] = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
     "hidden_size": _HIDDEN,
@@ -49,11 +50,16 @@ def tiny_folder() -> Path:
 
     def fill(folder: Path) -> None:
         (folder / "config.json").write_text(json.dumps(CONFIG))
-        (folder / "tokenizer_config.json").write_text(json.dumps(_TOKENIZER_CONFIG))
-        _tokenizer().save(str(folder / "tokenizer.json"))
+        write_tokenizer(folder)
         save_file(random_weights(), str(folder / "model.safetensors"), metadata={"format": "pt"})
 
     return made_once("models", f"tiny-{REVISION}", fill, "tiny")
+
+
+def write_tokenizer(folder: Path) -> None:
+    """Gives a model of 512 tokens the byte tokenizer."""
+    (folder / "tokenizer_config.json").write_text(json.dumps(_TOKENIZER_CONFIG))
+    _tokenizer().save(str(folder / "tokenizer.json"))
 
 
 def _tokenizer() -> Tokenizer:

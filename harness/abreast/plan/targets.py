@@ -8,6 +8,7 @@ from typing import Any
 
 from abreast.errors import BadInput
 from abreast.kinds import KINDS, kind_of
+from abreast.model.twins.names import twin_named
 from abreast.suite.load import Suite
 from abreast.suite.settings import EVERY_ENGINE, MeasureSettings, Settings
 from abreast.system import machine
@@ -143,6 +144,8 @@ def options_of(settings: Settings, target: Target) -> dict[str, Any]:
     """Returns the suite's options for this engine, under the target's own."""
     tables = (settings.options.get(n, {}) for n in (EVERY_ENGINE, target.spec.like, target.engine))
     options = {key: value for table in tables for key, value in flatten(table).items()}
+    if not settings.thin_model and (twin := twin_named(settings.model)):
+        options |= twin.options_for(target.spec.like or target.engine)
     if not target.spec.command:
         return options | target.options
     own = _flags(settings, target).items()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from abreast.errors import BadInput, ModelUnfit
+from abreast.errors import BadInput, ModelUnfit, first_sentence
 from abreast.kinds.base import RequestKind
 from abreast.model.checkpoint import Checkpoint, served_checkpoint
 from abreast.model.gguf_files import converted, gguf_copy, is_gguf
@@ -61,7 +61,7 @@ class ModelFinder:
             files += [name] if target.spec.takes_gguf else []
         if settings.thin_model:
             given = next((copies[name].gguf for name in files if name), None)
-            thin = self._find(ThinTwin(original))
+            thin = self._thin(original, as_llama=bool(files))
             return Models(converted(thin, given, thin=True) if files else thin, {})
         for name in (name for name in files if name and not is_gguf(name)):
             copies[name] = converted(copies[name])
@@ -71,6 +71,19 @@ class ModelFinder:
         if source not in self._found:
             self._found[source] = source.find()
         return self._found[source]
+
+    def _thin(self, original: Checkpoint, as_llama: bool) -> Checkpoint:
+        """Only a Llama can be converted for llama.cpp."""
+        try:
+            return self._find(ThinTwin(original, as_llama))
+        except ModelUnfit as error:
+            cause = first_sentence(error.__cause__ or error)
+            self.warnings.append(
+                f"The thin twin of {original.name} is a Llama, since transformers cannot make a "
+                f"small model of its architecture ({cause})."
+            )
+            self._found[ThinTwin(original, as_llama)] = self._find(ThinTwin(original, True))
+            return self._found[ThinTwin(original, as_llama)]
 
     def _checked_copy(self, name: str, original: Checkpoint, takes_gguf: bool) -> Checkpoint:
         folder = self._suite.folder_of("targets")

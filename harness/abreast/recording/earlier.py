@@ -16,6 +16,7 @@ def resume(result: Result, stored: Result) -> Notice | None:
         stored.drop_open_blocks()
     if not (cases := {*stored.finished, *(block.case for block in stored.blocks)}):
         return None
+    _take_timed_twins(result, stored)
     result.absorb(stored, cases)
     return Notice(
         text=f"Resumed with {len(cases)} of {len(result.cases)} cases from the unfinished "
@@ -30,11 +31,17 @@ def continue_from(result: Result, stored: Result) -> Notice:
         f for f in stored.findings if f.status == "passed" and f.name not in OF_TRIALS
     ]
     stored.pictures, stored.checks_left_out = [], []
+    _take_timed_twins(result, stored)
     result.absorb(stored, [case.name for case in result.cases])
     return Notice(
         text=f"Continued the comparison of {stored.started}, with its "
         f"{counted(len(stored.blocks), 'block')} of rounds."
     )
+
+
+def _take_timed_twins(result: Result, stored: Result) -> None:
+    """They are in no plan, since the change chose them."""
+    result.cases += [case for case in stored.cases[len(result.cases) :] if case.is_timed]
 
 
 def _drop_what_is_redone(stored: Result) -> None:

@@ -15,6 +15,7 @@ from abreast.report.progress import Bar
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import MARK
 from abreast.results import store
+from abreast.results.cases import CaseRecord
 from abreast.results.findings import Finding
 from abreast.results.head import FORMAT, Kind
 from abreast.results.points import read_head
@@ -168,6 +169,18 @@ class Recording:
                 self._bring_up_to_date()
             if self._bar:
                 self._bar.added(record)
+
+    def add_cases(self, cases: Iterable[CaseRecord]) -> None:
+        """Keeps cases that were not planned at first. They are saved with the next record."""
+        for case in cases:
+            self.result.add_case(case)
+            self._changed.add(case.name)
+
+    def follow(self, plan: Plan) -> None:
+        """Goes on with a plan that has gained scenarios."""
+        known, self._plan = {case.name for case in self.result.cases}, plan
+        new = (case for case in plan.cases if case.name not in known)
+        self.add_cases([case.record(plan.targets, self.result.gate) for case in new])
 
     def absorb(self, theirs: Result, cases: Collection[str]) -> None:
         """Keeps the records of these cases from a node's result. They are saved with the next."""

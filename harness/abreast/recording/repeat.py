@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
+from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results import store
-from abreast.results.findings import MATCHES, Evidence, Finding, Golden
+from abreast.results.findings import FORWARD_PASS, MATCHES, Evidence, Finding, Golden
 from abreast.results.records import Workload
 from abreast.results.result import Result
 from abreast.suite.load import Suite
@@ -61,7 +62,7 @@ def first_outputs(stored: Result) -> list[Golden]:
 def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
     """Gives each failure a command line that repeats it, without the suite file."""
     cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
-    for finding, number in _numbered(result):
+    for finding, number in (each for each in _numbered(result) if each[0].name != FORWARD_PASS):
         terms = _terms(plan.suite, cases[finding.case], targets[finding.target])
         if any(judge.replaces for judge in result.judges):  # it was the reference
             terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
@@ -71,6 +72,16 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
         finding.evidence.command = command_line(words + which)
 
 
+def twin_command(plan: Plan, suite: str, twin: Twin, target: str) -> str:
+    """Returns a command line that checks one twin again, beside the other side if there is one."""
+    settings, words = plan.suite.settings, ["abreast", "check", suite, "--model", str(twin)]
+    for side in sorted(plan.targets, key=lambda side: side.name != target):
+        words += ["--target" if side.name == target else "--baseline", _located(plan.suite, side)]
+    keys = flatten(settings.model_dump(include={"git", "options"}, exclude_defaults=True))
+    keys = {k: v for k, v in keys.items() if k.startswith("git.") or k in plan.suite.overridden}
+    return command_line(words + _assigned(plan.suite, settings.workload.seed, keys))
+
+
 def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
     seen: Counter[str] = Counter()
     for finding in (each for each in result.findings if each.evidence):
@@ -78,16 +89,23 @@ def _numbered(result: Result) -> Iterator[tuple[Finding, int]]:
         yield finding, seen[finding.name]
 
 
-def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
-    def from_here(key: str, value: Any) -> Any:
-        """A path in a suite file is relative to that file."""
-        folder = suite.folder_of(key)
-        is_path = isinstance(value, str) and folder != Path() and (folder / value).exists()
-        return portable(folder / value) if is_path else value
+def _from_here(suite: Suite, key: str, value: Any) -> Any:
+    """A path in a suite file is relative to that file."""
+    folder = suite.folder_of(key)
+    is_path = isinstance(value, str) and folder != Path() and (folder / value).exists()
+    return portable(folder / value) if is_path else value
 
-    settings, checkpoint, text = case.settings, case.checkpoint, target.text
-    if target.where:
-        text = text.replace(f"@{target.where}", f"@{from_here('targets', target.where)}", 1)
+
+def _located(suite: Suite, target: Target) -> str:
+    if not target.where:
+        return target.text
+    return target.text.replace(
+        f"@{target.where}", f"@{_from_here(suite, 'targets', target.where)}", 1
+    )
+
+
+def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
+    settings, checkpoint, text = case.settings, case.checkpoint, _located(suite, target)
     options = case.options_for(target).items()
     line = settings.serve_args if target.spec.command and not settings.thin_model else ""
     typed = {*target.options, *read_serve_args(line, target.spec)}
@@ -107,9 +125,14 @@ def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
     words = ["--target", text, "--model", keys.pop("model")]
     words += [f"--serve-args={line}"] if line else []
     words += ["--revision", settings.revision] if settings.revision else []
-    for key, value in ({"workload.seed": settings.workload.seed or None} | keys).items():
+    return words + _assigned(suite, settings.workload.seed, keys)
+
+
+def _assigned(suite: Suite, seed: int, keys: dict[str, Any]) -> list[str]:
+    words = []
+    for key, value in ({"workload.seed": seed or None} | keys).items():
         if value is not None:
-            value = value if key == "git.build" else from_here(key, value)
+            value = value if key == "git.build" else _from_here(suite, key, value)
             assignment = f"--set={key}={json.dumps(value)}"
             words += [_FLAGS[key], str(value)] if key in _FLAGS else [assignment]
     return words

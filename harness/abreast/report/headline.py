@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from abreast.report import quality, text
-from abreast.results.findings import OF_TRIALS
+from abreast.results.findings import FORWARD_PASS, OF_TRIALS
 from abreast.results.result import Result
 from abreast.results.summary import About, MetricSummary, Obligation
 from abreast.stats.sequential import proven_gain
@@ -56,6 +56,8 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     if alike[0].about == "quality":  # its figure follows among the measures of quality
         return words[0], _speed(result)
     first, reason = alike[0], alike[0].reason
+    if first.name == FORWARD_PASS:
+        return ", AND ".join(words), f"on {first.scenario}, {reason}"
     if first.about == "outputs" and first.name not in OF_TRIALS:
         return ", AND ".join(words), f"in the check {first.name}, {reason}"
     words[0] += _among(result, [each.scenario for each in alike if each.about != "code"])
@@ -75,8 +77,10 @@ def _of_a_pass(result: Result, gains: Sequence[MetricSummary]) -> tuple[str, str
     coverage, timed = result.summary.coverage, result.timed_cases
     if coverage and coverage.changed_lines and not coverage.run_lines:
         return "PASS, BUT NO CHANGED LINE RAN", _speed(result)
-    if not timed and result.launches:
+    if not timed and result.launches and not result.summary.emulated:
         return "PASS", "the change touches no scenario, so nothing was timed"
+    if not timed and result.launches:
+        return "PASS on outputs alone", _speed(result)
     if not timed and coverage and coverage.not_measured:
         return "PASS", "the sides' packages hold the same code, so nothing was measured"
     if not timed:
@@ -121,6 +125,8 @@ def _among(result: Result, cases: Sequence[str]) -> str:
 
 
 def _placed(result: Result, obligation: Obligation) -> str:
+    if obligation.name == FORWARD_PASS:
+        return f"on {obligation.scenario}, {obligation.reason}"
     if obligation.about == "outputs" and obligation.name not in OF_TRIALS:
         return f"{obligation.reason} ({obligation.name})"
     is_local = len(result.cases) > 1 and obligation.about not in ("coverage", "gain")

@@ -35,6 +35,8 @@ def environment(result: Result) -> Iterator[str]:
             yield f"{case.name} ran on a node: {node.processor}, {cores}, {gpus}."
     texts = {target.name: target.text for target in result.targets}
     baseline = result.targets[0].name
+    # Every twin has settings of its own, which the result keeps.
+    launches = result.launches[: len(texts)] if not result.timed_cases else result.launches
     descriptions = (
         f"{texts.get(launch.target, launch.target)}: Python {launch.python}, "
         + "".join(f"{name} {version}, " for name, version in launch.packages.items())
@@ -42,7 +44,7 @@ def environment(result: Result) -> Iterator[str]:
         + (f"sources {launch.source_digest}, " if launch.source_digest else "")
         + (f"{counted(launch.threads, 'thread')}, " if launch.threads else "")
         + f"with {pairs(launch.settings) or 'no settings'}."
-        for launch in sorted(result.launches, key=lambda launch: launch.target != baseline)
+        for launch in sorted(launches, key=lambda launch: launch.target != baseline)
     )
     yield from dict.fromkeys(descriptions)
 

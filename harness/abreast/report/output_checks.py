@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from abreast.report import method, quality, text
+from abreast.report import method, quality, text, twins
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -32,6 +32,12 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     opening |= {} if wrong else {"regression": "WORSE QUALITY"}
     who = result.targets[0].name if result.can.has_front_end else result.targets[0].text
     who += " (emulated)" if result.summary.emulated else ""
+    if found := twins.findings(result):
+        word = opening.get(verdict, f"NO VERDICT ({text.status(result)})")
+        counts = f"of {counted(len(found), 'twin')} on {who}, {twins.tally(result)}"
+        yield from (Heading(f"{word}: {counts}.", verdict=verdict), twins.table(result))
+        yield from (*failures(result), *_closing(result))
+        return
     of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(
         f"{opening.get(verdict, f'NO VERDICT ({text.status(result)})')}: of "
@@ -45,7 +51,10 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     ]
     yield text.without_lone_case(result, Table(["Case", "Check", "Outcome", "Detail"], rows, 4))
     yield from quality.blocks(result)
-    yield from failures(result)
+    yield from (*failures(result), *_closing(result))
+
+
+def _closing(result: Result) -> Iterator[ReportBlock]:
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
     yield Bullets([], [*method.workloads(result), *method.environment(result)])
     yield Command(result.command)
@@ -75,7 +84,8 @@ def failures(result: Result) -> Iterator[ReportBlock]:
     """Yields the first failures in full, and then how outputs were judged."""
     found = [(c, c.evidence) for c in result.summary.checks if c.evidence and c.counts]
     for check, evidence in found[:_MOST_FAILURES]:
-        yield Paragraph(lead=f"{check.name} failed")
+        on = "" if result.case(check.case).is_timed else f" on {check.case}"
+        yield Paragraph(lead=f"{check.name} failed{on}")
         yield from (Bullets(list(_lines(check, evidence))), Command(evidence.command, "Repeat it"))
     yield from _by_position(result)
     yield from map(Paragraph, _judges(result))

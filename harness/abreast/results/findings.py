@@ -14,6 +14,7 @@ MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
 WORKLOAD = "workload"  # the check of the case's own requests
 FORM = "well-formed"  # of answers under a grammar
+FORWARD_PASS = "forward-pass"  # the check of a twin
 OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED, FORM)  # the checks that ask nothing more
 Agreement = Literal["identical", "within rounding", "new stream", "wrong", "unjudged"]
 
@@ -98,6 +99,8 @@ class Finding(OfCase):
     agreement: Agreement | None = None  # if it compared two runs
     exemption: Literal["already there", "known difference", "on neither side"] | None = None
     baseline_runs_it: bool = False  # though it was skipped on this target
+    is_fix: bool = False  # it passed on a twin that the baseline gets wrong, or cannot run
+    needs: str | None = None  # what this machine lacks to run a twin, if that is known
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
     request: int | None = None  # the first at fault, where no evidence names it
     is_withheld: bool = False  # its detail and its evidence have lost their private text

@@ -59,9 +59,9 @@ class Result(Outputs, Timing, Reach, Head):
 
     @property
     def timed_cases(self) -> list[CaseRecord]:
-        """The cases that are not skipped."""
+        """The cases that are to be timed, and are not skipped."""
         skipped = {skip.case for skip in self.skips}
-        return [case for case in self.cases if case.name not in skipped]
+        return [case for case in self.cases if case.is_timed and case.name not in skipped]
 
     def gated_in(self, case: CaseRecord) -> list[str]:
         """Returns the metrics that a case is held to. There are none if the timing is emulated."""
@@ -119,6 +119,12 @@ class Result(Outputs, Timing, Reach, Head):
                 kept = getattr(self, _LISTS[type(record)])
                 place = next((n for n, old in enumerate(kept) if record.supersedes(old)), len(kept))
                 kept[place : place + 1] = [record]
+
+    def add_case(self, case: CaseRecord) -> None:
+        """Keeps a case that was not planned at first, in the place of any of its name."""
+        names = [each.name for each in self.cases]
+        place = names.index(case.name) if case.name in names else len(names)
+        self.cases[place : place + 1] = [case]
 
     def absorb(self, other: "Result", cases: Collection[str]) -> None:
         """Adds the other result's records of these cases. The summary is left as it was."""

@@ -51,9 +51,12 @@ class Suite:
 
     def with_targets(self, targets: list[str]) -> "Suite":
         """Returns it with exactly these targets, none skipped for a missing engine."""
-        change = {"targets": targets, "skip_missing_engines": False}
+        return self.having(targets=targets, skip_missing_engines=False)
+
+    def having(self, **keys: Any) -> "Suite":
+        """Returns it with other values of these keys, which are in no table."""
         cases, scenarios = (
-            [replace(case, settings=case.settings.model_copy(update=change)) for case in each]
+            [replace(case, settings=case.settings.model_copy(update=keys)) for case in each]
             for each in (self.cases, self.scenarios)
         )
         return replace(self, cases=cases, scenarios=scenarios)

@@ -158,6 +158,8 @@ class GateSettings(_Table):
     scenarios: Annotated[list[Text], Field(min_length=1)] | None = None  # the only ones to time
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
     proof: Annotated[str, AfterValidator(_known_count)] | None = None
+    twins: bool = True  # a change to models or layers is put to the test on twins
+    twin_search: Seconds = 120.0  # for the twins beyond those of the changed architectures
     least_coverage: Annotated[float, BeforeValidator(_as_coverage)] | None = None
 
 
@@ -282,6 +284,13 @@ EVERY_ENGINE = "all"  # as in [options.all]
 RUN_WIDE_KEYS = (
     *("description", "targets", "skip_missing_engines", "metrics", "margin", "budget"),
     *("stand_in", "control", "share_prompts", "gate.metrics", "gate.outputs"),
-    *("gate.scenarios", "gate.least_coverage", "gate.devices", "quality.task"),
+    *(
+        "gate.scenarios",
+        "gate.least_coverage",
+        "gate.devices",
+        "gate.twins",
+        "gate.twin_search",
+        "quality.task",
+    ),
     *("checks.only", "checks.reference", "waivers", "git.repo", "git.base_env", "git.build"),
 )

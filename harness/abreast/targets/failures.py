@@ -51,6 +51,11 @@ class Failures:
 
     def raised(self, error: Mapping[str, Any], doing: str) -> AbreastError:
         """Returns the failure for an exception inside the worker."""
+        failure = self._failure_for(error, doing)
+        failure.logged = self._logged_exceptions()
+        return failure
+
+    def _failure_for(self, error: Mapping[str, Any], doing: str) -> AbreastError:
         message = one_line(error["message"])
         match error.get("kind"):
             case "unknown":
@@ -66,7 +71,7 @@ class Failures:
             case "missing" if "." not in str(error["name"]):  # or its own import is wrong
                 problem = f"its environment has no module {error['name']!r}; install it there."
                 return self._refused(problem, NotInstalled)
-        cause = f"{error['type']}: {message}" if message else error["type"]
+        cause = f"{error['type']}: {message}" if message else f"{error['type']} in {error['place']}"
         # An engine with several processes may say no more than that one of them failed.
         for each in (cause, *self._logged_exceptions()):
             if _OUT_OF_MEMORY.search(each):

@@ -18,6 +18,8 @@ from .pretrained import language_model
 _TOKENS_AT_ONCE = 1024
 
 Scored = tuple[list[int], int]  # tokens, and how many at their end are to be predicted
+# From ids, a count and the prompts' lengths, to the logits of at least so many last positions.
+_Model = Callable[[Tensor, int, Tensor], Tensor]
 
 
 def import_libraries(folder: str) -> None:
@@ -41,7 +43,8 @@ def write_logits(
             width = max(len(tokens) for tokens, _ in batch) - 1
             ids = [(tokens[:-1] + [0] * width)[:width] for tokens, _ in batch]
             keep = width - min(len(tokens) - count - 1 for tokens, count in batch)
-            logits = model(torch.tensor(ids), keep)
+            prompts = torch.tensor([len(tokens) - count for tokens, count in batch])
+            logits = model(torch.tensor(ids), keep, prompts)
             for rows, (tokens, count) in zip(logits, batch, strict=True):
                 end = len(rows) - (width - (len(tokens) - 1))
                 rows[end - count : end].float().cpu().numpy().tofile(file)
@@ -61,14 +64,13 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
 
 
 @lru_cache(maxsize=1)
-def _load(folder: str, device: str, dtype: str, trusted: bool) -> Callable[[Tensor, int], Tensor]:
-    """From ids, to the logits of at least so many last positions."""
+def _load(folder: str, device: str, dtype: str, trusted: bool) -> _Model:
     _load.cache_clear()  # before the next one takes its room
     settle_math_kernels()
     if model_config(folder).get("model_type") == "llamagen":
         device = choose_device({}) if device == "auto" else device
         image_model = LlamaGen(folder, device, dtype, cast_on_use=True)
-        return lambda ids, _: image_model.guided_logits(ids.to(device))
+        return lambda ids, *_: image_model.guided_logits(ids.to(device))
 
     import transformers
 
@@ -78,8 +80,11 @@ def _load(folder: str, device: str, dtype: str, trusted: bool) -> Callable[[Tens
     model = language_model(folder, trust_remote_code=trusted, device_map=device, **plain).eval()
     keeps = "logits_to_keep" in inspect.signature(model.forward).parameters
 
-    def logits(ids: Tensor, keep: int) -> Tensor:
-        last = {"logits_to_keep": keep} if keeps else {}
+    def logits(ids: Tensor, keep: int, prompts: Tensor) -> Tensor:
+        last: dict[str, Any] = {"logits_to_keep": keep} if keeps else {}
+        if getattr(model.config, "prefix_lm", False):  # a prompt's tokens all see each other
+            is_prompt = torch.arange(ids.shape[1]) < prompts[:, None]
+            last["token_type_ids"] = is_prompt.long().to(model.device)
         return model(input_ids=ids.to(model.device), use_cache=False, **last).logits
 
     return logits

@@ -48,6 +48,13 @@ class EngineSpec:
     requirements: str = ""  # the file there that lists its libraries
     built: str = r".*\.so(\.|$)"  # the files that a git ref borrows from a build
     needs: Mapping[str, str] = field(default_factory=dict)  # to run the files that match a pattern
+    registry: str = ""  # the file, in its package, whose tables name its architectures
+    text_models: tuple[str, ...] = ()  # the tables there of those that generate text
+    layers: str = "(?!)"  # in the path or the text of code that only some architectures may run
+    not_layers: str = "(?!)"  # files that no twin runs, whatever their words
+    # What it takes to run a function, or a block, whose name or condition matches a pattern.
+    guards: Mapping[str, str] = field(default_factory=dict)
+    lacks: Mapping[str, str] = field(default_factory=dict)  # likewise a twin, by its error's words
     caches: tuple[str, ...] = ()  # variables that place what it caches as it runs
     release: str = ""  # the distribution, if it comes by version
     shares_torch: bool = False  # each release gets abreast's torch, so that only it differs

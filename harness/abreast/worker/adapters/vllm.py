@@ -27,6 +27,7 @@ from ..vllm.options import check_options, in_one_process
 from ..vllm.plugins import in_vllms_terms, register_llamagen
 from ..vllm.proposer import ProposerTimer, proposer_of, without_padding
 from ..vllm.scheduling import SchedulerWatch
+from ..vllm.twins import for_twins
 
 SPEC = EngineSpec(
     adapter="VllmEngine",
@@ -59,6 +60,35 @@ SPEC = EngineSpec(
         r"vllm/(compilation/|.*cuda_?graph)": "compilation, which no trace sees into",
         r".*(rocm|aiter)": "an AMD GPU",
         r".*(cuda|flashinfer|flash_attn|cutlass)": "a CUDA GPU",
+    },
+    registry="model_executor/models/registry.py",
+    text_models=("_TEXT_GENERATION_MODELS", "_TRANSFORMERS_SUPPORTED_MODELS"),
+    layers=(
+        r"^vllm/(model_executor/|models/common/|v1/attention/|transformers_utils/|ir/|_custom_ops)"
+        r"|^vllm/(v1/|config/|platforms/|utils/|forward_context).*"
+        r"(?i:mamba|hybrid|sliding|chunked_?local|(?<![a-z])mla|moe|expert|kv_sharing|hf_\w*config)"
+    ),
+    not_layers=(
+        r"vllm/model_executor/(models/(?!(utils|interfaces\w*|config|registry)\.py)|layers/pooler)"
+        r"|vllm/transformers_utils/(processors|chat_templates)/|vllm/v1/(spec_decode|kv_offload)/"
+        r"|.*(rocm|aiter|xpu|tpu)"
+    ),
+    guards={
+        r"(\w+\.)*is_rocm\(\)|(\w+\.)?rocm_aiter\w*\..*|forward_hip": "an AMD GPU (ROCm only)",
+        r"(\w+\.)*is_cuda(_alike)?\(\)|.*_device_capability\w*\(.*": "a CUDA GPU",
+        r"(\w+\.)*is_xpu\(\)|forward_xpu": "an Intel GPU",
+        r"(\w+\.)*is_tpu\(\)|forward_tpu": "a TPU",
+        r"(\w+\.)*(tp|ep|dp|pp|dcp|world)_(world_)?size > 1": "several workers",
+    },
+    lacks={
+        r"'_OpNamespace' '\w+' object has no attribute '(\w+)'|_C::(\w+)\(\) expected at most 0": (
+            r"the kernel \1\2, which this build lacks"
+        ),
+        r"(?i)only (supported )?on ROCm|ROCm.only|requires (ROCm|aiter)": "an AMD GPU (ROCm only)",
+        r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
+        r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"
+        r"|requires (a )?CUDA": "a CUDA GPU",
+        r"(?:No module named|has no module) '(\w+)'": r"the package \1",
     },
     caches=("VLLM_CACHE_ROOT",),
     release="vllm",
@@ -109,7 +139,8 @@ class VllmEngine:
             raise BadOption(
                 "Lookahead's trie can be reset only in the worker's own process; run vLLM there"
             )
-        self._llm = _started(setup, settings)
+        with for_twins(setup.model, settings):
+            self._llm = _started(setup, settings)
         self._engine = self._llm.llm_engine
         self._trial = 0
         config = self._engine.vllm_config

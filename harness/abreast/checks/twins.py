@@ -1,0 +1,242 @@
+"""Putting one twin to the test: each side runs it once, and both are judged."""
+
+import random
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from abreast.checks import forward_pass
+from abreast.checks.asking import answers_of, job_of
+from abreast.checks.judge import Judge
+from abreast.checks.judges import Judges
+from abreast.checks.outcome import Outcome, Violation, failed
+from abreast.errors import CANNOT_RUN, AbreastError, Crashed, ModelUnfit, one_line
+from abreast.model.checkpoint import has_experts
+from abreast.model.tokenizer import Vocabulary
+from abreast.model.twins.checkpoints import reference_of
+from abreast.model.twins.names import Twin
+from abreast.plan.architectures import is_seeded
+from abreast.plan.plan import Plan
+from abreast.plan.scenarios import Scenario
+from abreast.plan.twins import checked_twin
+from abreast.results.findings import FORWARD_PASS, Answers, Evidence, Finding, Probe
+from abreast.results.records import Launch
+from abreast.results.survey import LinesRun, Trace, joined
+from abreast.targets.launcher import Side
+from abreast.targets.syntax import Target
+from abreast.worker.twins import SEEDED_NAMES
+
+# What is given up where no side runs a twin. Some layers take no prefix cache, or no float32.
+_CONCESSIONS = ("no-prefix-cache", "bfloat16")
+_RETRIES = 2  # with other prompts, one of which must fail too
+
+
+@dataclass
+class Examination:
+    """What became of a twin."""
+
+    twin: Twin  # with any concession that it took to run
+    finding: Finding
+    trace: Trace | None = None  # if something was judged
+    runs_on_both: bool = False
+    case: Scenario | None = None  # unless it cannot be made
+    launches: list[Launch] = field(default_factory=list)
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether the candidate has a fault that the baseline lacks."""
+        return self.finding.status == "failed" and not self.finding.exemption
+
+
+@dataclass
+class _Run:
+    """What one side made of a twin."""
+
+    launch: Launch | None = None
+    answers: Answers = field(default_factory=list)  # none unless all came
+    error: AbreastError | None = None
+    at_start: LinesRun = field(default_factory=dict)
+    in_trial: LinesRun = field(default_factory=dict)
+
+
+class Examiner:
+    """It examines one twin after another on a candidate, and on a baseline if there is one."""
+
+    def __init__(
+        self, plan: Plan, judges: Judges, candidate: Target, baseline: Target | None
+    ) -> None:
+        self._plan, self._judges, self._launcher = plan, judges, judges.launcher
+        self._targets = [candidate, *filter(None, [baseline])]
+        self._launches: list[Launch] = []
+
+    def examine(self, twin: Twin) -> Examination:
+        """Returns the finding under the twin's own name, whatever it took to run it."""
+        self._launcher.progress.announce(f"checking {twin}")
+        self._launches, seed = [], self._plan.suite.settings.workload.seed
+        found = self._once(twin, seed)
+        if found.case and found.finding.status == "skipped" and not found.runs_on_both:
+            found = self._with_concessions(found, seed)
+        # Rounding may tip a router's near tie, which other prompts do not repeat.
+        if (
+            found.is_wrong
+            and found.runs_on_both
+            and found.case
+            and has_experts(found.case.checkpoint)
+        ):
+            again = (self._once(found.twin, seed + n) for n in range(1, _RETRIES + 1))
+            if not any((last := each).is_wrong for each in again):
+                last.finding.detail += "; other prompts differed once, as at a router's near tie"
+                found = last
+        found.finding.case, found.launches = str(twin), self._launches
+        return found
+
+    def _with_concessions(self, first: Examination, seed: int) -> Examination:
+        if first.finding.needs:
+            return first
+        least = self._once(first.twin.but(*_CONCESSIONS), seed)
+        if least.finding.status == "skipped" and not least.runs_on_both:
+            return least if least.finding.needs else first
+        tries = (self._once(first.twin.but(each), seed) for each in _CONCESSIONS)
+        found = next((each for each in tries if each.runs_on_both), least)
+        given_up = " and ".join(part for part in found.twin.parts if part in _CONCESSIONS)
+        found.finding.detail += (
+            f"; it runs only with {given_up}, since otherwise {first.finding.detail}"
+        )
+        return found
+
+    def _once(self, twin: Twin, seed: int) -> Examination:
+        try:
+            case = checked_twin(self._plan.suite, twin)
+        except ModelUnfit as error:
+            return Examination(twin, self._finding(twin, Outcome("skipped", one_line(error))))
+        batches = forward_pass.batches(case.checkpoint.vocab_size, seed)
+        if not is_seeded(case.checkpoint):
+            self._judges.expect(case, self._targets[0])
+        runs, probes = self._run(case, batches), [probe for batch in batches for probe in batch]
+        finding = self._weighed(twin, case, probes, runs)
+        trace = Trace(joined(*(r.at_start for r in runs)), joined(*(r.in_trial for r in runs)))
+        is_judged = finding.status != "skipped"
+        runs_on_both = all(run.answers for run in runs)
+        return Examination(twin, finding, trace if is_judged else None, runs_on_both, case)
+
+    def _run(self, case: Scenario, batches: Sequence[list[Probe]]) -> list[_Run]:
+        """The sides start together. If that fails, each starts alone, to show whose fault it is."""
+        seed, count = random.randrange(1, 2**32), len(self._targets)
+        starts = [self._plan.start(target, [case], count, seed) for target in self._targets]
+        if count > 1:
+            with suppress(*CANNOT_RUN):
+                sides = self._launcher.launch(starts, seed, known_to_fit=True)
+                return [self._ask(side, case, batches) for side in sides]
+        runs = []
+        for start in starts:
+            try:
+                runs.append(self._ask(self._launcher.relaunch(start), case, batches))
+            except CANNOT_RUN as error:
+                runs.append(_Run(error=error))
+        return runs
+
+    def _ask(self, side: Side, case: Scenario, batches: Sequence[list[Probe]]) -> _Run:
+        self._launches.append(side.launch)
+        run, answers = _Run(side.launch), Answers()
+        try:
+            run.at_start = side.worker.lines()[0]
+            for probes in batches:
+                job = job_of(probes, side.launch, case.settings.measure.timeout)
+                reply = side.worker.trial(replace(job, keep_prefix_cache=bool(answers)))
+                answers += answers_of(probes, reply)
+            run.in_trial, run.answers = side.worker.lines()[0], answers
+        except CANNOT_RUN as error:
+            run.error = error
+        self._launcher.stop([side.worker])
+        return run
+
+    def _weighed(
+        self, twin: Twin, case: Scenario, probes: list[Probe], runs: Sequence[_Run]
+    ) -> Finding:
+        ours, theirs = runs[0], runs[1] if runs[1:] else _Run()
+        if ours.error:
+            return self._not_run(twin, ours.error, baseline_runs_it=bool(theirs.answers))
+        new, old = (self._judged(twin, case, probes, run) for run in (ours, theirs))
+        if new.status == "passed":
+            is_fix = old.status == "failed" or bool(theirs.error)
+            was = _cause(theirs.error) if theirs.error else old.detail
+            detail = new.detail + (f"; in the baseline, {was}" if is_fix else "")
+            return self._finding(twin, new._replace(detail=detail), is_fix=is_fix)
+        if not theirs.answers or old.status == "passed":
+            return self._finding(twin, new, probes)
+        between = self._between(twin, probes, ours, theirs)
+        if old.status == "skipped" or between.status == "skipped":
+            return self._finding(twin, between, probes)
+        if between.status == "passed":
+            return self._finding(twin, new, probes, exemption="already there")
+        detail = f"{between.detail}, and neither side agrees with transformers"
+        return self._finding(twin, between._replace(detail=detail), probes)
+
+    def _judged(self, twin: Twin, case: Scenario, probes: list[Probe], run: _Run) -> Outcome:
+        if not (run.answers and run.launch):
+            return Outcome("skipped", "it did not run")
+        if is_seeded(case.checkpoint):
+            return Outcome(
+                "skipped", "it runs, but transformers lacks it; only a baseline can judge"
+            )
+        if wrong := forward_pass.malformed(probes, run.answers):
+            return wrong
+        precision, meant = _precision(twin, run.launch), reference_of(case.checkpoint)
+        reference = self._judges.plain(replace(case, checkpoint=meant), self._targets[0])
+        dtype = "bfloat16" if precision == "w8a8" else precision
+        judge = Judge(Vocabulary(case.checkpoint), reference, "cpu", dtype, forward_pass.FIRST_LOOK)
+        try:
+            return forward_pass.against_the_reference(judge, probes, run.answers, precision)
+        except CANNOT_RUN as error:
+            reference.close()
+            return Outcome(
+                "skipped", f"it runs, but transformers cannot score it ({_cause(error)})"
+            )
+
+    def _between(self, twin: Twin, probes: list[Probe], ours: _Run, theirs: _Run) -> Outcome:
+        assert ours.launch
+        assert theirs.launch
+        if ours.launch.settings.get(SEEDED_NAMES) != theirs.launch.settings.get(SEEDED_NAMES):
+            why = "transformers lacks it, and the sides' weights have other names or shapes"
+            return Outcome("skipped", why)
+        if forward_pass.malformed(probes, theirs.answers):
+            return Outcome("skipped", "the baseline gives no finite numbers to compare with")
+        return forward_pass.malformed(probes, ours.answers) or forward_pass.against_the_baseline(
+            theirs.answers, ours.answers, _precision(twin, ours.launch)
+        )
+
+    def _not_run(self, twin: Twin, error: AbreastError, baseline_runs_it: bool) -> Finding:
+        if baseline_runs_it:
+            problem = f"the baseline runs it, but {_cause(error)}"
+            return self._finding(twin, failed(Violation("crash", problem)), [])
+        said = "\n".join([str(error), *error.logged])
+        found = (
+            (re.search(sign, said), need) for sign, need in self._targets[0].spec.lacks.items()
+        )
+        needs = next((match.expand(need) for match, need in found if match), None)
+        detail = f"it needs {needs}" if needs else _cause(error)
+        return self._finding(twin, Outcome("skipped", detail), needs=needs)
+
+    def _finding(
+        self, twin: Twin, outcome: Outcome, probes: list[Probe] | None = None, **more: object
+    ) -> Finding:
+        terms = {"case": str(twin), "name": FORWARD_PASS, "target": self._targets[0].name}
+        if outcome.status == "skipped" and self._targets[1:]:
+            more["exemption"] = "on neither side"
+        if first := outcome.violation:
+            batch: dict[str, Any] = {"probes": probes, "options": {}, "longest_request": 0}
+            more["evidence"] = Evidence.model_validate(vars(first) | batch)
+        return Finding.model_validate(terms | outcome._asdict() | more)
+
+
+def _precision(twin: Twin, launch: Launch) -> str:
+    """The format w8a8 rounds what goes into each product too, which the reference does not."""
+    return "w8a8" if twin.format == "w8a8" else str(launch.settings.get("dtype"))
+
+
+def _cause(error: AbreastError) -> str:
+    if isinstance(error, Crashed):
+        return f"it crashed ({one_line(error.cause, 200)})"
+    return re.sub(r"^Target \S+:? ", "", one_line(error, 240))

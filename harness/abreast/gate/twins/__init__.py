@@ -1,0 +1,1 @@
+"""Which twins a change needs, and what checking them shows. step.py is the way in."""

@@ -1,0 +1,159 @@
+"""The stretches of a change that twins are to reach, and the twins that each of them asks for."""
+
+import ast
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from abreast.checks.twins import Examination
+from abreast.gate.change import Change, Changed
+from abreast.gate.selection import running
+from abreast.gate.twins.catalogue import Catalogue
+from abreast.gate.twins.clues import Place, Setting, settings_behind, source_at
+from abreast.model.checkpoint import read_json
+from abreast.model.twins.names import OPTION, Twin, as_part, tables
+from abreast.system import machine
+
+Tried = Mapping[Twin, Examination]
+
+_OPINIONS = 3  # twins that are to run a shared line, since it may matter to only some
+_MOST_LIKELY = 6  # that are tried, before the panel is
+_MOST_VARIED = 5
+_MOST_PARTS = 3  # in the name of a twin that is varied further
+
+
+@dataclass
+class Goal:
+    """Changed statements of one function, under the same conditions."""
+
+    file: str
+    place: Place
+    statements: list[Changed]
+    owners: list[Twin]  # of the architectures whose own file it is
+    catalogue: Catalogue
+    ran_by: list[Twin] = field(default_factory=list)  # any of its statements
+    entered_by: list[Twin] = field(default_factory=list)  # its function
+    not_run: list[Changed] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.not_run = self.statements[:]
+
+    @cached_property
+    def code(self) -> str:
+        """Its file's name, its functions, its conditions and its own text, old and new."""
+        tests = (guard.test for guard in self.place.guards if guard.holds)
+        nodes = (*tests, *(each.statement.node for each in self.statements))
+        return " ".join([self.file, *self.place.scopes, *map(ast.unparse, nodes)])
+
+    @cached_property
+    def needs(self) -> str | None:
+        """What this machine lacks to run it, as its own conditions or its function's name show."""
+        held = [ast.unparse(guard.test) for guard in self.place.guards if guard.holds]
+        signs = [*self.place.scopes[-1:], *held]
+        found = self.catalogue.spec.guards.items()
+        needs = (need for sign, need in found if any(re.fullmatch(sign, each) for each in signs))
+        return next((need for need in needs if not (machine.gpus() and "CUDA" in need)), None)
+
+    def note(self, twin: Twin, found: Examination) -> None:
+        """Takes in what a twin ran."""
+        if trace := found.trace:
+            ran = [each for each in self.statements if running(each, {"": trace})]
+            self.not_run = [each for each in self.not_run if each not in ran]
+            self.ran_by += [twin] if ran else []
+            if any(trace.meets(each.path, each.statement.function) for each in self.statements):
+                self.entered_by.append(twin)
+
+    def wish(self, tried: Tried) -> Twin | None:
+        """Returns the twin that it would try next."""
+        if self.needs:
+            return None
+        return next((twin for twin in self._wishes(tried) if twin not in tried), None)
+
+    def _wishes(self, tried: Tried) -> Iterator[Twin]:
+        yield from self.owners
+        if not self.owners and self.place.scopes:
+            for twin in self._likely:
+                if len(self.ran_by) < _OPINIONS or self.not_run:
+                    yield twin
+        # A twin that ran it comes first, and then the latest, which may be a variation itself.
+        bases = dict.fromkeys([*self.ran_by[:2], *self.entered_by[:2], *self.entered_by[::-1]])
+        bases = dict.fromkeys(bases or (twin for twin in self.owners if tried[twin].trace))
+        if bases or not self.owners:
+            yield from self.by_traits
+        varied = (
+            self._varied(base, tried[base]) for base in bases if len(base.parts) < _MOST_PARTS
+        )
+        yield from itertools.islice(itertools.chain.from_iterable(varied), _MOST_VARIED)
+        if self.not_run and not self.owners:
+            yield from self.catalogue.panel
+        elif self.not_run and not self.entered_by:  # a class that only another file builds on
+            yield from self._likely[:_OPINIONS]
+
+    @cached_property
+    def _likely(self) -> list[Twin]:
+        sharing = [] if self.owners else self.catalogue.sharing(self.file)
+        return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_LIKELY]
+
+    @cached_property
+    def by_traits(self) -> list[Twin]:
+        """A twin with each trait that its words call for."""
+        base, traits = [*self.owners, *self.catalogue.panel][0], tables()["traits"].items()
+        return [
+            base.but(name) for name, each in traits if re.search(each["words"], self.code, re.I)
+        ]
+
+    def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
+        """Yields it with another value of each setting that the statements depend on."""
+        assert found.case
+        config = read_json(found.case.checkpoint.folder / "config.json")
+        paths = [*(each.path for each in self.statements), self.catalogue.path_of(base)]
+        sources = list(map(source_at, dict.fromkeys(paths)))
+        nodes: list[ast.AST] = [each.statement.node for each in self.statements]
+        if self.not_run:  # its function may be called only under some condition
+            names = map(ast.Name, self.place.scopes[::-1])
+            nodes = [*(guard.test for guard in self.place.guards[::-1]), *names, *nodes]
+        taken = {part.partition("=")[0] for part in base.parts}
+        for setting, texts in settings_behind(nodes, sources, depth=3 if self.not_run else 2):
+            key = OPTION * setting.is_option + setting.name
+            if key not in taken and (self.not_run or not setting.is_option):
+                taken.add(key)
+                parts = (as_part(key, value) for value in _other_values(setting, texts, config))
+                yield from map(base.but, filter(None, parts))
+
+
+def _other_values(setting: Setting, texts: Sequence[str], config: Mapping[str, Any]) -> list[Any]:
+    if setting.is_option:
+        return [*texts[:2]] or [True, False]
+    value = config.get(setting.name, setting.default)
+    if isinstance(value, bool):
+        return [not value]
+    others = tables()["alternatives"].get(setting.name)
+    return [each for each in others or (texts if isinstance(value, str) else ()) if each != value][
+        :2
+    ]
+
+
+def goals_of(change: Change, catalogue: Catalogue) -> list[Goal]:
+    """Returns those in models' own files, in shared layers, and in code that speaks of them."""
+    groups: dict[object, tuple[Place, list[Changed]]] = {}
+    for changed in (each for each in change.statements if not each.statement.is_inert):
+        line = getattr(changed.statement.node, "lineno", changed.statement.triggers.start)
+        place = source_at(changed.path).places.get(line, Place())
+        guards = [(ast.dump(guard.test), guard.holds) for guard in place.guards]
+        groups.setdefault((changed.file, place.scopes, *guards), (place, []))[1].append(changed)
+    owners, sharing, spec = cache(catalogue.owners), cache(catalogue.sharing), catalogue.spec
+
+    def is_for_twins(goal: Goal) -> bool:
+        is_of_layers = not re.match(spec.not_layers, goal.file) and re.search(
+            spec.layers, goal.code
+        )
+        return bool(goal.owners or sharing(goal.file) or is_of_layers)
+
+    goals = (
+        Goal(own[0].file, place, own, owners(own[0].file), catalogue)
+        for place, own in groups.values()
+    )
+    return list(filter(is_for_twins, goals))

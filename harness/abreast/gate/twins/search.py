@@ -1,0 +1,74 @@
+"""Examining one twin after another, until the changed lines have run or the time is spent."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from abreast.checks.twins import Examination, Examiner
+from abreast.gate.change import Changed
+from abreast.gate.twins.goals import Goal
+from abreast.model.twins.names import Twin
+
+
+@dataclass
+class TwinSearch:
+    """What a change asks of twins, and what they have shown of it."""
+
+    goals: list[Goal] = field(default_factory=list)
+    owed: list[Twin] = field(default_factory=list)  # whatever else has run
+    tried: dict[Twin, Examination] = field(default_factory=dict)
+    settles: bool = False  # one is wrong, so nothing more is to run
+
+    def run(
+        self, examiner: Examiner, seconds: float, fails_fast: bool
+    ) -> Iterator[tuple[Twin, Examination]]:
+        """Yields those that are owed, and then, for so many seconds, those that goals wish for."""
+        for twin in self._order(seconds):
+            self.tried[twin] = found = examiner.examine(twin)
+            for goal in self.goals:
+                goal.note(twin, found)
+            self.settles = fails_fast and found.is_wrong
+            yield twin, found
+            if self.settles:
+                return
+
+    def wishes(self) -> Counter[Twin]:
+        """Returns the twins that goals would try next, each by the lines that wait for it."""
+        votes = Counter[Twin]()
+        for goal in self.goals:
+            if twin := goal.wish(self.tried):
+                votes[twin] += 1 + sum(len(each.statement.lines) for each in goal.not_run)
+        return votes
+
+    @property
+    def ran(self) -> set[Changed]:
+        """The statements that a judged twin ran."""
+        return {each for goal in self.goals for each in {*goal.statements} - {*goal.not_run}}
+
+    def needs(self) -> dict[Changed, str]:
+        """Returns what it would take to run each of the others, where there is evidence."""
+        return {each: need for g in self.goals if (need := self._need(g)) for each in g.not_run}
+
+    def unjudged_models(self) -> list[Twin]:
+        """Returns the twins of each changed model of which none could be judged."""
+        models = dict.fromkeys(tuple(goal.owners) for goal in self.goals)
+        judged = {twin for twin, found in self.tried.items() if found.trace}
+        return [twin for owners in models if judged.isdisjoint(owners) for twin in owners]
+
+    def _order(self, seconds: float) -> Iterator[Twin]:
+        yield from self.owed
+        ends = time.monotonic() + seconds
+        while time.monotonic() < ends and (votes := self.wishes()):
+            yield votes.most_common(1)[0][0]
+
+    def _need(self, goal: Goal) -> str | None:
+        """It is that of the twins which were made for the goal, if none of them could run."""
+        meant = goal.owners or ([] if goal.entered_by else goal.by_traits)
+        found = [self.tried[twin] for twin in meant if twin in self.tried]
+        if goal.needs or not found or any(each.trace for each in found):
+            return goal.needs
+        otherwise = (
+            f"a twin that can be judged, which {found[0].twin} is not" if goal.owners else None
+        )
+        return next((each.finding.needs for each in found if each.finding.needs), otherwise)

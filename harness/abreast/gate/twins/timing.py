@@ -1,0 +1,49 @@
+"""Which twins are timed: the fewest that run the changed lines which no scenario does."""
+
+from collections.abc import Collection, Sequence
+
+from abreast.gate.change import Changed
+from abreast.gate.selection import running
+from abreast.gate.twins.search import TwinSearch
+from abreast.model.twins.names import Twin
+from abreast.plan.plan import Plan
+from abreast.plan.twins import widened, with_timed_twins
+from abreast.recording.recording import Recording
+from abreast.results.records import Notice
+from abreast.system.text import counted
+
+_MOST_IN_AN_UPGRADE = 4
+_BUDGET_S = 20  # for each, on top of the default
+
+
+def twins_to_time(search: TwinSearch, unreached: Collection[Changed]) -> list[Twin]:
+    """Returns a wide twin for each of those, the one that runs the most of these first."""
+    left = search.ran.intersection(unreached)
+    able = (each for each in search.tried.values() if each.trace and each.runs_on_both)
+    runs = {e.twin: {c for c in left if e.trace and running(c, {"": e.trace})} for e in able}
+    chosen = []
+    while best := max(
+        (t for t in runs if runs[t] & left), key=lambda t: len(runs[t] & left), default=None
+    ):
+        chosen.append(widened(best))
+        left -= runs[best]
+    return chosen
+
+
+def add_timed_twins(plan: Plan, twins: Sequence[Twin], recording: Recording) -> Plan:
+    """Returns the plan with these, and with any that the result has from an earlier command."""
+    result = recording.result
+    if plan.is_upgrade and (more := twins[_MOST_IN_AN_UPGRADE:]):
+        text = (
+            f"An upgrade times {_MOST_IN_AN_UPGRADE} twins, so the changed lines of "
+            f"{counted(len(more), 'other')} were not timed; --model twin:NAME times one."
+        )
+        recording.announce([Notice(text=text)])
+        twins = twins[:_MOST_IN_AN_UPGRADE]
+    known = {case.name for case in plan.cases}
+    earlier = [Twin.parse(c.model) for c in result.cases if c.is_timed and c.name not in known]
+    wider = with_timed_twins(plan, [*earlier, *(twins if result.can.is_timed else ())])
+    if result.gate and not (plan.suite.settings.budget or result.gate.time_limit_s):
+        result.gate.budget_s += _BUDGET_S * (len(wider.cases) - len(plan.cases))
+    recording.follow(wider)
+    return wider
