@@ -22,10 +22,15 @@ import tomli
 
 
 def changed(source: str, change: dict[str, Any]) -> str:
-    """Returns a file with one change made in the last function of the change's name."""
-    nodes = ast.walk(ast.parse(source))
+    """Returns a file with one change made in the last function of the change's name.
+
+    The name may be that of a class's method, as CLASS.METHOD.
+    """
+    owner, _, name = change["function"].rpartition(".")
+    tree = ast.parse(source)
+    nodes = ast.walk(next((n for n in tree.body if getattr(n, "name", None) == owner), tree))
     functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    function = max((f for f in functions if f.name == change["function"]), key=lambda f: f.lineno)
+    function = max((f for f in functions if f.name == name), key=lambda f: f.lineno)
     body = function.body[bool(ast.get_docstring(function)) :]
     lines, start, end = source.splitlines(keepends=True), body[0].lineno - 1, function.end_lineno
     if "insert" in change:
