@@ -179,3 +179,9 @@ def test_any_setting_loads_or_is_refused_in_a_sentence(prefix, key, text):
     except BadInput as refusal:
         outcome = str(refusal).startswith("command line")
     assert outcome
+
+
+def test_a_scenario_with_no_keys_is_kept():
+    Path("suite.toml").write_text("[scenarios.chat]\n[scenarios.other]\nmargin = '10%'\n")
+    scenarios = load_suite("suite.toml", {}).scenarios
+    assert [(case.name, case.is_main) for case in scenarios] == [("chat", True), ("other", False)]

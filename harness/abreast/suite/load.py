@@ -12,7 +12,12 @@ import tomli
 from abreast.errors import BadInput, suggest
 from abreast.suite.matrix import Case, check_axes, expand, named, settings_of, validate
 from abreast.suite.recipe import is_recipe, read_recipe
-from abreast.suite.scenarios import names_a_workload, scenario_cases, take_scenarios
+from abreast.suite.scenarios import (
+    names_a_workload,
+    scenario_cases,
+    take_scenarios,
+    with_empty_scenarios,
+)
 from abreast.suite.settings import Settings
 from abreast.system.dotted import flatten
 from abreast.system.files import open_text
@@ -101,7 +106,7 @@ def load_suite(
     source = portable(path)
     text, notices = _read(path), list[str]()
     given = read_recipe(text, source, notices) if is_recipe(path) else _parse(text, path)
-    values = sealed_settings(flatten(given))
+    values = sealed_settings(flatten(with_empty_scenarios(given)))
     layers = {name: _take_table(values, name) for name in ("cuda", "compare", "emulated")}
     _check(values, source)
     for (name, layer), applies in zip(layers.items(), (cuda, compare, emulated), strict=True):

@@ -14,6 +14,14 @@ _OF_A_WORKLOAD = ("workload.", "sampling.", "image.", "goodput.", "capacity.", "
 Tables = dict[str, dict[str, Any]]
 
 
+def with_empty_scenarios(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives a key to each scenario that has none, since it would be lost among dotted keys."""
+    if not isinstance(tables := given.get("scenarios"), dict):
+        return dict(given)
+    kept = {name: {"setup": None} if table == {} else table for name, table in tables.items()}
+    return {**given, "scenarios": kept}
+
+
 def take_scenarios(values: dict[str, Any], source: str) -> Tables:
     """Removes the scenarios and set-ups from a layer of keys, checked. Returns them by path."""
     tables: Tables = {}
