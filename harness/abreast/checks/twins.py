@@ -3,7 +3,6 @@
 import random
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.errors import CANNOT_RUN, AbreastError, Crashed, ModelUnfit, one_line
-from abreast.model.checkpoint import has_experts
+from abreast.model.checkpoint import Checkpoint, has_experts
 from abreast.model.tokenizer import Vocabulary
 from abreast.model.twins.checkpoints import reference_of
 from abreast.model.twins.names import Twin
@@ -41,13 +40,18 @@ class Examination:
     finding: Finding
     trace: Trace | None = None  # if something was judged
     runs_on_both: bool = False
-    case: Scenario | None = None  # unless it cannot be made
+    model: Checkpoint | None = None  # unless it cannot be made
     launches: list[Launch] = field(default_factory=list)
 
     @property
     def is_wrong(self) -> bool:
         """Whether the candidate has a fault that the baseline lacks."""
         return self.finding.status == "failed" and not self.finding.exemption
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether that fault is that it cannot run the twin."""
+        return bool(self.finding.evidence and self.finding.evidence.rule == "crash")
 
 
 @dataclass
@@ -76,15 +80,10 @@ class Examiner:
         self._launcher.progress.announce(f"checking {twin}")
         self._launches, seed = [], self._plan.suite.settings.workload.seed
         found = self._once(twin, seed)
-        if found.case and found.finding.status == "skipped" and not found.runs_on_both:
+        if found.model and found.finding.status == "skipped" and not found.runs_on_both:
             found = self._with_concessions(found, seed)
         # Rounding may tip a router's near tie, which other prompts do not repeat.
-        if (
-            found.is_wrong
-            and found.runs_on_both
-            and found.case
-            and has_experts(found.case.checkpoint)
-        ):
+        if found.is_wrong and found.runs_on_both and found.model and has_experts(found.model):
             again = (self._once(found.twin, seed + n) for n in range(1, _RETRIES + 1))
             if not any((last := each).is_wrong for each in again):
                 last.finding.detail += "; other prompts differed once, as at a router's near tie"
@@ -119,22 +118,19 @@ class Examiner:
         trace = Trace(joined(*(r.at_start for r in runs)), joined(*(r.in_trial for r in runs)))
         is_judged = finding.status != "skipped"
         runs_on_both = all(run.answers for run in runs)
-        return Examination(twin, finding, trace if is_judged else None, runs_on_both, case)
+        return Examination(
+            twin, finding, trace if is_judged else None, runs_on_both, case.checkpoint
+        )
 
     def _run(self, case: Scenario, batches: Sequence[list[Probe]]) -> list[_Run]:
-        """The sides start together. If that fails, each starts alone, to show whose fault it is."""
         seed, count = random.randrange(1, 2**32), len(self._targets)
         starts = [self._plan.start(target, [case], count, seed) for target in self._targets]
-        if count > 1:
-            with suppress(*CANNOT_RUN):
-                sides = self._launcher.launch(starts, seed, known_to_fit=True)
-                return [self._ask(side, case, batches) for side in sides]
-        runs = []
-        for start in starts:
-            try:
-                runs.append(self._ask(self._launcher.relaunch(start), case, batches))
-            except CANNOT_RUN as error:
-                runs.append(_Run(error=error))
+        sides = self._launcher.attempt(starts)
+        runs = [
+            self._ask(side, case, batches) if isinstance(side, Side) else _Run(error=side)
+            for side in sides
+        ]
+        self._launcher.stop([side.worker for side in sides if isinstance(side, Side)])
         return runs
 
     def _ask(self, side: Side, case: Scenario, batches: Sequence[list[Probe]]) -> _Run:
@@ -149,7 +145,6 @@ class Examiner:
             run.in_trial, run.answers = side.worker.lines()[0], answers
         except CANNOT_RUN as error:
             run.error = error
-        self._launcher.stop([side.worker])
         return run
 
     def _weighed(
@@ -158,7 +153,8 @@ class Examiner:
         ours, theirs = runs[0], runs[1] if runs[1:] else _Run()
         if ours.error:
             return self._not_run(twin, ours.error, baseline_runs_it=bool(theirs.answers))
-        new, old = (self._judged(twin, case, probes, run) for run in (ours, theirs))
+        new = self._judged(twin, case, probes, ours)
+        old = new if theirs.answers == ours.answers else self._judged(twin, case, probes, theirs)
         if new.status == "passed":
             is_fix = old.status == "failed" or bool(theirs.error)
             was = _cause(theirs.error) if theirs.error else old.detail

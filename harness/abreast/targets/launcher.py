@@ -4,11 +4,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from abreast.errors import AbreastError
+from abreast.errors import CANNOT_RUN, AbreastError
 from abreast.private.vault import hidden
 from abreast.results.capabilities import Capabilities
 from abreast.results.records import Launch, Notice
@@ -119,6 +119,35 @@ class Launcher:
         """Loads an engine for untimed work, in a fork unless a `new_process` is the point."""
         workers = [self.spawn(*start[:3])] if new_process else self._forked([start], None)
         return self._load(workers, [start], hurry=True, known_to_fit=False)[0]
+
+    def attempt(self, starts: Sequence[Start]) -> list[Side | AbreastError]:
+        """Loads small engines at once, for untimed work. In the place of one that fails is why."""
+        try:
+            workers = self._forked(starts, None)
+        except CANNOT_RUN as error:  # in an import, which ends every origin
+            alone = (each for start in starts for each in self.attempt([start]))
+            return list(alone) if starts[1:] else [error]
+        found: dict[Worker, Side | AbreastError] = {}
+        starting: dict[Worker, Pending] = {}
+
+        @contextmanager
+        def on_its_own(worker: Worker) -> Iterator[None]:
+            try:
+                yield
+            except CANNOT_RUN as error:
+                found[worker] = error
+                self.stop([worker])
+
+        for worker, start in zip(workers, starts, strict=True):
+            with on_its_own(worker):
+                worker.load(True, start.traced)()
+                starting[worker] = worker.start(start.setup)
+        for worker, started in starting.items():
+            with on_its_own(worker):
+                settings, facts = started(), worker.describe()()
+                launch = self.record(worker, settings, facts)
+                found[worker] = Side(worker, launch, facts["variations"])
+        return [found[worker] for worker in workers]
 
     def stop_all(self) -> None:
         """Ends every process."""

@@ -19,7 +19,7 @@ from . import device, forking, profiling
 from .arrivals import Arrivals, Timing
 from .clock import Clock, Position, TurnClock, on_core, own_time_s
 from .collector import Collector
-from .describe import describe
+from .describe import describe, describe_package
 from .engine import (
     BadOption,
     Engine,
@@ -64,6 +64,8 @@ class _Worker:
         adapter = load_adapter(engine)
         self._collector.set_imports_aside()
         self._import_s = own_time_s() - began_s
+        if getattr(adapter, "forks", False):  # once for all of them
+            describe_package(adapter.package)
         return {"forks": getattr(adapter, "forks", False) and forking.is_safe()}
 
     def fork(self, variables: dict[str, str]) -> dict[str, Any]:
