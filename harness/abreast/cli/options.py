@@ -51,7 +51,12 @@ class Shared(NamedTuple):
 
 
 WORKLOAD = {
-    "model": Shared("model", str, "NAME_OR_PATH", "A Hugging Face name, a folder, or 'tiny'."),
+    "model": Shared(
+        "model",
+        str,
+        "NAME_OR_PATH",
+        "A Hugging Face name, a folder, 'tiny', or 'twin:ARCHITECTURE'.",
+    ),
     "revision": Shared("revision", str, "REF", "The model's branch, tag or commit on the hub."),
     "dataset": Shared(
         "workload.dataset", str, "NAME_OR_PATH", "'chat', 'random', a file of prompts, or a trace."

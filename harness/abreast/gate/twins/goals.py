@@ -74,23 +74,26 @@ class Goal:
 
     def _wishes(self, tried: Tried) -> Iterator[Twin]:
         yield from self.owners
-        if not self.owners and self.place.scopes:
-            for twin in self._likely:
-                if len(self.ran_by) < _OPINIONS or self.not_run:
-                    yield twin
-        # A twin that ran it comes first, and then the latest, which may be a variation itself.
-        bases = dict.fromkeys([*self.ran_by[:2], *self.entered_by[:2], *self.entered_by[::-1]])
-        bases = dict.fromkeys(bases or (twin for twin in self.owners if tried[twin].trace))
-        if bases or not self.owners:
-            yield from self.by_traits
-        varied = (
-            self._varied(base, tried[base]) for base in bases if len(base.parts) < _MOST_PARTS
-        )
+        if any(tried[twin].is_wrong for twin in self.ran_by):
+            return
+        if self.owners and not any(tried[twin].trace for twin in self.owners):
+            return
+        if not self.owners and self.place.scopes and (self.not_run or len(self.ran_by) < _OPINIONS):
+            yield from self._likely
+        yield from self.by_traits
+        varied = (self._varied(base, tried[base]) for base in self._bases())
         yield from itertools.islice(itertools.chain.from_iterable(varied), _MOST_VARIED)
         if self.not_run and not self.owners:
             yield from self.catalogue.panel
         elif self.not_run and not self.entered_by:  # a class that only another file builds on
             yield from self._likely[:_OPINIONS]
+
+    def _bases(self) -> list[Twin]:
+        """Returns the twins to vary. A line may need two keys, so a varied one is varied again."""
+        if not self.not_run:
+            return self.ran_by[: 1 if self.owners else 2]
+        near = dict.fromkeys([*self.entered_by[:2], *self.entered_by[::-1]] or self.owners)
+        return [twin for twin in near if len(twin.parts) < _MOST_PARTS]
 
     @cached_property
     def _likely(self) -> list[Twin]:
@@ -107,8 +110,9 @@ class Goal:
 
     def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
         """Yields it with another value of each setting that the statements depend on."""
-        assert found.case
-        config = read_json(found.case.checkpoint.folder / "config.json")
+        if not (found.trace and found.model):
+            return
+        config = read_json(found.model.folder / "config.json")
         paths = [*(each.path for each in self.statements), self.catalogue.path_of(base)]
         sources = list(map(source_at, dict.fromkeys(paths)))
         nodes: list[ast.AST] = [each.statement.node for each in self.statements]

@@ -34,8 +34,9 @@ def check_twins(
     if not (change and is_free and plan.targets[1].spec.registry and plan.can.steps_when_told):
         return TwinSearch()
     search = search_for(change, _catalogue(plan, change, recording))
-    recording.add_cases(record_of(plan.suite, twin, str(twin)) for twin in search.owed)
-    recording.add(Claim(case=str(twin), name=FORWARD_PASS) for twin in search.owed)
+    if judges := _judges_outputs(plan):
+        recording.add_cases(record_of(plan.suite, twin, str(twin)) for twin in search.owed)
+        recording.add(Claim(case=str(twin), name=FORWARD_PASS) for twin in search.owed)
     if search.owed or search.wishes():
         _run(search, replace(plan, is_eager=True, traced=change.paths), recording, limit)
     if search.settles and not search.tried.keys() >= set(search.owed):
@@ -44,7 +45,7 @@ def check_twins(
         text = f"The time for twins ended with {counted(left, 'more twin')} to try"
         recording.add([Notice(text=f"{text}; raise gate.twin_search.")])
     # An upgrade changes many models that its user does not have, and that need another machine.
-    unjudged = [] if plan.is_upgrade else search.unjudged_models()
+    unjudged = search.unjudged_models() if judges and not plan.is_upgrade else []
     recording.add(Claim(case=str(twin), name=FORWARD_PASS, is_required=True) for twin in unjudged)
     return search
 
@@ -70,17 +71,26 @@ def _catalogue(plan: Plan, change: Change, recording: Recording) -> Catalogue:
     return Catalogue(change.packages[1].parent, spec, old, new)
 
 
+def _judges_outputs(plan: Plan) -> bool:
+    """If not, twins are run only to find those that are to be timed, and those that crash."""
+    settings = plan.suite.settings
+    is_named = "checks.only" not in plan.suite.overridden or FORWARD_PASS in (
+        settings.checks.only or ()
+    )
+    return settings.gate.outputs and is_named
+
+
 def _run(search: TwinSearch, plan: Plan, recording: Recording, limit: TimeLimit) -> None:
     settings, ends = plan.suite.settings, time.monotonic() + limit.left_s * _SHARE_OF_THE_LIMIT
-    fails_fast = settings.gate.fail_fast and not (
-        plan.is_upgrade or FORWARD_PASS in settings.waivers
-    )
+    judges, is_waived = _judges_outputs(plan), FORWARD_PASS in settings.waivers
+    fails_fast = settings.gate.fail_fast and judges and not (plan.is_upgrade or is_waived)
     with recording.launcher(Bar(recording.log)) as launcher:
         examiner = Examiner(plan, Judges(launcher), plan.targets[1], plan.targets[0])
         for twin, found in search.run(examiner, settings.gate.twin_search, fails_fast):
-            if twin in search.owed or found.trace:
+            # One that no side runs was only a guess, unless it is owed.
+            if found.has_crashed or (judges and (twin in search.owed or found.trace)):
                 keep(twin, found, plan, recording)
-            else:  # it was only a guess
+            else:
                 recording.add(found.launches)
             if time.monotonic() > ends:
                 return

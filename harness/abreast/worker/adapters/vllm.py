@@ -84,6 +84,7 @@ SPEC = EngineSpec(
         r"'_OpNamespace' '\w+' object has no attribute '(\w+)'|_C::(\w+)\(\) expected at most 0": (
             r"the kernel \1\2, which this build lacks"
         ),
+        r"_C::(\w+)\(\) expected at most": r"another version of the kernel \1 than this build's",
         r"(?i)only (supported )?on ROCm|ROCm.only|requires (ROCm|aiter)": "an AMD GPU (ROCm only)",
         r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
         r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import vllm.model_executor.models.registry
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
-from vllm.model_executor.models import registry
 
 from ..device import model_config
 from ..engine import BadOption
@@ -25,7 +25,7 @@ def for_twins(folder: str, settings: dict[str, Any]) -> Iterator[None]:
     mark, names = model_config(folder).get(MARK), hashlib.sha256()
     if mark and in_one_process(settings):
         # A new process would import vLLM again to inspect the class, for ten times the start.
-        registry._run_in_subprocess = lambda inspect: inspect()
+        vllm.model_executor.models.registry._run_in_subprocess = lambda inspect: inspect()
         if settings.get("enforce_eager"):  # or single functions would still compile, for a minute
             torch.compiler.set_stance("force_eager")
     if mark != SEEDED:
