@@ -1,0 +1,94 @@
+"""The gate on changes to the models of a real vLLM."""
+
+from pathlib import Path
+
+import pytest
+
+from abreast.gate.budget import TimeLimit
+from abreast.gate.change import change_of
+from abreast.gate.decision import decide
+from abreast.gate.sides import open_comparison
+from abreast.gate.twins.step import check_twins
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
+from repositories import Scratch
+from support import invoke, repeat, stored
+
+pytestmark = pytest.mark.engine
+SUITE = """
+model = "tiny"
+margin = "10%"
+workload = { num_prompts = 2, input_len = 8, output_len = 4 }
+gate = { fail_fast = true, remember = false }
+checks.only = []
+[scenarios.decoding]
+"""
+LOGITS = "        return logits\n"
+COLDER = LOGITS, "        return logits * 1.01\n"
+# By architecture: a file, an edit, and what is to become of its twin.
+EDITS = {
+    "GPTJForCausalLM": ("gpt_j", COLDER, "broken"),
+    "OrionForCausalLM": ("orion", COLDER, "broken"),  # transformers lacks it
+    "SolarForCausalLM": ("solar", (LOGITS, f"        _ = 1\n{LOGITS}"), "held"),  # likewise
+    "ApertusForCausalLM": ("apertus", (LOGITS, f"        _ = 1\n{LOGITS}"), "excused"),
+    "BloomForCausalLM": ("bloom", COLDER, "broken"),  # though the baseline is off too
+    "Cohere2ForCausalLM": (
+        "commandr",
+        ("config.sliding_window + 1", "config.sliding_window"),
+        "held",
+    ),
+    "MixtralForCausalLM": ("mixtral", (LOGITS, "        return logit\n"), "broken"),
+    "JambaForCausalLM": ("jamba", (LOGITS, f"        _ = 1\n{LOGITS}"), "unknown"),
+    "Qwen3ForCausalLM+attention_bias=true": (
+        "qwen3",
+        ('qkv_bias=getattr(config, "attention_bias", False)', "qkv_bias=False"),
+        "broken",
+    ),
+}
+
+
+@pytest.fixture
+def repo(vllm_target):
+    environment = Path(vllm_target.partition("@")[2])
+    Path("suite.toml").write_text(f"{SUITE}\n[git]\nrepo = 'repo'\nbase_env = '{environment}'\n")
+    return Scratch("vllm", next(environment.glob("lib/*/site-packages/vllm")))
+
+
+def test_each_twin_is_judged_on_both_sides(repo):
+    for file, edit, _ in EDITS.values():
+        repo.edit(f"model_executor/models/{file}.py", *edit)
+    call = Invocation("compare", "suite.toml", {"gate.fail_fast": False}, Path("r.json"))
+    with Recording("compare", call, decide) as recording:
+        plan, _ = open_comparison(call, recording, limit := TimeLimit(None))
+        check_twins(plan, change_of(plan), recording, limit)
+    result = stored()
+    found = {o.scenario.removeprefix("twin:"): o for o in result.summary.obligations}
+    assert {name: found[name].state for name in EDITS} == {n: e[2] for n, e in EDITS.items()}
+    assert found["Qwen3ForCausalLM"].state == found["CohereForCausalLM"].state == "held"
+    assert "needs the kernel selective_scan_fwd" in found["JambaForCausalLM"].reason
+    assert "the baseline runs it, but it crashed (NameError" in found["MixtralForCausalLM"].reason
+    assert [each.case for each in result.findings if each.is_fix] == ["twin:Cohere2ForCausalLM"]
+    assert "A fix:" in Path("r.md").read_text()
+
+
+def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(repo):
+    repo.edit("model_executor/models/qwen3.py", "self.k_norm(k_by_head)", "self.q_norm(k_by_head)")
+    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
+    result = stored()
+    [failure] = result.summary.failures
+    assert (failure.case, result.coverage.run_lines, result.trials) == (
+        "twin:Qwen3ForCausalLM",
+        1,
+        [],
+    )
+    assert repeat(failure.evidence.command).exit_code == 1
+
+
+def test_a_slower_model_file_fails_on_a_wide_twin(repo):
+    product = "        hidden_states, _ = self.c_fc(hidden_states)\n"
+    repo.edit(
+        "model_executor/models/gpt2.py", product, 6 * "        self.c_fc(hidden_states)\n" + product
+    )
+    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
+    broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
+    assert broken == {("twin:GPT2LMHeadModel+width=768", "output_throughput")}
