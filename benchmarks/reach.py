@@ -1,0 +1,79 @@
+"""The reach of the gate on a large change: the share of its lines that run, by folder.
+
+python benchmarks/reach.py vllm@0.31.0 vllm@0.32.0
+
+It takes the gate's own steps up to the timing: the twins and their check, and then the survey.
+"""
+
+import argparse
+import re
+import time
+from collections import Counter
+from pathlib import Path
+
+from tabulate import tabulate
+
+from abreast.gate.budget import TimeLimit
+from abreast.gate.change import change_of
+from abreast.gate.claims import claims_of
+from abreast.gate.decision import decide
+from abreast.gate.scope import scope_of
+from abreast.gate.selection import Selection
+from abreast.gate.sides import open_comparison
+from abreast.gate.twins.step import check_twins
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
+from abreast.results.survey import Lines
+
+_LEAST_LINES = 500  # of a folder that has a row of its own
+
+
+def folder_of(file: str) -> str:
+    """Returns the first folder below the package, or the first two where that says too little."""
+    folders = Path(file).parts[1:-1]
+    return "/".join(folders[: 2 if folders[:1] in (("model_executor",), ("v1",)) else 1]) or "."
+
+
+def by_folder(lines: list[Lines]) -> Counter[str]:
+    """Returns how many of these lines each folder has."""
+    return Counter(folder_of(each.file) for each in lines for _ in each.lines)
+
+
+def kind_of(need: str | None) -> str:
+    """Returns a need without the name of its model, kernel or package."""
+    words = re.sub(r"a \w+ model, given as --model", "a model that has no twin here", need or "?")
+    return re.sub(r"the (kernel|package) \w+", r"a \1", words).partition(", which twin:")[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs=2)
+    parser.add_argument("--output", type=Path, default=Path("results/reach.json"))
+    asked, began = parser.parse_args(), time.perf_counter()
+    call = Invocation("benchmarks/reach.py", "gate", {"targets": asked.targets}, asked.output)
+    with Recording("compare", call, decide) as recording:
+        plan, exams = open_comparison(call, recording, limit := TimeLimit(None))
+        if not (change := change_of(plan)):
+            parser.error("the sources of these targets cannot be compared")
+        twins = check_twins(plan, change, recording, limit)
+        scope = scope_of(plan, change, twins, exams, recording, everything=False)
+        recording.add(claims_of(plan, scope, recording.result))
+    assert recording.result.coverage
+    not_run = recording.result.coverage.not_run
+    changed = by_folder(Selection(change, None, not_run=change.statements).coverage().not_run)
+    missed = by_folder(not_run)
+    groups = {name: [name] for name, count in changed.most_common() if count >= _LEAST_LINES}
+    groups |= {"others": [name for name in changed if name not in groups], "all": [*changed]}
+    rows = []
+    for name, folders in groups.items():
+        total = sum(changed[folder] for folder in folders)
+        ran = total - sum(missed[folder] for folder in folders)
+        rows.append([name, total, ran, f"{ran / max(1, total):.1%}"])
+    needs = Counter(kind_of(each.needs) for each in not_run for _ in each.lines)
+    print(tabulate(rows, ["folder", "changed lines", "ran", "reach"], "pipe"), end="\n\n")
+    print(tabulate(needs.most_common(), ["the rest needs", "lines"], "pipe"), end="\n\n")
+    print(f"{len(twins.tried)} twins, in {time.perf_counter() - began:.0f} s.")
+
+
+if __name__ == "__main__":
+    main()
