@@ -40,10 +40,15 @@ def route_experts(renormalize):
         chosen = 2
     if is_rocm():
         chosen = 3
+    if tp_size == 1:
+        return
+    chosen = 5
 
 def rotate(config):
     if config.rope_parameters.get("rope_type") == "yarn":
         angle = 1
+
+tp_size = 1
 
 def is_rocm():
     return False
@@ -66,6 +71,7 @@ def run(config, cache_config, layers):
     layers["route_experts"](renormalize=config.norm_topk_prob)
 """,
     f"{MODELS}/jamba.py": "def run(config, cache_config, layers):\n    scan = 1\n",
+    "engine/arg_utils.py": "class EngineArgs:\n    fast_prefill: bool = False\n",
     "lora/layers.py": "def reset():\n    rank = 1\n",
 }
 CONFIG = {
@@ -159,9 +165,12 @@ def test_a_key_that_a_changed_line_reads_is_varied_though_the_line_ran():
     assert names(search.tried) == ["Qwen3", "Qwen3+attention_bias=true"]
 
 
-def test_a_line_behind_another_platforms_guard_says_so_and_starts_nothing():
-    search = searched((LAYERS, "chosen = 3", "chosen = 4"))
-    assert (search.tried, set(search.needs().values())) == ({}, {"an AMD GPU (ROCm only)"})
+@pytest.mark.parametrize(
+    ("line", "needs"), [("chosen = 3", "an AMD GPU (ROCm only)"), ("chosen = 5", "several workers")]
+)
+def test_a_line_that_this_machine_cannot_run_says_so_and_starts_nothing(line, needs):
+    search = searched((LAYERS, line, f"{line}0"))
+    assert (search.tried, set(search.needs().values())) == ({}, {needs})
 
 
 def test_a_model_that_cannot_run_here_says_why_and_is_not_judged():

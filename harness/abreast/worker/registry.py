@@ -50,6 +50,7 @@ class EngineSpec:
     needs: Mapping[str, str] = field(default_factory=dict)  # to run the files that match a pattern
     registry: str = ""  # the file, in its package, whose tables name its architectures
     text_models: tuple[str, ...] = ()  # the tables there of those that generate text
+    options_file: str = ""  # the file, in its package, that declares its options
     layers: str = "(?!)"  # in the path or the text of code that only some architectures may run
     not_layers: str = "(?!)"  # files that no twin runs, whatever their words
     # What it takes to run a function, or a block, whose name or condition matches a pattern.

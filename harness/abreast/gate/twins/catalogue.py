@@ -1,6 +1,7 @@
 """The architectures of the two sides, and which of them a file belongs to."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
@@ -29,6 +30,13 @@ class Catalogue:
         """The index of the candidate's architectures."""
         return Likeness(self._root, self._new)
 
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """The candidate's options, each with the text of its type."""
+        path = self._root / self.spec.package / self.spec.options_file
+        source = path.read_text("utf-8", "replace") if path.is_file() else ""
+        return dict(re.findall(r"^    (\w+): ([^=\n]+)=", source, re.M))
+
     def path_of(self, twin: Twin) -> str:
         """Returns that of its architecture's source, on the candidate's side."""
         known = self._new.get(twin.architecture)
@@ -39,6 +47,11 @@ class Catalogue:
         sides = (_holding(side, file) for side in (self._old, self._new))
         names = (name for side in sides if len(side) <= _MOST_OWNERS for name in side)
         return list(map(Twin, dict.fromkeys(names)))
+
+    def siblings(self, twin: Twin) -> list[Twin]:
+        """Returns the twins of the architectures that have the same file as its own."""
+        known = self._new.get(twin.architecture)
+        return self.owners(known.source) if known else []
 
     def sharing(self, file: str) -> list[Twin]:
         """Returns the twins of all that have this file in common, with their classes in turn."""

@@ -94,14 +94,15 @@ def settings_behind(
 ) -> Iterator[tuple[Setting, list[str]]]:
     """Yields what the code reads, through so many assignments, the nearest first.
 
-    With each come the texts that were compared with anything on the way to it.
+    With each come the texts that it, or a name that it was assigned to, is compared with.
     """
     layer, seen = [(node, list[str]()) for node in nodes], set[str]()
     for _ in range(depth + 1):
         following = []
         for node, earlier in layer:
-            texts = [*earlier, *_compared_texts(node)]
+            compared = dict(_compared_texts(node))
             for part in ast.walk(node):
+                texts = compared.get(part, earlier)
                 if setting := _setting(part):
                     yield setting, texts
                 elif (name := _name(part)) and name not in seen:
@@ -139,8 +140,11 @@ def _setting(node: ast.AST) -> Setting | None:
     return Setting(name, is_option, default) if is_read else None
 
 
-def _compared_texts(node: ast.AST) -> Iterator[str]:
+def _compared_texts(node: ast.AST) -> Iterator[tuple[ast.AST, list[str]]]:
+    """Yields the left side of each comparison, with the texts on its right."""
     for comparison in (each for each in ast.walk(node) if isinstance(each, ast.Compare)):
-        for each in ast.walk(comparison):
-            if isinstance(each, ast.Constant) and isinstance(each.value, str):
-                yield each.value
+        right = comparison.comparators[0]
+        values = (
+            each.value for each in getattr(right, "elts", [right]) if isinstance(each, ast.Constant)
+        )
+        yield comparison.left, [value for value in values if isinstance(value, str)]

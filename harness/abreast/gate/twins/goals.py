@@ -3,7 +3,7 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from abreast.system import machine
 Tried = Mapping[Twin, Examination]
 
 _OPINIONS = 3  # twins that are to run a shared line, since it may matter to only some
-_MOST_LIKELY = 6  # that are tried, before the panel is
+_MOST_LIKELY, _MOST_RANKED = 5, 10  # twins that are judged, and that are tried, before the panel
 _MOST_VARIED = 5
 _MOST_PARTS = 3  # in the name of a twin that is varied further
 
@@ -51,8 +51,8 @@ class Goal:
     @cached_property
     def needs(self) -> str | None:
         """What this machine lacks to run it, as its own conditions or its function's name show."""
-        held = [ast.unparse(guard.test) for guard in self.place.guards if guard.holds]
-        signs = [*self.place.scopes[-1:], *held]
+        tests = (f"{'' if holds else 'not '}{ast.unparse(t)}" for t, holds in self.place.guards)
+        signs = [*self.place.scopes[-1:], *tests]
         found = self.catalogue.spec.guards.items()
         needs = (need for sign, need in found if any(re.fullmatch(sign, each) for each in signs))
         return next((need for need in needs if not (machine.gpus() and "CUDA" in need)), None)
@@ -79,12 +79,16 @@ class Goal:
         if self.owners and not any(tried[twin].trace for twin in self.owners):
             return
         if not self.owners and self.place.scopes and (self.not_run or len(self.ran_by) < _OPINIONS):
-            yield from self._likely
+            for twin in self._likely:
+                if sum(bool(tried[t].trace) for t in self._likely if t in tried) < _MOST_LIKELY:
+                    yield twin
         yield from self.by_traits
         varied = (self._varied(base, tried[base]) for base in self._bases())
         yield from itertools.islice(itertools.chain.from_iterable(varied), _MOST_VARIED)
         if self.not_run and not self.owners:
             yield from self.catalogue.panel
+            for twin in self.entered_by[:_OPINIONS]:
+                yield from self.catalogue.siblings(twin)
         elif self.not_run and not self.entered_by:  # a class that only another file builds on
             yield from self._likely[:_OPINIONS]
 
@@ -98,14 +102,16 @@ class Goal:
     @cached_property
     def _likely(self) -> list[Twin]:
         sharing = [] if self.owners else self.catalogue.sharing(self.file)
-        return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_LIKELY]
+        return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_RANKED]
 
     @cached_property
     def by_traits(self) -> list[Twin]:
         """A twin with each trait that its words call for."""
-        base, traits = [*self.owners, *self.catalogue.panel][0], tables()["traits"].items()
+        usual, traits = str(self.catalogue.panel[0]), tables()["traits"].items()
         return [
-            base.but(name) for name, each in traits if re.search(each["words"], self.code, re.I)
+            [*self.owners, Twin.parse(trait.get("on", usual))][0].but(name)
+            for name, trait in traits
+            if re.search(trait["words"], self.code, re.I)
         ]
 
     def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
@@ -124,20 +130,20 @@ class Goal:
             key = OPTION * setting.is_option + setting.name
             if key not in taken and (self.not_run or not setting.is_option):
                 taken.add(key)
-                parts = (as_part(key, value) for value in _other_values(setting, texts, config))
-                yield from map(base.but, filter(None, parts))
+                values = self._other_values(setting, texts, config)[:2]
+                yield from map(base.but, filter(None, (as_part(key, each) for each in values)))
 
-
-def _other_values(setting: Setting, texts: Sequence[str], config: Mapping[str, Any]) -> list[Any]:
-    if setting.is_option:
-        return [*texts[:2]] or [True, False]
-    value = config.get(setting.name, setting.default)
-    if isinstance(value, bool):
-        return [not value]
-    others = tables()["alternatives"].get(setting.name)
-    return [each for each in others or (texts if isinstance(value, str) else ()) if each != value][
-        :2
-    ]
+    def _other_values(
+        self, setting: Setting, texts: list[str], config: dict[str, Any]
+    ) -> list[Any]:
+        if setting.is_option:
+            kind = self.catalogue.options.get(setting.name)
+            return [] if kind is None else [True, False] if "bool" in kind else [*texts]
+        value = config.get(setting.name, setting.default)
+        if isinstance(value, bool):
+            return [not value]
+        others = tables()["alternatives"].get(setting.name, texts if isinstance(value, str) else ())
+        return [each for each in others if each != value]
 
 
 def goals_of(change: Change, catalogue: Catalogue) -> list[Goal]:

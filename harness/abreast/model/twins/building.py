@@ -37,6 +37,8 @@ def save_shrunk(
     """Writes a small model with these keys, and with all but the sizes of an `original` one."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    keys = dict(keys)
+    is_original = keys.pop("original_format", True)
     kind = getattr(transformers, causal_models()[architecture.lower()])
     with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")
@@ -47,7 +49,7 @@ def save_shrunk(
         torch.manual_seed(0)
         model = kind(config).eval()
         set_weights(model)
-        model.save_pretrained(folder)
+        model.save_pretrained(folder, save_original_format=is_original)
     saved = read_json(folder / "config.json") | {"architectures": [architecture]}
     for table in (value for value in saved.values() if isinstance(value, dict)):
         for key in _OF_THE_LIBRARY:

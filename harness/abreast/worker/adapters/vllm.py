@@ -63,6 +63,7 @@ SPEC = EngineSpec(
     },
     registry="model_executor/models/registry.py",
     text_models=("_TEXT_GENERATION_MODELS", "_TRANSFORMERS_SUPPORTED_MODELS"),
+    options_file="engine/arg_utils.py",
     layers=(
         r"^vllm/(model_executor/|models/common/|v1/attention/|transformers_utils/|ir/|_custom_ops)"
         r"|^vllm/(v1/|config/|platforms/|utils/|forward_context).*"
@@ -78,7 +79,10 @@ SPEC = EngineSpec(
         r"(\w+\.)*is_cuda(_alike)?\(\)|.*_device_capability\w*\(.*": "a CUDA GPU",
         r"(\w+\.)*is_xpu\(\)|forward_xpu": "an Intel GPU",
         r"(\w+\.)*is_tpu\(\)|forward_tpu": "a TPU",
-        r"(\w+\.)*(tp|ep|dp|pp|dcp|world)_(world_)?size > 1": "several workers",
+        r"not (\w+\.)*is_cpu\(\)": "a CUDA GPU",
+        r"(\w+\.)*(tp|ep|dp|pp|dcp|world)_(world_)?size > 1"
+        r"|not (\w+\.)*(tp|ep|dp|pp|dcp|world)_(world_)?size (==|<=) 1"
+        r"|not get_pp_group\(\)\.is_(first|last)_rank": "several workers",
     },
     lacks={
         r"'_OpNamespace' '\w+' object has no attribute '(\w+)'|_C::(\w+)\(\) expected at most 0": (
