@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,8 +43,7 @@ class Source:
 
     def __init__(self, text: bytes) -> None:
         self.places: dict[int, Place] = {}
-        # What each name is assigned or passed, and the conditions for that or for calling it.
-        self.behind = defaultdict[str, list[list[ast.AST]]](list)
+        self._simple: list[tuple[ast.stmt, Place]] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._index(ast.parse(text).body, Place())
@@ -65,19 +64,25 @@ class Source:
             elif hasattr(node, "body"):
                 self._index(node.body, place)
             else:
-                self._note(node, [guard.test for guard in place.guards])
+                self._simple.append((node, place))
 
-    def _note(self, statement: ast.AST, tests: list[ast.expr]) -> None:
-        for node in ast.walk(statement):
-            match node:
-                case ast.Assign([target, *_], value) | ast.AnnAssign(
-                    target, _, ast.expr() as value
-                ):
-                    self.behind[_name(target)].append([value, *tests])
-                case ast.keyword(str(name), value):
-                    self.behind[name].append([value])
-                case ast.Call(function) if tests:
-                    self.behind[_name(function)].append([*tests])
+    @cached_property
+    def behind(self) -> dict[str, list[list[ast.AST]]]:
+        """What each name is assigned or passed, and the conditions for that or for calling it."""
+        found = defaultdict[str, list[list[ast.AST]]](list)
+        for statement, place in self._simple:
+            tests = [guard.test for guard in place.guards]
+            for node in ast.walk(statement):
+                match node:
+                    case ast.Assign([target, *_], value) | ast.AnnAssign(
+                        target, _, ast.expr() as value
+                    ):
+                        found[_name(target)].append([value, *tests])
+                    case ast.keyword(str(name), value):
+                        found[name].append([value])
+                    case ast.Call(function) if tests:
+                        found[_name(function)].append([*tests])
+        return found
 
 
 @cache

@@ -3,9 +3,10 @@
 import ast
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from abreast.checks.twins import Examination
@@ -82,7 +83,7 @@ class Goal:
             for twin in self._likely:
                 if sum(bool(tried[t].trace) for t in self._likely if t in tried) < _MOST_LIKELY:
                     yield twin
-        yield from self.by_traits
+        yield from self._by_traits
         varied = (self._varied(base, tried[base]) for base in self._bases())
         yield from itertools.islice(itertools.chain.from_iterable(varied), _MOST_VARIED)
         if self.not_run and not self.owners:
@@ -104,15 +105,18 @@ class Goal:
         sharing = [] if self.owners else self.catalogue.sharing(self.file)
         return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_RANKED]
 
-    @cached_property
-    def by_traits(self) -> list[Twin]:
-        """A twin with each trait that its words call for."""
+    def with_traits(self, text: str) -> list[Twin]:
+        """Returns a twin with each trait that these words call for."""
         usual, traits = str(self.catalogue.panel[0]), tables()["traits"].items()
         return [
             [*self.owners, Twin.parse(trait.get("on", usual))][0].but(name)
             for name, trait in traits
-            if re.search(trait["words"], self.code, re.I)
+            if re.search(trait["words"], text, re.I)
         ]
+
+    @cached_property
+    def _by_traits(self) -> list[Twin]:
+        return self.with_traits(self.code)
 
     def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
         """Yields it with another value of each setting that the statements depend on."""
@@ -148,22 +152,23 @@ class Goal:
 
 def goals_of(change: Change, catalogue: Catalogue) -> list[Goal]:
     """Returns those in models' own files, in shared layers, and in code that speaks of them."""
-    groups: dict[object, tuple[Place, list[Changed]]] = {}
+    by_file = defaultdict[str, list[Changed]](list)
     for changed in (each for each in change.statements if not each.statement.is_inert):
+        by_file[changed.file].append(changed)
+    goals, spec = list[Goal](), catalogue.spec
+    for file, statements in by_file.items():
+        owners, is_a_model = catalogue.owners(file), catalogue.sharing(file)
+        if owners or is_a_model or not re.match(spec.not_layers, file):
+            own = (Goal(file, *each, owners, catalogue) for each in _by_place(statements))
+            goals += (g for g in own if owners or is_a_model or re.search(spec.layers, g.code))
+    return goals
+
+
+def _by_place(statements: list[Changed]) -> Iterable[tuple[Place, list[Changed]]]:
+    groups: dict[object, tuple[Place, list[Changed]]] = {}
+    for changed in statements:
         line = getattr(changed.statement.node, "lineno", changed.statement.triggers.start)
         place = source_at(changed.path).places.get(line, Place())
         guards = [(ast.dump(guard.test), guard.holds) for guard in place.guards]
-        groups.setdefault((changed.file, place.scopes, *guards), (place, []))[1].append(changed)
-    owners, sharing, spec = cache(catalogue.owners), cache(catalogue.sharing), catalogue.spec
-
-    def is_for_twins(goal: Goal) -> bool:
-        is_of_layers = not re.match(spec.not_layers, goal.file) and re.search(
-            spec.layers, goal.code
-        )
-        return bool(goal.owners or sharing(goal.file) or is_of_layers)
-
-    goals = (
-        Goal(own[0].file, place, own, owners(own[0].file), catalogue)
-        for place, own in groups.values()
-    )
-    return list(filter(is_for_twins, goals))
+        groups.setdefault((place.scopes, *guards), (place, []))[1].append(changed)
+    return groups.values()

@@ -64,11 +64,8 @@ class TwinSearch:
 
     def _need(self, goal: Goal) -> str | None:
         """It is that of the twins which were made for the goal, if none of them could run."""
-        meant = goal.owners or ([] if goal.entered_by else goal.by_traits)
+        meant = goal.owners or ([] if goal.entered_by else goal.with_traits(goal.file))
         found = [self.tried[twin] for twin in meant if twin in self.tried]
-        if goal.needs or not found or any(each.trace for each in found):
+        if goal.needs or any(each.trace for each in found):
             return goal.needs
-        otherwise = (
-            f"a twin that can be judged, which {found[0].twin} is not" if goal.owners else None
-        )
-        return next((each.finding.needs for each in found if each.finding.needs), otherwise)
+        return next((each.finding.needs for each in found if each.finding.needs), None)

@@ -53,6 +53,7 @@ SPEC = EngineSpec(
         r"vllm/model_executor/models/llama\.py": (
             "a model that vLLM runs with this file, which from 0.35 a Llama is not"
         ),
+        r"vllm/models/\w+/amd/": "an AMD GPU",
         r"vllm/(?:model_executor/)?models/(\w+)": r"a \1 model, given as --model",
         r"vllm/(entrypoints/(?!llm)|\w*parsers?/|reasoning/)": "the server, through --serve-args",
         r"vllm/(lora/|.*/lora_)": "a LoRA adapter",
@@ -70,7 +71,8 @@ SPEC = EngineSpec(
         r"(?i:mamba|hybrid|sliding|chunked_?local|(?<![a-z])mla|moe|expert|kv_sharing|hf_\w*config)"
     ),
     not_layers=(
-        r"vllm/model_executor/(models/(?!(utils|interfaces\w*|config|registry)\.py)|layers/pooler)"
+        r"vllm/(entrypoints|distributed|compilation|lora|multimodal|renderers|\w*parsers?)/"
+        r"|vllm/model_executor/(models/(?!(utils|interfaces\w*|config|registry)\.py)|layers/pooler)"
         r"|vllm/transformers_utils/(processors|chat_templates)/|vllm/v1/(spec_decode|kv_offload)/"
         r"|.*(rocm|aiter|xpu|tpu)"
     ),
