@@ -50,18 +50,20 @@ def changed(source: str, change: dict[str, Any]) -> str:
 
 def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | None) -> Any:
     """Makes the change in the working tree, runs the gate there, and undoes the change."""
-    file = repo / change["file"]
-    source = file.read_text("utf-8")
+    names = [change["file"].format(each) for each in change.get("each", [""])]
+    sources = {repo / name: (repo / name).read_text("utf-8") for name in names}
     with tempfile.TemporaryDirectory() as folder:
         path = (keep or Path(folder)).absolute() / f"{change['name']}.json"
         command = [sys.executable, "-m", "abreast", "compare", f"--output={path}", *more]
         try:
-            file.write_text(changed(source, change), "utf-8")
+            for file, source in sources.items():
+                file.write_text(changed(source, change), "utf-8")
             began = time.perf_counter()
             code = subprocess.run(command, cwd=repo, check=False).returncode
             wall_s = time.perf_counter() - began
         finally:
-            file.write_text(source, "utf-8")
+            for file, source in sources.items():
+                file.write_text(source, "utf-8")
         summary = json.loads(path.read_bytes())["summary"]
     owed = summary.get("obligations", [])  # an earlier release, timed beside this one, has none
     rows = [row for row in summary["metrics"] if row["gated"]]
