@@ -11,11 +11,17 @@ from types import SimpleNamespace
 import pytest
 
 from abreast.checks.twins import Examination
+from abreast.gate.budget import TimeLimit
 from abreast.gate.change import between
+from abreast.gate.decision import decide
+from abreast.gate.sides import open_comparison
 from abreast.gate.twins.catalogue import Catalogue
 from abreast.gate.twins.step import search_for
-from abreast.gate.twins.timing import twins_to_time
+from abreast.gate.twins.timing import add_timed_twins, twins_to_time
+from abreast.model.twins.names import Twin
 from abreast.plan.architectures import architectures_in
+from abreast.recording.invocation import Invocation
+from abreast.recording.recording import Recording
 from abreast.results.findings import Finding
 from abreast.results.survey import Trace
 from abreast.worker.registry import spec_of
@@ -195,3 +201,17 @@ def test_the_first_wrong_twin_ends_the_search():
 def test_the_budget_ends_the_search_but_not_what_is_owed():
     search = searched((f"{MODELS}/qwen3.py", "gate = 1", "gate = 2"), seconds=0)
     assert (names(search.tried), names(search.wishes())) == (["Qwen3"], ["Qwen3+use_gate=true"])
+
+
+def test_a_wide_twin_that_cannot_be_made_leaves_its_speed_unknown():
+    twin = Twin("OrionForCausalLM").but("gptq")
+    call = Invocation(
+        "compare",
+        "gate",
+        {"targets": ["fake"] * 2, "model": "tiny", "workload.num_prompts": 1},
+        Path("r.json"),
+    )
+    with Recording("compare", call, decide) as recording:
+        plan, _ = open_comparison(call, recording, TimeLimit(None))
+        assert add_timed_twins(plan, [twin], recording) == plan
+    assert str(twin) in {each.scenario for each in recording.result.summary.that_are("unknown")}
