@@ -127,6 +127,8 @@ def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     known |= {"lib", "_fntab"}  # of llvmlite
     known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects
     known |= {"untyped_storage", "data_ptr", "nbytes"}  # of torch's
+    known |= {"named_parameters", "data", "copy_", "shape", "is_floating_point", "manual_seed"}
+    known |= {"hexdigest"}
     for node in (node for file in PACKAGE.glob("worker/**/*.py") for node in nodes(file)):
         if isinstance(node, ast.FunctionDef):
             known.add(node.name)
