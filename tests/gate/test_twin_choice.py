@@ -37,6 +37,7 @@ _TEXT_GENERATION_MODELS = {
     "Cohere2ForCausalLM": ("commandr", "Model"),
     "MixtralForCausalLM": ("mixtral", "Model"),
     "JambaForCausalLM": ("jamba", "Model"),
+    "CohereModel": ("commandr", "EmbeddingModel"),
 }
 """,
     LAYERS: """

@@ -1,6 +1,7 @@
 """The text architectures of an engine, read from its registry's source without importing it."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from abreast.targets.overlay import Base
 from abreast.targets.syntax import Target
 from abreast.worker.registry import EngineSpec
 from abreast.worker.twins import MARK, SEEDED
+
+_NOT_TEXT_ALONE = re.compile("MultiModal|Embedding|Classification")  # in the name of a class
 
 
 class Architecture(NamedTuple):
@@ -47,7 +50,7 @@ def _entries(table: ast.Dict, package: Path, spec: EngineSpec) -> dict[str, Arch
         match pair:
             case ast.Constant(str(name)), ast.Tuple(
                 [ast.Constant(str(module)), ast.Constant(str(kind))]
-            ) if "MultiModal" not in kind:
+            ) if not _NOT_TEXT_ALONE.search(kind):
                 is_whole = module.startswith(f"{package.name}.")
                 folder = Path() if is_whole else Path(package.name, spec.registry).parent
                 path = folder / module.replace(".", "/")

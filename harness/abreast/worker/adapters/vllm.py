@@ -94,7 +94,7 @@ SPEC = EngineSpec(
         r"(?i)only (supported )?on ROCm|ROCm.only|requires (ROCm|aiter)": "an AMD GPU (ROCm only)",
         r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
         r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"
-        r"|requires (a )?CUDA": "a CUDA GPU",
+        r"|requires (a |NVIDIA )?CUDA": "a CUDA GPU",
         r"(?:No module named|has no module) '(\w+)'": r"the package \1",
     },
     caches=("VLLM_CACHE_ROOT",),
