@@ -79,6 +79,7 @@ def run(config, cache_config, layers):
 """,
     f"{MODELS}/jamba.py": "def run(config, cache_config, layers):\n    scan = 1\n",
     "engine/arg_utils.py": "class EngineArgs:\n    fast_prefill: bool = False\n",
+    "model_executor/layers/moe_output.py": "def combine():\n    total = 1\n",
     "lora/layers.py": "def reset():\n    rank = 1\n",
 }
 CONFIG = {
@@ -188,6 +189,10 @@ def test_a_model_that_cannot_run_here_says_why_and_is_not_judged():
 
 def test_other_code_brings_no_twin():
     assert searched(("lora/layers.py", "rank = 1", "rank = 2")).tried == {}
+
+
+def test_an_output_is_not_taken_for_a_tpu():
+    assert searched(("model_executor/layers/moe_output.py", "total = 1", "total = 2")).tried
 
 
 def test_other_binaries_bring_the_panel():

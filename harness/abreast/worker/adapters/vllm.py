@@ -74,7 +74,7 @@ SPEC = EngineSpec(
         r"vllm/(entrypoints|distributed|compilation|lora|multimodal|renderers|\w*parsers?)/"
         r"|vllm/model_executor/(models/(?!(utils|interfaces\w*|config|registry)\.py)|layers/pooler)"
         r"|vllm/transformers_utils/(processors|chat_templates)/|vllm/v1/(spec_decode|kv_offload)/"
-        r"|.*(rocm|aiter|xpu|tpu)"
+        r"|.*[/_](rocm|aiter|xpu|tpu)"
     ),
     guards={
         r"(\w+\.)*is_rocm\(\)|(\w+\.)?rocm_aiter\w*\..*|forward_hip": "an AMD GPU (ROCm only)",
