@@ -70,7 +70,7 @@ def is_seeded(model: Checkpoint) -> bool:
     return read_json(model.folder / "config.json").get(MARK) == SEEDED
 
 
-def check_twins(models: Iterable[Checkpoint], targets: Sequence[Target]) -> None:
+def check_seeded(models: Iterable[Checkpoint], targets: Sequence[Target]) -> None:
     """Raises ModelUnfit for a twin with no weights, unless the targets can make those up."""
     for name in (str(architecture_of(model)) for model in models if is_seeded(model)):
         known = {each for target in targets for each in architectures_of(target)}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
-from abreast.plan.architectures import check_twins
+from abreast.plan.architectures import check_seeded
 from abreast.plan.devices import check_devices
 from abreast.plan.scenarios import Scenario, plan_scenarios
 from abreast.plan.targets import limits_of, plan_targets
@@ -207,7 +207,7 @@ def make_plan(suite: Suite, logs: Path | None = None, workload: Workload | None 
     targets, warnings = plan_targets(suite, logs)
     try:
         cases, notes = plan_scenarios(suite, workload)
-        check_twins({case.checkpoint for case in cases}, targets)
+        check_seeded({case.checkpoint for case in cases}, targets)
     except ModelUnfit as error:
         # The log keeps the whole cause, such as the hub's answer, that the sentence cuts short.
         if log := logs and log_path(logs, targets[0]):

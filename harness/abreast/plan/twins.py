@@ -1,14 +1,11 @@
 """Twins as scenarios. The gate adds them to a plan once it knows what a change needs."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
 
 from abreast.kinds import kind_of
 from abreast.model.twins.checkpoints import twin_checkpoint
 from abreast.model.twins.names import Twin
 from abreast.plan.architectures import is_seeded
-from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results.cases import CaseRecord, StoredSettings
 from abreast.results.records import Workload
@@ -48,9 +45,9 @@ def widened(twin: Twin) -> Twin:
     return twin.but(f"width={_WIDE[bool(machine.gpus())][0]}")
 
 
-def with_timed_twins(plan: Plan, twins: Iterable[Twin]) -> Plan:
-    """Returns the plan with a scenario for each that it lacks. Raises ModelUnfit."""
-    known, settings = {case.name for case in plan.cases}, plan.suite.settings
+def timed_twin(suite: Suite, twin: Twin) -> Scenario:
+    """Returns the scenario in which it is timed. Raises ModelUnfit."""
+    settings = suite.settings
     _, requests, prompt, output = _WIDE[bool(machine.gpus())]
     workload = WorkloadSettings(
         num_prompts=requests, input_len=prompt, output_len=output, seed=settings.workload.seed
@@ -61,9 +58,7 @@ def with_timed_twins(plan: Plan, twins: Iterable[Twin]) -> Plan:
         "measure": settings.measure.model_copy(update={"warmup_tokens": 2}),
         "gate": settings.gate.model_copy(update={"costs": ["peak_memory_mib"], "proof": None}),
     }
-    new = (twin for twin in dict.fromkeys(twins) if str(twin) not in known)
-    cases = [_scenario(twin, _on(twin, settings).model_copy(update=timing)) for twin in new]
-    return replace(plan, cases=[*plan.cases, *cases])
+    return _scenario(twin, _on(twin, settings).model_copy(update=timing))
 
 
 def _scenario(twin: Twin, settings: Settings) -> Scenario:

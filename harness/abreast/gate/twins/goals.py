@@ -37,7 +37,7 @@ class Goal:
     catalogue: Catalogue
     ran_by: list[Twin] = field(default_factory=list)  # any of its statements
     entered_by: list[Twin] = field(default_factory=list)  # its function
-    not_run: list[Changed] = field(default_factory=list)
+    not_run: list[Changed] = field(init=False)
 
     def __post_init__(self) -> None:
         self.not_run = self.statements[:]
@@ -131,7 +131,7 @@ class Goal:
             nodes = [*(guard.test for guard in self.place.guards[::-1]), *names, *nodes]
         taken = {part.partition("=")[0] for part in base.parts}
         for setting, texts in settings_behind(nodes, sources, depth=3 if self.not_run else 2):
-            key = OPTION * setting.is_option + setting.name
+            key = OPTION + setting.name if setting.is_option else setting.name
             if key not in taken and (self.not_run or not setting.is_option):
                 taken.add(key)
                 values = self._other_values(setting, texts, config)[:2]

@@ -1,6 +1,7 @@
 """Which twins are timed: the fewest that run the changed lines which no scenario does."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from abreast.errors import ModelUnfit
 from abreast.gate.change import Changed
@@ -8,7 +9,7 @@ from abreast.gate.selection import running
 from abreast.gate.twins.search import TwinSearch
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
-from abreast.plan.twins import record_of, widened, with_timed_twins
+from abreast.plan.twins import record_of, timed_twin, widened
 from abreast.recording.recording import Recording
 from abreast.results.records import Notice
 from abreast.results.survey import Claim
@@ -44,14 +45,14 @@ def add_timed_twins(plan: Plan, twins: Sequence[Twin], recording: Recording) -> 
         twins = twins[:_MOST_IN_AN_UPGRADE]
     known = {case.name for case in plan.cases}
     earlier = [Twin.parse(c.model) for c in result.cases if c.is_timed and c.name not in known]
-    wider = plan
-    for twin in [*earlier, *(twins if result.can.is_timed else ())]:
+    added = []
+    for twin in dict.fromkeys([*earlier, *(twins if result.can.is_timed else ())]):
         try:
-            wider = with_timed_twins(wider, [twin])
+            added.append(timed_twin(plan.suite, twin))
         except ModelUnfit as error:  # its speed is then owed, and stays unknown
             recording.add_cases([record_of(plan.suite, twin, str(twin))])
             recording.add([Claim(case=str(twin), name="speed"), Notice(text=f"Not timed: {error}")])
     if result.gate and not (plan.suite.settings.budget or result.gate.time_limit_s):
-        result.gate.budget_s += _BUDGET_S * (len(wider.cases) - len(plan.cases))
-    recording.follow(wider)
+        result.gate.budget_s += _BUDGET_S * len(added)
+    recording.follow(wider := replace(plan, cases=[*plan.cases, *added]))
     return wider
