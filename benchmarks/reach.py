@@ -2,28 +2,33 @@
 
 python benchmarks/reach.py vllm@0.31.0 vllm@0.32.0
 
-It takes the gate's own steps up to the timing: the twins and their check, and then the survey.
+It takes the gate's own steps up to the timing: the parsers, the twins and the survey. The gate's
+checks then run once on each side, on the thin twin and unjudged.
 """
 
 import argparse
 import re
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
 
+from abreast.checks.rehearsal import rehearse
 from abreast.gate.budget import TimeLimit
 from abreast.gate.change import change_of
-from abreast.gate.claims import claims_of
 from abreast.gate.decision import decide
-from abreast.gate.scope import scope_of
+from abreast.gate.parsers import check_parsers
+from abreast.gate.scope import Scope, scope_of
 from abreast.gate.selection import Selection
 from abreast.gate.sides import open_comparison
 from abreast.gate.twins.step import check_twins
+from abreast.plan.plan import Plan
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
-from abreast.results.survey import Lines
+from abreast.report.progress import Bar
+from abreast.results.survey import Coverage, Lines, Trace
 
 _LEAST_LINES = 500  # of a folder that has a row of its own
 
@@ -45,6 +50,18 @@ def kind_of(need: str | None) -> str:
     return re.sub(r"the (kernel|package) \w+", r"a \1", words).partition(", which twin:")[0]
 
 
+def with_the_checks(plan: Plan, scope: Scope, recording: Recording) -> Coverage:
+    """Returns the coverage with the lines that the gate's checks run, on either side."""
+    assert scope.selection
+    traced = replace(plan, is_eager=True, traced=scope.selection.change.paths)
+    traces: dict[str, Trace] = {}
+    for target in plan.targets:
+        with recording.launcher(Bar(recording.log)) as launcher:
+            own = rehearse(scope.checks, traced, target, launcher) or {}
+        traces |= {f"{name} on {target.name}": trace for name, trace in own.items()}
+    return scope.selection.coverage(traces)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs=2)
@@ -55,9 +72,10 @@ def main() -> None:
         plan, exams = open_comparison(call, recording, limit := TimeLimit(None))
         if not (change := change_of(plan)):
             parser.error("the sources of these targets cannot be compared")
+        parsers = check_parsers(plan, change, recording)
         twins = check_twins(plan, change, recording, limit)
-        scope = scope_of(plan, change, twins, exams, recording, everything=False)
-        recording.add(claims_of(plan, scope, recording.result))
+        scope = scope_of(plan, change, parsers, twins, exams, recording, everything=False)
+        recording.add([with_the_checks(plan, scope, recording)])
     assert recording.result.coverage
     not_run = recording.result.coverage.not_run
     changed = by_folder(Selection(change, None, not_run=change.statements).coverage().not_run)

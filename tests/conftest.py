@@ -12,6 +12,7 @@ from abreast.model.checkpoint import find_checkpoint
 from abreast.private.vault import SECRETS
 from abreast.targets import locate
 from abreast.worker.registry import spec_of
+from repositories import Scratch
 from support import invoke
 from toy_engine import make_base, make_toy
 
@@ -95,6 +96,24 @@ def vllm_target():
         reason = "set ABREAST_TEST_VLLM to an environment with vLLM, as `nox -s tests` does"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return f"vllm@{environment}"
+
+
+@pytest.fixture
+def vllm_clone(vllm_target):
+    """A repository of vLLM's Python files, and suite.toml, which gates it on one small scenario."""
+    environment = Path(vllm_target.partition("@")[2])
+    Path("suite.toml").write_text(
+        f"""
+        model = "tiny"
+        margin = "10%"
+        workload = {{ num_prompts = 2, input_len = 8, output_len = 4 }}
+        gate = {{ fail_fast = true, remember = false }}
+        git = {{ repo = "repo", base_env = '{environment}' }}
+        checks.only = []
+        [scenarios.decoding]
+        """
+    )
+    return Scratch("vllm", next(environment.glob("lib/*/site-packages/vllm")))
 
 
 @pytest.fixture(scope="session")

@@ -11,18 +11,9 @@ from abreast.gate.sides import open_comparison
 from abreast.gate.twins.step import check_twins
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
-from repositories import Scratch
 from support import invoke, repeat, stored
 
 pytestmark = pytest.mark.engine
-SUITE = """
-model = "tiny"
-margin = "10%"
-workload = { num_prompts = 2, input_len = 8, output_len = 4 }
-gate = { fail_fast = true, remember = false }
-checks.only = []
-[scenarios.decoding]
-"""
 LOGITS = "        return logits\n"
 COLDER = LOGITS, "        return logits * 1.01\n"
 # By architecture: a file, an edit, and what is to become of its twin.
@@ -47,16 +38,9 @@ EDITS = {
 }
 
 
-@pytest.fixture
-def repo(vllm_target):
-    environment = Path(vllm_target.partition("@")[2])
-    Path("suite.toml").write_text(f"{SUITE}\n[git]\nrepo = 'repo'\nbase_env = '{environment}'\n")
-    return Scratch("vllm", next(environment.glob("lib/*/site-packages/vllm")))
-
-
-def test_each_twin_is_judged_on_both_sides(repo):
+def test_each_twin_is_judged_on_both_sides(vllm_clone):
     for file, edit, _ in EDITS.values():
-        repo.edit(f"model_executor/models/{file}.py", *edit)
+        vllm_clone.edit(f"model_executor/models/{file}.py", *edit)
     call = Invocation("compare", "suite.toml", {"gate.fail_fast": False}, Path("r.json"))
     with Recording("compare", call, decide) as recording:
         plan, _ = open_comparison(call, recording, limit := TimeLimit(None))
@@ -71,8 +55,10 @@ def test_each_twin_is_judged_on_both_sides(repo):
     assert "A fix:" in Path("r.md").read_text()
 
 
-def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(repo):
-    repo.edit("model_executor/models/qwen3.py", "self.k_norm(k_by_head)", "self.q_norm(k_by_head)")
+def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
+    vllm_clone.edit(
+        "model_executor/models/qwen3.py", "self.k_norm(k_by_head)", "self.q_norm(k_by_head)"
+    )
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     result = stored()
     [failure] = result.summary.failures
@@ -84,9 +70,9 @@ def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(repo):
     assert repeat(failure.evidence.command).exit_code == 1
 
 
-def test_a_slower_model_file_fails_on_a_wide_twin(repo):
+def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):
     product = "        hidden_states, _ = self.c_fc(hidden_states)\n"
-    repo.edit(
+    vllm_clone.edit(
         "model_executor/models/gpt2.py", product, 6 * "        self.c_fc(hidden_states)\n" + product
     )
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1

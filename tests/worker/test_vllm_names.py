@@ -128,7 +128,9 @@ def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects
     known |= {"untyped_storage", "data_ptr", "nbytes"}  # of torch's
     known |= {"named_parameters", "data", "copy_", "shape", "is_floating_point", "manual_seed"}
-    known |= {"hexdigest"}
+    known |= {"hexdigest", "__cause__", "__name__", "read_text", "rglob", "with_name", "findall"}
+    known |= {"add_tokens", "decoder", "pre_tokenizer", "eos_token_id", "get_vocab"}  # tokenizers'
+    known |= {"compile_json_schema", "compile_structural_tag", "accept_string"}  # xgrammar's
     for node in (node for file in PACKAGE.glob("worker/**/*.py") for node in nodes(file)):
         if isinstance(node, ast.FunctionDef):
             known.add(node.name)

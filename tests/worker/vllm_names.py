@@ -18,7 +18,9 @@ import tomli
 from abreast.worker.registry import spec_of
 
 V1, V2 = "<0.34", ">=0.32"  # the model runners, as far as abreast reaches into them
-GPU = "vllm.v1.worker.gpu"
+GPU, PARSER = "vllm.v1.worker.gpu", "vllm.parser"
+CHAT = "vllm.entrypoints.openai.chat_completion.protocol"
+TOOLS, THOUGHTS = "vllm.tool_parsers.abstract_tool_parser", "vllm.reasoning.abs_reasoning_parsers"
 
 # Modules that only some releases have. Any other import must resolve in all of them.
 MODULES = {
@@ -51,6 +53,30 @@ MEMBERS = [
     ("vllm.outputs:RequestOutput", "", "prompt_token_ids prompt_logprobs"),
     ("vllm.outputs:CompletionOutput", "", "index token_ids text logprobs cumulative_logprob"),
     ("vllm.outputs:CompletionOutput", "", "finish_reason"),
+    (f"{PARSER}.parser_manager:ParserManager", "", "get_parser(enable_auto_tools)"),
+    (f"{PARSER}.abstract_parser:Parser", "", "reasoning_parser tool_parser adjust_request"),
+    (f"{PARSER}.abstract_parser:Parser", "", "parse(model_output_token_ids) parse_delta(finished)"),
+    (f"{PARSER}.abstract_parser:Parser", ">=0.32", "set_prompt_token_ids"),
+    (f"{TOOLS}:ToolParser", "", "supports_required_and_named"),
+    (f"{TOOLS}:ToolParserManager", "", "list_registered"),
+    (f"{THOUGHTS}:ReasoningParser", "", "is_reasoning_end count_reasoning_tokens"),
+    (f"{THOUGHTS}:ReasoningParserManager", "", "list_registered"),
+    (f"{CHAT}:ChatCompletionRequest", "", "tools tool_choice chat_template_kwargs"),
+    (
+        f"{CHAT}:ChatCompletionRequest",
+        "",
+        "include_reasoning skip_special_tokens structured_outputs",
+    ),
+    ("vllm.sampling_params:StructuredOutputsParams", "", "structural_tag"),
+    *(
+        (f"vllm.entrypoints.{folder}.protocol:{name}", releases, members)
+        for folder, releases in (("openai.engine", "<0.29"), ("generate.base", ">=0.29"))
+        for name, members in (
+            ("DeltaMessage", "reasoning content tool_calls"),
+            ("DeltaToolCall", "id index function"),
+            ("FunctionCall", "name arguments"),
+        )
+    ),
     ("vllm.logprobs:Logprob", "", "logprob"),
     ("vllm.sampling_params:RequestOutputKind", "", "DELTA FINAL_ONLY"),
     ("vllm.sampling_params:SamplingParams", "", "prompt_logprobs"),

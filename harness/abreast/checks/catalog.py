@@ -14,8 +14,8 @@ from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
 from abreast.results.findings import (
-    FORWARD_PASS,
     MATCHES,
+    SUBJECTS,
     WORKLOAD,
     Answer,
     Answers,
@@ -231,10 +231,10 @@ CHECKS = {
 def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
     """Returns those of `checks.only`, if it is set. Raises BadInput for an unknown name.
 
-    matches-baseline is not among them, since it needs a baseline's outputs, nor is forward-pass,
-    which needs twins.
+    matches-baseline is not among them, since it needs a baseline's outputs, nor are those of twins
+    and parsers.
     """
-    only, valid = suite.settings.checks.only, [*CHECKS, MATCHES, FORWARD_PASS]
+    only, valid = suite.settings.checks.only, [*CHECKS, MATCHES, *SUBJECTS]
     for key, names in (("checks.only", only or ()), ("waivers", suite.settings.waivers)):
         for name in names:
             if name not in valid:

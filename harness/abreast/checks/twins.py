@@ -207,11 +207,7 @@ class Examiner:
         if baseline_runs_it:
             problem = f"the baseline runs it, but {_cause(error)}"
             return self._finding(twin, failed(Violation("crash", problem)), [])
-        said = "\n".join([str(error), *error.logged])
-        found = (
-            (re.search(sign, said), need) for sign, need in self._targets[0].spec.lacks.items()
-        )
-        needs = next((match.expand(need) for match, need in found if match), None)
+        needs = self._targets[0].spec.need_in("\n".join([str(error), *error.logged]))
         detail = f"it needs {needs}" if needs else _cause(error)
         return self._finding(twin, Outcome("skipped", detail), needs=needs)
 

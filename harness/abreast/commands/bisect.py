@@ -19,7 +19,7 @@ from abreast.plan.targets import locator_for
 from abreast.recording.invocation import Invocation
 from abreast.results import store
 from abreast.results.experiments import BisectionState, Mark
-from abreast.results.findings import FORWARD_PASS
+from abreast.results.findings import SUBJECTS
 from abreast.results.head import BISECT
 from abreast.results.host import Host
 from abreast.results.result import Result
@@ -159,8 +159,8 @@ class Bisection:
         if names := [name for name in self._state.checks if name in CHECKS]:
             suite = self._chosen([commit], {"checks.only": names, "checks.shrink": "1ms"})
             result = check(self._call(suite, commit, "check"))
-        else:  # it shows on a comparison's twins, or in its trials, of which one block will do
-            only = [FORWARD_PASS] if FORWARD_PASS in self._state.checks else []
+        else:  # it shows on twins or parsers, or in trials, of which one block will do
+            only = [name for name in self._state.checks if name in SUBJECTS]
             result = self._compare(commit, "outputs", {"checks.only": only, "budget": "1ms"})
         wrong, unknown = _wrong(result.summary), result.summary.that_are("unknown")
         if RUNS in wrong - set(self._state.checks):  # another fault is in the way

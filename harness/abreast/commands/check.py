@@ -9,6 +9,7 @@ from abreast.checks.judges import Judges
 from abreast.checks.order import check_target, outputs_of
 from abreast.checks.quality import measure_quality
 from abreast.commands.check_architectures import check_architectures
+from abreast.commands.check_parsers import check_parsers
 from abreast.errors import BadInput
 from abreast.gate.decision import decide
 from abreast.plan.plan import Plan, make_plan
@@ -18,11 +19,13 @@ from abreast.recording.recording import Recording
 from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
-from abreast.results.findings import FORWARD_PASS, MATCHES, Golden
+from abreast.results.findings import MATCHES, SUBJECTS, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
 from abreast.targets.syntax import Target
+
+_OF_SUBJECTS = {"twin": check_architectures, "parser": check_parsers}
 
 
 def check(
@@ -38,8 +41,8 @@ def check(
         checks = chosen_checks(suite, otherwise=list(CHECKS))
         if not suite.settings.targets:
             raise BadInput(f"The suite {suite.name} names no target; pass --target.")
-        if FORWARD_PASS in (suite.settings.checks.only or ()):
-            check_architectures(call, suite, baseline, replay, recording)
+        for name in (name for name in suite.settings.checks.only or () if name in SUBJECTS):
+            _OF_SUBJECTS[SUBJECTS[name]](call, suite, baseline, replay, recording)
             return recording.result
         again = read_replay(replay, suite.settings.checks.only, failure) if replay else None
         if again:

@@ -16,7 +16,7 @@ from abreast.report import dataset
 from abreast.report.blocks import Paragraph, Table, Warnings
 from abreast.report.terminal import print_blocks, print_warnings
 from abreast.report.text import size
-from abreast.results.findings import FORWARD_PASS
+from abreast.results.findings import SUBJECTS
 from abreast.results.importers.sides import imported
 from abreast.results.points import read_points
 from abreast.results.result import Result
@@ -90,7 +90,7 @@ def list_shipped() -> None:
     out.print(
         f"Scenarios of the gate: {', '.join(c.name for c in load_suite('gate', {}).scenarios)}"
     )
-    out.print(f"Checks: {', '.join(CHECKS)}; on twins, {FORWARD_PASS}")
+    out.print(f"Checks: {', '.join(CHECKS)}; on twins and parsers, {', '.join(SUBJECTS)}")
     out.print(f"Tasks for --quality: {', '.join(shipped_tasks())}")
 
 

@@ -40,6 +40,7 @@ class Change:
     hints: Mapping[str, str] = field(default_factory=dict)  # the engine's, on what code needs
     undefined: list[str] = field(default_factory=list)  # the uses of names that are gone
     packages: Sequence[Path] = ()  # the folder of each side's
+    files: Sequence[str] = ()  # all that differ, from the package's name on
 
     @property
     def rebinds(self) -> bool:
@@ -85,8 +86,9 @@ def change_of(plan: Plan) -> Change | None:
 def between(*folders: Path) -> Change:
     """Returns how two copies of a package differ."""
     statements, reasons, lost = list[Changed](), list[str](), list[str]()
-    for name in _differing(*folders):
-        file, paths = f"{folders[1].name}/{name}", [folder / name for folder in folders]
+    files = {name: f"{folders[1].name}/{name}" for name in _differing(*folders)}
+    for name, file in files.items():
+        paths = [folder / name for folder in folders]
         try:
             old, new = map(source_of, paths)
             sides = changed_statements(old, new)
@@ -97,7 +99,8 @@ def between(*folders: Path) -> Change:
         lost += (f"{file}:{line} uses {name}, which is no longer defined" for line, name in uses)
         for side, found in enumerate(sides):
             statements += [Changed(side, file, str(paths[side]), each) for each in found]
-    return Change(statements, next(iter(reasons), None), undefined=lost, packages=folders)
+    reason = next(iter(reasons), None)
+    return Change(statements, reason, undefined=lost, packages=folders, files=[*files.values()])
 
 
 def with_callers(change: Change) -> Change:

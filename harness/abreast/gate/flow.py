@@ -8,6 +8,7 @@ from abreast.gate.claims import claims_of
 from abreast.gate.decision import decide
 from abreast.gate.evidence import Evidence
 from abreast.gate.forecast import forecast
+from abreast.gate.parsers import check_parsers
 from abreast.gate.scope import scope_of
 from abreast.gate.shares import spread_scenarios
 from abreast.gate.sides import open_comparison
@@ -35,8 +36,9 @@ def gate(call: Invocation) -> Result:
         else:
             with limit.before_measuring():
                 change = change_of(plan)
-                twins = check_twins(plan, change, recording, limit)
-                scope = scope_of(plan, change, twins, exams, recording, call.everything)
+                parsers = check_parsers(plan, change, recording)
+                twins = check_twins(plan, None if parsers.settles else change, recording, limit)
+                scope = scope_of(plan, change, parsers, twins, exams, recording, call.everything)
                 plan = add_timed_twins(plan, scope.twins, recording)
             recording.add(claims_of(plan, scope, recording.result))
             if (ahead := forecast(plan, scope, recording.result)).starts:

@@ -12,7 +12,15 @@ from abreast.analysis.stopping import rule_of
 from abreast.kinds import KINDS
 from abreast.report import quality, text
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import COUNTS, FAILURES, FORWARD_PASS, MATCHES, OF_TRIALS, REPEATS
+from abreast.results.findings import (
+    COUNTS,
+    FAILURES,
+    MATCHES,
+    OF_TRIALS,
+    PARSING_TIME,
+    REPEATS,
+    SUBJECTS,
+)
 from abreast.results.metrics import COUNTS as WORK
 from abreast.results.metrics import METRICS
 from abreast.results.result import Result
@@ -201,8 +209,8 @@ def _of_checks(
         elif finding and finding.exemption and result.kind == "compare":
             is_required = name in claims and claims[name].is_required
             what = (
-                "this twin could not be judged"
-                if name == FORWARD_PASS
+                f"this {SUBJECTS[name]} could not be judged"
+                if name in SUBJECTS
                 else "neither side can run this check"
             )
             reason = f"{what}: {row.detail}"
@@ -214,6 +222,8 @@ def _of_checks(
 def _about(row: CheckSummary, is_judged: bool) -> About:
     if row.name in (MATCHES, REPEATS) and not (is_judged or row.evidence):
         return "equality"
+    if row.name == PARSING_TIME:
+        return "speed"
     return "lengths" if row.name == COUNTS else "requests" if row.name == FAILURES else "outputs"
 
 
@@ -257,7 +267,7 @@ def _untested(result: Result, name: str) -> _Found:
 def _of_the_whole(result: Result, summary: Summary, has_others: bool) -> Iterator[_Found]:
     """Yields what holds for the whole command, if it stands in the way or was asked for."""
     gate, failures = result.gate, [judge.failure for judge in result.judges if judge.failure]
-    of_judges = (f for f in result.findings if f.name not in (*OF_TRIALS, FORWARD_PASS))
+    of_judges = (f for f in result.findings if f.name not in (*OF_TRIALS, *SUBJECTS))
     is_checked = any(finding.status == "passed" for finding in of_judges)
     if failures or (is_checked and not result.judges):
         yield _Found("reference", "outputs", "unknown", "the reference model could not be loaded")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
+from abreast.gate.parsers import ParsersRun
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
@@ -47,6 +48,7 @@ def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]
 def scope_of(
     plan: Plan,
     change: Change | None,
+    parsers: ParsersRun,
     twins: TwinSearch,
     exams: list[Exam],
     recording: Recording,
@@ -55,8 +57,12 @@ def scope_of(
     """Surveys the scenarios, and records those that are left out with the reason."""
     suite, result = plan.suite, recording.result
     chooses = _leave_out_unsurveyed(plan, change, recording, everything)
-    if change and twins.settles:
-        return _settled_by(plan, change, twins, recording)
+    if change and (parsers.settles or twins.settles):
+        why = f"a {'parser' if parsers.settles else 'twin'} has settled the verdict"
+        _leave_out(plan, recording, (), why)
+        _allow_for(parsers, twins, settled := select(change, {}))
+        recording.add([settled.coverage()])
+        return Scope(settled, [], [], set())
     plan = replace(plan, is_eager=True, traced=change.paths if change else ())
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
     wanted = {case.name for case in result.timed_cases}
@@ -65,7 +71,7 @@ def scope_of(
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
-    timed_twins = _allow_for(twins, selection) if selection else []
+    timed_twins = _allow_for(parsers, twins, selection) if selection else []
     compiles = any(map(plan.compiles, plan.cases))
     checks, required = checks_of(suite, wanted), set(suite.settings.gate.scenarios or ())
     if selection and (everything or compiles):  # a compiled start runs more than an eager one
@@ -86,17 +92,10 @@ def scope_of(
     return Scope(selection, checks, exams, required, timed_twins)
 
 
-def _settled_by(plan: Plan, change: Change, twins: TwinSearch, recording: Recording) -> Scope:
-    _leave_out(plan, recording, (), "a twin has settled the verdict")
-    _allow_for(twins, selection := select(change, {}))
-    recording.add([selection.coverage()])
-    return Scope(selection, [], [], set())
-
-
-def _allow_for(twins: TwinSearch, selection: Selection) -> list[Twin]:
-    """Counts what the twins ran as covered, and returns those that are to be timed."""
+def _allow_for(parsers: ParsersRun, twins: TwinSearch, selection: Selection) -> list[Twin]:
+    """Counts what parsers and twins ran as covered, and returns the twins that are to be timed."""
     timed = twins_to_time(twins, selection.not_run)
-    selection.allow_for_twins(twins.ran, twins.needs())
+    selection.allow_for(parsers.ran | twins.ran, twins.needs() | parsers.needs)
     return timed
 
 

@@ -2,13 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from abreast.gate.change import Change, Changed
 from abreast.results.survey import Coverage, Lines, Trace
+
+Key = TypeVar("Key")
 
 _UNSEEN = "the engine runs code compiled or in other processes, where no trace sees it"
 
@@ -48,8 +51,8 @@ class Selection:
         sides = {changed.side for changed in self.out_of_reach}
         return sides | {1} if self.change.rebinds else sides
 
-    def allow_for_twins(self, ran: Collection[Changed], needs: Mapping[Changed, str]) -> None:
-        """Counts the statements that twins ran as run, and keeps what the others would take."""
+    def allow_for(self, ran: Collection[Changed], needs: Mapping[Changed, str]) -> None:
+        """Counts what twins or parsers ran as run, and keeps what the rest would take."""
         self.not_run = [each for each in self.not_run if each not in ran]
         self.out_of_reach = [e for e in self.out_of_reach if e not in ran and e not in needs]
         self.needs = needs
@@ -160,3 +163,12 @@ def running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
         if trace.meets(changed.path, changed.statement.triggers)
         or any(Trace({}, trace.in_trial).meets(*place) for place in changed.callers)
     }
+
+
+def fewest_that_cover(reached: Mapping[Key, Set[object]]) -> list[Key]:
+    """Returns few keys whose sets hold all that any does, the one with the largest first."""
+    left, chosen = set[object]().union(*reached.values()), []
+    while left:
+        chosen.append(best := max(reached, key=lambda key: len(left & reached[key])))
+        left -= reached[best]
+    return chosen

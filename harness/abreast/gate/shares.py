@@ -20,6 +20,7 @@ from abreast.gate.change import change_of
 from abreast.gate.claims import claims_of
 from abreast.gate.decision import decide
 from abreast.gate.evidence import Evidence
+from abreast.gate.parsers import check_parsers
 from abreast.gate.scope import Scope, scope_of
 from abreast.gate.selection import Selection
 from abreast.gate.sides import open_comparison
@@ -106,8 +107,9 @@ def _take(theirs: Result, timed: str | None, recording: Recording) -> None:
 def _survey(call: Invocation) -> Result:
     with Recording("compare", call, decide) as recording:
         plan, exams = open_comparison(call, recording, TimeLimit(None))
-        twins = check_twins(plan, change := change_of(plan), recording, TimeLimit(None))
-        scope = scope_of(plan, change, twins, exams, recording, call.everything)
+        parsers = check_parsers(plan, change := change_of(plan), recording)
+        twins = check_twins(plan, None if parsers.settles else change, recording, TimeLimit(None))
+        scope = scope_of(plan, change, parsers, twins, exams, recording, call.everything)
         plan = add_timed_twins(plan, scope.twins, recording)
         recording.add(claims_of(plan, scope, recording.result))
     return recording.result

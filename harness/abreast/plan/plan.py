@@ -77,6 +77,19 @@ class Plan:
         old, *others = ((t.engine, t.python, t.program, t.options) for t in self.targets)
         return all(new == old for new in others)
 
+    def judges(self, check: str) -> bool:
+        """Returns whether a check of twins or of parsers counts in the verdict."""
+        settings = self.suite.settings
+        is_named = "checks.only" not in self.suite.overridden or check in (
+            settings.checks.only or ()
+        )
+        return settings.gate.outputs and is_named
+
+    def fails_fast_on(self, check: str) -> bool:
+        """Returns whether a failure of such a check ends the comparison."""
+        settings = self.suite.settings
+        return settings.gate.fail_fast and not (self.is_upgrade or check in settings.waivers)
+
     def on_own_model(self) -> "Plan":
         """Returns it without the scenarios that run on a stand-in for the user's model."""
         return replace(self, cases=[case for case in self.cases if case.is_main])

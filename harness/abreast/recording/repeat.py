@@ -2,16 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
-from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results import store
-from abreast.results.findings import FORWARD_PASS, MATCHES, Evidence, Finding, Golden
+from abreast.results.findings import MATCHES, SUBJECTS, Evidence, Finding, Golden
 from abreast.results.records import Workload
 from abreast.results.result import Result
 from abreast.suite.load import Suite
@@ -62,7 +61,7 @@ def first_outputs(stored: Result) -> list[Golden]:
 def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
     """Gives each failure a command line that repeats it, without the suite file."""
     cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
-    for finding, number in (each for each in _numbered(result) if each[0].name != FORWARD_PASS):
+    for finding, number in (each for each in _numbered(result) if each[0].name not in SUBJECTS):
         terms = _terms(plan.suite, cases[finding.case], targets[finding.target])
         if any(judge.replaces for judge in result.judges):  # it was the reference
             terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
@@ -72,9 +71,12 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
         finding.evidence.command = command_line(words + which)
 
 
-def twin_command(plan: Plan, suite: str, twin: Twin, target: str) -> str:
-    """Returns a command line that checks one twin again, beside the other side if there is one."""
-    settings, words = plan.suite.settings, ["abreast", "check", suite, "--model", str(twin)]
+def command_for_one(plan: Plan, which: Sequence[str], target: str) -> str:
+    """Returns a command line that checks one twin or parser again, beside any other side.
+
+    `which` is the suite, and the words that name it there.
+    """
+    settings, words = plan.suite.settings, ["abreast", "check", *which]
     for side in sorted(plan.targets, key=lambda side: side.name != target):
         words += ["--target" if side.name == target else "--baseline", _located(plan.suite, side)]
     keys = flatten(settings.model_dump(include={"git", "options"}, exclude_defaults=True))

@@ -7,7 +7,7 @@ from abreast.analysis.outputs import OutputMatch, output_match
 from abreast.analysis.stopping import rule_of
 from abreast.analysis.warnings import budget_advice
 from abreast.kinds import KINDS
-from abreast.report import features, method, output_checks, quality, scenarios, text, twins
+from abreast.report import features, method, output_checks, quality, scenarios, subjects, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -20,7 +20,7 @@ from abreast.report.blocks import (
     Warnings,
 )
 from abreast.report.headline import headline
-from abreast.results.findings import FAILURES, FORWARD_PASS, MATCHES, OF_TRIALS
+from abreast.results.findings import FAILURES, MATCHES, OF_TRIALS, SUBJECTS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, Phase
 from abreast.stats.launches import FRESH_CEILING, SAFETY
@@ -41,7 +41,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     assert result.gate
     yield Heading(headline(result), verdict=result.summary.verdict)
     yield from scenarios.coverage(result)
-    yield from twins.sentences(result)
+    yield from subjects.sentences(result)
     yield from map(Paragraph, (*_outputs(result), *_gains(result), *_losses(result)))
     by_scenario = text.plot_kind(result) == "scenarios"
     yield from scenarios.tables(result) if by_scenario else [_metrics_table(result)]
@@ -53,7 +53,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield _hotspots_table(result)
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
-    yield from twins.folded(result)
+    yield from subjects.folded(result)
     if advice := _advice(result):
         yield Paragraph(advice, lead="Next:")
     yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
@@ -109,7 +109,7 @@ def _losses(result: Result) -> Iterator[str]:
 
 def _outputs(result: Result) -> Iterator[str]:
     """Yields sentences on what was compared and checked, and on what was not."""
-    checks = [check for check in result.summary.checks if check.name != FORWARD_PASS]
+    checks = [check for check in result.summary.checks if check.name not in SUBJECTS]
     baseline, candidate = result.targets
     timed = {case.case for case in result.summary.cases}
     cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from abreast.report import quality, text
-from abreast.results.findings import FORWARD_PASS, OF_TRIALS
+from abreast.results.findings import OF_TRIALS, PARSING_TIME, SUBJECTS
 from abreast.results.result import Result
 from abreast.results.summary import About, MetricSummary, Obligation
 from abreast.stats.sequential import proven_gain
@@ -56,7 +56,7 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     if alike[0].about == "quality":  # its figure follows among the measures of quality
         return words[0], _speed(result)
     first, reason = alike[0], alike[0].reason
-    if first.name == FORWARD_PASS:
+    if first.name in SUBJECTS:
         return ", AND ".join(words), f"on {first.scenario}, {reason}"
     if first.about == "outputs" and first.name not in OF_TRIALS:
         return ", AND ".join(words), f"in the check {first.name}, {reason}"
@@ -77,6 +77,11 @@ def _of_a_pass(result: Result, gains: Sequence[MetricSummary]) -> tuple[str, str
     coverage, timed = result.summary.coverage, result.timed_cases
     if coverage and coverage.changed_lines and not coverage.run_lines:
         return "PASS, BUT NO CHANGED LINE RAN", _speed(result)
+    if not timed and (parsers := [f for f in result.findings if f.name == PARSING_TIME]):
+        return (
+            "PASS",
+            f"no slowdown in {counted(len(parsers), 'parser')}, and no scenario is touched",
+        )
     if not timed and result.launches and not result.summary.emulated:
         return "PASS", "the change touches no scenario, so nothing was timed"
     if not timed and result.launches:
@@ -125,7 +130,7 @@ def _among(result: Result, cases: Sequence[str]) -> str:
 
 
 def _placed(result: Result, obligation: Obligation) -> str:
-    if obligation.name == FORWARD_PASS:
+    if obligation.name in SUBJECTS:
         return f"on {obligation.scenario}, {obligation.reason}"
     if obligation.about == "outputs" and obligation.name not in OF_TRIALS:
         return f"{obligation.reason} ({obligation.name})"

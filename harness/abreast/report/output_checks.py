@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from abreast.report import method, quality, text, twins
+from abreast.report import method, quality, subjects, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -30,13 +30,15 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     opening = {"pass": "PASS", "regression": "WRONG OUTPUTS", "inconclusive": "INCONCLUSIVE"}
     names = f" ({', '.join(wrong)})" if wrong else ""
     opening |= {} if wrong else {"regression": "WORSE QUALITY"}
+    if wrong and all(each.about == "speed" for each in result.summary.that_are("broken")):
+        opening["regression"] = "TOO SLOW"
     who = result.targets[0].name if result.can.has_front_end else result.targets[0].text
     who += " (emulated)" if result.summary.emulated else ""
-    if found := twins.findings(result):
+    for subject, found in subjects.findings(result).items():  # such a check runs alone
         word = opening.get(verdict, f"NO VERDICT ({text.status(result)})")
-        counts = f"of {counted(len(found), 'twin')} on {who}, {twins.tally(result)}"
-        yield from (Heading(f"{word}: {counts}.", verdict=verdict), twins.table(result))
-        yield from (*failures(result), *_closing(result))
+        counts = f"of {subjects.number(subject, found)} on {who}, {subjects.tally(result, found)}"
+        yield Heading(f"{word}: {counts}.", verdict=verdict)
+        yield from (subjects.table(result, subject, found), *failures(result), *_closing(result))
         return
     of_quality = "".join(f"; {clause}" for clause in quality.clauses(result))
     yield Heading(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from abreast.report import text
 from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
-from abreast.results.findings import FORWARD_PASS, OF_TRIALS
+from abreast.results.findings import OF_TRIALS, SUBJECTS
 from abreast.results.metrics import COUNTS
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Obligation
@@ -91,7 +91,7 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
     by_reason = defaultdict[tuple[str, str], list[str]](list)
     for each in (each for each in result.summary.obligations if not _is_shown(result, each)):
         is_check = each.about in ("outputs", "quality", "coverage") and each.name not in OF_TRIALS
-        is_check &= each.name != FORWARD_PASS
+        is_check &= each.name not in SUBJECTS
         by_reason[each.state, each.reason].append(each.name if is_check else each.scenario)
     items = [
         f"{', '.join(dict.fromkeys(names))} ({state}): {reason}."

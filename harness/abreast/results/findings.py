@@ -14,7 +14,9 @@ MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
 WORKLOAD = "workload"  # the check of the case's own requests
 FORM = "well-formed"  # of answers under a grammar
-FORWARD_PASS = "forward-pass"  # the check of a twin
+FORWARD_PASS, PARSING, PARSING_TIME = "forward-pass", "parsing", "parsing-time"
+# The checks that have cases of their own, with what such a case is.
+SUBJECTS = {FORWARD_PASS: "twin", PARSING: "parser", PARSING_TIME: "parser"}
 OF_TRIALS = (REPEATS, MATCHES, COUNTS, FAILURES, MEASURED, FORM)  # the checks that ask nothing more
 Agreement = Literal["identical", "within rounding", "new stream", "wrong", "unjudged"]
 
@@ -99,11 +101,16 @@ class Finding(OfCase):
     agreement: Agreement | None = None  # if it compared two runs
     exemption: Literal["already there", "known difference", "on neither side"] | None = None
     baseline_runs_it: bool = False  # though it was skipped on this target
-    is_fix: bool = False  # it passed on a twin that the baseline gets wrong, or cannot run
-    needs: str | None = None  # what this machine lacks to run a twin, if that is known
+    is_fix: bool = False  # the baseline gets this twin or parser wrong, or cannot run it
+    needs: str | None = None  # what this machine lacks to run a twin or a parser, if that is known
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
     request: int | None = None  # the first at fault, where no evidence names it
     is_withheld: bool = False  # its detail and its evidence have lost their private text
+
+    @property
+    def is_of_time(self) -> bool:
+        """Whether it failed for being slow, and not for what it gave."""
+        return bool(self.evidence and self.evidence.rule == "time")
 
     def supersedes(self, earlier: "Finding") -> bool:
         return (self.case, self.name, self.target) == (earlier.case, earlier.name, earlier.target)

@@ -159,6 +159,7 @@ class GateSettings(_Table):
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
     proof: Annotated[str, AfterValidator(_known_count)] | None = None
     twins: bool = True  # a change to models or layers is put to the test on twins
+    parsers: bool = True  # likewise one to tool or reasoning parsers, on those
     twin_search: Seconds = 120.0  # for the twins beyond those of the changed architectures
     least_coverage: Annotated[float, BeforeValidator(_as_coverage)] | None = None
 
@@ -173,6 +174,7 @@ class CheckSettings(_Table):
     longest_context: Annotated[int, Field(ge=300)] | None = None  # by default, by the device
     context_time: Seconds = 120.0
     shrink: Seconds = 15.0
+    parser: Text | None = None  # the only one that the suite `parsers` checks
     score_afterwards: bool | None = None  # by default, on a GPU
 
 
@@ -289,6 +291,7 @@ RUN_WIDE_KEYS = (
         "gate.least_coverage",
         "gate.devices",
         "gate.twins",
+        "gate.parsers",
         "gate.twin_search",
         "quality.task",
     ),

@@ -131,6 +131,11 @@ class Worker:
         self._send({"command": command, **arguments})
         return lambda: dict(self._answer(doing, slow=True)["reply"])
 
+    def parse_ahead(self, method: str, **arguments: Any) -> Pending:
+        """Sends a command to the engine's parsers. Only the first is as slow as an import."""
+        self._send({"command": "parse", "method": method, **arguments})
+        return lambda: dict(self._answer("parsing", slow=method == "names")["reply"])
+
     def trial(self, job: Job, progress: Progress | None = None) -> dict[str, Any]:
         """Runs a job to its end, and returns the reply."""
         return self.trial_ahead(job, progress)()

@@ -3,10 +3,11 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from abreast.errors import CANNOT_RUN, AbreastError
 from abreast.private.vault import hidden
@@ -21,6 +22,7 @@ from abreast.targets.origins import Origins
 from abreast.targets.syntax import Target
 
 Facts = dict[str, Any]
+Done = TypeVar("Done")
 
 
 class Side(NamedTuple):
@@ -120,34 +122,32 @@ class Launcher:
         workers = [self.spawn(*start[:3])] if new_process else self._forked([start], None)
         return self._load(workers, [start], hurry=True, known_to_fit=False)[0]
 
-    def attempt(self, starts: Sequence[Start]) -> list[Side | AbreastError]:
-        """Loads small engines at once, for untimed work. In the place of one that fails is why."""
+    def imported(self, starts: Sequence[Start]) -> list[Worker | AbreastError]:
+        """Returns forks that have loaded no model. In the place of one that fails is why."""
         try:
             workers = self._forked(starts, None)
         except CANNOT_RUN as error:  # in an import, which ends every origin
-            alone = (each for start in starts for each in self.attempt([start]))
+            alone = (each for start in starts for each in self.imported([start]))
             return list(alone) if starts[1:] else [error]
-        found: dict[Worker, Side | AbreastError] = {}
-        starting: dict[Worker, Pending] = {}
+        loading = [w.load(True, start.traced) for w, start in zip(workers, starts, strict=True)]
+        answers = map(self._on_its_own, workers, loading)
+        return [
+            a if isinstance(a, AbreastError) else w for w, a in zip(workers, answers, strict=True)
+        ]
 
-        @contextmanager
-        def on_its_own(worker: Worker) -> Iterator[None]:
-            try:
-                yield
-            except CANNOT_RUN as error:
-                found[worker] = error
-                self.stop([worker])
+    def attempt(self, starts: Sequence[Start]) -> list[Side | AbreastError]:
+        """Loads small engines at once, for untimed work. In the place of one that fails is why."""
 
-        for worker, start in zip(workers, starts, strict=True):
-            with on_its_own(worker):
-                worker.load(True, start.traced)()
-                starting[worker] = worker.start(start.setup)
-        for worker, started in starting.items():
-            with on_its_own(worker):
-                settings, facts = started(), worker.describe()()
-                launch = self.record(worker, settings, facts)
-                found[worker] = Side(worker, launch, facts["variations"])
-        return [found[worker] for worker in workers]
+        def side(worker: Worker, started: Pending) -> Side:
+            settings, facts = started(), worker.describe()()
+            return Side(worker, self.record(worker, settings, facts), facts["variations"])
+
+        pairs = list(zip(self.imported(starts), starts, strict=True))
+        starting = {w: w.start(start.setup) for w, start in pairs if isinstance(w, Worker)}
+        return [
+            self._on_its_own(w, partial(side, w, starting[w])) if isinstance(w, Worker) else w
+            for w, _ in pairs
+        ]
 
     def stop_all(self) -> None:
         """Ends every process."""
@@ -175,6 +175,14 @@ class Launcher:
         facts |= {"id": next(self._ids), "target": worker.target.name, "log": portable(worker.log)}
         with worker.failures.if_malformed():
             return Launch(settings=settings, **facts)
+
+    def _on_its_own(self, worker: Worker, step: Callable[[], Done]) -> Done | AbreastError:
+        """A failure ends this worker alone, and is returned."""
+        try:
+            return step()
+        except CANNOT_RUN as error:
+            self.stop([worker])
+            return error
 
     def _forked(self, starts: Sequence[Start], hash_seed: int | None) -> list[Worker]:
         if any(start.target.spec.is_server for start in starts):

@@ -168,6 +168,7 @@ class Engine(Protocol):
       comes `completions()`, which lists each Completion since the last reset, as they finished.
     - `variations`, once started: the options that checks lay over the target's (variations.py).
     - `remember(prompt, output)`, if its proposer learns from past requests until a reset.
+    - `parsers`, before any start, if its spec names their files (`Parsers` in vllm/parsers.py).
     - `devices`, if its work runs in other processes (`Devices` in device.py).
     - `kv_capacity_tokens`, once started, and `cache_is_rationed` if it would hold more alone.
     - `context`, once started, if it takes fewer tokens in a request than the model does.

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,7 @@ class EngineSpec:
     options_file: str = ""  # the file, in its package, that declares its options
     layers: str = "(?!)"  # in the path or the text of code that only some architectures may run
     not_layers: str = "(?!)"  # files that no twin runs, whatever their words
+    parsers: str = ""  # the files of its tool and reasoning parsers, if its adapter runs those
     # What it takes to run a function, or a block, whose name or condition matches a pattern.
     guards: Mapping[str, str] = field(default_factory=dict)
     lacks: Mapping[str, str] = field(default_factory=dict)  # likewise a twin, by its error's words
@@ -69,6 +71,11 @@ class EngineSpec:
     def takes_url(self) -> bool:
         """Whether it is a server that the user starts, or gives the whole command of."""
         return self.is_server and not self.command
+
+    def need_in(self, error: str) -> str | None:
+        """Returns what this machine lacks, if an error's words show that."""
+        found = ((re.search(sign, error), need) for sign, need in self.lacks.items())
+        return next((match.expand(need) for match, need in found if match), None)
 
 
 @cache

@@ -105,6 +105,9 @@ class _Worker:
     def lines(self) -> dict[str, Any]:
         return self._tracer.take()
 
+    def parse(self, method: str, **arguments: Any) -> dict[str, Any]:
+        return dict(getattr(self._engine.parsers, method)(**arguments))  # type: ignore[attr-defined]
+
     def prepare_to_score(self, folder: str) -> dict[str, Any]:
         from .reference import import_libraries
 

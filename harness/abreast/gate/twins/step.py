@@ -34,7 +34,7 @@ def check_twins(
     if not (change and is_free and plan.targets[1].spec.registry and plan.can.steps_when_told):
         return TwinSearch()
     search = search_for(change, _catalogue(plan, change, recording))
-    if judges := _judges_outputs(plan):
+    if judges := plan.judges(FORWARD_PASS):
         recording.add_cases(record_of(plan.suite, twin, str(twin)) for twin in search.owed)
         recording.add(Claim(case=str(twin), name=FORWARD_PASS) for twin in search.owed)
     if search.owed or search.wishes():
@@ -71,19 +71,10 @@ def _catalogue(plan: Plan, change: Change, recording: Recording) -> Catalogue:
     return Catalogue(change.packages[1].parent, spec, old, new)
 
 
-def _judges_outputs(plan: Plan) -> bool:
-    """If not, twins are run only to find those that are to be timed, and those that crash."""
-    settings = plan.suite.settings
-    is_named = "checks.only" not in plan.suite.overridden or FORWARD_PASS in (
-        settings.checks.only or ()
-    )
-    return settings.gate.outputs and is_named
-
-
 def _run(search: TwinSearch, plan: Plan, recording: Recording, limit: TimeLimit) -> None:
     settings, ends = plan.suite.settings, time.monotonic() + limit.left_s * _SHARE_OF_THE_LIMIT
-    judges, is_waived = _judges_outputs(plan), FORWARD_PASS in settings.waivers
-    fails_fast = settings.gate.fail_fast and judges and not (plan.is_upgrade or is_waived)
+    judges = plan.judges(FORWARD_PASS)  # or they only show which are to be timed, and which crash
+    fails_fast = judges and plan.fails_fast_on(FORWARD_PASS)
     with recording.launcher(Bar(recording.log)) as launcher:
         examiner = Examiner(plan, Judges(launcher), plan.targets[1], plan.targets[0])
         for twin, found in search.run(examiner, settings.gate.twin_search, fails_fast):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from abreast.errors import ModelUnfit
 from abreast.gate.change import Changed
-from abreast.gate.selection import running
+from abreast.gate.selection import fewest_that_cover, running
 from abreast.gate.twins.search import TwinSearch
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
@@ -24,13 +24,7 @@ def twins_to_time(search: TwinSearch, unreached: Collection[Changed]) -> list[Tw
     left = search.ran.intersection(unreached)
     able = (each for each in search.tried.values() if each.trace and each.runs_on_both)
     runs = {e.twin: {c for c in left if e.trace and running(c, {"": e.trace})} for e in able}
-    chosen = []
-    while best := max(
-        (t for t in runs if runs[t] & left), key=lambda t: len(runs[t] & left), default=None
-    ):
-        chosen.append(widened(best))
-        left -= runs[best]
-    return chosen
+    return list(map(widened, fewest_that_cover(runs)))
 
 
 def add_timed_twins(plan: Plan, twins: Sequence[Twin], recording: Recording) -> Plan:

@@ -4,7 +4,7 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import vllm.config
@@ -76,6 +76,7 @@ SPEC = EngineSpec(
         r"|vllm/transformers_utils/(processors|chat_templates)/|vllm/v1/(spec_decode|kv_offload)/"
         r"|.*[/_](rocm|aiter|xpu|tpu)"
     ),
+    parsers=r"vllm/(parser|tool_parsers|reasoning)/",
     guards={
         r"(\w+\.)*is_rocm\(\)|(\w+\.)?rocm_aiter\w*\..*|forward_hip": "an AMD GPU (ROCm only)",
         r"(\w+\.)*is_cuda(_alike)?\(\)|.*_device_capability\w*\(.*": "a CUDA GPU",
@@ -95,7 +96,7 @@ SPEC = EngineSpec(
         r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
         r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"
         r"|requires (a |NVIDIA )?CUDA": "a CUDA GPU",
-        r"(?:No module named|has no module) '(\w+)'": r"the package \1",
+        r"(?:No module named|has no module) '(\w+)'|pip install (\w+)": r"the package \1\2",
     },
     caches=("VLLM_CACHE_ROOT",),
     release="vllm",
@@ -176,6 +177,12 @@ class VllmEngine:
             "dtype": str(config.model_config.dtype).removeprefix("torch."),
             "model_runner": "V2" if _runs_v2(config) else "V1",
         }
+
+    @cached_property
+    def parsers(self) -> Any:
+        from ..vllm.parsers import Parsers  # which imports the server's protocol
+
+        return Parsers()
 
     def _observe(self, scheduler: Any, config: Any, in_process: bool) -> None:
         speculation, is_v2 = config.speculative_config, _runs_v2(config)
