@@ -19,7 +19,10 @@ _THOUGHT, _ANSWER = "The user wants a plan. Rain is likely.", "Take a coat, and 
 _AWKWARD = 'If a < b and x[0] = {y}, say "né 東京 🌧".\n\n    Then <b>stop</b> at C:\\temp <t'
 _WEATHER: Call = "get_weather", {"city": "New York", "days": 3}
 _CLOCK: Call = "read_clock", {}
-_NOTE: Call = "save_note", {"title": "007", "body": 'Say "hi" {now}, a < b;\n\tthen C:\\n 東京 🌧'}
+_NOTE: Call = (
+    "save_note",
+    {"title": "007", "body": 'Say "hi" {now}, 5" }] < b\n\tat C:\\n 東京 🌧\\'},
+)
 _SPACED: Call = "get_weather", {"city": "  indented\n", "days": 0}
 _BOOKING: Call = (
     "book_trip",
