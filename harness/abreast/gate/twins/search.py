@@ -23,7 +23,10 @@ class TwinSearch:
     def run(
         self, examiner: Examiner, seconds: float, fails_fast: bool
     ) -> Iterator[tuple[Twin, Examination]]:
-        """Yields those that are owed, and then, for so many seconds, those that goals wish for."""
+        """Yields those that are owed, and then those that goals wish for.
+
+        It ends once those which ran no new changed line have taken so many seconds.
+        """
         for twin in self._order(seconds):
             self.tried[twin] = found = examiner.examine(twin)
             for goal in self.goals:
@@ -58,9 +61,15 @@ class TwinSearch:
 
     def _order(self, seconds: float) -> Iterator[Twin]:
         yield from self.owed
-        ends = time.monotonic() + seconds
-        while time.monotonic() < ends and (votes := self.wishes()):
+        while seconds > 0 and (votes := self.wishes()):
+            began, left = time.monotonic(), self._left
             yield votes.most_common(1)[0][0]
+            if self._left == left:
+                seconds -= time.monotonic() - began
+
+    @property
+    def _left(self) -> int:
+        return sum(len(goal.not_run) for goal in self.goals)
 
     def _need(self, goal: Goal) -> str | None:
         """It is that of the twins which were made for the goal, if none of them could run."""
