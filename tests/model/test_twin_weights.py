@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from abreast.errors import ModelUnfit
 from abreast.model.checkpoint import architecture_of, find_checkpoint, read_json
 from abreast.model.sources import Published, ThinTwin
 from abreast.model.twins.checkpoints import reference_of
@@ -115,3 +116,22 @@ def test_a_model_that_transformers_lacks_gets_a_thin_llama_and_a_warning(tiny):
     flags = ("--model=.", "--set=thin_model=true", "--target=fake")
     assert invoke("run", *SMALL, *flags).exit_code == 0
     assert any("is a Llama, since" in warning for warning in stored().summary.warnings)
+
+
+def tensors_of(name):
+    from safetensors.torch import load_file
+
+    made = twin(name)
+    return (load_file(each.folder / "model.safetensors") for each in (made, reference_of(made)))
+
+
+def test_experts_in_another_layout_are_the_same_weights():
+    paired, plain = tensors_of("Qwen3MoeForCausalLM+paired-experts")
+    expert = "model.layers.1.mlp.experts.5"
+    assert paired[f"{expert}.gate_up_proj.weight"][128:].equal(plain[f"{expert}.up_proj.weight"])
+    split, stacked = tensors_of("Llama4ForCausalLM+split-experts")
+    experts = "model.layers.1.feed_forward.experts"
+    assert split[f"{experts}.5.down_proj.weight"].equal(stacked[f"{experts}.down_proj"][5].T)
+    assert f"{experts}.down_proj" not in split
+    with pytest.raises(ModelUnfit, match="no experts that can be paired"):
+        twin("Qwen3ForCausalLM+paired-experts")

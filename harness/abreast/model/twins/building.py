@@ -11,6 +11,7 @@ import transformers
 
 from abreast.model.checkpoint import read_json
 from abreast.model.twins.checkpoints import causal_models
+from abreast.model.twins.layouts import lay_out
 from abreast.model.twins.names import Twin, tables
 from abreast.model.twins.quantising import quantise
 from abreast.model.twins.shrinking import shrunk
@@ -22,7 +23,11 @@ _OF_THE_LIBRARY = ("_name_or_path", "output_attentions")  # an older one refuses
 
 def save_twin(twin: Twin, folder: Path) -> None:
     """Writes its configuration and weights."""
-    save_shrunk(twin.architecture, twin.keys, {}, randomise, folder)
+    keys = twin.keys
+    layout = keys.pop("expert_layout", None)
+    save_shrunk(twin.architecture, keys, {}, randomise, folder)
+    if layout:
+        lay_out(folder, layout)
     if twin.format:
         quantise(folder, twin.format)
 

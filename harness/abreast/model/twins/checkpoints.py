@@ -34,7 +34,7 @@ def twin_checkpoint(twin: Twin) -> Checkpoint:
 
 
 def reference_of(twin: Checkpoint) -> Checkpoint:
-    """Returns the weights that it stands for: its own, unless they are quantised."""
+    """Returns the weights that it stands for: its own, unless they have been rewritten."""
     folder = twin.folder / REFERENCE
     return replace(twin, folder=folder) if folder.is_dir() else twin
 

@@ -16,7 +16,7 @@ PREFIX = "twin:"
 EACH = f"{PREFIX}each"  # as a suite's model: a case for each architecture of the engine
 OPTION = "option."  # before a key that is an option of the engine
 USUAL_WIDTH = 256
-REFERENCE = "reference"  # the folder, inside a quantised twin's, of the weights that it stands for
+REFERENCE = "reference"  # the folder, inside a rewritten twin's, of the weights that it stands for
 _PART = re.compile(r"[\w-]+|[A-Za-z_][\w.]*=[\w.-]+", re.ASCII)
 
 

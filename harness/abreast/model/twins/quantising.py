@@ -15,6 +15,7 @@ from abreast.model.twins.names import REFERENCE
 
 _GROUP = 64  # inputs that share a scale
 _PROJECTION = re.compile(r".*_proj(?=\.weight$)")
+_SPARED = re.compile(r".*layers\.2\.mlp\.\w+_proj")  # where a format has a list of those it ignores
 _AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 _FP8_MAX = 448
 
@@ -31,7 +32,8 @@ def quantise(folder: Path, name: str) -> None:
     chosen, config = FORMATS[name], json.loads((folder / "config.json").read_bytes())
     stored, meant = (load_file(folder / "model.safetensors") for _ in range(2))
     for key in list(meant):
-        if layer := _PROJECTION.match(key):
+        is_spared = "ignore" in chosen.config and _SPARED.match(key)
+        if not is_spared and (layer := _PROJECTION.match(key)):
             tensors, meant[key] = chosen.store(stored.pop(key))
             stored |= {f"{layer[0]}.{part}": each.contiguous() for part, each in tensors.items()}
     (folder / REFERENCE).mkdir()
@@ -97,7 +99,7 @@ def _compressed_tensors(form: str, weights: dict[str, Any], inputs: Any = None) 
         "quant_method": "compressed-tensors",
         "format": form,
         "config_groups": {"group_0": scheme},
-        "ignore": ["lm_head", r"re:.*\.gate$"],
+        "ignore": ["lm_head", r"re:.*\.gate$", f"re:{_SPARED.pattern}"],
         "quantization_status": "compressed",
     }
 

@@ -30,7 +30,8 @@ def exceptions_for(name: str, width: int = USUAL_WIDTH) -> Config:
             return int(value[1:]) * width // USUAL_WIDTH
         return value
 
-    return dict(resolved(tables()["exceptions"].get(name, {})))
+    own = dict(resolved(tables()["exceptions"].get(name, {})))
+    return exceptions_for(own.pop("like"), width) | own if "like" in own else own
 
 
 def seeded_config(twin: Twin) -> Config:
