@@ -66,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs=2)
     parser.add_argument("--output", type=Path, default=Path("results/reach.json"))
+    parser.add_argument("--no-checks", action="store_true", help="they are slow under emulation")
     asked, began = parser.parse_args(), time.perf_counter()
     call = Invocation("benchmarks/reach.py", "gate", {"targets": asked.targets}, asked.output)
     with Recording("compare", call, decide) as recording:
@@ -75,7 +76,10 @@ def main() -> None:
         parsers = check_parsers(plan, change, recording)
         twins = check_twins(plan, change, recording, limit)
         scope = scope_of(plan, change, parsers, twins, exams, recording, everything=False)
-        recording.add([with_the_checks(plan, scope, recording)])
+        before = recording.result.coverage
+        assert before
+        print(f"Before the checks, {before.run_lines:,} lines ran.", end="\n\n", flush=True)
+        recording.add([] if asked.no_checks else [with_the_checks(plan, scope, recording)])
     assert recording.result.coverage
     not_run = recording.result.coverage.not_run
     changed = by_folder(Selection(change, None, not_run=change.statements).coverage().not_run)

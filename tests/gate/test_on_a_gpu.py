@@ -24,7 +24,7 @@ def _with_a_gpu(monkeypatch):
 def test_a_change_inside_one_feature_of_vllm_takes_at_most_8_compiled_starts(vllm_target):
     suite = read_suite("gate", {"model": "tiny", "targets": [vllm_target] * 2}, compare=True)
     plan, starts = make_plan(with_scenarios(suite)[0]), {}
-    for feature in (case.name for case in plan.cases if not case.is_main):
+    for feature in (case.name for case in plan.cases if not (case.is_main or case.is_served)):
         result = plan.new_result("compare", "", plan.gate())
         for other in (case.name for case in plan.cases if case.name != feature):
             result.add(Skip(case=other, target="", reason="", by_choice=True))

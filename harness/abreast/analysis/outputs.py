@@ -114,7 +114,7 @@ def _of_outputs(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
             matches = _of_finding(finding)
             # Greedy outputs that are all right can differ only at near ties.
             repeats.gated &= not (greedy and finding.status == "passed")
-            repeats.gated &= result.can.batches_alike
+            repeats.gated &= result.can.batches_alike and not case.is_served
         elif case.settings.checks.exact and match.differing:
             matches.gated = is_gated or KINDS[case.kind].is_always_judged
         elif case.unlike and match.differing:
@@ -165,10 +165,10 @@ def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
         theirs, found = result.trials_of(case.name, target.name), {}
         if theirs and KINDS[case.kind].has_outputs:
             found[COUNTS] = _token_counts(case.workload, ours, theirs)
-            if not result.can_of(target).keeps_lengths:
+            if not result.can_of(target, case).keeps_lengths:
                 found[COUNTS] = "skipped", "the server has no ignore_eos, and chooses its lengths"
         if (
-            (result.can.has_front_end or result.kind == "import")
+            (result.can.has_front_end or case.is_served or result.kind == "import")
             and failures(ours)[1]
             and failures(theirs)[1]
         ):

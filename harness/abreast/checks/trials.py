@@ -73,7 +73,7 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         old, new = (result.trials_of(case.name, side.name) for side in (baseline, target))
         if not (old and new) or case.settings.checks.exact or stored.unlike:
             continue
-        if not (baseline.can.batches_alike and target.can.batches_alike):
+        if not all(case.side(each).can.batches_alike for each in (baseline, target)):
             launch = launches[new[0].launch]
             yield from _of_servers(case, stored, target, launch, old[0], new, judges)
             continue

@@ -53,6 +53,10 @@ class Change:
         found = ((re.match(pattern, file), words) for pattern, words in self.hints.items())
         return next((match.expand(words) for match, words in found if match), None)
 
+    def within(self, files: str) -> list[Changed]:
+        """Returns its statements in the files that match a pattern."""
+        return [each for each in self.statements if re.match(files, each.file)]
+
     @property
     def paths(self) -> tuple[list[str], ...]:
         """The files to trace, on each side."""

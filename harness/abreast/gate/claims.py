@@ -26,9 +26,9 @@ def claims_of(plan: Plan, scope: Scope, result: Result) -> Iterator[Claim]:
         if case.kind.has_form(case.settings.sampling, case.workload):
             yield Claim(case=case.name, name=FORM)
     is_named = "checks.only" in plan.suite.overridden
-    for check in scope.checks:
-        for name in cases_of(check, plan):
-            yield Claim(case=name, name=check.name, is_required=is_named)
+    for checks, is_served in ((scope.checks, False), (scope.served_checks, True)):
+        owed = ((each.name, case) for each in checks for case in cases_of(each, plan, is_served))
+        yield from (Claim(case=case, name=name, is_required=is_named) for name, case in owed)
     for exam in scope.exams:
         if exam.needs_kl:
             yield Claim(case=exam.case.name, name="kl_divergence")
@@ -36,7 +36,7 @@ def claims_of(plan: Plan, scope: Scope, result: Result) -> Iterator[Claim]:
             yield Claim(case=exam.case.name, name="accuracy")
 
 
-def cases_of(check: Check, plan: Plan) -> list[str]:
+def cases_of(check: Check, plan: Plan, is_served: bool) -> list[str]:
     """Returns the cases in which a check runs: most run once for all that share their options."""
-    groups = plan.on_own_model().groups()
+    groups = (plan.served() if is_served else plan.on_own_model()).groups()
     return [case.name for group in groups for case in group[: None if check.each_case else 1]]

@@ -51,16 +51,17 @@ class Evidence:
         """Gathers all that the scope asks for, or as much as the time limit leaves room for."""
         checks = [check for check in self.scope.checks if not self._has_passed(check)]
         self._quality()
+        served = [each for each in self.scope.served_checks if not self._has_passed(each, True)]
         if self.limit.seconds:  # timing can make do with the time that is left, and checks cannot
-            self._outputs(checks, of_trials=False)
-            checks = []
+            self._outputs(checks, served, of_trials=False)
+            checks = served = []
         if self.result.timed_cases:
             self._timing()
         self.recording.add(judge_forms(self.plan, self.result))
         if self._fails_fast():
-            self.result.checks_left_out += [check.name for check in checks]
-            checks = []
-        self._outputs(checks, of_trials=True)
+            self.result.checks_left_out += [check.name for check in checks + served]
+            checks = served = []
+        self._outputs(checks, served, of_trials=True)
 
     def _timing(self) -> None:
         result, recording = self.result, self.recording
@@ -97,23 +98,23 @@ class Evidence:
             for exam in self.scope.exams if self._can_ask() else ():
                 self.recording.add(measure_quality(self.plan, exam, self.plan.targets, launcher))
 
-    def _outputs(self, checks: Sequence[Check], of_trials: bool) -> None:
+    def _outputs(self, checks: Sequence[Check], served: Sequence[Check], of_trials: bool) -> None:
         plan, result, recording = self.plan, self.result, self.recording
         if not plan.suite.settings.gate.outputs or did_other_work(result.summary.checks):
             return
-        (baseline, candidate), own = plan.targets, plan.on_own_model()
+        baseline, own = plan.targets[0], plan.on_own_model()
         selection, traces = self.scope.selection, dict[str, Trace]()
         # Tracing slows the checks, so it is done only while the coverage stands in the way.
         is_traced = selection and any(each.state == "unknown" for each in of_coverage(result))
-        traced = replace(own, traced=selection.change.paths) if selection and is_traced else own
-        with self._untimed(CheckBar(recording.log, result, len(checks))) as launcher:
+        paths = selection.change.paths if selection and is_traced else ()
+        with self._untimed(CheckBar(recording.log, result, len(checks) + len(served))) as launcher:
             judges = Judges(launcher, (plan, baseline))
             try:
                 recording.add(judge_trials(plan, result, judges) if of_trials else ())
-                if self._can_ask():
-                    recording.add(
-                        check_target(traced, candidate, checks, judges, baseline, traces=traces)
-                    )
+                for part, chosen in ((own, checks), (plan.served(), served)):
+                    (old, new), traced = part.targets, replace(part, traced=paths)
+                    if self._can_ask(part):
+                        recording.add(check_target(traced, new, chosen, judges, old, traces=traces))
                 recording.add(pictures(own, result, launcher) if of_trials else ())
             finally:
                 recording.add(judges.records())
@@ -137,15 +138,16 @@ class Evidence:
             except OutOfTime:
                 result.outputs_cut_short = True
 
-    def _can_ask(self) -> bool:
-        """Returns False if a side cannot run the user's own model, on which the checks would."""
+    def _can_ask(self, part: Plan | None = None) -> bool:
+        """Returns False if a side cannot run the cases of the checks, by default the user's own."""
         lost = {skip.case for skip in self.result.skips if not skip.by_choice}
-        return lost.isdisjoint(case.name for case in self.plan.on_own_model().cases)
+        return lost.isdisjoint(case.name for case in (part or self.plan.on_own_model()).cases)
 
-    def _has_passed(self, check: Check) -> bool:
+    def _has_passed(self, check: Check, is_served: bool = False) -> bool:
         """Returns whether a result that is being continued or resumed has no need of it."""
         candidate = self.plan.targets[1].name
-        found = (self.result.finding(n, check.name, candidate) for n in cases_of(check, self.plan))
+        names = cases_of(check, self.plan, is_served)
+        found = (self.result.finding(name, check.name, candidate) for name in names)
         return all(finding and finding.status == "passed" for finding in found)
 
     def _fails_fast(self) -> bool:

@@ -44,6 +44,7 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     choices = (check.variations for check in scope.checks if check.variations)
     variations = {"speculation" if "speculation" in each else each[0] for each in choices}
     for_checks = [plan.main] * (bool(scope.checks) + len(variations))
+    for_checks += plan.served().cases if scope.served_checks else []
     starts = [group[0] for group in groups for _ in plan.targets] * launches + for_checks
     compiled = sum(map(plan.compiles, starts))
 
@@ -55,5 +56,5 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     is_shared = scope.selection and scope.selection.spares_the_start and plan.main.name not in names
     seconds += import_s * ((NEW_LAUNCH in variations) + (0 if is_shared else launches))
     seconds += launches * sum(_BLOCK_S[case.is_main] for case in result.timed_cases)
-    seconds += _CHECK_S * len(scope.checks)
-    return Forecast(names, len(scope.checks), len(starts), compiled, seconds)
+    seconds += _CHECK_S * (checks := len(scope.checks) + len(scope.served_checks))
+    return Forecast(names, checks, len(starts), compiled, seconds)

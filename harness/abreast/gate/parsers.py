@@ -36,7 +36,7 @@ def check_parsers(plan: Plan, change: Change | None, recording: Recording) -> Pa
         change and is_free and pattern and any(re.match(pattern, file) for file in change.files)
     ):
         return ParsersRun()
-    own = [each for each in change.statements if re.match(pattern, each.file)]
+    own = change.within(pattern)
     with recording.launcher(Bar(recording.log)) as launcher:
         starts = parser_starts(replace(plan, traced=change.paths), plan.targets[::-1])
         examiner = ParserExaminer(starts, launcher, settings.workload.seed)

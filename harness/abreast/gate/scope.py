@@ -1,7 +1,7 @@
 """The gate's third step: a survey finds the scenarios and the checks that reach the change."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
+from abreast.gate.selection import Selection, checks_that_reach, lies_in, running, select
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
 from abreast.gate.twins.timing import twins_to_time
@@ -24,6 +24,7 @@ from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 
 _UNTOUCHED = "no changed line runs there"
+_NOT_IN_FRONT = "the change does not lie in the server"
 
 
 class Scope(NamedTuple):
@@ -34,6 +35,7 @@ class Scope(NamedTuple):
     exams: list[Exam]
     required: set[str]  # the scenarios that must run, even if neither side has their feature
     twins: Sequence[Twin] = ()  # to be timed, for the changed lines that only twins run
+    served_checks: Sequence[Check] = ()  # for an engine's server
 
 
 def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
@@ -65,8 +67,15 @@ def scope_of(
         return Scope(settled, [], [], set())
     plan = replace(plan, is_eager=True, traced=change.paths if change else ())
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
-    wanted = {case.name for case in result.timed_cases}
+    served = {case.name for case in result.timed_cases if case.is_served}
+    wanted = {case.name for case in result.timed_cases} - served
     surveyed, traces = _survey(plan, change, wanted, shortlist, recording)
+    if served and (
+        everything or suite.settings.gate.scenarios or _is_in_front(plan, change, traces)
+    ):
+        traces |= _survey(plan, change, served, None, recording)[1]
+    else:
+        _leave_out(plan, recording, wanted, _NOT_IN_FRONT)
     lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
@@ -87,9 +96,12 @@ def scope_of(
         with recording.launcher(Bar(recording.log)) as launcher:
             checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
-    checks = checks if suite.settings.gate.outputs else []
+    in_front = served.intersection(selection.checked if selection and chooses else traces)
+    served_checks = checks_of(suite, in_front) if in_front else []
+    if not suite.settings.gate.outputs:
+        checks = served_checks = []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
-    return Scope(selection, checks, exams, required, timed_twins)
+    return Scope(selection, checks, exams, required, timed_twins, served_checks)
 
 
 def _allow_for(parsers: ParsersRun, twins: TwinSearch, selection: Selection) -> list[Twin]:
@@ -114,6 +126,16 @@ def _leave_out_unsurveyed(
     elif chooses and change and not (change.statements or change.touches_all):
         _leave_out(plan, recording, (), _UNTOUCHED)
     return chooses
+
+
+def _is_in_front(plan: Plan, change: Change | None, traces: Mapping[str, Trace]) -> bool:
+    """Returns whether a change to the front end may run only behind the server.
+
+    The engine imports much of that code, so only a run inside a function speaks against it.
+    """
+    own = change.within(plan.targets[1].spec.front_end) if change else []
+    live = (each for each in own if not each.statement.is_inert)
+    return any(not (each.statement.owner and running(each, traces)) for each in live)
 
 
 def _survey(
@@ -155,7 +177,7 @@ def _touched_checks(
     launcher: Launcher,
 ) -> list[Check]:
     """Returns those of the touched scenarios, and any other that reaches what no scenario does."""
-    checked = set(selection.checked)
+    checked = selection.checked - {case.name for case in plan.cases if case.is_served}
     if plan.main.name in checked:  # so would the scenarios be that could not be traced
         checked |= untraced
     every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)

@@ -44,6 +44,7 @@ class _Share(NamedTuple):
     claimed: frozenset[str] = frozenset()  # the checks and measures of quality, among other names
     coverage: Coverage | None = None
     lost: tuple[Skip, ...] = ()  # the scenarios that a side cannot run
+    served: frozenset[str] = frozenset()  # as `claimed`, for the engine's server
 
 
 def spread_scenarios(call: Invocation, plan: Plan, recording: Recording) -> None:
@@ -77,10 +78,16 @@ def _of_finished(result: Result, surveyed: Result) -> list[Skip]:
 
 def _shares(result: Result, nodes: int) -> Iterator[tuple[str, _Share]]:
     """Yields them by name. The checks and the main scenario take longest, and so come first."""
-    claimed = frozenset(claim.name for claim in result.claims)
-    if claimed & {*CHECKS, "kl_divergence", "accuracy"}:
+    claimed, served = (
+        frozenset(c.name for c in result.claims if result.case(c.case).is_served == in_front)
+        for in_front in (False, True)
+    )
+    if (claimed | served) & {*CHECKS, "kl_divergence", "accuracy"}:
         lost = tuple(skip for skip in result.skips if not skip.by_choice)
-        yield "the checks", _Share(claimed=claimed, coverage=result.coverage, lost=lost)
+        yield (
+            "the checks",
+            _Share(claimed=claimed, coverage=result.coverage, lost=lost, served=served),
+        )
     rule = rule_of(result)
     for name, standing in standings_of(result, result.summary).items():
         if name not in result.finished:  # each node has the budget, for the scenarios that it gets
@@ -129,7 +136,10 @@ def _gather(share: _Share, call: Invocation) -> Result:
         if share.coverage and (change := change_of(plan)):
             recording.add([share.coverage])
             selection = Selection.behind(share.coverage, change)
-        checks = [check for name, check in CHECKS.items() if name in share.claimed]
-        scope = Scope(selection, checks, [] if share.timed else exams, set())
+        checks, served = (
+            [check for name, check in CHECKS.items() if name in names]
+            for names in (share.claimed, share.served)
+        )
+        scope = Scope(selection, checks, [] if share.timed else exams, set(), (), served)
         Evidence(plan, scope, recording, limit, call).gather()
     return recording.result

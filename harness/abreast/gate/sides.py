@@ -69,13 +69,18 @@ def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     """Returns the suite with its scenarios as its cases, or else a notice of why they are not."""
     targets = parse_targets(suite.settings.targets)
     if not Capabilities.of(target.engine for target in targets).has_front_end:
-        own = [c for c in suite.scenarios if not c.settings.sampling.needs() & OF_A_FRONT_END]
+        has_one = len({each.engine for each in targets}) == 1 and bool(targets[0].spec.server)
+        own = [case for case in suite.scenarios if _suits_an_engine(case.settings, has_one)]
         suite = replace(suite, scenarios=own)
     if not (suite.scenarios and any(target.spec.takes_url for target in targets)):
         return suite.with_scenarios(), []
     names = ", ".join(case.name for case in suite.scenarios[1:])
     text = f"Not covered, since scenarios need a server whose flags abreast sets: {names}."
     return suite, [Notice(text=text)]
+
+
+def _suits_an_engine(settings: Settings, has_a_server: bool) -> bool:
+    return has_a_server if settings.gate.served else not settings.sampling.needs() & OF_A_FRONT_END
 
 
 def as_asked(

@@ -80,7 +80,8 @@ class Survey:
 
     def account_for(self, error: AbreastError, cases: Sequence[Scenario]) -> Iterator[Record]:
         """Yields the skips that explain a failure in these cases, after trying the other side."""
-        logs = {log_path(self._launcher.logs, target): target for target in self._plan.targets}
+        sides = (case.side(target) for case in cases for target in self._plan.targets)
+        logs = {log_path(self._launcher.logs, side): side for side in (*self._plan.targets, *sides)}
         if not error.log or error.log not in logs:
             raise error
         self._counts = False
@@ -179,7 +180,7 @@ class Survey:
     def _fail(self, case: Scenario, target: Target, error: AbreastError, at_start: bool) -> None:
         old, new = self._plan.targets
         is_unlike = (old.engine, case.options_for(old)) != (new.engine, case.options_for(new))
-        if target is old:
+        if target.position == old.position:
             is_fatal = at_start or len(self._plan.cases) == 1
         else:  # options that only the candidate has were typed by the user
             is_fatal = isinstance(error, Refused if is_unlike else NotInstalled)

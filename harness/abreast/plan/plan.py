@@ -90,6 +90,11 @@ class Plan:
         settings = self.suite.settings
         return settings.gate.fail_fast and not (self.is_upgrade or check in settings.waivers)
 
+    def served(self) -> "Plan":
+        """Returns it with its targets' servers, and the one scenario in which they are checked."""
+        first = [case for case in self.cases if case.is_served][:1]
+        return replace(self, targets=[each.as_server for each in self.targets], cases=first)
+
     def on_own_model(self) -> "Plan":
         """Returns it without the scenarios that run on a stand-in for the user's model."""
         return replace(self, cases=[case for case in self.cases if case.is_main])
@@ -104,7 +109,15 @@ class Plan:
                 each.get("enable_prefix_caching", case.wants_prefix_cache) for each in options
             ]
             models = [case.seen_by(target).checkpoint for target in self.targets]
-            return case.checkpoint, models, case.settings.measure, options, apart, caching
+            return (
+                case.checkpoint,
+                models,
+                case.settings.measure,
+                options,
+                apart,
+                caching,
+                case.is_served,
+            )
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
 
@@ -144,6 +157,7 @@ class Plan:
 
     def start(self, target: Target, group: Sequence[Scenario], loaded: int, nonce: int) -> Start:
         """Returns the terms of a launch that serves a group, as one of `loaded` engines."""
+        target = group[0].side(target)
         first, workloads = group[0].seen_by(target), [case.workload for case in group]
         widest = max(case.settings.sampling.width for case in group)
         # Two sides on one server must not warm its prefix cache for each other.

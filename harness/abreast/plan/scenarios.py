@@ -52,6 +52,7 @@ class Scenario:
     planted: Mapping[str, Slowdown] = field(default_factory=dict)  # by target, over its own
     rebuild: Callable[[WorkloadSettings], Workload] | None = None  # for a search of loads
     copies: Mapping[str, Checkpoint] = field(default_factory=dict)  # by a target's `model`
+    is_served: bool = False  # its targets are engines, and it starts their servers
 
     @property
     def output_tokens(self) -> int:
@@ -76,8 +77,13 @@ class Scenario:
         )
         return sum([n for n in lengths[:concurrency] for _ in range(width)][:most_sequences])
 
+    def side(self, target: Target) -> Target:
+        """Returns what is started for a target."""
+        return target.as_server if self.is_served else target
+
     def options_for(self, target: Target) -> dict[str, Any]:
         """Returns those that go to the engine."""
+        target = self.side(target)
         options = options_of(self.settings, target)
         if is_slowdown(options.get("fault")):
             del options["fault"]
@@ -144,6 +150,7 @@ class Scenario:
             image=self.checkpoint.image,
             unlike=self.why_unlike(targets),
             is_main=self.is_main,
+            is_served=self.is_served,
             has_private_questions=self.has_private_questions,
         )
         if gate:
@@ -191,11 +198,9 @@ def plan_scenarios(
             checks = settings.checks.model_copy(update={"reference": False})
             settings = settings.model_copy(update={"checks": checks})
         rebuild = partial(_rebuilt, kind, settings, checkpoint, dataset)
-        cases.append(
-            Scenario(
-                case.name, settings, kind, checkpoint, requests, case.is_main, {}, rebuild, copies
-            )
-        )
+        is_served = settings.gate.served and not any(each.spec.is_server for each in targets)
+        made = Scenario(case.name, settings, kind, checkpoint, requests, case.is_main)
+        cases.append(replace(made, rebuild=rebuild, copies=copies, is_served=is_served))
     return cases, list(dict.fromkeys(models.warnings + warnings))
 
 

@@ -62,7 +62,8 @@ def write_repeat_commands(result: Result, plan: Plan, path: Path) -> None:
     """Gives each failure a command line that repeats it, without the suite file."""
     cases, targets = {c.name: c for c in plan.cases}, {t.name: t for t in plan.targets}
     for finding, number in (each for each in _numbered(result) if each[0].name not in SUBJECTS):
-        terms = _terms(plan.suite, cases[finding.case], targets[finding.target])
+        case = cases[finding.case]
+        terms = _terms(plan.suite, case, case.side(targets[finding.target]))
         if any(judge.replaces for judge in result.judges):  # it was the reference
             terms += [f"--baseline={t.text}" for t in plan.targets if t.name != finding.target]
         words = ["abreast", "check", *terms, "--replay", str(path), "--only", finding.name]

@@ -97,10 +97,11 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
         f"{', '.join(dict.fromkeys(names))} ({state}): {reason}."
         for (state, reason), names in by_reason.items()
     ]
-    if chosen := [skip for skip in result.skips if skip.by_choice and result.launches]:
-        names = ", ".join(skip.case for skip in chosen)
+    chosen = [skip for skip in result.skips if skip.by_choice and result.launches]
+    for reason in dict.fromkeys(skip.reason for skip in chosen):
+        names = ", ".join(skip.case for skip in chosen if skip.reason == reason)
         way = " --all times every scenario." if result.timed_cases else ""
-        items.append(f"Not timed, since {chosen[0].reason}: {names}.{way}")
+        items.append(f"Not timed, since {reason}: {names}.{way}")
     cases = [result.case(each.case) for each in result.summary.cases]
     owed = {(each.scenario, each.name) for each in result.summary.obligations}
     costs = (

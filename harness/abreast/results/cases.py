@@ -83,6 +83,7 @@ class CaseRecord(BaseModel):
     unlike: str | None = None  # why the sides' outputs may differ by more than rounding
     host: Host | None = None  # if it ran on a node of a cluster
     is_main: bool = True  # False for a scenario that is not the first
+    is_served: bool = False  # its targets are engines, and it ran behind their servers
     is_timed: bool = True  # False for a twin that is only checked
     # The metrics that a comparison gates:
     speeds: list[str] = []

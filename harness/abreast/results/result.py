@@ -15,6 +15,7 @@ from abreast.results.metrics import METRICS
 from abreast.results.records import Finished, Launch, Notice, OfCase, Pass, Record, Trial
 from abreast.results.survey import Coverage, Reach, Skip
 from abreast.results.timing import NO_ROOM, Round, Timing
+from abreast.worker.registry import spec_of
 
 UNFINISHED_RUN = "The run had not finished when this result was written."
 
@@ -46,10 +47,11 @@ class Result(Outputs, Timing, Reach, Head):
         """What all of its targets can do."""
         return Capabilities.of([target.engine for target in self.targets], self.launches)
 
-    def can_of(self, target: TargetRecord) -> Capabilities:
-        """Returns what one of them can do."""
+    def can_of(self, target: TargetRecord, case: CaseRecord | None = None) -> Capabilities:
+        """Returns what one of them can do, in all cases or in one."""
         own = [launch for launch in self.launches if launch.target == target.name]
-        return Capabilities.of([target.engine], own)
+        is_served = case and case.is_served
+        return Capabilities.of([spec_of(target.engine).server if is_served else target.engine], own)
 
     @property
     def is_empty(self) -> bool:

@@ -158,9 +158,10 @@ class GateSettings(_Table):
     scenarios: Annotated[list[Text], Field(min_length=1)] | None = None  # the only ones to time
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
     proof: Annotated[str, AfterValidator(_known_count)] | None = None
+    served: bool = False  # an engine runs this scenario behind its server, for a change to that
     twins: bool = True  # a change to models or layers is put to the test on twins
     parsers: bool = True  # likewise one to tool or reasoning parsers, on those
-    twin_search: Seconds = 120.0  # for the twins beyond those of the changed architectures
+    twin_search: Seconds = 120.0  # for twins that are not owed, and that run no new line
     least_coverage: Annotated[float, BeforeValidator(_as_coverage)] | None = None
 
 

@@ -55,6 +55,12 @@ class Target:
         return Capabilities.of([self.engine])
 
     @property
+    def as_server(self) -> "Target":
+        """The same code, under the same name, behind the engine's own server."""
+        engine = self.spec.server or self.engine
+        return replace(self, engine=engine, text=engine + self.text.removeprefix(self.engine))
+
+    @property
     def is_remote(self) -> bool:
         """Whether it is a server that runs at a URL, and that abreast does not start."""
         return bool(self.options.get("url")) and "command" not in self.options

@@ -54,6 +54,8 @@ class EngineSpec:
     options_file: str = ""  # the file, in its package, that declares its options
     layers: str = "(?!)"  # in the path or the text of code that only some architectures may run
     not_layers: str = "(?!)"  # files that no twin runs, whatever their words
+    server: str = ""  # the engine that is its server
+    front_end: str = "(?!)"  # the files of which that server runs more than it does itself
     parsers: str = ""  # the files of its tool and reasoning parsers, if its adapter runs those
     # What it takes to run a function, or a block, whose name or condition matches a pattern.
     guards: Mapping[str, str] = field(default_factory=dict)

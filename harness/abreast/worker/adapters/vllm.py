@@ -55,7 +55,8 @@ SPEC = EngineSpec(
         ),
         r"vllm/models/\w+/amd/": "an AMD GPU",
         r"vllm/(?:model_executor/)?models/(\w+)": r"a \1 model, given as --model",
-        r"vllm/(entrypoints/(?!llm)|\w*parsers?/|reasoning/)": "the server, through --serve-args",
+        r"vllm/entrypoints/(?!llm)": "a request, an endpoint or a flag that no scenario has",
+        r"vllm/(\w*parsers?|reasoning)/": "a text or a request that no parser is given",
         r"vllm/(lora/|.*/lora_)": "a LoRA adapter",
         r"vllm/multimodal/": "a model with inputs other than text",
         r"vllm/(compilation/|.*cuda_?graph)": "compilation, which no trace sees into",
@@ -75,6 +76,11 @@ SPEC = EngineSpec(
         r"|vllm/model_executor/(models/(?!(utils|interfaces\w*|config|registry)\.py)|layers/pooler)"
         r"|vllm/transformers_utils/(processors|chat_templates)/|vllm/v1/(spec_decode|kv_offload)/"
         r"|.*[/_](rocm|aiter|xpu|tpu)"
+    ),
+    server="vllm-serve",
+    front_end=(
+        r"vllm/(entrypoints|renderers|engine|v1/engine|v1/metrics)/"
+        r"|vllm/(v1/serial_utils|v1/utils|utils/(async|network)_utils)\.py"
     ),
     parsers=r"vllm/(parser|tool_parsers|reasoning)/",
     guards={
