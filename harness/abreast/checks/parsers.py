@@ -93,7 +93,10 @@ class ParserExaminer:
         if not self._untraced:
             starts = [start._replace(traced=()) for start in self._starts]
             self._untraced = Reader.each(starts, self._launcher)
-        able = [each for each in self._untraced if not each.choose(found.parser, found.form)]
+        errors = [reader.choose(found.parser, found.form) for reader in self._untraced]
+        if errors[0]:
+            return self._finding(found.parser, PARSING_TIME, Outcome("skipped", errors[0]))
+        able = [reader for reader, error in zip(self._untraced, errors, strict=True) if not error]
         return self._finding(found.parser, PARSING_TIME, parsing_time(found.form, *able))
 
     def _lines(self) -> LinesRun:
