@@ -55,7 +55,8 @@ class Dialect:
             schema = {"name": "answer", "schema": json.loads(request.json_schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.tool:
-            function = {"name": TOOL_NAME, "parameters": json.loads(request.tool)}
+            # Only a strict function has its arguments held to the schema.
+            function = {"name": TOOL_NAME, "parameters": json.loads(request.tool), "strict": True}
             fields["tools"] = [{"type": "function", "function": function}]
             fields["tool_choice"] = "required"
         fields |= self._extensions(request, chat, salt)
