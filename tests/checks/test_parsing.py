@@ -60,10 +60,18 @@ def test_what_no_parser_owes_is_held_to_the_baseline_alone(terms):
     assert states([OK, BAD], [OK, OK], **terms) == "right and wrong"
 
 
+def test_a_cut_marker_that_the_baseline_cannot_take_holds_to_nothing():
+    assert states([OK, WORSE], [OK, BAD], way=INSIDE_MARKERS) == "right and right"
+    assert states([OK, WORSE], [OK, BAD], sample=CUT_OFF) == "right and wrong"
+
+
 def test_what_the_server_takes_from_a_parser_may_only_become_safer():
     skips, keeps = (reading(skip_special_tokens=each) for each in (True, False))
     assert states([skips, OK], [keeps, OK]) == "wrong and right"
     assert states([keeps, OK], [skips, OK]) == "right and right"
+    takes, refuses, none = (reading(grammar_takes_it=each) for each in (True, False, None))
+    assert states([none, OK], [takes, OK]) == "wrong and right"
+    assert states([none, OK], [refuses, OK]) == "right and right"
 
 
 def test_a_difference_is_shown_from_near_where_it_begins():

@@ -11,7 +11,7 @@ from abreast.worker.parsing import Reading
 
 State = Literal["right", "fixed", "already wrong", "wrong"]
 _SAME, _NEARLY, _OTHER = range(3)  # nearly: but for white space at the ends of a text
-_SAFE = (("skip_special_tokens", False), ("grammar_takes_it", True))  # whatever they were
+_POOR = (("skip_special_tokens", True), ("grammar_takes_it", False), ("grammar_takes_it", None))
 _SHOWN = 60  # characters of a reading
 
 
@@ -67,6 +67,8 @@ def _beside(trial: Trial, new: Reading, whole: Reading, old: Reading, old_whole:
     meant = _as_reading(trial.sample.meant) if trial.sample.meant else old
     standards = (meant, meant) if trial.way == WHOLE else (whole, old_whole)
     now, before = map(_distance, (new, old), standards)
+    if trial.way == INSIDE_MARKERS and now == before == _OTHER:  # neither side can take that
+        return Judged(trial, "right")
     problem = _inconsistency(new, whole) if _is_owed(trial) else ""
     # A stream that follows a mended whole reading may come no nearer to it.
     follows = now == before == _NEARLY and _distance(whole, old_whole) == _OTHER
@@ -95,9 +97,10 @@ def _inconsistency(reading: Reading, whole: Reading) -> str:
 
 
 def _other_facts(new: Reading, old: Reading) -> str:
+    """A fact is not held to the baseline's where that is a poor one."""
     ours, theirs = new.get("facts", {}), old.get("facts", {})
     for name in sorted(ours.keys() & theirs.keys()):
-        if ours[name] != theirs[name] and (name, ours[name]) not in _SAFE:
+        if ours[name] != theirs[name] and (name, theirs[name]) not in _POOR:
             return f"it gives {name}={ours[name]}, and the baseline gives {theirs[name]}"
     return ""
 
