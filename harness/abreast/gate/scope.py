@@ -71,7 +71,7 @@ def scope_of(
     wanted = {case.name for case in result.timed_cases} - served
     surveyed, traces = _survey(plan, change, wanted, shortlist, recording)
     if served and (
-        everything or suite.settings.gate.scenarios or _is_in_front(plan, change, traces)
+        everything or suite.settings.gate.scenarios or is_in_front(plan, change, traces)
     ):
         traces |= _survey(plan, change, served, None, recording)[1]
     else:
@@ -128,7 +128,7 @@ def _leave_out_unsurveyed(
     return chooses
 
 
-def _is_in_front(plan: Plan, change: Change | None, traces: Mapping[str, Trace]) -> bool:
+def is_in_front(plan: Plan, change: Change | None, traces: Mapping[str, Trace]) -> bool:
     """Returns whether a change to the front end may run only behind the server.
 
     The engine imports much of that code, so only a run inside a function speaks against it.
