@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from abreast.results.findings import Agreement, ErrorBand, Probe
+from abreast.results.findings import Agreement, ErrorBand, Evidence, Probe
 from abreast.results.records import Status
 
 
@@ -35,6 +35,11 @@ class Outcome(NamedTuple):
     def violation(self) -> Violation | None:
         """The first, if there is any."""
         return next(iter(self.violations), None)
+
+    def unshrunk_evidence(self, probes: Sequence[Probe] = ()) -> Evidence | None:
+        """Returns that of its first violation, for a check that is repeated whole."""
+        batch = {"probes": probes, "options": {}, "longest_request": 0}
+        return Evidence.model_validate(vars(self.violation) | batch) if self.violation else None
 
     def after(self, earlier: "Outcome | None") -> "Outcome":
         """Returns it with any failure of an earlier stage, so that neither hides the other."""

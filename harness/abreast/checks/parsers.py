@@ -13,7 +13,7 @@ from abreast.checks.readers import Reader
 from abreast.parsers.formats import Format, format_named_for, formats_to_try
 from abreast.parsers.names import Parser, parsers_among
 from abreast.parsers.samples import PLAIN_CALL, PLAIN_THOUGHT, Sample, chunkings, samples_in
-from abreast.results.findings import PARSING, PARSING_TIME, Evidence, Finding
+from abreast.results.findings import PARSING, PARSING_TIME, Finding
 from abreast.results.survey import LinesRun, Trace, joined
 from abreast.system.text import counted
 from abreast.targets.handle import Start
@@ -161,9 +161,7 @@ class ParserExaminer:
 
     def _finding(self, parser: Parser, name: str, outcome: Outcome, **more: Any) -> Finding:
         terms = {"case": str(parser), "name": name, "target": self._starts[0].target.name}
-        if first := outcome.violation:
-            batch: dict[str, Any] = {"probes": [], "options": {}, "longest_request": 0}
-            more["evidence"] = Evidence.model_validate(vars(first) | batch)
+        more["evidence"] = outcome.unshrunk_evidence()
         return Finding.model_validate(terms | outcome._asdict() | more)
 
 

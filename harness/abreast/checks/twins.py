@@ -4,7 +4,6 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from abreast.checks import forward_pass
 from abreast.checks.asking import answers_of, job_of
@@ -20,7 +19,7 @@ from abreast.plan.architectures import is_seeded
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.plan.twins import checked_twin
-from abreast.results.findings import FORWARD_PASS, Answers, Evidence, Finding, Probe
+from abreast.results.findings import FORWARD_PASS, Answers, Finding, Probe
 from abreast.results.records import Launch
 from abreast.results.survey import LinesRun, Trace, joined
 from abreast.targets.launcher import Side
@@ -217,9 +216,7 @@ class Examiner:
         terms = {"case": str(twin), "name": FORWARD_PASS, "target": self._targets[0].name}
         if outcome.status == "skipped" and self._targets[1:]:
             more["exemption"] = "on neither side"
-        if first := outcome.violation:
-            batch: dict[str, Any] = {"probes": probes, "options": {}, "longest_request": 0}
-            more["evidence"] = Evidence.model_validate(vars(first) | batch)
+        more["evidence"] = outcome.unshrunk_evidence(probes or ())
         return Finding.model_validate(terms | outcome._asdict() | more)
 
 

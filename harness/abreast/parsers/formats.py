@@ -119,7 +119,7 @@ def format_named_for(kind: str, parser: str) -> Format | None:
 
 
 def formats_to_try(kind: str, markers: Collection[str]) -> Iterator[Format]:
-    """Yields the known ones, and then the usual shapes between each pair of these markers."""
+    """Yields the known ones and the usual shapes between pairs of these markers, safest first."""
     known = [_format(name) for name in _tables()["formats"]]
     if kind == "reasoning":
         yield from (each.of_thoughts() for each in [_format("think"), *known] if each.thought)
