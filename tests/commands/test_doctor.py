@@ -3,7 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
+from abreast.cli import app
 from abreast.system.paths import site_packages
 from support import invoke
 
@@ -29,3 +31,10 @@ def test_a_driver_that_is_too_old_for_the_wheel_is_named(monkeypatch, driver, wa
     monkeypatch.setattr("abreast.commands.doctor._timing_noise", float)
     done = invoke("doctor", "--target=vllm@env")
     assert ("CUDA 13, which needs driver 580 or later" in " ".join(done.stdout.split())) == warned
+
+
+def test_no_flag_takes_its_name_from_its_metavar():
+    """Typer 0.24 makes --TARGET of an option `target` whose metavar is TARGET."""
+    for command in typer.main.get_command(app).commands.values():
+        options = [each for each in command.params if each.opts[0].startswith("-")]
+        assert not [each.name for each in options if (each.metavar or "").lower() == each.name]

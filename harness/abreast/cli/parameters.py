@@ -177,7 +177,7 @@ def calibrate(
 
 
 def doctor(
-    target: list[str] | None = option("TARGET", "Try these, and exit with 2 if one cannot run."),
+    target: list[str] | None = option(TARGET, "Try these, and exit with 2 if one cannot run."),
 ) -> None:
     """Show what can run here, and what would spoil a measurement."""
     from abreast.commands.doctor import doctor
