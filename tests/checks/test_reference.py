@@ -54,3 +54,9 @@ def test_a_models_own_code_runs_only_where_the_target_trusts_it(tiny, monkeypatc
     assert "custom code" in stored().judges[0].failure
     assert check("transformers,trust_remote_code=true").exit_code == 0
     assert stored().judges[0].reference_dtype == "float64"
+
+
+def test_no_kernel_is_fetched_from_the_hub_unless_asked(tiny):
+    from abreast.worker.pretrained import language_model
+
+    assert not language_model(str(tiny.folder)).use_kernels

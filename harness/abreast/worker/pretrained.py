@@ -11,4 +11,5 @@ def language_model(folder: str, **loading: Any) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, **trusted)
     sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    return kind.from_pretrained(folder, **loading | trusted)
+    # On a GPU, recent versions would fetch binaries from the hub, and fail offline.
+    return kind.from_pretrained(folder, **{"use_kernels": False} | loading | trusted)

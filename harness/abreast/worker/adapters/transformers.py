@@ -27,7 +27,7 @@ SPEC = EngineSpec(
     release="transformers",
     shares_torch=True,
 )
-_LOADING = ("dtype", "attn_implementation", "trust_remote_code")
+_LOADING = ("dtype", "attn_implementation", "trust_remote_code", "use_kernels")
 # Those that change how tokens are computed. The suite decides which tokens are asked for.
 _GENERATING = (
     "use_cache",
