@@ -18,7 +18,9 @@ _SHARED, _OUTPUT, _LISTED = 140, 6, 5
 _FIRST_ID = 2  # after those that begin and end a text
 # For a first look, in float32. Whatever exceeds it gets a tolerance measured on its own tokens.
 FIRST_LOOK = Rounding(1e-4, 1e-5, 2e-6)
-_TIMES_THE_FLOOR = {"bfloat16": 2.5, "float16": 2.5, "w8a8": 4}  # that a median error may be
+# Formats that round what goes into each product too, which the reference does not.
+ROUND_INPUTS = {"w8a8": 4, "fp8": 12}
+_TIMES_THE_FLOOR = {"bfloat16": 2.5, "float16": 2.5, **ROUND_INPUTS}  # that a median error may be
 
 
 def batches(vocabulary: int, seed: int) -> list[list[Probe]]:
