@@ -159,8 +159,9 @@ def test_each_ref_keeps_compiler_caches_of_its_own(clone, monkeypatch):
     monkeypatch.setenv("VLLM_CACHE_ROOT", "/shared")
     clone.edit("__init__.py", "merged", "fused")
     old, new, again = (worker_variables(t, {}) for t in locate(clone, "HEAD", ".", "HEAD"))
-    for name in ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+    for name in ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR"):
         assert again[name] == old[name] != new[name]
+    assert old["TRITON_CACHE_DIR"] == new["TRITON_CACHE_DIR"]
 
 
 @pytest.mark.parametrize("engine", ["vllm", "vllm-serve"])

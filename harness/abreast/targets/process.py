@@ -36,10 +36,10 @@ done"""
 _MARK = "ABREAST_WORKER"
 _RELIST_EVERY_S = 3.0
 _SET_SUBREAPER, _GET_SUBREAPER = 36, 37
+_INDUCTOR_CACHE, _TRITON_CACHE = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 # By default glibc returns freed tensors to the system, or not, by the luck of the heap's layout.
 # One launch then takes far more page faults than the next.
 _STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
-_COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 
 
 class _Guarded:
@@ -292,7 +292,12 @@ def _own_caches(target: Target) -> dict[str, str]:
     """
     names, home = target.spec.caches, target.home
     if home:
-        return {name: str(home / "caches" / name.lower()) for name in (*_COMPILER_CACHES, *names)}
+        apart = {name: home / "caches" / name.lower() for name in (_INDUCTOR_CACHE, *names)}
+        # Triton's key is a kernel's whole source. Left unset, this would go under Inductor's.
+        kernels = os.environ.get(_TRITON_CACHE) or made_once(
+            "caches", "triton", lambda _: None, "the kernels that Triton has compiled"
+        )
+        return {name: str(path) for name, path in (apart | {_TRITON_CACHE: kernels}).items()}
     own = f"{target.spec.package}-{hashlib.sha256(bytes(target.python)).hexdigest()[:16]}"
     label = f"what {target.spec.package} caches under {portable(target.python)}"
     try:
