@@ -51,6 +51,7 @@ class _Group:
     fits: bool | None = None  # all targets at once; None until that is known
     sleeps: bool = False  # each target frees the device between its trials, so that they fit
     launches: int = 0
+    cold: set[str] = field(default_factory=set)  # the targets whose first start must not count
     todo: list[Scenario] = field(default_factory=list)
     # Of a block whose targets run one at a time: the first one's rounds, and the time so far.
     rounds: dict[str, int] = field(default_factory=dict)
@@ -88,6 +89,10 @@ class Schedule:
             plan, cases=[case for case in plan.cases if case.name not in lost]
         ).groups()
         self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in groups]
+        for group in self._groups if pacing.is_comparison else ():
+            names = [case.name for case in group.cases]
+            if plan.starts_cold(group.first) and earlier.gates_the_start(names):
+                group.cold = {target.name for target in plan.targets}
         self.under_way: list[Scenario] = []  # the cases that a failure would be of
         self._blocks = Counter(block.case for block in earlier.blocks)
         # Only sides that were loaded together have a usual noise.
@@ -157,6 +162,7 @@ class Schedule:
         fits = fits or self._plan.has_ample_room(group.first)
         try:
             with self._finding_room(group, []):
+                self._fill_caches(group, starts)
                 hash_seed = seed if self._pacing.is_comparison else None
                 sides = self._launcher.launch(starts, hash_seed, fits, self._shares_imports)
         except (BadInput, MeasurementFailed) as error:
@@ -186,6 +192,14 @@ class Schedule:
             yield from self._block(group, case, sides, launch_s, last)
         self._launcher.stop([side.worker for side in sides])
         group.fits = group.fits is not False
+
+    def _fill_caches(self, group: _Group, starts: Sequence[Start]) -> None:
+        """A baseline that has run before would otherwise start several times as fast."""
+        for start in (each for each in starts if each.target.name in group.cold):
+            name = start.target.label or start.target.name
+            self._progress.announce(f"starting {name} once, so that compiling is not timed")
+            self._launcher.stop([self._launcher.relaunch(start).worker])
+            group.cold.remove(start.target.name)
 
     @contextmanager
     def _finding_room(self, group: _Group, sides: Sequence[Side]) -> Iterator[None]:

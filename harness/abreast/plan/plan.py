@@ -130,6 +130,10 @@ class Plan:
                 return True
         return False
 
+    def starts_cold(self, case: Scenario) -> bool:
+        """Returns whether a side's first start may build kernels, which later ones only load."""
+        return self.compiles(case) or bool(machine.gpus() and self.targets[0].spec.eager)
+
     def fits_together(self, case: Scenario) -> bool:
         """Returns False if the sides are known to ask for more memory than there is.
 

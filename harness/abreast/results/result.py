@@ -73,6 +73,11 @@ class Result(Outputs, Timing, Reach, Head):
         """Likewise, without a look at every launch, which a loop over the cases cannot afford."""
         return case.speeds + [name for name in case.costs if not self.is_spared(name)]
 
+    def gates_the_start(self, cases: Collection[str]) -> bool:
+        """Returns whether any of these cases is held to the time that its engine takes to start."""
+        timed = (case for case in self.timed_cases if case.name in cases)
+        return any("startup_s" in self.gated_if_timed(case) for case in timed)
+
     def is_spared(self, cost: str) -> bool:
         """Returns whether the traces show that the change has no part in a cost."""
         return cost == "startup_s" and bool(self.coverage and self.coverage.spares_the_start)
