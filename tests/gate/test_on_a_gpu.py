@@ -10,6 +10,8 @@ from abreast.gate.sides import with_scenarios
 from abreast.plan.plan import make_plan
 from abreast.plan.scenarios import read_suite
 from abreast.results.survey import Skip
+from abreast.targets.syntax import parse_targets
+from abreast.worker.vllm.defaults import keep_float32
 from support import journal, stored
 from toy_engine import PENALTY, gate, timed
 
@@ -21,7 +23,7 @@ def _with_a_gpu(monkeypatch):
     monkeypatch.setattr("abreast.system.machine.gpus", lambda: ["H100, 81559 MiB, 580.1"])
 
 
-def test_a_change_inside_one_feature_of_vllm_takes_at_most_8_compiled_starts(vllm_target):
+def test_a_change_inside_one_feature_of_vllm_takes_at_most_10_compiled_starts(vllm_target):
     suite = read_suite("gate", {"model": "tiny", "targets": [vllm_target] * 2}, compare=True)
     plan, starts = make_plan(with_scenarios(suite)[0]), {}
     for feature in (case.name for case in plan.cases if not (case.is_main or case.is_served)):
@@ -30,7 +32,7 @@ def test_a_change_inside_one_feature_of_vllm_takes_at_most_8_compiled_starts(vll
             result.add(Skip(case=other, target="", reason="", by_choice=True))
         scope = Scope(None, checks_of(plan.suite, [feature]), [], set())
         starts[feature] = forecast(plan, scope, result).compiled_starts
-    assert (min(starts.values()), max(starts.values()), len(starts)) == (6, 8, 14)
+    assert (min(starts.values()), max(starts.values()), len(starts)) == (6, 10, 14)
 
 
 def test_the_survey_is_eager_and_chooses_and_the_timing_is_compiled_as_was_said(toy):
@@ -47,6 +49,20 @@ def test_the_survey_is_eager_and_chooses_and_the_timing_is_compiled_as_was_said(
     assert 0 < len(compiled) <= int(said) <= 8
 
 
+def test_a_first_start_which_compiles_is_not_the_one_that_is_timed(toy):
+    cache = "__import__('pathlib').Path(__import__('os').environ['TORCHINDUCTOR_CACHE_DIR'])"
+    start = f"""graph = {cache} / str(self.options.get('eager'))
+        was_cold = not graph.exists()
+        graph.mkdir(parents=True, exist_ok=True)
+        return super().start(setup) | {{'was_cold': was_cold}}"""
+    toy.edit("__init__.py", "return super().start(setup)", start)
+    toy.commit()
+    toy.edit("__init__.py", PENALTY, "1_000_001")
+    gate("--budget=1ms", '--set=scenarios.penalties.gate.costs=["startup_s"]')
+    launches = {launch.id: launch for launch in stored().launches}
+    assert {launches[each.launch].settings["was_cold"] for each in stored().trials} == {False}
+
+
 def test_code_that_only_runs_compiled_has_the_main_scenario_timed(toy):
     toy.edit("graphs.py", "", "def capture(engine):\n    engine.elapsed_ns += 0\n")
     call = "self.options.get('eager') or __import__('toy.graphs').graphs.capture(self)"
@@ -61,3 +77,22 @@ def test_both_sides_share_their_tuning_and_find_their_bases_programs(toy, toy_ho
     variables = [entry["variables"] for entry in journal("start")]
     assert len({each["TUNED_IN"] for each in variables}) == 1
     assert all(str(toy_home / "base/bin") in each["PATH"].split(":") for each in variables)
+
+
+@pytest.mark.parametrize(
+    ("error", "need"),
+    [
+        ("ModuleNotFoundError: No module named 'cutlass'", "the package cutlass"),
+        ("Sparse Attention Indexer CUDA op requires DeepGEMM support in", "the package DeepGEMM"),
+        ("FLASHMLA: [dtype not supported], FLASHINFER_MLA: [No module named 'flashinfer']", None),
+    ],
+)
+def test_no_twin_is_said_to_need_the_gpu_that_it_has(error, need):
+    assert parse_targets(["vllm"])[0].need_in(error) == need
+
+
+@pytest.mark.parametrize(("dtype", "products"), [("float32", "ieee"), ("bfloat16", None)])
+def test_triton_keeps_float32_whole_only_where_that_is_the_type(monkeypatch, dtype, products):
+    monkeypatch.setattr("os.environ", variables := {})
+    keep_float32({"dtype": dtype})
+    assert variables.get("TRITON_F32_DEFAULT") == products

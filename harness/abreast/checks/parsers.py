@@ -153,7 +153,7 @@ class ParserExaminer:
         if errors[0] and errors[1:] and not errors[1]:
             problem = f"the baseline runs it, but {errors[0]}"
             return self._finding(parser, PARSING, failed(Violation("crash", problem)))
-        needs = errors[0] and self._starts[0].target.spec.need_in(errors[0])
+        needs = errors[0] and self._starts[0].target.need_in(errors[0])
         detail = f"it needs {needs}" if needs else errors[0] or _NO_FORMAT
         exemption = "on neither side" if errors[1:] else None
         outcome = Outcome("skipped", detail)

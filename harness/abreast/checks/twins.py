@@ -180,7 +180,7 @@ class Examiner:
             return wrong
         precision, meant = _precision(twin, run.launch), reference_of(case.checkpoint)
         reference = self._judges.plain(replace(case, checkpoint=meant), self._targets[0])
-        dtype = "bfloat16" if precision == "w8a8" else precision
+        dtype = "bfloat16" if precision in forward_pass.ROUND_INPUTS else precision
         judge = Judge(Vocabulary(case.checkpoint), reference, "cpu", dtype, forward_pass.FIRST_LOOK)
         try:
             return forward_pass.against_the_reference(judge, probes, run.answers, precision)
@@ -206,7 +206,7 @@ class Examiner:
         if baseline_runs_it:
             problem = f"the baseline runs it, but {_cause(error)}"
             return self._finding(twin, failed(Violation("crash", problem)), [])
-        needs = self._targets[0].spec.need_in("\n".join([str(error), *error.logged]))
+        needs = self._targets[0].need_in("\n".join([str(error), *error.logged]))
         detail = f"it needs {needs}" if needs else _cause(error)
         return self._finding(twin, Outcome("skipped", detail), needs=needs)
 
@@ -221,8 +221,8 @@ class Examiner:
 
 
 def _precision(twin: Twin, launch: Launch) -> str:
-    """The format w8a8 rounds what goes into each product too, which the reference does not."""
-    return "w8a8" if twin.format == "w8a8" else str(launch.settings.get("dtype"))
+    rounds_inputs = twin.format in forward_pass.ROUND_INPUTS
+    return str(twin.format if rounds_inputs else launch.settings.get("dtype"))
 
 
 def _cause(error: AbreastError) -> str:

@@ -113,6 +113,11 @@ def gpus() -> list[str]:
     return nvidia_smi("--query-gpu=name,memory.total,driver_version")
 
 
+def has(need: str) -> bool:
+    """Returns whether it is known to have what an engine's spec names as a need."""
+    return "CUDA" in need and bool(gpus())
+
+
 _GIB = 2**30
 
 

@@ -12,6 +12,7 @@ from abreast.errors import BadInput
 from abreast.private.vault import HIDDEN
 from abreast.results.capabilities import Capabilities
 from abreast.results.head import TargetRecord
+from abreast.system import machine
 from abreast.system.dotted import flatten, parse_assignment, split_at_commas
 from abreast.system.sealing import sealed_target
 from abreast.targets.serve_args import as_named
@@ -64,6 +65,12 @@ class Target:
     def is_remote(self) -> bool:
         """Whether it is a server that runs at a URL, and that abreast does not start."""
         return bool(self.options.get("url")) and "command" not in self.options
+
+    def need_in(self, error: str) -> str | None:
+        """Returns what this machine lacks, if the words of its engine's error show that."""
+        found = ((re.search(sign, error), need) for sign, need in self.spec.lacks.items())
+        needs = (match.expand(need) for match, need in found if match and not machine.has(need))
+        return next(needs, None) or None
 
 
 def parse_targets(texts: Sequence[str]) -> list[Target]:

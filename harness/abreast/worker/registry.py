@@ -3,7 +3,6 @@
 import ast
 import importlib
 import importlib.util
-import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -73,11 +72,6 @@ class EngineSpec:
     def takes_url(self) -> bool:
         """Whether it is a server that the user starts, or gives the whole command of."""
         return self.is_server and not self.command
-
-    def need_in(self, error: str) -> str | None:
-        """Returns what this machine lacks, if an error's words show that."""
-        found = ((re.search(sign, error), need) for sign, need in self.lacks.items())
-        return next((match.expand(need) for match, need in found if match), None)
 
 
 @cache

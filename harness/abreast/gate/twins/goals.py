@@ -56,7 +56,7 @@ class Goal:
         signs = [*self.place.scopes[-1:], *tests]
         found = self.catalogue.spec.guards.items()
         needs = (need for sign, need in found if any(re.fullmatch(sign, each) for each in signs))
-        return next((need for need in needs if not (machine.gpus() and "CUDA" in need)), None)
+        return next((need for need in needs if not machine.has(need)), None)
 
     def note(self, twin: Twin, found: Examination) -> None:
         """Takes in what a twin ran."""

@@ -21,7 +21,7 @@ from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
 from ..vllm.completions import completions_of
-from ..vllm.defaults import defaults, sizes_the_cache
+from ..vllm.defaults import defaults, keep_float32, sizes_the_cache
 from ..vllm.devices import Unreachable, WorkerDevices
 from ..vllm.options import check_options, in_one_process
 from ..vllm.plugins import in_vllms_terms, register_llamagen
@@ -94,6 +94,7 @@ SPEC = EngineSpec(
         r"|not get_pp_group\(\)\.is_(first|last)_rank": "several workers",
     },
     lacks={
+        r"dtype not supported": "",  # whatever else one attention back end of many lacks
         r"'_OpNamespace' '\w+' object has no attribute '(\w+)'|_C::(\w+)\(\) expected at most 0": (
             r"the kernel \1\2, which this build lacks"
         ),
@@ -102,7 +103,9 @@ SPEC = EngineSpec(
         r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
         r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"
         r"|requires (a |NVIDIA )?CUDA": "a CUDA GPU",
-        r"(?:No module named|has no module) '(\w+)'|pip install (\w+)": r"the package \1\2",
+        r"(?:No module named|has no module) '(\w+)'|pip install (\w+)|requires (\w+) support in": (
+            r"the package \1\2\3"
+        ),
     },
     caches=("VLLM_CACHE_ROOT",),
     release="vllm",
@@ -149,6 +152,7 @@ class VllmEngine:
         if model_config(setup.model).get("model_type") == "llamagen":
             register_llamagen()
         settings = defaults(setup, self.device, self._options) | self._options
+        keep_float32(settings)
         if _has_lookahead(settings) and not in_one_process(settings):
             raise BadOption(
                 "Lookahead's trie can be reset only in the worker's own process; run vLLM there"

@@ -10,7 +10,7 @@ from ..engine import Setup, Unavailable
 from ..http.started import MAIN, StartedServer
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from ..vllm.defaults import defaults, sizes_the_cache
+from ..vllm.defaults import defaults, keep_float32, sizes_the_cache
 
 SPEC = EngineSpec(
     adapter="VllmServe",
@@ -52,6 +52,7 @@ class VllmServe(StartedServer):
 
     def _connect(self, setup: Setup) -> dict[str, Any]:
         flags = self._defaults(setup) | self._flags
+        keep_float32(flags)
         if flags.get("speculative_config") is False:  # as a check switches it off
             del flags["speculative_config"]
         # Only this variable opens the routes for sleeping.

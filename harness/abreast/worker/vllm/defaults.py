@@ -35,6 +35,12 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     return chosen
 
 
+def keep_float32(settings: dict[str, Any]) -> None:
+    """On a GPU, Triton's products would round float32 to 10 bits, and checks would blame vLLM."""
+    if settings.get("dtype") in ("float32", "float"):
+        os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
+
+
 def is_parallel(options: dict[str, Any]) -> bool:
     """Returns whether the model is spread over several workers."""
     return any(size != 1 for name, size in options.items() if name.endswith("_parallel_size"))
