@@ -52,6 +52,18 @@ class FakeEngine:
                 entry = {"event": event, "tag": self.options.get("tag"), "pid": os.getpid()}
                 file.write(json.dumps(entry | facts) + "\n")
 
+    def _take_memory(self, setup):
+        if self.fault == "needs-all-memory" and setup.engines_loaded > 1:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        if self.fault == "worker-needs-all-memory" and setup.engines_loaded > 1:
+            subprocess.run([sys.executable, "-c", "raise MemoryError('CUDA out of memory')"])
+            raise Exception("WorkerProc initialization failed. See stack trace for root cause.")
+        if self.fault == "disturbed":
+            raise AssertionError("Error in memory profiling. Initial free memory 67.62 GiB")
+        if tokens := self.options.get("cache_tokens"):
+            self.kv_capacity_tokens = tokens // setup.engines_loaded
+            self.cache_is_rationed = setup.engines_loaded > 1
+
     def start(self, setup):
         print("the fake engine starts")
         if self.options.get("tells_all"):
@@ -72,14 +84,7 @@ class FakeEngine:
             variables=dict(os.environ),
             engines_loaded=setup.engines_loaded,
         )
-        if self.fault == "needs-all-memory" and setup.engines_loaded > 1:
-            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
-        if self.fault == "worker-needs-all-memory" and setup.engines_loaded > 1:
-            subprocess.run([sys.executable, "-c", "raise MemoryError('CUDA out of memory')"])
-            raise Exception("WorkerProc initialization failed. See stack trace for root cause.")
-        if tokens := self.options.get("cache_tokens"):
-            self.kv_capacity_tokens = tokens // setup.engines_loaded
-            self.cache_is_rationed = setup.engines_loaded > 1
+        self._take_memory(setup)
         if self.fault == "crash-at-start":
             os._exit(7)
         if self.fault == "hang-at-start":

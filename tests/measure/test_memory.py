@@ -30,6 +30,12 @@ def test_a_child_that_runs_out_of_memory_starts_the_fallback():
     assert stored().blocks[0].interleave == "launches"
 
 
+def test_a_neighbour_on_the_gpu_is_no_fault_of_the_candidate():
+    done = compare(FAKE, f"{FAKE},fault=disturbed", ONE_LAUNCH)
+    assert done.exit_code == 3
+    assert "another process freed memory on the GPU" in done.stderr
+
+
 def test_preemptions_and_unlike_caches_get_warnings():
     done = compare(
         f"{FAKE},cache_tokens=200", f"{FAKE},cache_tokens=100,counters.preemptions=2", ONE_LAUNCH

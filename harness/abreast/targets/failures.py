@@ -27,6 +27,7 @@ _LESS_MEMORY = "use a smaller model, fewer prompts or fewer targets"
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can(no|')t allocate memory|(free|available) memory|bad_alloc", re.I
 )
+_DISTURBED = re.compile("Error in memory profiling")  # vLLM's words, and no side's fault
 # The last line of a traceback, bare or as vLLM logs it for a worker. A warning is no failure.
 _EXCEPTION = re.compile(r"^(?:.* ERROR .*?\] |\(.*?\) )?([\w.]*Error: .*)", re.M)
 # In a server's log, whose ordinary lines speak of free memory too.
@@ -72,6 +73,11 @@ class Failures:
                 problem = f"its environment has no module {error['name']!r}; install it there."
                 return self._refused(problem, NotInstalled)
         cause = f"{error['type']}: {message}" if message else f"{error['type']} in {error['place']}"
+        if any(_DISTURBED.search(each) for each in (cause, *self._logged_exceptions())):
+            return self.gave_out(
+                "could not size its cache, since another process freed memory on the GPU "
+                "meanwhile; run on a free GPU, or set kv_cache_memory_bytes"
+            )
         # An engine with several processes may say no more than that one of them failed.
         for each in (cause, *self._logged_exceptions()):
             if _OUT_OF_MEMORY.search(each):
