@@ -239,3 +239,25 @@ def test_the_work_of_a_diff_grows_in_proportion_to_its_size():
         return pstats.Stats(profile).total_calls
 
     assert calls(400) < 2.1 * calls(200)
+
+
+def test_what_a_warm_up_calls_has_not_run_unless_it_is_an_import():
+    sources = {
+        "sampler.py": "def penalise():\n    return 1\n\ndef load():\n    return 2\n",
+        "late.py": "def size():\n    return 3\n\nSIZE = size()\n",
+        "start.py": "def warm_up():\n    penalise()\n    exec(late, {})\n    penalise()\n",
+    }
+    codes = {path: compile(source, path, "exec") for path, source in sources.items()}
+    names, before = {"late": codes["late.py"]}, sys.gettrace()
+    exec(codes["sampler.py"], names)
+    exec(codes["start.py"], names)
+    tracer = LineTracer(list(sources), warm_ups=["warm_up"])
+    try:
+        names["warm_up"]()
+        names["load"]()
+        at_start = tracer.take()["lines"]
+        names["penalise"]()
+    finally:
+        sys.settrace(before)
+    assert at_start == {"sampler.py": [5], "late.py": [1, 2, 4], "start.py": [2, 3, 4]}
+    assert tracer.take()["lines"] == {"sampler.py": [2]}

@@ -119,7 +119,7 @@ MEMBERS = [
     ("vllm.v1.spec_decode.ngram_proposer:NgramProposer", V1, "propose"),
     (f"{GPU}.model_runner:GPUModelRunner", "", "speculator"),
     (f"{GPU}.model_runner:GPUModelRunner", ">=0.34", "extensible_kv_cache"),
-    (f"{GPU}.model_runner:GPUModelRunner", "", "kv_caches"),
+    (f"{GPU}.model_runner:GPUModelRunner", "", "kv_caches _dummy_sampler_run"),
     (f"{GPU}.states:RequestState", V2, "__init__(use_dense_all_token_ids) add_request"),
     (f"{GPU}.states:RequestState", V2, "all_token_ids total_len apply_staged_writes"),
     (f"{GPU}.buffer_utils:StagedWriteTensor", V2, "gpu"),

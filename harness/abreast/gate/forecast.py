@@ -12,7 +12,7 @@ from abreast.system.text import counted, first_few
 _LAUNCHES = 3  # of each side, which a clear answer usually takes
 _BLOCK_S = {True: 20, False: 5}  # by whether the scenario is the main one
 _CHECK_S = 10
-_EAGER_START_S, _COMPILED_START_S = 15, 75  # where the survey has timed none; the latter is a guess
+_EAGER_START_S, _COMPILED_START_S = 15, 30  # where the survey has timed none
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class EngineSpec:
     variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
     eager: Mapping[str, object] = field(default_factory=dict)  # options that compile nothing
     compiling: str = "(?!)"  # the files that never run under those
+    warm_ups: tuple[str, ...] = ()  # functions that try every feature at each start
     memory_share: str = ""  # the option that gives it a share of a GPU
     # A kernel that one side has tuned well by luck, and cached, would favour it on every launch.
     tuning: Mapping[str, str] = field(default_factory=dict)  # variables; {shared} is a folder

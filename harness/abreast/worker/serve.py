@@ -80,8 +80,12 @@ class _Worker:
     def load(
         self, engine: str, options: dict[str, Any], hurry: bool, traced: Sequence[str] = ()
     ) -> dict[str, Any]:
-        is_server, began_s = spec_of(engine).is_server, own_time_s()
-        self._tracer = SharedTrace(traced) if is_server else LineTracer(traced, self._imports)
+        spec, began_s = spec_of(engine), own_time_s()
+        self._tracer = (
+            SharedTrace(traced)
+            if spec.is_server
+            else LineTracer(traced, self._imports, spec.warm_ups)
+        )
         self._slowdown = Slowdown()
         self._histories: dict[str, list[tuple[list[int], list[int]]]] = {}
         if hurry:

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -20,6 +20,7 @@ from .http.main import MOST_LINES, TRACE_VARIABLE
 from .profiling import functions_of
 
 IMPORTED = 0
+_Tracing = Callable[[FrameType, str, object], Any]
 _SYNCS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
 
 
@@ -28,9 +29,17 @@ class LineTracer:
 
     Of a file, those are lines. Of a folder, whose path ends in a slash, they are only the first
     lines of the functions that are entered, with IMPORTED for a module's own code.
+
+    What the functions named as `warm_ups` call in other files is not noted, bar imports. They try
+    each feature at every start, and throw the results away.
     """
 
-    def __init__(self, paths: Sequence[str], earlier: "LineTracer | None" = None) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        earlier: "LineTracer | None" = None,
+        warm_ups: Collection[str] = (),
+    ) -> None:
         """It takes the place of an `earlier` one, and begins with what that saw of these paths."""
         folders = tuple(path for path in paths if path.endswith("/"))
         seen = {path: set[int]() for path in paths if path not in folders}
@@ -52,7 +61,8 @@ class LineTracer:
                 entered[code.co_filename].add(first)
             return on_line if code.co_filename in seen else None
 
-        self._on_call = on_call if paths else None
+        traced = _outside_of(warm_ups, on_call) if warm_ups else on_call
+        self._on_call = traced if paths else None
         if paths or earlier:
             threading.settrace(self._on_call)
             sys.settrace(self._on_call)
@@ -64,6 +74,31 @@ class LineTracer:
         for seen in found.values():
             seen.clear()
         return {"lines": lines, "is_whole": not self._on_call or sys.gettrace() is self._on_call}
+
+
+def _outside_of(warm_ups: Collection[str], on_call: _Tracing) -> _Tracing:
+    within: list[str | None] = []  # the file of each warm-up under way, or None for an import
+
+    def until_return(on_line: _Tracing | None) -> _Tracing:
+        def on_event(frame: FrameType, event: str, _: object) -> Any:
+            if event == "return":
+                within.pop()
+            elif on_line:
+                on_line(frame, event, None)
+            return on_event
+
+        return on_event
+
+    def unless_warming_up(frame: FrameType, event: str, _: object) -> Any:
+        code = frame.f_code
+        is_import = within and code.co_name == "<module>"
+        if is_import or code.co_name in warm_ups:
+            within.append(None if is_import else code.co_filename)
+            return until_return(on_call(frame, event, None))
+        is_ignored = within and within[-1] not in (None, code.co_filename)
+        return None if is_ignored else on_call(frame, event, None)
+
+    return unless_warming_up
 
 
 class SharedTrace:

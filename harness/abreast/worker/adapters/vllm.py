@@ -42,6 +42,7 @@ SPEC = EngineSpec(
     },
     eager={"enforce_eager": True},
     compiling=r"vllm/(compilation/|.*cuda_?graph)",
+    warm_ups=("warmup_kernels", "_warmup_kernels", "_dummy_sampler_run"),
     memory_share="gpu_memory_utilization",
     tuning={"TRITON_CACHE_AUTOTUNING": "0", "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": "{shared}"},
     sources="vllm",
