@@ -95,6 +95,10 @@ class Examiner:
             return first
         least = self._once(first.twin.but(*_CONCESSIONS), seed)
         if least.finding.status == "skipped" and not least.runs_on_both:
+            if least.finding.detail != first.finding.detail:
+                first.finding.detail += (
+                    f"; with {' and '.join(_CONCESSIONS)}, {least.finding.detail}"
+                )
             return least if least.finding.needs else first
         tries = (self._once(first.twin.but(each), seed) for each in _CONCESSIONS)
         found = next((each for each in tries if each.runs_on_both), least)

@@ -28,7 +28,7 @@ def exceptions_for(name: str, width: int = USUAL_WIDTH) -> Config:
             return {key: resolved(each) for key, each in value.items()}
         if isinstance(value, str) and value.startswith("="):
             return int(value[1:]) * width // USUAL_WIDTH
-        return value
+        return None if value == "null" else value
 
     own = dict(resolved(tables()["exceptions"].get(name, {})))
     return exceptions_for(own.pop("like"), width) | own if "like" in own else own
@@ -38,8 +38,9 @@ def seeded_config(twin: Twin) -> Config:
     """Returns that of an architecture which transformers lacks, and whose keys are not known."""
     keys = twin.keys
     width = keys.pop("width", USUAL_WIDTH)
-    known = small_values(width) | tables()["seeded"] | exceptions_for(twin.architecture, width)
-    return dict(known | _TOKENS | keys | {"architectures": [twin.architecture], MARK: SEEDED})
+    usual = small_values(width) | tables()["seeded"] | _TOKENS
+    known = usual | exceptions_for(twin.architecture, width)
+    return dict(known | keys | {"architectures": [twin.architecture], MARK: SEEDED})
 
 
 def shrunk(kind: Any, keys: Mapping[str, Any], original: Mapping[str, Any] = {}) -> Any:

@@ -101,9 +101,17 @@ SPEC = EngineSpec(
         ),
         r"_C::(\w+)\(\) expected at most": r"another version of the kernel \1 than this build's",
         r"(?i)only (supported )?on ROCm|ROCm.only|requires (ROCm|aiter)": "an AMD GPU (ROCm only)",
-        r"not supported on CPU|supported only for CUDA|No module named '(cutlass|flashinfer)"
-        r"|module 'triton' has no|no valid sparse MLA backend|not compiled with CUDA"
-        r"|requires (a |NVIDIA )?CUDA": "a CUDA GPU",
+        r"not supported on CPU|supported (only for CUDA|on NVIDIA)|requires (a |NVIDIA )?CUDA"
+        r"|No module named '(cutlass|flashinfer)|no valid sparse MLA backend|not compiled with CUDA"
+        r"|module 'triton' has no|requires the Triton kernels|0 active drivers"
+        r"|not supported by (attention )?backend\S* CPU_|CPUAttention\S+ got an unexpected": (
+            "a CUDA GPU"
+        ),
+        r"requires the V2 model runner": "vLLM's V2 runner, which a GPU has",
+        r"Config' object has no attribute '(\w+)'": r"the key \1 of its own configuration",
+        r"tokenizer is missing special tokens|/tokenizer\.model\W+No such file": (
+            "its own tokenizer"
+        ),
         r"(?:No module named|has no module) '(\w+)'|pip install (\w+)|requires (\w+) support in": (
             r"the package \1\2\3"
         ),
