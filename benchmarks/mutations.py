@@ -134,7 +134,7 @@ def gated(plan: Plan, packages: list[Path], judges: Judges, number: int) -> dict
     plan = replace(plan, targets=[old, new], traced=(plan.traced[0], change.paths[1]))
     registries = (architectures_in(package, old.spec) for package in packages)
     search = search_for(change, Catalogue(packages[1].parent, old.spec, *registries))
-    examiner, began = Examiner(plan, judges, new, old), time.perf_counter()
+    examiner, began = Examiner(plan, judges, new, old, search.loaded_anew()), time.perf_counter()
     found = dict(search.run(examiner, plan.suite.settings.gate.twin_search, fails_fast=True))
     wrong = next((each.finding for each in found.values() if each.is_wrong), None)
     has_run = any(each.side for each in search.ran)

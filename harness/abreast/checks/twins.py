@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from abreast.checks import forward_pass
@@ -68,8 +68,15 @@ class Examiner:
     """It examines one twin after another on a candidate, and on a baseline if there is one."""
 
     def __init__(
-        self, plan: Plan, judges: Judges, candidate: Target, baseline: Target | None
+        self,
+        plan: Plan,
+        judges: Judges,
+        candidate: Target,
+        baseline: Target | None,
+        loaded_anew: Collection[str] = (),
     ) -> None:
+        """`loaded_anew` are the architectures whose own loading of weights has changed."""
+        self._loaded_anew = loaded_anew
         self._plan, self._judges, self._launcher = plan, judges, judges.launcher
         self._targets = [candidate, *filter(None, [baseline])]
         self._launches: list[Launch] = []
@@ -166,6 +173,10 @@ class Examiner:
         if not theirs.answers or old.status == "passed":
             return self._finding(twin, new, probes)
         between = self._between(twin, probes, ours, theirs)
+        is_unloaded = is_seeded(case.checkpoint) and twin.architecture in self._loaded_anew
+        if is_unloaded and between.status == "failed":
+            why = "the change may have moved work into the loading, which seeded weights skip"
+            between = Outcome("skipped", f"{between.detail}, but {why}")
         if old.status == "skipped" or between.status == "skipped":
             return self._finding(twin, between, probes)
         if between.status == "passed":

@@ -53,6 +53,11 @@ class TwinSearch:
         """Returns what it would take to run each of the others, where there is evidence."""
         return {each: need for g in self.goals if (need := self._need(g)) for each in g.not_run}
 
+    def loaded_anew(self) -> set[str]:
+        """Returns the architectures in whose own file the loading of weights has changed."""
+        loading = (goal for goal in self.goals if any("load" in each for each in goal.place.scopes))
+        return {twin.architecture for goal in loading for twin in goal.owners}
+
     def unjudged_models(self) -> list[Twin]:
         """Returns the twins of each changed model of which none could be judged."""
         models = dict.fromkeys(tuple(goal.owners) for goal in self.goals)

@@ -76,7 +76,8 @@ def _run(search: TwinSearch, plan: Plan, recording: Recording, limit: TimeLimit)
     judges = plan.judges(FORWARD_PASS)  # or they only show which are to be timed, and which crash
     fails_fast = judges and plan.fails_fast_on(FORWARD_PASS)
     with recording.launcher(Bar(recording.log)) as launcher:
-        examiner = Examiner(plan, Judges(launcher), plan.targets[1], plan.targets[0])
+        old, new = plan.targets
+        examiner = Examiner(plan, Judges(launcher), new, old, search.loaded_anew())
         for twin, found in search.run(examiner, settings.gate.twin_search, fails_fast):
             # One that no side runs was only a guess, unless it is owed.
             if found.has_crashed or (judges and (twin in search.owed or found.trace)):
