@@ -174,11 +174,22 @@ def test_a_key_that_a_changed_line_reads_is_varied_though_the_line_ran():
 
 
 @pytest.mark.parametrize(
-    ("line", "needs"), [("chosen = 3", "an AMD GPU (ROCm only)"), ("chosen = 5", "several workers")]
+    ("line", "needs", "tried"),
+    [
+        ("chosen = 3", "an AMD GPU (ROCm only)", []),
+        ("chosen = 5", "several workers", ["Qwen3+two-workers"]),
+    ],
 )
-def test_a_line_that_this_machine_cannot_run_says_so_and_starts_nothing(line, needs):
+def test_a_line_that_no_trace_here_can_see_says_what_it_needs(line, needs, tried):
     search = searched((LAYERS, line, f"{line}0"))
-    assert (search.tried, set(search.needs().values())) == ({}, {needs})
+    assert (names(search.tried), set(search.needs().values())) == (tried, {needs})
+
+
+def test_a_line_that_names_the_workers_gets_two_of_them_last():
+    search = searched(
+        (f"{MODELS}/qwen3.py", "config.attention_bias", "tp_size = config.attention_bias")
+    )
+    assert names(search.tried) == ["Qwen3", "Qwen3+attention_bias=true", "Qwen3+two-workers"]
 
 
 def test_a_model_that_cannot_run_here_says_why_and_is_not_judged():

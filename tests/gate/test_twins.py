@@ -16,10 +16,16 @@ from support import invoke, repeat, stored
 pytestmark = pytest.mark.engine
 LOGITS = "        return logits\n"
 COLDER = LOGITS, "        return logits * 1.01\n"
+LOADING = "\n    def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> set[str]:\n"
 # By architecture: a file, an edit, and what is to become of its twin.
 EDITS = {
     "GPTJForCausalLM": ("gpt_j", COLDER, "broken"),
     "OrionForCausalLM": ("orion", COLDER, "broken"),  # transformers lacks it
+    "ExaoneForCausalLM": (  # likewise, and its loading might make up for that
+        "exaone",
+        (LOGITS + LOADING, f"{COLDER[1]}{LOADING}        _ = 1\n"),
+        "unknown",
+    ),
     "SolarForCausalLM": ("solar", (LOGITS, f"        _ = 1\n{LOGITS}"), "held"),  # likewise
     "ApertusForCausalLM": ("apertus", (LOGITS, f"        _ = 1\n{LOGITS}"), "excused"),
     "BloomForCausalLM": ("bloom", COLDER, "broken"),  # though the baseline is off too
@@ -53,6 +59,19 @@ def test_each_twin_is_judged_on_both_sides(vllm_clone):
     assert "the baseline runs it, but it crashed (NameError" in found["MixtralForCausalLM"].reason
     assert [each.case for each in result.findings if each.is_fix] == ["twin:Cohere2ForCausalLM"]
     assert "A fix:" in Path("r.md").read_text()
+
+
+@pytest.mark.thorough
+def test_a_line_that_is_wrong_only_for_two_workers_fails(vllm_clone):
+    vllm_clone.edit(
+        "model_executor/layers/vocab_parallel_embedding.py",
+        "index_f = rank * per_partition_vocab_size",
+        "index_f = rank",
+    )
+    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
+    assert [each.case for each in stored().summary.failures] == [
+        "twin:Qwen3ForCausalLM+two-workers"
+    ]
 
 
 def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):

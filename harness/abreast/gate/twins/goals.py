@@ -69,9 +69,8 @@ class Goal:
 
     def wish(self, tried: Tried) -> Twin | None:
         """Returns the twin that it would try next."""
-        if self.needs:
-            return None
-        return next((twin for twin in self._wishes(tried) if twin not in tried), None)
+        wishes = self.with_traits(self.needs, are_slow=True) if self.needs else self._wishes(tried)
+        return next((twin for twin in wishes if twin not in tried), None)
 
     def _wishes(self, tried: Tried) -> Iterator[Twin]:
         yield from self.owners
@@ -92,31 +91,36 @@ class Goal:
                 yield from self.catalogue.siblings(twin)
         elif self.not_run and not self.entered_by:  # a class that only another file builds on
             yield from self._likely[:_OPINIONS]
+        yield from self._by_slow_traits
 
     def _bases(self) -> list[Twin]:
         """Returns the twins to vary. A line may need two keys, so a varied one is varied again."""
         if not self.not_run:
             return self.ran_by[: 1 if self.owners else 2]
         near = dict.fromkeys([*self.entered_by[:2], *self.entered_by[::-1]] or self.owners)
-        return [twin for twin in near if len(twin.parts) < _MOST_PARTS]
+        return [twin for twin in near if len(twin.parts) < _MOST_PARTS and not twin.is_slow]
 
     @cached_property
     def _likely(self) -> list[Twin]:
         sharing = [] if self.owners else self.catalogue.sharing(self.file)
         return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_RANKED]
 
-    def with_traits(self, text: str) -> list[Twin]:
-        """Returns a twin with each trait that these words call for."""
+    def with_traits(self, text: str, are_slow: bool = False) -> list[Twin]:
+        """Returns a twin with each quick trait, or each slow one, that these words call for."""
         usual, traits = str(self.catalogue.panel[0]), tables()["traits"].items()
         return [
             [*self.owners, Twin.parse(trait.get("on", usual))][0].but(name)
             for name, trait in traits
-            if re.search(trait["words"], text, re.I)
+            if trait.get("is_slow", False) == are_slow and re.search(trait["words"], text, re.I)
         ]
 
     @cached_property
     def _by_traits(self) -> list[Twin]:
         return self.with_traits(self.code)
+
+    @cached_property
+    def _by_slow_traits(self) -> list[Twin]:
+        return self.with_traits(self.code, are_slow=True)
 
     def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
         """Yields it with another value of each setting that the statements depend on."""

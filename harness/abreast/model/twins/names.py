@@ -64,6 +64,11 @@ class Twin:
         """The format in which its weights are quantised, if they are."""
         return next((trait["format"] for trait in self._traits if "format" in trait), None)
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether it takes a minute or so to start."""
+        return any(trait.get("is_slow") for trait in self._traits)
+
     def options_for(self, engine: str) -> dict[str, Any]:
         """Returns those that it is to be run with, under dotted names."""
         own = [trait.get("options", {}) for trait in self._traits]
