@@ -8,7 +8,8 @@ import pytest
 from abreast.errors import ModelUnfit
 from abreast.model.checkpoint import architecture_of, find_checkpoint, read_json
 from abreast.model.sources import Published, ThinTwin
-from abreast.model.twins.checkpoints import reference_of
+from abreast.model.twins.checkpoints import reference_of, twin_checkpoint
+from abreast.model.twins.names import Twin
 from abreast.worker.pretrained import language_model
 from support import SMALL, invoke, stored
 
@@ -135,3 +136,8 @@ def test_experts_in_another_layout_are_the_same_weights():
     assert f"{experts}.down_proj" not in split
     with pytest.raises(ModelUnfit, match="no experts that can be paired"):
         twin("Qwen3ForCausalLM+paired-experts")
+
+
+def test_a_twin_that_would_be_quantised_only_in_part_is_refused():
+    with pytest.raises(ModelUnfit, match=r"it has .*fc1"):
+        twin_checkpoint(Twin("OPTForCausalLM").but("w8a8"))

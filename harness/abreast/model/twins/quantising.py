@@ -15,6 +15,7 @@ from abreast.model.twins.names import REFERENCE
 
 _GROUP = 64  # inputs that share a scale
 _PROJECTION = re.compile(r".*_proj(?=\.weight$)")
+_IN_A_LAYER = re.compile(r".*\.\d+\..*(?<!\.gate)\.weight$")  # but for a router
 _SPARED = re.compile(r".*layers\.2\.mlp\.\w+_proj")  # where a format has a list of those it ignores
 _AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 _FP8_MAX = 448
@@ -31,6 +32,10 @@ def quantise(folder: Path, name: str) -> None:
     """Rewrites a checkpoint's projections, and saves in its folder REFERENCE what they now are."""
     chosen, config = FORMATS[name], json.loads((folder / "config.json").read_bytes())
     stored, meant = (load_file(folder / "model.safetensors") for _ in range(2))
+    matrices = (key for key, each in meant.items() if each.dim() == 2 and _IN_A_LAYER.match(key))
+    # An engine would take it for quantised too, and run on scales that nothing has set.
+    if other := next((key for key in matrices if not _PROJECTION.match(key)), None):
+        raise ValueError(f"only layers named *_proj are quantised, and it has {other}")
     for key in list(meant):
         is_spared = "ignore" in chosen.config and _SPARED.match(key)
         if not is_spared and (layer := _PROJECTION.match(key)):
