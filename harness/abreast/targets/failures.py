@@ -73,13 +73,14 @@ class Failures:
                 problem = f"its environment has no module {error['name']!r}; install it there."
                 return self._refused(problem, NotInstalled)
         cause = f"{error['type']}: {message}" if message else f"{error['type']} in {error['place']}"
-        if any(_DISTURBED.search(each) for each in (cause, *self._logged_exceptions())):
+        # An engine with several processes may say no more than that one of them failed.
+        causes = (cause, *self._logged_exceptions())
+        if any(map(_DISTURBED.search, causes)):
             return self.gave_out(
                 "could not size its cache, since another process freed memory on the GPU "
                 "meanwhile; run on a free GPU, or set kv_cache_memory_bytes"
             )
-        # An engine with several processes may say no more than that one of them failed.
-        for each in (cause, *self._logged_exceptions()):
+        for each in causes:
             if _OUT_OF_MEMORY.search(each):
                 return self._no_memory(f"ran out of memory while {doing}{self._quoted(each)}")
         shown = cause if self.may_quote else f"{error['type']} in {error['place']}"
