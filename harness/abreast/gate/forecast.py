@@ -45,8 +45,7 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     variations = {"speculation" if "speculation" in each else each[0] for each in choices}
     for_checks = [plan.main] * (bool(scope.checks) + len(variations))
     for_checks += plan.served().cases if scope.served_checks else []
-    cold = [g for g in groups if plan.starts_cold(g[0])]
-    untimed = [g for g in cold if result.gates_the_start([case.name for case in g])]
+    untimed = [group for group in groups if plan.starts_untimed_first(group, result)]
     starts = [g[0] for g in groups * launches + untimed for _ in plan.targets] + for_checks
     compiled = sum(map(plan.compiles, starts))
 

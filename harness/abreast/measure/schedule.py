@@ -90,8 +90,7 @@ class Schedule:
         ).groups()
         self._groups = [_Group(cases, pacing.orders(len(plan.targets))) for cases in groups]
         for group in self._groups if pacing.is_comparison else ():
-            names = [case.name for case in group.cases]
-            if plan.starts_cold(group.first) and earlier.gates_the_start(names):
+            if plan.starts_untimed_first(group.cases, earlier):
                 group.cold = {target.name for target in plan.targets}
         self.under_way: list[Scenario] = []  # the cases that a failure would be of
         self._blocks = Counter(block.case for block in earlier.blocks)

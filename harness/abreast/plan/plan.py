@@ -130,9 +130,10 @@ class Plan:
                 return True
         return False
 
-    def starts_cold(self, case: Scenario) -> bool:
-        """Returns whether a side's first start may build kernels, which later ones only load."""
-        return self.compiles(case) or bool(machine.gpus() and self.targets[0].spec.eager)
+    def starts_untimed_first(self, group: Sequence[Scenario], result: Result) -> bool:
+        """Returns True if start-up is gated, and a first start may build what later ones load."""
+        builds = self.compiles(group[0]) or bool(machine.gpus() and self.targets[0].spec.eager)
+        return builds and result.gates_the_start([case.name for case in group])
 
     def fits_together(self, case: Scenario) -> bool:
         """Returns False if the sides are known to ask for more memory than there is.
