@@ -192,6 +192,14 @@ def test_a_line_that_names_the_workers_gets_two_of_them_last():
     assert names(search.tried) == ["Qwen3", "Qwen3+attention_bias=true", "Qwen3+two-workers"]
 
 
+def test_two_workers_wait_for_the_quick_twins_of_every_other_line():
+    search = searched(
+        (LAYERS, "chosen = 5", "chosen = 6\n    a = 1\n    b = 2\n    c = 3"),
+        (f"{MODELS}/qwen3.py", "gate = 1", "gate = 2"),
+    )
+    assert names(search.tried) == ["Qwen3", "Qwen3+use_gate=true", "Qwen3+two-workers"]
+
+
 def test_a_model_that_cannot_run_here_says_why_and_is_not_judged():
     search = searched((f"{MODELS}/jamba.py", "scan = 1", "scan = 2"))
     assert (search.ran, set(search.needs().values())) == (set(), {"the kernel scan"})

@@ -69,7 +69,9 @@ class Goal:
 
     def wish(self, tried: Tried) -> Twin | None:
         """Returns the twin that it would try next."""
-        wishes = self.with_traits(self.needs, are_slow=True) if self.needs else self._wishes(tried)
+        wishes = self._wishes(tried)
+        if self.needs:  # what no trace can see into may still run
+            wishes = (twin for twin in self.with_traits(self.needs) if twin.is_slow)
         return next((twin for twin in wishes if twin not in tried), None)
 
     def _wishes(self, tried: Tried) -> Iterator[Twin]:
@@ -82,7 +84,7 @@ class Goal:
             for twin in self._likely:
                 if sum(bool(tried[t].trace) for t in self._likely if t in tried) < _MOST_LIKELY:
                     yield twin
-        yield from self._by_traits
+        yield from (twin for twin in self._by_traits if not twin.is_slow)
         varied = (self._varied(base, tried[base]) for base in self._bases())
         yield from itertools.islice(itertools.chain.from_iterable(varied), _MOST_VARIED)
         if self.not_run and not self.owners:
@@ -91,7 +93,7 @@ class Goal:
                 yield from self.catalogue.siblings(twin)
         elif self.not_run and not self.entered_by:  # a class that only another file builds on
             yield from self._likely[:_OPINIONS]
-        yield from self._by_slow_traits
+        yield from self._by_traits
 
     def _bases(self) -> list[Twin]:
         """Returns the twins to vary. A line may need two keys, so a varied one is varied again."""
@@ -105,22 +107,18 @@ class Goal:
         sharing = [] if self.owners else self.catalogue.sharing(self.file)
         return (sharing or [*map(Twin, self.catalogue.likeness.ranked(self.code))])[:_MOST_RANKED]
 
-    def with_traits(self, text: str, are_slow: bool = False) -> list[Twin]:
-        """Returns a twin with each quick trait, or each slow one, that these words call for."""
+    def with_traits(self, text: str) -> list[Twin]:
+        """Returns a twin with each trait that these words call for."""
         usual, traits = str(self.catalogue.panel[0]), tables()["traits"].items()
         return [
             [*self.owners, Twin.parse(trait.get("on", usual))][0].but(name)
             for name, trait in traits
-            if trait.get("is_slow", False) == are_slow and re.search(trait["words"], text, re.I)
+            if "words" in trait and re.search(trait["words"], text, re.I)
         ]
 
     @cached_property
     def _by_traits(self) -> list[Twin]:
         return self.with_traits(self.code)
-
-    @cached_property
-    def _by_slow_traits(self) -> list[Twin]:
-        return self.with_traits(self.code, are_slow=True)
 
     def _varied(self, base: Twin, found: Examination) -> Iterator[Twin]:
         """Yields it with another value of each setting that the statements depend on."""

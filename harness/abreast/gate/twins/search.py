@@ -37,12 +37,15 @@ class TwinSearch:
                 return
 
     def wishes(self) -> Counter[Twin]:
-        """Returns the twins that goals would try next, each by the lines that wait for it."""
+        """Returns the twins that goals would try next, each by the lines that wait for it.
+
+        Slow ones are among them only once no goal wishes for a quick one.
+        """
         votes = Counter[Twin]()
         for goal in self.goals:
             if twin := goal.wish(self.tried):
                 votes[twin] += 1 + sum(len(each.statement.lines) for each in goal.not_run)
-        return votes
+        return Counter({twin: n for twin, n in votes.items() if not twin.is_slow}) or votes
 
     @property
     def ran(self) -> set[Changed]:
