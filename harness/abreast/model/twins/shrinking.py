@@ -39,6 +39,7 @@ def seeded_config(twin: Twin) -> Config:
     keys = twin.keys
     width = keys.pop("width", USUAL_WIDTH)
     usual = small_values(width) | tables()["seeded"] | _TOKENS
+    usual = {key: value for key, value in usual.items() if value != "null"}
     known = usual | exceptions_for(twin.architecture, width)
     return dict(known | keys | {"architectures": [twin.architecture], MARK: SEEDED})
 
