@@ -107,6 +107,12 @@ def test_every_name_is_in_the_source(sources, release):
     assert list(missing(sources / release, release)) == []
 
 
+@pytest.mark.parametrize("release", spec_of("vllm").tested)
+def test_the_warm_up_of_a_gpu_has_a_name_that_the_tracer_leaves_out(sources, release):
+    source = (sources / release / "vllm/v1/worker/gpu/warmup.py").read_text("utf-8")
+    assert any(f"\ndef {name}(" in source for name in spec_of("vllm").warm_ups)
+
+
 def test_a_renamed_member_and_a_deleted_module_are_noticed(sources):
     shutil.copytree(sources / "0.35", "copy", copy_function=os.symlink)
     (request := Path("copy/vllm/v1/request.py")).unlink()
