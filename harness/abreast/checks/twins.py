@@ -28,6 +28,7 @@ from abreast.worker.twins import SEEDED_NAMES
 
 # What is given up where no side runs a twin. Some layers take no prefix cache, or no float32.
 _CONCESSIONS = ("no-prefix-cache", "bfloat16")
+_SEEDED = "seeded-weights"  # for an engine that cannot load what transformers saves
 _RETRIES = 2  # with other prompts, one of which must fail too
 
 
@@ -46,6 +47,11 @@ class Examination:
     def is_wrong(self) -> bool:
         """Whether the candidate has a fault that the baseline lacks."""
         return self.finding.status == "failed" and not self.finding.exemption
+
+    @property
+    def runs_on_neither(self) -> bool:
+        """Whether it was made, and no side got as far as being judged."""
+        return bool(self.model) and self.finding.status == "skipped" and not self.runs_on_both
 
     @property
     def has_crashed(self) -> bool:
@@ -86,8 +92,9 @@ class Examiner:
         self._launcher.progress.announce(f"checking {twin}")
         self._launches, seed = [], self._plan.suite.settings.workload.seed
         found = self._once(twin, seed)
-        if found.model and found.finding.status == "skipped" and not found.runs_on_both:
-            found = self._with_concessions(found, seed)
+        for attempt in (self._with_concessions, self._with_seeded_weights):
+            if found.runs_on_neither and not found.finding.needs:
+                found = attempt(found, seed)
         # Rounding may tip a router's near tie, which other prompts do not repeat.
         if found.is_wrong and found.runs_on_both and found.model and has_experts(found.model):
             again = (self._once(found.twin, seed + n) for n in range(1, _RETRIES + 1))
@@ -98,10 +105,8 @@ class Examiner:
         return found
 
     def _with_concessions(self, first: Examination, seed: int) -> Examination:
-        if first.finding.needs:
-            return first
         least = self._once(first.twin.but(*_CONCESSIONS), seed)
-        if least.finding.status == "skipped" and not least.runs_on_both:
+        if least.runs_on_neither:
             if least.finding.detail != first.finding.detail:
                 first.finding.detail += (
                     f"; with {' and '.join(_CONCESSIONS)}, {least.finding.detail}"
@@ -109,11 +114,14 @@ class Examiner:
             return least if least.finding.needs else first
         tries = (self._once(first.twin.but(each), seed) for each in _CONCESSIONS)
         found = next((each for each in tries if each.runs_on_both), least)
-        given_up = " and ".join(part for part in found.twin.parts if part in _CONCESSIONS)
-        found.finding.detail += (
-            f"; it runs only with {given_up}, since otherwise {first.finding.detail}"
-        )
-        return found
+        return _in_place_of(first, found)
+
+    def _with_seeded_weights(self, first: Examination, seed: int) -> Examination:
+        """Only a plain twin gets them, since no seed fills the integers of a quantised one."""
+        if first.twin.parts or (first.model and is_seeded(first.model)):
+            return first
+        found = self._once(first.twin.but(_SEEDED), seed)
+        return _in_place_of(first, found) if found.model and not found.runs_on_neither else first
 
     def _once(self, twin: Twin, seed: int) -> Examination:
         try:
@@ -188,9 +196,8 @@ class Examiner:
         if not (run.answers and run.launch):
             return Outcome("skipped", "it did not run")
         if is_seeded(case.checkpoint):
-            return Outcome(
-                "skipped", "it runs, but transformers lacks it; only a baseline can judge"
-            )
+            why = "its weights are seeded" if _SEEDED in twin.parts else "transformers lacks it"
+            return Outcome("skipped", f"it runs, but {why}; only a baseline can judge")
         if wrong := forward_pass.malformed(probes, run.answers):
             return wrong
         precision, meant = _precision(twin, run.launch), reference_of(case.checkpoint)
@@ -209,7 +216,7 @@ class Examiner:
         assert ours.launch
         assert theirs.launch
         if ours.launch.settings.get(SEEDED_NAMES) != theirs.launch.settings.get(SEEDED_NAMES):
-            why = "transformers lacks it, and the sides' weights have other names or shapes"
+            why = "its weights are seeded by name, and the sides' have other names or shapes"
             return Outcome("skipped", why)
         if forward_pass.malformed(probes, theirs.answers):
             return Outcome("skipped", "the baseline gives no finite numbers to compare with")
@@ -233,6 +240,14 @@ class Examiner:
             more["exemption"] = "on neither side"
         more["evidence"] = outcome.unshrunk_evidence(probes or ())
         return Finding.model_validate(terms | outcome._asdict() | more)
+
+
+def _in_place_of(first: Examination, found: Examination) -> Examination:
+    given_up = " and ".join(part for part in found.twin.parts if part not in first.twin.parts)
+    found.finding.detail += (
+        f"; it runs only with {given_up}, since otherwise {first.finding.detail}"
+    )
+    return found
 
 
 def _precision(twin: Twin, launch: Launch) -> str:
