@@ -35,6 +35,11 @@ EDITS = {
         "held",
     ),
     "MixtralForCausalLM": ("mixtral", (LOGITS, "        return logit\n"), "broken"),
+    "Mamba2ForCausalLM": (  # its error reads like a lack, and the baseline needs a concession
+        "mamba2",
+        ("config.expand * config", "config.expansion * config"),
+        "broken",
+    ),
     "JambaForCausalLM": ("jamba", (LOGITS, f"        _ = 1\n{LOGITS}"), "unknown"),
     "Qwen3ForCausalLM+attention_bias=true": (
         "qwen3",

@@ -41,6 +41,7 @@ class Examination:
     trace: Trace | None = None  # if something was judged
     runs_on_both: bool = False
     model: Checkpoint | None = None  # unless it cannot be made
+    is_hopeless: bool = False  # every side lacks something, so no concession would help
     launches: list[Launch] = field(default_factory=list)
 
     @property
@@ -93,7 +94,7 @@ class Examiner:
         self._launches, seed = [], self._plan.suite.settings.workload.seed
         found = self._once(twin, seed)
         for attempt in (self._with_concessions, self._with_seeded_weights):
-            if found.runs_on_neither and not found.finding.needs:
+            if found.runs_on_neither and not found.is_hopeless:
                 found = attempt(found, seed)
         # Rounding may tip a router's near tie, which other prompts do not repeat.
         if found.is_wrong and found.runs_on_both and found.model and has_experts(found.model):
@@ -136,8 +137,9 @@ class Examiner:
         trace = Trace(joined(*(r.at_start for r in runs)), joined(*(r.in_trial for r in runs)))
         is_judged = finding.status != "skipped"
         runs_on_both = all(run.answers for run in runs)
+        is_hopeless = all(run.error and self._need(run.error) for run in runs)
         return Examination(
-            twin, finding, trace if is_judged else None, runs_on_both, case.checkpoint
+            twin, finding, trace if is_judged else None, runs_on_both, case.checkpoint, is_hopeless
         )
 
     def _run(self, case: Scenario, batches: Sequence[list[Probe]]) -> list[_Run]:
@@ -228,9 +230,12 @@ class Examiner:
         if baseline_runs_it:
             problem = f"the baseline runs it, but {_cause(error)}"
             return self._finding(twin, failed(Violation("crash", problem)), [])
-        needs = self._targets[0].need_in("\n".join([str(error), *error.logged]))
+        needs = self._need(error)
         detail = f"it needs {needs}" if needs else _cause(error)
         return self._finding(twin, Outcome("skipped", detail), needs=needs)
+
+    def _need(self, error: AbreastError) -> str | None:
+        return self._targets[0].need_in("\n".join([str(error), *error.logged]))
 
     def _finding(
         self, twin: Twin, outcome: Outcome, probes: list[Probe] | None = None, **more: object
