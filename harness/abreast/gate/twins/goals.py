@@ -93,7 +93,9 @@ class Goal:
                 yield from self.catalogue.siblings(twin)
         elif self.not_run and not self.entered_by:  # a class that only another file builds on
             yield from self._likely[:_OPINIONS]
-        yield from self._by_traits
+        # A slow one is tried once, so it goes on a twin that is known to run these lines.
+        for twin in (twin for twin in self._by_traits if twin.is_slow):
+            yield self.ran_by[0].but(twin.parts[-1]) if self.ran_by else twin
 
     def _bases(self) -> list[Twin]:
         """Returns the twins to vary. A line may need two keys, so a varied one is varied again."""
