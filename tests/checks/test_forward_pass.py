@@ -2,6 +2,7 @@
 
 import pytest
 
+from abreast.checks.forward_pass import ROUND_INPUTS
 from support import invoke, stored
 
 pytestmark = pytest.mark.engine
@@ -26,6 +27,16 @@ def test_a_planted_fault_fails(twin, fault, exit_code):
     assert check(f"builtin,fault={fault}" if fault else "builtin", twin) == exit_code
 
 
+@pytest.mark.parametrize("precision", ROUND_INPUTS)
+def test_a_planted_fault_fails_under_the_limit_of_a_format_that_rounds_inputs(
+    precision, monkeypatch
+):
+    monkeypatch.setattr("abreast.checks.twins._precision", lambda *_: precision)
+    fault = "chunk-blind-to-earlier-ones,max_num_batched_tokens=16"
+    assert check(f"builtin,fault={fault}", "LlamaForCausalLM") == 1
+    assert f"in {precision}, and rounding explains" in stored().findings[0].detail
+
+
 def test_the_suite_has_a_case_for_each_twin(any_vllm, monkeypatch):
     names = [
         "Mamba2ForCausalLM",
@@ -46,3 +57,12 @@ def test_the_suite_has_a_case_for_each_twin(any_vllm, monkeypatch):
     # Under emulation, the borrowed binaries are older than the release.
     assert "only with no-prefix-cache" in hybrid.detail or "another version" in hybrid.needs
     assert "PASS: of 5 twins" in done.output
+
+
+def test_weights_that_the_engine_cannot_load_are_seeded_for_a_baseline_to_judge(newest_vllm):
+    flags = (f"--target={newest_vllm}", f"--baseline={newest_vllm}", "--output=r.json")
+    invoke("check", "architectures", "--model=twin:DoryForCausalLM", *flags)
+    [found] = stored().findings
+    assert found.status == "passed"
+    assert "agree with the baseline's" in found.detail
+    assert "runs only with seeded-weights, since otherwise it crashed" in found.detail

@@ -33,9 +33,11 @@ def batches(vocabulary: int, seed: int) -> list[list[Probe]]:
     shared = text(_SHARED)
     cold = [text(1), text(17), text(50), shared + text(5), shared + text(30)]
     warm = [shared + text(11), cold[-1] + text(9), text(2)]
+    # The last outlasts the others, since a step of a single token may take its own path.
+    lengths = [_OUTPUT] * len(cold), [_OUTPUT - 1, _OUTPUT - 1, _OUTPUT + 2]
     return [
-        [Probe(prompt=prompt, max_tokens=_OUTPUT, logprobs=_LISTED) for prompt in prompts]
-        for prompts in (cold, warm)
+        [Probe(prompt=p, max_tokens=n, logprobs=_LISTED) for p, n in zip(*each, strict=True)]
+        for each in zip((cold, warm), lengths, strict=True)
     ]
 
 
