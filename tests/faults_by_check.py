@@ -13,6 +13,9 @@ FAULTS_BY_CHECK = {
         "presence-penalty-counts-prompt",
         "penalty-counts-neighbours-last-token",
     ],
+    "logit-bias": ["logit-bias-added-twice", "logit-bias-from-wrong-row"],
+    "allowed-tokens": ["allowed-tokens-ignored-when-sampling"],
+    "bad-words": ["bad-words-of-several-tokens-ignored", "bad-word-bans-its-last-token-anywhere"],
     "unseeded-sampling": ["top-p-ignored-with-no-seed-in-the-batch"],
     "sampling": [
         "temperature-10-percent-high",
@@ -75,5 +78,6 @@ FAULTS_BY_CHECK = {
     ],
     "speculation-sampling": ["rejection-draws-from-whole-distribution"],
     "speculation-stopping": ["draft-runs-past-max-tokens", "draft-runs-past-stop"],
+    "speculation-steering": ["bad-words-ignored-inside-a-draft"],
     "launch-repeatability": ["seed-mixed-with-process-id"],
 }

@@ -85,7 +85,8 @@ def test_transformers_fails_only_by_its_known_fault(checker_of):
     """A release is named, since a later one may mend the fault."""
     found = unpassed(statuses(checker_of, "transformers@5.27.1,dtype=float32"))
     lacking = ["seeded-chunk-invariance", "preemption-invariance", "prefix-cache-invariance"]
-    lacking += ["text", "unseeded-sampling"]
+    lacking += ["text", "unseeded-sampling", "logit-bias", "allowed-tokens", "bad-words"]
+    lacking += ["speculation-steering"]
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
 
 

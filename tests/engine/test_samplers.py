@@ -19,7 +19,8 @@ BOTH = pytest.mark.parametrize("sampler", [loop, vectorized], ids=["loop", "vect
 
 def row(seed=0, prompt=(0,), output=(), stop_ids=(), **params):
     tokens = [*prompt, *output]
-    return Sequence(0, SamplingParams(**params), seed, frozenset(stop_ids), len(prompt), tokens)
+    stops = frozenset(stop_ids)
+    return Sequence(0, SamplingParams(**params), seed, stops, len(prompt), tokens, held_back=stops)
 
 
 IDS = st.lists(st.integers(0, 6), max_size=8)
@@ -92,6 +93,8 @@ def test_tokens_follow_the_distribution_that_the_settings_define(sampler, params
         ([0.0, 6.0, 2.2], {"repetition_penalty": 2.0, "presence_penalty": 1.0}, 2),  # not (6-1)/2
         ([0.0, 3.0, 2.0], {"stop_ids": [1], "min_tokens": 3}, 2),
         ([0.0, 3.0, 2.0], {"stop_ids": [1], "min_tokens": 2}, 1),
+        ([0.0, 3.0, 2.0], {"allowed_token_ids": [0, 2]}, 2),
+        ([0.0, 3.0, 2.0], {"logit_bias": [(1, 0.9)], "repetition_penalty": 2.0}, 2),  # (3+0.9)/2
     ],
 )
 def test_penalties_after_the_prompt_0_and_the_output_1_1(sampler, logits, params, token):

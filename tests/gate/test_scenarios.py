@@ -261,11 +261,11 @@ def test_a_mistake_is_refused_before_anything_starts(flag, words):
 
 
 @pytest.mark.engine
-def test_the_built_in_engine_runs_each_scenario_but_json_with_the_same_counts_on_both_sides():
+def test_the_built_in_engine_runs_each_unstructured_scenario_with_the_same_counts_on_both_sides():
     sides = ("--baseline=builtin", "--candidate=builtin", "--set=checks.only=[]")
     invoke("compare", "--model=tiny", *sides, "--budget=1ms", "--output=r.json")
-    assert {skip.case for skip in stored().skips} == {"json-schema"}
-    assert len(timed()) == 14
+    assert {skip.case for skip in stored().skips} == {"json-schema", "regex", "choice", "grammar"}
+    assert len(timed()) == 18
     for work in stored().work:
         assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()
         assert all(old == new for name, (old, new) in work.counts.items() if name != "python_calls")

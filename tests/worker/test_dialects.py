@@ -41,6 +41,13 @@ def test_no_field_is_sent_at_its_default(name, more):
     assert fields(name) == STREAM | {"temperature": 0} | more
 
 
+def test_steering_structures_and_extra_parameters_are_sent_as_the_server_names_them():
+    steered = {"logit_bias": [[7, 1.5]], "allowed_token_ids": [3], "bad_words": ["no"]}
+    sent = fields("vllm", **steered, choice=["a"], extra='{"priority": 2}')
+    own = {"logit_bias": {"7": 1.5}, "structured_outputs": {"choice": ["a"]}, "priority": 2}
+    assert sent.items() >= (steered | own).items()
+
+
 def test_a_field_is_sent_where_the_server_has_another_default():
     assert "top_k" not in fields("vllm", temperature=1.0)
     assert fields("llamacpp", temperature=1.0).items() >= {"top_k": 0, "min_p": 0}.items()

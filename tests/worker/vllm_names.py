@@ -67,7 +67,7 @@ MEMBERS = [
         "",
         "include_reasoning skip_special_tokens structured_outputs",
     ),
-    ("vllm.sampling_params:StructuredOutputsParams", "", "structural_tag"),
+    ("vllm.sampling_params:StructuredOutputsParams", "", "structural_tag regex choice grammar"),
     *(
         (f"vllm.entrypoints.{folder}.protocol:{name}", releases, members)
         for folder, releases in (("openai.engine", "<0.29"), ("generate.base", ">=0.29"))
@@ -80,6 +80,7 @@ MEMBERS = [
     ("vllm.logprobs:Logprob", "", "logprob"),
     ("vllm.sampling_params:RequestOutputKind", "", "DELTA FINAL_ONLY"),
     ("vllm.sampling_params:SamplingParams", "", "prompt_logprobs"),
+    ("vllm.sampling_params:SamplingParams", "", "logit_bias allowed_token_ids bad_words"),
     ("vllm.sampling_params:SamplingParams", "", "detokenize output_kind structured_outputs"),
     ("vllm.sampling_params:StructuredOutputsParams", "", "json"),
     ("vllm.entrypoints.generate.beam_search.utils:BeamSearchOutput", "", "sequences"),

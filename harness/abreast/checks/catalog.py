@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from abreast.checks import long_context, numerics, prefill_decode, text
+from abreast.checks import long_context, numerics, prefill_decode, steering, text
 from abreast.checks import probes as ask
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed
@@ -49,6 +49,14 @@ def _holds(
         claim += ", as far as can be told with no reference"
     counts = {"tokens": f"{tokens:,} tokens", "outputs": f"{len(pairs)} outputs"}
     return Outcome("passed", claim.format(**counts))
+
+
+def _steered(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """Passes if each token is right, and again in the other order, in rows that others left."""
+    first = _RIGHT(engine, probes)
+    if first.status != "passed":
+        return first
+    return engine.breach(probes, _backwards(engine, probes), {"token", "vocabulary"}) or first
 
 
 def _fits(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
@@ -199,6 +207,9 @@ CHECKS = {
         Check(WORKLOAD, lambda engine: ask.workload(engine.case), _RIGHT, each_case=True),
         Check("logprobs", ask.logprobs, _LOGPROBS, needs="logprobs"),
         Check("penalties", ask.penalties, _RIGHT),
+        Check("logit-bias", steering.logit_bias, _steered, needs="logit_bias"),
+        Check("allowed-tokens", steering.allowed_tokens, _steered, needs="allowed_token_ids"),
+        Check("bad-words", steering.bad_words, _steered, needs="bad_words"),
         Check("sampling", ask.sampling, _fits),
         Check("unseeded-sampling", ask.unseeded, _fits, needs="seeded"),
         Check("independent-samples", ask.samples, _independent, needs="n"),
@@ -223,6 +234,9 @@ CHECKS = {
         _invariance("speculation", variations=("speculation", "no-speculation"), same_stream=False),
         Check("speculation-sampling", ask.repeating, _fits, variations=_SPECULATING),
         Check("speculation-stopping", ask.stopping, _STOPS, variations=_SPECULATING),
+        Check(
+            "speculation-steering", steering.greedy_bad_words, _steered, "bad_words", _SPECULATING
+        ),
         replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
     )
 }

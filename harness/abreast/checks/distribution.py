@@ -1,17 +1,18 @@
 """The distribution that a request's settings define, worked out apart from any engine's sampler."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from abreast.model.tokenizer import Tokenizer
 from abreast.results.findings import Probe
-from abreast.worker.engine import FEATURES
+from abreast.worker.engine import FEATURES, STEERING
 
 Floats = NDArray[np.float64]
 # Outputs under any other are left unjudged.
-KNOWN_SETTINGS = FEATURES | {"prompt_logprobs", "streamed"}
+KNOWN_SETTINGS = FEATURES | STEERING | {"prompt_logprobs", "streamed"}
 _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
 
 
@@ -20,11 +21,30 @@ def stop_ids(probe: Probe, eos_ids: Collection[int]) -> set[int]:
     return {*probe.stop_token_ids, *(() if probe.ignore_eos else eos_ids)}
 
 
-def scores(logits: Floats, probe: Probe, output: Sequence[int], eos_ids: Collection[int]) -> Floats:
-    """Returns the logits after `min_tokens` and the penalties, as vLLM defines them."""
+def bad_tokens(word: str, tokenizer: Tokenizer) -> list[list[int]]:
+    """Returns the runs of tokens that a bad word forbids: its own, and as many after a space."""
+    runs = [tokenizer.encode(each + word.lstrip(), special_tokens=False) for each in ("", " ")]
+    return [list(run) for run in runs if len(run) == len(runs[0])]
+
+
+def scores(
+    logits: Floats,
+    probe: Probe,
+    output: Sequence[int],
+    eos_ids: Collection[int],
+    bad_runs: Iterable[list[int]] = (),
+) -> Floats:
+    """Returns the logits after the masks, the biases and the penalties, as vLLM defines them."""
     result = logits.copy()
-    if len(output) < probe.min_tokens:
-        result[list(stop_ids(probe, eos_ids))] = -np.inf
+    if probe.allowed_token_ids:
+        result[np.isin(np.arange(len(result)), probe.allowed_token_ids, invert=True)] = -np.inf
+    for run in bad_runs:
+        if [*output, run[-1]][-len(run) :] == run:
+            result[run[-1]] = -np.inf
+    for token, bias in probe.logit_bias:
+        result[token] += bias
+    if len(output) < probe.min_tokens:  # an end that is to be ignored is held back all the same
+        result[[*probe.stop_token_ids, *eos_ids]] = -np.inf
     if probe.repetition_penalty != 1:
         seen = list({*probe.prompt, *output})
         result[seen] *= probe.repetition_penalty ** -np.sign(result[seen])

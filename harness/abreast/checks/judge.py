@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from abreast.checks.distribution import KNOWN_SETTINGS, Floats, cutoffs, scores
+from abreast.checks.distribution import KNOWN_SETTINGS, Floats, bad_tokens, cutoffs, scores
 from abreast.checks.reference import UNLISTED, Reference, Rows, Scored, as_rows
 from abreast.checks.rounding import Rounding, low, tolerances, usual_rounding
 from abreast.checks.scorer import output_lists
@@ -17,6 +17,7 @@ from abreast.model.tokenizer import Vocabulary
 from abreast.results.findings import Answer, JudgeRecord, Probe
 from abreast.stats.fit import Stretch
 from abreast.stats.logprobs import error
+from abreast.worker.engine import STEERING
 
 OWN_TOP = 20  # log-probabilities to ask of an engine that is its own reference
 _TOP = 24
@@ -145,6 +146,8 @@ class Judge:
             return False
         if self._model:
             return True
+        if probe.needs() & STEERING:  # the token may lie beyond any list of the likeliest
+            return False
         # The repetition penalty works on logits, which log-probabilities do not give away.
         plain = not (probe.presence_penalty or probe.frequency_penalty or probe.min_tokens)
         known = not probe.temperature or (0 < probe.top_k <= OWN_TOP // 2 and plain)
@@ -159,9 +162,11 @@ class Judge:
         slack = tolerance * max(1, penalty, 1 / penalty)
         index = NgramIndex(1, 3)
         index.extend(probe.prompt)
+        tokenizer, eos_ids = self.vocabulary.tokenizer, self.vocabulary.eos_ids
+        bad_runs = [run for word in probe.bad_words for run in bad_tokens(word, tokenizer)]
         for position, token in enumerate(output):
             row = logits[position]
-            penalized = scores(row, probe, output[:position], self.vocabulary.eos_ids)
+            penalized = scores(row, probe, output[:position], eos_ids, bad_runs)
             best = int(penalized.argmax())
             # A partial row holds log-probabilities already, and too few to be normalised.
             logprobs = log_softmax(row) if self._model else row

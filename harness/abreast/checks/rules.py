@@ -95,6 +95,11 @@ def _tokens(probe: Probe, answer: Answer, read: list[Reading], judge: Judge) -> 
     for position, (token, reading) in enumerate(zip(answer.token_ids, read, strict=False)):
         if reading.allowed:
             continue
+        if not math.isfinite(reading.shortfall):
+            yield Violation(
+                "token", f"it gave {show([token])}, which its settings forbid", position
+            )
+            continue
         why = "which the filters leave out" if probe.temperature else "which is no near tie"
         yield Violation(
             "token",

@@ -17,6 +17,7 @@ from abreast.engine.models.llama import Llama
 from abreast.engine.models.llamagen import LlamaGen
 from abreast.engine.runner import Runner
 from abreast.engine.samplers import loop, vectorized
+from abreast.engine.samplers.steering import spellings
 from abreast.engine.scheduler import Chunk, Scheduler
 from abreast.engine.sequence import Draw, SamplingParams, Sequence
 from abreast.engine.speculation import Speculator, Walk
@@ -65,6 +66,9 @@ class Engine:
         seed = self._seeds.getrandbits(64) if params.seed is None else params.seed
         stop_ids = eos_ids.union(params.stop_token_ids)
         seq = Sequence(request_id, params, seed, stop_ids, len(prompt), list(prompt))
+        seq.held_back = stop_ids | self.shape.eos_ids  # as in vLLM, even under `ignore_eos`
+        if params.bad_words:
+            seq.bad_ids = tuple(spellings(params.bad_words, self.stopper.tokenizer))
         if params.beam_width:
             self._searches[request_id] = BeamSearch(seq, self.stopper)
         self.scheduler.waiting.append(seq)
@@ -166,7 +170,7 @@ class Engine:
 
     def _check(self, prompt: list[int], params: SamplingParams) -> None:
         length, vocabulary = len(prompt) + params.max_tokens, self.shape.vocab_size
-        ids = [*prompt, *params.stop_token_ids]
+        ids = [*prompt, *params.stop_token_ids, *params.allowed_token_ids, *dict(params.logit_bias)]
         if not prompt or params.max_tokens < 1 or min(ids) < 0 or max(ids) >= vocabulary:
             raise Refused(f"a request needs a prompt of ids below {vocabulary:,}, and an output")
         if length > self.max_model_len:

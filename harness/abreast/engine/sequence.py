@@ -20,6 +20,9 @@ class SamplingParams:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    allowed_token_ids: tuple[int, ...] = ()
+    bad_words: tuple[str, ...] = ()
     seed: int | None = None
     n: int = 1
     beam_width: int = 0  # 0 is off; a search returns all its beams
@@ -37,6 +40,10 @@ class SamplingParams:
     @property
     def penalized(self) -> bool:
         return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
+
+    @property
+    def steered(self) -> bool:
+        return bool(self.logit_bias or self.allowed_token_ids or self.bad_words)
 
 
 class Draw(NamedTuple):
@@ -65,6 +72,8 @@ class Sequence:
     block_keys: list[bytes] = field(default_factory=list)
     computed: int = 0  # tokens whose keys and values are in the cache
     drafter: Drafter | None = None
+    held_back: frozenset[int] = frozenset()  # until `min_tokens`: whatever could end it
+    bad_ids: tuple[tuple[int, ...], ...] = ()  # the tokens of each bad word
 
     @property
     def output(self) -> list[int]:
@@ -80,7 +89,7 @@ class Sequence:
 
     @property
     def banned(self) -> frozenset[int]:
-        return self.stop_ids if self.output_len < self.params.min_tokens else frozenset()
+        return self.held_back if self.output_len < self.params.min_tokens else frozenset()
 
     @property
     def num_top(self) -> int | None:

@@ -15,6 +15,8 @@ from abreast.system.paths import portable
 from abreast.system.text import pairs
 from abreast.worker.engine import Sampling
 
+_MOST_LISTED = 8  # values of one setting
+
 
 class RequestKind:
     """The methods treat an answer as tokens, which a kind that has other answers overrides.
@@ -90,5 +92,11 @@ def sampling_words(sampling: Sampling) -> str:
         {"temperature", "top_p", "top_k"} if sampling.temperature else set()
     )
     shown |= sampling.changed().keys() & {"seeded"}
-    words = pairs({name: value for name, value in vars(sampling).items() if name in shown})
+    words = pairs(
+        {name: _briefly(value) for name, value in vars(sampling).items() if name in shown}
+    )
     return words if sampling.temperature or sampling.beam_width else f"greedy, {words}".strip(", ")
+
+
+def _briefly(value: object) -> object:
+    return f"{len(value):,} of them" if isinstance(value, tuple) and value[_MOST_LISTED:] else value

@@ -1,13 +1,14 @@
 """Text: a prompt goes in, and tokens come out one by one."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import ModelUnfit, Unsupported
 from abreast.kinds.base import RequestKind, sampling_words
 from abreast.model.checkpoint import Checkpoint, generates
-from abreast.model.tokenizer import Vocabulary
+from abreast.model.tokenizer import UNFINISHED, Vocabulary
 from abreast.results.cases import CaseRecord
 from abreast.results.records import Output, Request, Workload
 from abreast.suite.settings import Settings
@@ -39,6 +40,7 @@ class Text(RequestKind):
                 f"the model {model.name} is an encoder or has no head for language modelling, so "
                 "it generates no text; name a causal language model."
             )
+        _check_tokens(settings.sampling, model)
         built, warnings = build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
         built.is_private &= not settings.share_prompts
         return built, warnings
@@ -51,33 +53,22 @@ class Text(RequestKind):
         return super().sent(request, shared, honoured) | own
 
     def has_form(self, sampling: Sampling, workload: Workload) -> bool:
-        return bool(sampling.json_schema or sampling.tool or "json_schema" in workload.own_settings)
+        return bool(sampling.forms or "json_schema" in workload.own_settings)
 
     def malformed(
         self, case: CaseRecord, outputs: Sequence[Output], model: Checkpoint
     ) -> Iterator[tuple[int, str, str]]:
-        from abreast.kinds import forms  # jsonschema is slow to import
-
-        sampling, vocabulary = case.settings.sampling, Vocabulary(model)
+        shared, vocabulary = case.settings.sampling, Vocabulary(model)
         for index, output in enumerate(outputs):
-            request = index // sampling.width
-            schema = case.workload.requests[request].sampling.get(
-                "json_schema", sampling.json_schema
-            )
-            if output.error or not (schema or sampling.tool):
-                continue
-            if sampling.tool:
-                misfit = forms.of_calls(output.calls or [], {TOOL_NAME: sampling.tool})
-            elif output.text is not None:
-                misfit = forms.of_json(output.text, str(schema))
-            elif vocabulary.has_text:
-                misfit = forms.of_json(
-                    vocabulary.tokenizer.decode(list(output.token_ids)), str(schema)
-                )
-            else:
-                raise Unsupported("the model has no tokenizer, so its answers cannot be read")
-            if misfit:
-                yield request, *misfit
+            request = index // shared.width
+            own = case.workload.requests[request].sampling.get("json_schema")
+            sampling = Sampling(json_schema=own) if own and not shared.tool else shared
+            if (
+                sampling.forms
+                and not output.error
+                and (why := _misfit(output, sampling, vocabulary))
+            ):
+                yield request, *why
 
     def described(self, case: CaseRecord) -> str:
         workload, wanted, sampling = case.workload, case.settings.workload, case.settings.sampling
@@ -93,6 +84,34 @@ class Text(RequestKind):
         own = " or ".join(sorted(workload.own_settings))
         ending = f" where a request has no {own} of its own." if own else "."
         return ", ".join([size, *_shape(case), sampling_words(sampling)]) + ending
+
+
+def _misfit(output: Output, sampling: Sampling, vocabulary: Vocabulary) -> tuple[str, str] | None:
+    from abreast.kinds import forms, patterns  # jsonschema is slow to import
+
+    if sampling.tool:
+        return forms.of_calls(output.calls or [], {TOOL_NAME: sampling.tool})
+    ids = list(takewhile(lambda token: token not in vocabulary.eos_ids, output.token_ids))
+    has_ended, text = len(ids) < len(output.token_ids), output.text
+    if vocabulary.has_text and (text is None or has_ended):  # what follows an ignored end is free
+        text = vocabulary.tokenizer.decode(ids)
+    if text is None:
+        raise Unsupported("the model has no tokenizer, so its answers cannot be read")
+    if sampling.json_schema:
+        return forms.of_json(text, sampling.json_schema)
+    return patterns.of_pattern(text.rstrip(UNFINISHED), has_ended, sampling)
+
+
+def _check_tokens(sampling: Sampling, model: Checkpoint) -> None:
+    for name, ids in (
+        ("logit_bias", dict(sampling.logit_bias)),
+        ("allowed_token_ids", sampling.allowed_token_ids),
+    ):
+        if (most := max(ids, default=0)) >= model.vocab_size > 0:
+            raise ModelUnfit(
+                f"sampling.{name} has the token {most}, and {model.name} has only "
+                f"{model.vocab_size:,} tokens; take it out."
+            )
 
 
 def _shape(case: CaseRecord) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from abreast.errors import BadInput, one_line, suggest
+from abreast.suite.sampling import OPEN_TABLES
 from abreast.suite.settings import RUN_WIDE_KEYS, Settings
 from abreast.system.dotted import flatten, is_json, nest
 
@@ -98,7 +99,10 @@ def validate(values: Mapping[str, Any], source: str) -> Settings:
     for key, value in flatten(values).items():
         if not is_json(value):
             raise BadInput(f"{source}: {key} is read as a date; put the value in quotes.")
-        if not key.startswith(("options.", "waivers.")) and key not in _KEYS | _TABLES:
+        if (
+            not key.startswith(("options.", "waivers.", *OPEN_TABLES))
+            and key not in _KEYS | _TABLES
+        ):
             raise BadInput(f"{source}: unknown key {key!r}; {_suggest_key(key)}")
     try:
         return Settings.model_validate(nest(values))

@@ -1,6 +1,5 @@
 """Every key of a suite, with its default and its bounds, and quantities such as 5m, 3% and 8GiB."""
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from abreast.errors import suggest
 from abreast.results.metrics import COUNTS, METRICS
+from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
 from abreast.worker.engine import Sampling
 
@@ -62,25 +62,11 @@ def _known_metric(name: str) -> str:
     return name
 
 
-def _known_count(name: str) -> str:
+def _known_proof(name: str) -> str:
     if name not in COUNTS:
-        raise ValueError(f"is not counted; {suggest(name, COUNTS)}")
+        others = "a FILE.py:FUNCTION or a server's counter"
+        raise ValueError(f"is not counted, and is not {others}; {suggest(name, COUNTS)}")
     return name
-
-
-def _as_sampling(table: object) -> object:
-    if not isinstance(table, dict):
-        return table
-    if isinstance(table.get("stop"), list):
-        table["stop"] = tuple(table["stop"])
-    return Sampling(**table)
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _unless_infinite(rate: object) -> object:
@@ -157,7 +143,7 @@ class GateSettings(_Table):
     fail_fast: bool = False
     scenarios: Annotated[list[Text], Field(min_length=1)] | None = None  # the only ones to time
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
-    proof: Annotated[str, AfterValidator(_known_count)] | None = None
+    proof: Annotated[str, AfterValidator(_known_proof)] | None = None
     served: bool = False  # an engine runs this scenario behind its server, for a change to that
     twins: bool = True  # a change to models or layers is put to the test on twins
     parsers: bool = True  # likewise one to tool or reasoning parsers, on those
@@ -242,7 +228,7 @@ class Settings(_Table):
     margin: Share = 0.03
     budget: Seconds | None = None
     workload: WorkloadSettings = WorkloadSettings()
-    sampling: Annotated[Sampling, BeforeValidator(_as_sampling)] = Sampling()
+    sampling: Annotated[Sampling, BeforeValidator(as_sampling)] = Sampling()
     measure: MeasureSettings = MeasureSettings()
     gate: GateSettings = GateSettings()
     checks: CheckSettings = CheckSettings()
@@ -260,14 +246,7 @@ class Settings(_Table):
             return "capacity.search needs a latency target; pass --goodput ttft:500"
         if self.workload.ramp_to and not self.workload.request_rate:
             return "workload.ramp_to needs a rate to start from; pass --request-rate"
-        if self.sampling.beam_width and (others := self.sampling.changed().keys() - {"beam_width"}):
-            return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
-        if self.sampling.n > 1 and not self.sampling.temperature:
-            return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
-        for name in ("json_schema", "tool"):
-            if (schema := getattr(self.sampling, name)) and not _is_json_object(schema):
-                return f"sampling.{name} is not a JSON object; give the schema as quoted text"
-        return None
+        return conflict_in(self.sampling)
 
     def for_digest(self) -> dict[str, Any]:
         """Returns the keys that must be the same for earlier work to be taken over.

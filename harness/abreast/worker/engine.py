@@ -52,7 +52,15 @@ class Sampling:
     beam_width: int = _setting(0, ge=0, le=256)
     logprobs: int | None = _setting(None, ge=0, le=20)
     stop: tuple[str, ...] = ()  # in a trial they are only looked for, and must never come
+    min_tokens: int = _setting(0, ge=0)  # before which nothing that would end it is drawn
+    logit_bias: tuple[tuple[int, float], ...] = ()  # tokens, and what is added to their logits
+    allowed_token_ids: tuple[int, ...] = ()
+    bad_words: tuple[str, ...] = ()
     json_schema: str | None = None  # as JSON text
+    regex: str | None = None
+    choice: tuple[str, ...] = ()
+    grammar: str | None = None  # in GBNF
+    extra: str | None = None  # a JSON object of the engine's own parameters, passed on unread
     seeded: bool = True  # if not, the engine gets no seed, and may take a faster path
     # These two are for a server's front end.
     chat_messages: int = _setting(0, ge=0, le=1000)  # each prompt's text is sent as so many
@@ -62,6 +70,11 @@ class Sampling:
     def width(self) -> int:
         """The number of outputs of one request."""
         return self.beam_width or self.n
+
+    @property
+    def forms(self) -> list[str]:
+        """The settings that prescribe the form of its answer, of which one at most may be set."""
+        return [name for name in (*STRUCTURES, "tool") if getattr(self, name)]
 
     def changed(self) -> dict[str, Any]:
         """Returns the fields that are off their default. Only these are sent to a worker."""
@@ -78,7 +91,6 @@ class Generation(Sampling):
     """Sampling, and where an output ends: by default, after exactly `max_tokens` tokens."""
 
     ignore_eos: bool = True
-    min_tokens: int = 0
     stop_token_ids: tuple[int, ...] = ()
     prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt but the first
     streamed: bool = True  # if not, the text is asked for once, at the end
@@ -112,6 +124,9 @@ _ALWAYS_HONOURED = frozenset(
 ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 TOOL_NAME = "report"  # of the function that `tool` offers
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
+STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of single tokens
+# The kinds of structured output, each with its name among vLLM's.
+STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 # It never grows, so that an engine that claims these does not come to claim a later setting.
 FEATURES = frozenset(
     {"min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "n", "beam_width"}
@@ -128,7 +143,9 @@ def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
     """Makes requests of their fields, with ids that leave room for each one's outputs."""
     made: list[Request] = []
     for settings in requests:
-        made.append(Request(id=made[-1].id + made[-1].width if made else 0, **settings))
+        request = Request(id=made[-1].id + made[-1].width if made else 0, **settings)
+        # A suite's `min_tokens` is for all its requests, and a warm-up cuts them short.
+        made.append(replace(request, min_tokens=min(request.min_tokens, request.max_tokens)))
     return made
 
 

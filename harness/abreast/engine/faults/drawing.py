@@ -259,3 +259,33 @@ def top_p_ignored_with_no_seed_in_the_batch() -> Patches:
         return real(engine, logits, copies)
 
     yield Engine, "sample", sample
+
+
+@fault("steering")
+def logit_bias_added_twice() -> Patches:
+    return _seen_as(lambda seq, _: {"logit_bias": [(t, 2 * b) for t, b in seq.params.logit_bias]})
+
+
+@fault("steering")
+def logit_bias_from_wrong_row() -> Patches:
+    return _seen_as(lambda _, other: {"logit_bias": other.params.logit_bias})
+
+
+@fault("steering")
+def allowed_tokens_ignored_when_sampling() -> Patches:
+    return _seen_as(lambda seq, _: {} if seq.params.greedy else {"allowed_token_ids": ()})
+
+
+@fault("steering")
+def bad_words_of_several_tokens_ignored() -> Patches:
+    return _seen_as(lambda seq, _: {"bad_ids": [ids for ids in seq.bad_ids if len(ids) == 1]})
+
+
+@fault("steering")
+def bad_word_bans_its_last_token_anywhere() -> Patches:
+    return _seen_as(lambda seq, _: {"bad_ids": [ids[-1:] for ids in seq.bad_ids]})
+
+
+@fault("steering")
+def bad_words_ignored_inside_a_draft() -> Patches:
+    return _seen_as(lambda seq, _: {"bad_ids": ()} if seq.pending else {})

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from abreast.engine.samplers import race
+from abreast.engine.samplers.steering import steer_
 from abreast.engine.sequence import Draw, SamplingParams, Sequence
 
 
@@ -18,6 +19,8 @@ def _sample_one(logits: Tensor, seq: Sequence) -> Draw:
     params, scores = seq.params, logits.clone()
     if seq.banned:
         scores[list(seq.banned)] = -torch.inf
+    if params.steered:
+        steer_(scores, seq)
     if params.penalized:
         penalize_(scores, seq)
     if params.greedy:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from abreast.engine.samplers import race
+from abreast.engine.samplers.steering import steer_
 from abreast.engine.sequence import Draw, Sequence
 
 # Logits worked on at a time: on a processor, as many as stay in its cache.
@@ -60,6 +61,8 @@ def choose(scores: Tensor, rows: list[Sequence]) -> Tensor:
     if any(seq.banned for seq in rows):
         banned = _flat([seq.banned for seq in rows], scores.shape[1])
         scores.view(-1).index_fill_(0, torch.from_numpy(banned).to(scores.device), -torch.inf)
+    for place in (place for place, seq in enumerate(rows) if seq.params.steered):
+        steer_(scores[place], rows[place])
     if any(seq.params.penalized for seq in rows):
         penalize_repetition_(scores, rows)
         penalize_frequency_(scores, rows)

@@ -16,7 +16,17 @@ from abreast.engine.proposers.config import SpeculativeConfig
 from abreast.engine.sequence import SamplingParams, Sequence
 
 from ..device import cache_share, choose_device, choose_dtype, model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..engine import (
+    FEATURES,
+    STEERING,
+    BadOption,
+    Completion,
+    Emit,
+    Request,
+    Setup,
+    UnknownName,
+    check_names,
+)
 from ..layers import before_items
 from ..registry import EngineSpec
 from ..variations import like_vllm
@@ -28,7 +38,7 @@ SPEC = EngineSpec(
 
 class BuiltinEngine:
     package = "abreast"
-    features = FEATURES | {"prompt_logprobs", "messages"}
+    features = FEATURES | STEERING | {"prompt_logprobs", "messages"}
     forks = True
 
     def __init__(self, options: dict[str, Any]) -> None:

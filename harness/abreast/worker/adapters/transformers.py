@@ -152,7 +152,7 @@ class TransformersEngine:
                 pad_token_id=0,
                 return_dict_in_generate=True,
                 streamer=None if first.beam_width else _Streamer(batch, emit),
-                **self._arguments(first),
+                **self._arguments(first, width),
                 **self._generating,
             )
         if first.detailed or first.beam_width:
@@ -175,7 +175,7 @@ class TransformersEngine:
             )
         return found
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
+    def _arguments(self, request: Request, width: int) -> dict[str, Any]:
         stop_ids = [*request.stop_token_ids, *([] if request.ignore_eos else self._eos_ids)]
         arguments: dict[str, Any] = {
             "do_sample": request.temperature > 0,
@@ -193,6 +193,9 @@ class TransformersEngine:
             arguments |= {"eos_token_id": stop_ids, "min_new_tokens": request.min_tokens}
         elif "prompt_lookup_num_tokens" in self._generating:
             arguments["eos_token_id"] = _NO_TOKEN  # in some releases, prompt lookup needs one
+        if request.min_tokens and request.ignore_eos and self._eos_ids:  # vLLM holds it back too
+            held = width, request.min_tokens, [*stop_ids, *self._eos_ids], self.device
+            arguments["logits_processor"] = [transformers.MinNewTokensLengthLogitsProcessor(*held)]
         if request.stop:
             arguments |= {"stop_strings": list(request.stop), "tokenizer": self._tokenizer}
         return arguments

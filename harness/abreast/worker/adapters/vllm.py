@@ -13,10 +13,10 @@ from vllm import LLM  # most of the import, which the package itself puts off
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
-from vllm.sampling_params import BeamSearchParams, RequestOutputKind, StructuredOutputsParams
+from vllm.sampling_params import BeamSearchParams
 
 from ..device import Devices, model_config
-from ..engine import FEATURES, BadOption, Completion, Emit, Request, Setup
+from ..engine import FEATURES, STEERING, STRUCTURES, BadOption, Completion, Emit, Request, Setup
 from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
@@ -26,6 +26,7 @@ from ..vllm.devices import Unreachable, WorkerDevices
 from ..vllm.options import check_options, in_one_process
 from ..vllm.plugins import in_vllms_terms, register_llamagen
 from ..vllm.proposer import ProposerTimer, proposer_of, without_padding
+from ..vllm.sampling import sampling_params
 from ..vllm.scheduling import SchedulerWatch
 from ..vllm.twins import for_twins
 
@@ -140,7 +141,9 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
-    features = FEATURES | {"json_schema", "prompt_logprobs", "streamed", "messages"}
+    features = (
+        FEATURES | STEERING | {*STRUCTURES, "extra", "prompt_logprobs", "streamed", "messages"}
+    )
     forks = True
     devices: Devices
 
@@ -221,7 +224,14 @@ class VllmEngine:
             (self._chats if request.messages else self._searches).append(request)
             return
         name = f"{self._trial}:{request.id}"
-        self._engine.add_request(name, tokens_input(request.prompt), _sampling(request))
+        try:
+            self._engine.add_request(name, tokens_input(request.prompt), sampling_params(request))
+        except (VLLMValidationError, ValueError) as error:
+            if not (
+                request.extra or request.forms
+            ):  # abreast has checked all else, so it is a fault
+                raise
+            raise BadOption(f"vLLM refuses the sampling settings ({error}); change them") from error
         self._ids[name] = request.id
         if request.detailed:
             self._deltas[name] = []
@@ -276,7 +286,7 @@ class VllmEngine:
         """`chat` is the one public way through vLLM's templates, and it too runs to the end."""
         request = self._chats.pop(0)
         turns = [{"role": role, "content": content} for role, content in request.messages]
-        [output] = self._llm.chat(turns, _sampling(request), use_tqdm=False)
+        [output] = self._llm.chat(turns, sampling_params(request), use_tqdm=False)
         for done in completions_of(request.id, [output]):
             self._whole.append(done | {"prompt_token_ids": list(output.prompt_token_ids)})
             emit([(done["id"], done["token_ids"])])
@@ -305,18 +315,6 @@ class VllmEngine:
         for part in (self._watch, self._timer):
             counters |= part.counters() if part else {}
         return counters
-
-
-def _sampling(request: Request) -> Any:
-    settings = request.sampling()
-    if schema := settings.pop("json_schema", None):
-        settings["structured_outputs"] = StructuredOutputsParams(json=schema)
-    return vllm.SamplingParams(
-        **settings | {"stop": list(request.stop), "stop_token_ids": list(request.stop_token_ids)},
-        # Not of a scored prompt, since vLLM would decode every token in its lists.
-        detokenize=(request.detailed and not request.prompt_logprobs) or bool(request.stop),
-        output_kind=RequestOutputKind.DELTA if request.streamed else RequestOutputKind.FINAL_ONLY,
-    )
 
 
 def _started(setup: Setup, settings: dict[str, Any]) -> Any:

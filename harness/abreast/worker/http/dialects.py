@@ -10,7 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..engine import ANY_OBJECT, FEATURES, TOOL_NAME, BadOption, Request, Setup, Unsupported
+from ..engine import (
+    ANY_OBJECT,
+    FEATURES,
+    STEERING,
+    STRUCTURES,
+    TOOL_NAME,
+    BadOption,
+    Request,
+    Setup,
+    Unsupported,
+)
 from .address import Address
 from .metrics import read_metrics
 
@@ -18,7 +28,7 @@ _PENALTIES = ("presence_penalty", "frequency_penalty")
 _FILTERS = ("top_p", "top_k", "min_p")
 _NEUTRAL = Request(id=0, prompt=[], max_tokens=0, temperature=1.0, ignore_eos=False)
 _COMMON = frozenset(
-    {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat"}
+    {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat", "extra"}
 )
 
 Fields = dict[str, Any]
@@ -28,7 +38,7 @@ class Dialect:
     """OpenAI's own, with the two extensions that most servers take."""
 
     name = "generic"
-    features = _COMMON | {*_PENALTIES, "n", "logprobs", "ignore_eos", "tool"}
+    features = _COMMON | {*_PENALTIES, "n", "logprobs", "ignore_eos", "tool", "logit_bias"}
     settings: tuple[str, ...] = ("temperature", "top_p", "top_k", *_PENALTIES, "n", "ignore_eos")
     takes_ids = True  # as a prompt
     keeps_alive = True
@@ -49,6 +59,7 @@ class Dialect:
         fields["stop"] = list(request.stop) or None
         if (listed := self._logprobs(request, chat)) is not None:
             fields |= {"logprobs": True, "top_logprobs": listed} if chat else {"logprobs": listed}
+        fields["logit_bias"] = {str(token): bias for token, bias in request.logit_bias} or None
         if request.json_schema == ANY_OBJECT:
             fields["response_format"] = {"type": "json_object"}
         elif request.json_schema:
@@ -59,7 +70,7 @@ class Dialect:
             function = {"name": TOOL_NAME, "parameters": json.loads(request.tool), "strict": True}
             fields["tools"] = [{"type": "function", "function": function}]
             fields["tool_choice"] = "required"
-        fields |= self._extensions(request, chat, salt)
+        fields |= self._extensions(request, chat, salt) | json.loads(request.extra or "{}")
         return {name: value for name, value in fields.items() if value is not None}
 
     def facts(self) -> Fields:
@@ -86,6 +97,7 @@ class Dialect:
 class Vllm(Dialect):
     name = "vllm"
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
+    features |= {*STEERING, *STRUCTURES}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
     metrics: ClassVar = {
         "vllm:num_preemptions_total": "preemptions",
@@ -114,7 +126,11 @@ class Vllm(Dialect):
 
     def _extensions(self, request: Request, chat: bool, salt: int) -> Fields:
         by_id = request.detailed and request.logprobs is not None
+        forms = (name for name in request.forms if name not in ("json_schema", "tool"))
         return {
+            "allowed_token_ids": list(request.allowed_token_ids) or None,
+            "bad_words": list(request.bad_words) or None,
+            "structured_outputs": {STRUCTURES[n]: getattr(request, n) for n in forms} or None,
             "cache_salt": f"abreast-{salt}",
             "return_token_ids": True,
             "return_tokens_as_token_ids": by_id or None,
