@@ -23,6 +23,7 @@ from abreast.results.findings import (
 )
 from abreast.results.metrics import COUNTS as WORK
 from abreast.results.metrics import METRICS
+from abreast.results.proofs import count_title
 from abreast.results.result import Result
 from abreast.results.summary import (
     COVERAGE,
@@ -133,7 +134,8 @@ def _of_measuring(
     if work or (old and new):
         yield _Found(RUNS, "running", "held", "both sides run it")
     if counts := work and work.counts.get(proof := case.settings.gate.proof or ""):
-        yield _Found(FEATURE, "feature", "held", f"{WORK[proof]}: {counts[0]:,} and {counts[1]:,}")
+        shown = f"{count_title(proof)}: {counts[0]:,} and {counts[1]:,}"
+        yield _Found(FEATURE, "feature", "held", shown)
     if not (old and new):
         is_limited = result.gate and result.gate.time_limit_s
         why = _OUT_OF_TIME.format("timing") if is_limited else "it ended before this was timed"
@@ -150,16 +152,17 @@ def _of_skips(result: Result, skips: Sequence[Skip], is_required: bool) -> _Foun
     first = old or skips[0]
     about: About = "feature" if first.cause == "unproven" else "running"
     name = FEATURE if first.cause == "unproven" else RUNS
+    proof = result.case(first.case).settings.gate.proof
     if not old:
         # An engine that has learnt to do without preemptions has lost nothing.
-        is_gain = name == FEATURE and result.case(first.case).settings.gate.proof == "preemptions"
+        is_gain = name == FEATURE and proof == "preemptions"
         reason = f"the baseline runs it, but {first.reason}"
         return _Found(name, about, "unknown" if is_gain else "broken", reason)
     if not new:
         return _Found(name, about, "unknown", f"there is no baseline to compare with: {old.reason}")
     if "failed" in (old.cause, new.cause):
         return _Found(name, about, "unknown", f"neither side runs it: {old.reason}")
-    if is_required:
+    if is_required or (proof and proof not in WORK):  # a name of the user's own may be misspelt
         reason = f"it was asked for or the change lies there, and neither side has it: {old.reason}"
         return _Found(name, about, "unknown", reason)
     return _Found(name, about, "excused", f"neither side has it: {old.reason}")

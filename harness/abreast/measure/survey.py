@@ -21,6 +21,7 @@ from abreast.measure import passes
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results.metrics import COUNTS
+from abreast.results.proofs import calls_of, count_title
 from abreast.results.records import Record
 from abreast.results.survey import FunctionCost, LinesRun, Skip, Trace, Work, joined
 from abreast.system.text import first_few
@@ -162,7 +163,10 @@ class Survey:
             added = sum(counts.get(name, 0) - plain.get(name, 0) for name in _CALLS)
             counts[ADDED_CALLS] = max(0, added) // max(1, counts["steps"])
             side.worker.lines()  # which are no scenario's
-        return _Pass(counts, reply.get("functions", {}))
+        functions, proof = reply.get("functions", {}), self._proof(case)
+        if proof and (calls := calls_of(proof, functions)):
+            counts[proof] = calls
+        return _Pass(counts, functions)
 
     def _note_lines(self, case: Scenario, side: Side) -> None:
         (lines, is_whole), known = side.worker.lines(), self.traces.get(case.name, Trace({}, {}))
@@ -199,10 +203,12 @@ class Survey:
             if isinstance(each, Skip):
                 yield each
             elif proof and not each.counts.get(proof):
-                yield _skip(case, target, f"{target.name} showed no {COUNTS[proof]}", "unproven")
+                reason = f"{target.name} showed no {count_title(proof)}"
+                yield _skip(case, target, reason, "unproven")
         if isinstance(old, Skip) or isinstance(new, Skip) or not self._counts:
             return
-        counts = {name: (old.counts.get(name, 0), new.counts.get(name, 0)) for name in COUNTS}
+        names = [*COUNTS, proof] if proof else COUNTS
+        counts = {name: (old.counts.get(name, 0), new.counts.get(name, 0)) for name in names}
         counts = {name: pair for name, pair in counts.items() if any(pair)}
         yield Work(case=case.name, counts=counts, functions=_gainers(old.functions, new.functions))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from abreast.report import text
 from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
 from abreast.results.findings import OF_TRIALS, SUBJECTS
-from abreast.results.metrics import COUNTS
+from abreast.results.proofs import count_title
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary, Obligation
 from abreast.results.survey import Coverage, Lines, Work
@@ -138,7 +138,7 @@ def _is_shown(result: Result, obligation: Obligation) -> bool:
 def work_explanation(work: Work) -> str:
     """Returns sentences on the counts that changed, and on the functions that gained time."""
     moved = [
-        f"{COUNTS[name]} from {old:,} to {new:,}"
+        f"{count_title(name)} from {old:,} to {new:,}"
         for name, (old, new) in work.counts.items()
         if abs(new - old) > _TELLING * old
     ]
@@ -166,6 +166,7 @@ def work_table(result: Result) -> Table:
         proof = cases[work.case].settings.gate.proof
         for name in sorted(work.counts, key=lambda name: name != proof):
             old, new = work.counts[name]
-            rows.append([work.case, COUNTS[name], f"{old:,}", f"{new:,}", text.change(old, new)])
+            figures = f"{old:,}", f"{new:,}", text.change(old, new)
+            rows.append([work.case, count_title(name), *figures])
     sides = text.sides(result)
     return text.without_lone_case(result, Table(["Case", "In a pass", *sides, "Change"], rows, 2))

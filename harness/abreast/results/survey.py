@@ -43,7 +43,7 @@ class FunctionCost(BaseModel):
 class Work(OfCase):
     """What a pass of each side does."""
 
-    counts: dict[str, Counts]  # under the names of `COUNTS`
+    counts: dict[str, Counts]  # under the names of `COUNTS`, and of its case's proof
     functions: list[FunctionCost]  # those that gained the most time
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from abreast.errors import suggest
 from abreast.results.metrics import COUNTS, METRICS
+from abreast.results.proofs import is_proof
 from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
 from abreast.worker.engine import Sampling
@@ -63,7 +64,7 @@ def _known_metric(name: str) -> str:
 
 
 def _known_proof(name: str) -> str:
-    if name not in COUNTS:
+    if not is_proof(name):
         others = "a FILE.py:FUNCTION or a server's counter"
         raise ValueError(f"is not counted, and is not {others}; {suggest(name, COUNTS)}")
     return name

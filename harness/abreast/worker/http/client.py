@@ -13,6 +13,7 @@ from .address import Address, served_models
 from .completions import Tokens
 from .connection import Endpoint
 from .dialects import DIALECTS, dialect_of
+from .metrics import read_counters
 from .process import ServerProcess
 from .prompts import conversation, salted
 from .scoring import score_by_decoding
@@ -120,13 +121,15 @@ class Client:
 
     def count_work(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Returns the server's counts. Our own calls say nothing of it, nor do its chunks."""
+        before = read_counters(self._address)
         trial = run()
         if causes := trial["failure_details"]:
             kind = (
                 Unsupported if all(each.startswith("HTTP 4") for each in causes) else RuntimeError
             )
             raise kind(trial["fatal"] or f"requests failed ({min(causes)})")
-        return {"counts": trial["counters"] | {"steps": 0}, "functions": {}}
+        published = dict(read_counters(self._address) - before)
+        return {"counts": published | trial["counters"] | {"steps": 0}, "functions": {}}
 
     def _aftermath(self, answer: dict[str, Any]) -> dict[str, Any]:
         """Returns whether a server that has failed some requests is still there."""

@@ -1,5 +1,7 @@
 """What a server publishes at /metrics, in Prometheus's format."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -18,3 +20,14 @@ def read_metrics(address: Address, names: Collection[str]) -> list[Sample]:
         families = text_string_to_metric_families(text)
         return [sample for family in families for sample in family.samples if sample.name in names]
     return []
+
+
+def read_counters(address: Address) -> Counter[str]:
+    """Returns every counter that it publishes, summed over its labels and rounded up."""
+    sums = defaultdict[str, float](float)
+    with suppress(OSError, ValueError):
+        families = text_string_to_metric_families(address.fetch("/metrics")[1].decode())
+        for sample in (sample for family in families for sample in family.samples):
+            if sample.name.endswith(("_total", "_count")) and math.isfinite(sample.value):
+                sums[sample.name] += sample.value
+    return Counter({name: math.ceil(total) for name, total in sums.items()})
