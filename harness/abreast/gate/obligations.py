@@ -152,7 +152,7 @@ def _of_skips(result: Result, skips: Sequence[Skip], is_required: bool) -> _Foun
     first = old or skips[0]
     about: About = "feature" if first.cause == "unproven" else "running"
     name = FEATURE if first.cause == "unproven" else RUNS
-    proof = result.case(first.case).settings.gate.proof
+    proof = (settings := result.case(first.case).settings).gate.proof
     if not old:
         # An engine that has learnt to do without preemptions has lost nothing.
         is_gain = name == FEATURE and proof == "preemptions"
@@ -162,7 +162,8 @@ def _of_skips(result: Result, skips: Sequence[Skip], is_required: bool) -> _Foun
         return _Found(name, about, "unknown", f"there is no baseline to compare with: {old.reason}")
     if "failed" in (old.cause, new.cause):
         return _Found(name, about, "unknown", f"neither side runs it: {old.reason}")
-    if is_required or (proof and proof not in WORK):  # a name of the user's own may be misspelt
+    # A name of the user's own may be misspelt.
+    if is_required or settings.sampling.extra or (proof and proof not in WORK):
         reason = f"it was asked for or the change lies there, and neither side has it: {old.reason}"
         return _Found(name, about, "unknown", reason)
     return _Found(name, about, "excused", f"neither side has it: {old.reason}")
