@@ -8,6 +8,7 @@ from abreast.measure.survey import without_feature
 from abreast.plan.scenarios import plan_scenarios
 from abreast.results.proofs import calls_of
 from abreast.suite.load import load_suite
+from support import stored
 from toy_engine import PENALTY, gate, states
 
 
@@ -55,3 +56,19 @@ def test_a_function_that_neither_side_calls_is_not_excused(toy):
     proof = "--set=scenarios.cache.gate.proof=toy/__init__.py:misspelt"
     assert gate(proof, "--all").exit_code == 4
     assert states()["cache", "feature"] == "unknown"
+
+
+def test_a_parameter_that_neither_side_has_is_not_excused(toy):
+    toy.edit("__init__.py", PENALTY, "999_999")
+    assert gate("--set=scenarios.logprobs.sampling.extra.misspelt=1", "--all").exit_code == 4
+    assert list(states().values()).count("unknown") == 1
+
+
+def test_a_line_that_names_a_setting_brings_its_checks_though_only_others_run_it(toy):
+    plain = "self.penalise()\n        else:\n            self.repetition_penalty_rows = 0"
+    toy.edit("__init__.py", "self.penalise()", plain)
+    gate('--set=scenarios.penalties.checks.only=["penalties"]', "--set=gate.remember=false")
+    assert "penalties" in {finding.name for finding in stored().findings}
+    toy.edit("__init__.py", "repetition_penalty_rows", "rows")
+    gate('--set=scenarios.penalties.checks.only=["penalties"]', "--set=gate.remember=false")
+    assert "penalties" not in {finding.name for finding in stored().findings}

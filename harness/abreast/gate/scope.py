@@ -9,7 +9,7 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.selection import Selection, checks_that_reach, lies_in, running, select
+from abreast.gate.selection import Selection, checks_that_reach, lies_in, running, select, speaks_of
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
 from abreast.gate.twins.timing import twins_to_time
@@ -91,6 +91,8 @@ def scope_of(
         if selection.touches_all:  # as the survey has shown, though the map did not
             selection.timed |= wanted - surveyed
             selection.checked |= selection.timed
+        own = {case.name: case.settings.sampling.needs() for case in plan.cases}
+        selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
         _leave_out(plan, recording, selection.timed, _UNTOUCHED)
         required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:

@@ -150,9 +150,25 @@ def lies_in(selection: Selection, words: Collection[str], trace: Trace | None) -
             return True
         lines, body = Path(changed.path).read_bytes().splitlines(), changed.statement.function
         code = f"{changed.statement.form} {lines[body.start - 1 : body.stop - 1]}"
-        if any(re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", code) for word in words):
+        if _names(code, words):
             return True
     return False
+
+
+def speaks_of(change: Change, words: Collection[str], trace: Trace) -> bool:
+    """Returns whether a changed statement names a scenario's setting, in a function that it enters.
+
+    The scenario's checks must then run, even if only others run the line. They may do so because
+    of a table that it left in their launch, and their checks never use the setting.
+    """
+    return any(
+        _names(each.statement.form, words) and trace.meets(each.path, each.statement.function)
+        for each in change.statements
+    )
+
+
+def _names(code: str, words: Collection[str]) -> bool:
+    return any(re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", code) for word in words)
 
 
 def running(changed: Changed, traces: Mapping[str, Trace]) -> set[str]:
