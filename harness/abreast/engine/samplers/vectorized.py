@@ -58,8 +58,8 @@ def _draw(row: list[float], seq: Sequence, most_top: int) -> Draw:
 
 def choose(scores: Tensor, rows: list[Sequence]) -> Tensor:
     """Overwrites `scores`."""
-    if any(seq.banned for seq in rows):
-        banned = _flat([seq.banned for seq in rows], scores.shape[1])
+    if any(held_back := [seq.banned for seq in rows]):
+        banned = _flat(held_back, scores.shape[1])
         scores.view(-1).index_fill_(0, torch.from_numpy(banned).to(scores.device), -torch.inf)
     for place in (place for place, seq in enumerate(rows) if seq.params.steered):
         steer_(scores[place], rows[place])
