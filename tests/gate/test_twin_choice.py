@@ -12,10 +12,13 @@ import pytest
 
 from abreast.checks.twins import Examination
 from abreast.gate.budget import TimeLimit
-from abreast.gate.change import between
+from abreast.gate.change import between, change_of
 from abreast.gate.decision import decide
+from abreast.gate.parsers import check_parsers
+from abreast.gate.scope import scope_of
 from abreast.gate.sides import open_comparison
 from abreast.gate.twins.catalogue import Catalogue
+from abreast.gate.twins.search import TwinSearch
 from abreast.gate.twins.step import search_for
 from abreast.gate.twins.timing import add_timed_twins, twins_to_time
 from abreast.model.twins.names import Twin
@@ -240,3 +243,16 @@ def test_a_wide_twin_that_cannot_be_made_leaves_its_speed_unknown():
         plan, _ = open_comparison(call, recording, TimeLimit(None))
         assert add_timed_twins(plan, [twin], recording) == plan
     assert str(twin) in {each.scenario for each in recording.result.summary.that_are("unknown")}
+
+
+def test_a_twin_that_an_earlier_command_began_to_time_is_not_left_out(toy):
+    toy.edit("__init__.py", "return None", "return 0")
+    sides = ["fake@git:main", "fake@git:."]
+    call = Invocation("compare", "toy.toml", {"targets": sides, "git.repo": "repo"}, Path("r.json"))
+    with Recording("compare", call, decide) as recording:
+        plan, _ = open_comparison(call, recording, TimeLimit(None))
+        add_timed_twins(plan, [Twin("LlamaForCausalLM")], recording)  # as a resumed result has it
+        change = change_of(plan)
+        parsers = check_parsers(plan, change, recording)
+        scope_of(plan, change, parsers, TwinSearch(), [], recording, everything=False)
+    assert [case.name for case in recording.result.timed_cases] == ["twin:LlamaForCausalLM"]

@@ -212,6 +212,8 @@ def _only_weights_differ(plan: Plan) -> bool:
 
 
 def _leave_out(plan: Plan, recording: Recording, kept: Collection[str], reason: str) -> None:
-    cases = [case.name for case in recording.result.timed_cases if case.name not in kept]
+    """A twin that an earlier command began to time is in no plan yet, and is never left out."""
+    others = {case.name for case in plan.cases}.difference(kept)
+    cases = [case.name for case in recording.result.timed_cases if case.name in others]
     target = plan.targets[1].name
     recording.add(Skip(case=name, target=target, reason=reason, by_choice=True) for name in cases)
