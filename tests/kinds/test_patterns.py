@@ -70,13 +70,21 @@ def test_a_grammar_that_cannot_be_read_judges_nothing(grammar, why):
         of_pattern("a", False, Sampling(grammar=grammar))
 
 
-@pytest.mark.parametrize(("before", "broken"), [("yes", []), ("ye", ["choice ended"])])
-def test_what_follows_an_ignored_end_is_free(tiny, before, broken):
+@pytest.mark.parametrize(
+    ("sampling", "before", "broken"),
+    [
+        (Sampling(choice=("yes", "no")), "yes", []),
+        (Sampling(choice=("yes", "no")), "ye", ["choice ended"]),
+        (Sampling(json_schema="{}"), "[1]", []),
+        (Sampling(json_schema="{}"), "[1,", ["json"]),
+    ],
+)
+def test_what_follows_an_ignored_end_is_free_if_it_was_due(tiny, sampling, before, broken):
     vocabulary = Vocabulary(tiny)
     first, rest = (vocabulary.tokenizer.encode(t, special_tokens=False) for t in (before, "zz"))
     ids = [*first, *vocabulary.eos_ids, *rest]
     case = SimpleNamespace(
-        settings=SimpleNamespace(sampling=Sampling(choice=("yes", "no"))),
+        settings=SimpleNamespace(sampling=sampling),
         workload=SimpleNamespace(requests=[SimpleNamespace(sampling={})]),
     )
     output = Output(token_ids=ids, times_us=[1] * len(ids))

@@ -91,7 +91,9 @@ def _misfit(output: Output, sampling: Sampling, vocabulary: Vocabulary) -> tuple
 
     if sampling.tool:
         return forms.of_calls(output.calls or [], {TOOL_NAME: sampling.tool})
-    ids = list(takewhile(lambda token: token not in vocabulary.eos_ids, output.token_ids))
+    # JSON is read whole: cut at an end that came too soon, it would pass as the start of an answer.
+    ends = () if sampling.json_schema else vocabulary.eos_ids
+    ids = list(takewhile(lambda token: token not in ends, output.token_ids))
     has_ended, text = len(ids) < len(output.token_ids), output.text
     if vocabulary.has_text and (text is None or has_ended):  # what follows an ignored end is free
         text = vocabulary.tokenizer.decode(ids)
