@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from abreast.gate.change import change_of
-from abreast.gate.scope import is_in_front
+from abreast.gate.reserves import in_front
 from abreast.gate.sides import plan_comparison
 from abreast.recording.invocation import Invocation
 from abreast.results.survey import Trace
@@ -41,8 +41,8 @@ def test_the_server_is_wanted_for_what_the_engine_did_not_run_inside_a_function(
     vllm_clone.edit("v1/request.py", "self.priority = priority", "self.priority = 0")
     change = change_of(plan := plan_of("suite.toml"))
     ran = {each.path: set(each.statement.triggers) for each in change.within("vllm/v1/engine")}
-    assert is_in_front(plan, change, {})
-    assert not is_in_front(plan, change, {"decoding": Trace(ran, {})})
+    assert in_front(plan.cases, plan, change, {})
+    assert not in_front(plan.cases, plan, change, {"decoding": Trace(ran, {})})
 
 
 @pytest.mark.engine

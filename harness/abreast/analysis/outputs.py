@@ -79,7 +79,7 @@ def check_rows(result: Result, case: CaseRecord) -> list[CheckSummary]:
     """Returns the rows that the trials give, and then those of the checks that ran apart."""
     rows: list[CheckSummary] = []
     if result.kind != "check" and any(result.trials_of(case.name, t.name) for t in result.targets):
-        rows += _of_outputs(result, case) if KINDS[case.kind].has_outputs else []
+        rows += _of_outputs(result, case) if KINDS[case.kind].has_tokens else []
         rows += _of_work(result, case)
     known = {(row.name, row.target) for row in rows}
     findings = (f for f in result.findings if f.case == case.name)
@@ -163,7 +163,7 @@ def _of_work(result: Result, case: CaseRecord) -> Iterator[CheckSummary]:
     ours = result.trials_of(case.name, result.targets[0].name)
     for target in result.targets[1:] if result.kind != "run" and ours else ():
         theirs, found = result.trials_of(case.name, target.name), {}
-        if theirs and KINDS[case.kind].has_outputs:
+        if theirs and KINDS[case.kind].has_tokens:
             found[COUNTS] = _token_counts(case.workload, ours, theirs)
             if not result.can_of(target, case).keeps_lengths:
                 found[COUNTS] = "skipped", "the server has no ignore_eos, and chooses its lengths"

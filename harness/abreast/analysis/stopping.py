@@ -245,7 +245,7 @@ def standings_of(result: Result, summary: Summary) -> dict[str, Standing]:
     for case in result.timed_cases:
         gated = (m for m in summary.metrics if m.gated and m.case == case.name)
         new = result.trials_of(case.name, result.targets[1].name)
-        has_steps = KINDS[case.kind].has_outputs and case.is_main
+        has_steps = KINDS[case.kind].has_tokens and case.is_main
         steps = sum(trial.counters["steps"] for trial in new) if has_steps else None
         standings[case.name] = Standing(
             [_estimate_of(result, row) for row in gated],

@@ -13,6 +13,7 @@ from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
+from abreast.kinds.base import RequestKind
 from abreast.results.findings import (
     MATCHES,
     SUBJECTS,
@@ -164,6 +165,11 @@ class Check:
     variations: tuple[str, ...] = ()  # it runs under the first that the engine offers
     prepare: Callable[[EngineUnderTest, list[Probe]], object] | None = None  # before the variation
     each_case: bool = False
+    is_of_tokens: bool = True  # if not, it is the `check` of a kind of request
+
+    def suits(self, kind: RequestKind) -> bool:
+        """Returns whether it can judge answers of this kind."""
+        return kind.has_tokens if self.is_of_tokens else kind.check == self.name
 
 
 def with_evidence(outcome: Outcome, variation: str | None, engine: EngineUnderTest) -> Outcome:

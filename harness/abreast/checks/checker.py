@@ -105,7 +105,7 @@ class Checker:
     def golden(self) -> Iterator[Golden]:
         """Yields outputs for a later check to compare with. Call it before `run`."""
         engine = self.engine
-        for engine.case in self._cases:
+        for engine.case in self._cases if self._first.kind.has_tokens else ():
             batches = [ask.workload(engine.case)]
             batches += [ask.company(engine)] if engine.case is self._first else []
             for probes in filter(None, map(engine.usable, batches)):

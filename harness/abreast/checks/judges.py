@@ -84,7 +84,7 @@ class Judges:
         if not wanted:
             return Judge(vocabulary, None, device, dtype)
         model, why = self.plain(case, target), "checks.reference asks for the baseline."
-        if not self._scores:
+        if case.kind.check or not self._scores:  # such a check measures its own rounding
             return Judge(vocabulary, model, device, dtype)
         if wanted is True:
             try:

@@ -36,13 +36,15 @@ def check_target(
     """
     checks = [matches_baseline(golden), *checks] if golden is not None else checks
     longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
-    for group in plan.groups() if checks else ():
+    for group in plan.groups():
+        if not (suited := [check for check in checks if check.suits(group[0].kind)]):
+            continue
         start = partial(Checker, plan, target, group, judges, replay, longest, bool(baseline))
         checker, doubtful = start(shrinks=0 if baseline else MOST_SHRUNK), []
         if target is plan.targets[0]:  # not a comparison's candidate, which has its trials
             yield checker.engine.launch
             yield from checker.golden() if plan.suite.settings.checks.only is None else ()
-        for checked in checker.run(checks):
+        for checked in checker.run(suited):
             yield (finding := checked.finding())
             lines = checker.engine.lines()
             if traces is not None and finding.status != "skipped" and not checked.crashed:
@@ -118,9 +120,19 @@ def _weighed(plan: Plan, ours: Checked, theirs: Checked, faults: Sequence[Violat
     return ours.finding().model_copy(update={"exemption": "already there"})
 
 
+def judge_kinds(plan: Plan, judges: Judges) -> Iterator[Finding]:
+    """Yields each target's findings in the cases whose kind has a check of its own."""
+    cases = [case for case in plan.cases if case.kind.check and case.settings.checks.reference]
+    checks = [CHECKS[name] for name in dict.fromkeys(case.kind.check for case in cases)]
+    part = plan.only([case.name for case in cases]) if cases else plan
+    for target in part.targets:
+        found = check_target(part, target, checks, judges)
+        yield from (record for record in found if isinstance(record, Finding))
+
+
 def outputs_of(plan: Plan, baseline: Target, judges: Judges) -> Iterator[Golden]:
     """Yields a live baseline's outputs, for matches-baseline."""
-    for group in plan.groups():
+    for group in (group for group in plan.groups() if group[0].kind.has_tokens):
         checker = Checker(plan, baseline, group, judges)
         yield from (batch.model_copy(update={"of_baseline": True}) for batch in checker.golden())
         checker.engine.stop()

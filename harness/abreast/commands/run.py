@@ -2,6 +2,7 @@
 
 from abreast.analysis.ranking import rivals
 from abreast.checks.judges import Judges
+from abreast.checks.order import judge_kinds
 from abreast.checks.quality import measure_quality
 from abreast.checks.trials import differences, judge_trials, pictures
 from abreast.cluster.cases import spread_cases
@@ -41,6 +42,7 @@ def run(call: Invocation) -> Result:
                     recording.add(measure_quality(plan, exam, plan.targets, launcher))
                 if any(case.kind.is_always_judged for case in plan.cases):
                     recording.add(judge_trials(plan, result, judges := Judges(launcher)))
+                    recording.add(judge_kinds(plan, judges))
                     recording.add(judges.records())
                     recording.add(pictures(plan, result, launcher))
         recording.add(differences(plan, result))

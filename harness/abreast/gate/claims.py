@@ -5,7 +5,6 @@ A case's speed, its costs and its outputs are owed unless it is skipped, and so 
 
 from collections.abc import Iterator
 
-from abreast.checks.catalog import Check
 from abreast.gate.scope import Scope
 from abreast.plan.plan import Plan
 from abreast.results.findings import FORM
@@ -26,17 +25,13 @@ def claims_of(plan: Plan, scope: Scope, result: Result) -> Iterator[Claim]:
         if case.kind.has_form(case.settings.sampling, case.workload):
             yield Claim(case=case.name, name=FORM)
     is_named = "checks.only" in plan.suite.overridden
-    for checks, is_served in ((scope.checks, False), (scope.served_checks, True)):
-        owed = ((each.name, case) for each in checks for case in cases_of(each, plan, is_served))
-        yield from (Claim(case=case, name=name, is_required=is_named) for name, case in owed)
+    for part in scope.parts(plan):
+        for check in part.checks:
+            is_required = is_named or not check.is_of_tokens  # nothing else judges those answers
+            cases = part.cases_of(check)
+            yield from (Claim(case=c, name=check.name, is_required=is_required) for c in cases)
     for exam in scope.exams:
         if exam.needs_kl:
             yield Claim(case=exam.case.name, name="kl_divergence")
         if exam.task:
             yield Claim(case=exam.case.name, name="accuracy")
-
-
-def cases_of(check: Check, plan: Plan, is_served: bool) -> list[str]:
-    """Returns the cases in which a check runs: most run once for all that share their options."""
-    groups = (plan.served() if is_served else plan.on_own_model()).groups()
-    return [case.name for group in groups for case in group[: None if check.each_case else 1]]

@@ -7,17 +7,15 @@ from dataclasses import dataclass, replace
 from abreast.analysis.outputs import did_other_work
 from abreast.analysis.quality import quality_rows
 from abreast.analysis.stopping import rule_of, standings_of
-from abreast.checks.catalog import Check
 from abreast.checks.judges import Judges
 from abreast.checks.order import check_target
 from abreast.checks.quality import measure_quality
 from abreast.checks.trials import judge_forms, judge_trials, pictures
 from abreast.errors import CANNOT_RUN
 from abreast.gate.budget import OutOfTime, TimeLimit, cases_wanted, launches
-from abreast.gate.claims import cases_of
 from abreast.gate.noise_memory import recall, remember
 from abreast.gate.obligations import of_coverage
-from abreast.gate.scope import Scope
+from abreast.gate.scope import Part, Scope
 from abreast.gate.spare_core import leaving_a_core_free
 from abreast.measure.pacing import FreshLaunches
 from abreast.measure.schedule import Schedule
@@ -49,19 +47,18 @@ class Evidence:
 
     def gather(self) -> None:
         """Gathers all that the scope asks for, or as much as the time limit leaves room for."""
-        checks = [check for check in self.scope.checks if not self._has_passed(check)]
+        parts = list(map(self._still_to_pass, self.scope.parts(self.plan)))
         self._quality()
-        served = [each for each in self.scope.served_checks if not self._has_passed(each, True)]
         if self.limit.seconds:  # timing can make do with the time that is left, and checks cannot
-            self._outputs(checks, served, of_trials=False)
-            checks = served = []
+            self._outputs(parts, of_trials=False)
+            parts = []
         if self.result.timed_cases:
             self._timing()
         self.recording.add(judge_forms(self.plan, self.result))
         if self._fails_fast():
-            self.result.checks_left_out += [check.name for check in checks + served]
-            checks = served = []
-        self._outputs(checks, served, of_trials=True)
+            self.result.checks_left_out += [check.name for part in parts for check in part.checks]
+            parts = []
+        self._outputs(parts, of_trials=True)
 
     def _timing(self) -> None:
         result, recording = self.result, self.recording
@@ -98,7 +95,7 @@ class Evidence:
             for exam in self.scope.exams if self._can_ask() else ():
                 self.recording.add(measure_quality(self.plan, exam, self.plan.targets, launcher))
 
-    def _outputs(self, checks: Sequence[Check], served: Sequence[Check], of_trials: bool) -> None:
+    def _outputs(self, parts: Sequence[Part], of_trials: bool) -> None:
         plan, result, recording = self.plan, self.result, self.recording
         if not plan.suite.settings.gate.outputs or did_other_work(result.summary.checks):
             return
@@ -107,11 +104,12 @@ class Evidence:
         # Tracing slows the checks, so it is done only while the coverage stands in the way.
         is_traced = selection and any(each.state == "unknown" for each in of_coverage(result))
         paths = selection.change.paths if selection and is_traced else ()
-        with self._untimed(CheckBar(recording.log, result, len(checks) + len(served))) as launcher:
+        count = sum(len(part.checks) for part in parts)
+        with self._untimed(CheckBar(recording.log, result, count)) as launcher:
             judges = Judges(launcher, (plan, baseline))
             try:
                 recording.add(judge_trials(plan, result, judges) if of_trials else ())
-                for part, chosen in ((own, checks), (plan.served(), served)):
+                for part, chosen in parts:
                     (old, new), traced = part.targets, replace(part, traced=paths)
                     if self._can_ask(part):
                         recording.add(check_target(traced, new, chosen, judges, old, traces=traces))
@@ -143,12 +141,16 @@ class Evidence:
         lost = {skip.case for skip in self.result.skips if not skip.by_choice}
         return lost.isdisjoint(case.name for case in (part or self.plan.on_own_model()).cases)
 
-    def _has_passed(self, check: Check, is_served: bool = False) -> bool:
-        """Returns whether a result that is being continued or resumed has no need of it."""
+    def _still_to_pass(self, part: Part) -> Part:
+        """Returns it without the checks that a continued or resumed result has passed."""
         candidate = self.plan.targets[1].name
-        names = cases_of(check, self.plan, is_served)
-        found = (self.result.finding(name, check.name, candidate) for name in names)
-        return all(finding and finding.status == "passed" for finding in found)
+
+        def has_passed(case: str, check: str) -> bool:
+            finding = self.result.finding(case, check, candidate)
+            return bool(finding and finding.status == "passed")
+
+        left = [c for c in part.checks if not all(has_passed(n, c.name) for n in part.cases_of(c))]
+        return part._replace(checks=left)
 
     def _fails_fast(self) -> bool:
         """Checks that the command names are always run, and so are those of an upgrade."""

@@ -45,6 +45,7 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     variations = {"speculation" if "speculation" in each else each[0] for each in choices}
     for_checks = [plan.main] * (bool(scope.checks) + len(variations))
     for_checks += plan.served().cases if scope.served_checks else []
+    for_checks += [case for case in plan.cases if case.name in scope.alone]
     untimed = [group for group in groups if plan.starts_untimed_first(group, result)]
     starts = [g[0] for g in groups * launches + untimed for _ in plan.targets] + for_checks
     compiled = sum(map(plan.compiles, starts))
@@ -57,5 +58,5 @@ def forecast(plan: Plan, scope: Scope, result: Result) -> Forecast:
     is_shared = scope.selection and scope.selection.spares_the_start and plan.main.name not in names
     seconds += import_s * ((NEW_LAUNCH in variations) + (0 if is_shared else launches))
     seconds += launches * sum(_BLOCK_S[case.is_main] for case in result.timed_cases)
-    seconds += _CHECK_S * (checks := len(scope.checks) + len(scope.served_checks))
+    seconds += _CHECK_S * (checks := sum(len(part.checks) for part in scope.parts(plan)))
     return Forecast(names, checks, len(starts), compiled, seconds)

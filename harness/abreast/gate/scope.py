@@ -1,7 +1,7 @@
 """The gate's third step: a survey finds the scenarios and the checks that reach the change."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.selection import Selection, checks_that_reach, lies_in, running, select, speaks_of
+from abreast.gate.reserves import called_for, in_front, is_reserve, not_needed
+from abreast.gate.selection import Selection, checks_that_reach, lies_in, select, speaks_of
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
 from abreast.gate.twins.timing import twins_to_time
@@ -17,6 +18,7 @@ from abreast.measure.survey import Survey
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
+from abreast.plan.scenarios import Scenario
 from abreast.recording.recording import Recording
 from abreast.report.progress import Bar
 from abreast.results.survey import Skip, Trace
@@ -25,6 +27,20 @@ from abreast.targets.launcher import Launcher
 
 _UNTOUCHED = "no changed line runs there"
 _NOT_IN_FRONT = "the change does not lie in the server"
+_NOT_NAMED = "the change does not speak of its feature"
+_TIMED_ELSEWHERE = "other scenarios time the changed lines that it runs"
+
+
+class Part(NamedTuple):
+    """Some checks, and the part of a plan that they run on."""
+
+    plan: Plan
+    checks: Sequence[Check]
+
+    def cases_of(self, check: Check) -> list[str]:
+        """Returns the cases in which a check runs. Most run once for all that share a launch."""
+        groups = (group for group in self.plan.groups() if check.suits(group[0].kind))
+        return [case.name for group in groups for case in group[: None if check.each_case else 1]]
 
 
 class Scope(NamedTuple):
@@ -36,15 +52,24 @@ class Scope(NamedTuple):
     required: set[str]  # the scenarios that must run, even if neither side has their feature
     twins: Sequence[Twin] = ()  # to be timed, for the changed lines that only twins run
     served_checks: Sequence[Check] = ()  # for an engine's server
+    alone: Collection[str] = ()  # the cases that are to get the check of their own kind
+
+    def parts(self, plan: Plan) -> list[Part]:
+        """Returns the checks, with the cases and the targets on which they run."""
+        cases = (case for case in plan.cases if case.name in self.alone)
+        return [
+            Part(plan.on_own_model(), self.checks),
+            Part(plan.served(), self.served_checks),
+            *(Part(plan.only([case.name]), [CHECKS[case.kind.check]]) for case in cases),
+        ]
 
 
 def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
-    """Returns the checks of these scenarios, or of all. Raises BadInput for an unknown name."""
-    if "checks.only" in suite.overridden:
-        return chosen_checks(suite, otherwise=())
-    alone = (replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases)
-    names = {check.name for each in alone for check in chosen_checks(each, otherwise=())}
-    return [check for name, check in CHECKS.items() if name in names]
+    """Returns the checks of these scenarios' tokens, or all's. Raises BadInput for a bad name."""
+    alone = [replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases]
+    parts = [suite] if "checks.only" in suite.overridden else alone
+    names = {check.name for each in parts for check in chosen_checks(each, otherwise=())}
+    return [check for name, check in CHECKS.items() if name in names and check.is_of_tokens]
 
 
 def scope_of(
@@ -67,15 +92,20 @@ def scope_of(
         return Scope(settled, [], [], set())
     plan = replace(plan, is_eager=True, traced=change.paths if change else ())
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
-    served = {case.name for case in result.timed_cases if case.is_served}
-    wanted = {case.name for case in result.timed_cases} - served
-    surveyed, traces = _survey(plan, change, wanted, shortlist, recording)
-    if served and (
-        everything or suite.settings.gate.scenarios or is_in_front(plan, change, traces)
-    ):
-        traces |= _survey(plan, change, served, None, recording)[1]
-    else:
-        _leave_out(plan, recording, wanted, _NOT_IN_FRONT)
+    is_asked = bool(everything or suite.settings.gate.scenarios)
+    wanted = {case.name for case in _open(plan, recording) if not case.is_served}
+    reserves = {case.name for case in plan.cases if is_reserve(case) and not is_asked}
+    surveyed, traces = _survey(plan, change, wanted - reserves, shortlist, recording)
+    offline = [case for case in _open(plan, recording) if case.name in wanted & reserves]
+    called = called_for(offline, change, traces, twins.ran)
+    _leave_out(plan, recording, _all_but(plan, wanted & reserves - called), _NOT_NAMED)
+    traces |= _survey(plan, change, called, None, recording)[1] if called else {}
+    wanted -= reserves - called
+    servers = [case for case in _open(plan, recording) if case.is_served]
+    served = {c.name for c in servers} if is_asked else in_front(servers, plan, change, traces)
+    _leave_out(plan, recording, wanted | served, _NOT_IN_FRONT)
+    traces |= _survey(plan, change, served, None, recording)[1] if served else {}
+    surveyed |= called
     lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
@@ -94,16 +124,22 @@ def scope_of(
         own = {case.name: case.settings.sampling.needs() for case in plan.cases}
         selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
         _leave_out(plan, recording, selection.timed, _UNTOUCHED)
+        spare = not_needed(selection, {n: t for n, t in able.items() if n in reserves})
+        _leave_out(plan, recording, _all_but(plan, spare), _TIMED_ELSEWHERE)
         required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:
             checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
-    in_front = served.intersection(selection.checked if selection and chooses else traces)
-    served_checks = checks_of(suite, in_front) if in_front else []
+    touched = selection.checked if selection and chooses else wanted | served & traces.keys()
+    of_tokens = {case.name for case in plan.cases if case.kind.has_tokens} & served & touched
+    served_checks = checks_of(suite, of_tokens) if of_tokens else []
+    lost = {skip.case for skip in result.skips if not skip.by_choice}
+    own_kinds = (case for case in plan.cases if case.kind.check and plan.judges(case.kind.check))
+    alone = {case.name for case in own_kinds} & touched - lost
     if not suite.settings.gate.outputs:
         checks = served_checks = []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
-    return Scope(selection, checks, exams, required, timed_twins, served_checks)
+    return Scope(selection, checks, exams, required, timed_twins, served_checks, alone)
 
 
 def _allow_for(parsers: ParsersRun, twins: TwinSearch, selection: Selection) -> list[Twin]:
@@ -130,14 +166,14 @@ def _leave_out_unsurveyed(
     return chooses
 
 
-def is_in_front(plan: Plan, change: Change | None, traces: Mapping[str, Trace]) -> bool:
-    """Returns whether a change to the front end may run only behind the server.
+def _open(plan: Plan, recording: Recording) -> list[Scenario]:
+    """Returns the cases that nothing has left out so far."""
+    names = {case.name for case in recording.result.timed_cases}
+    return [case for case in plan.cases if case.name in names]
 
-    The engine imports much of that code, so only a run inside a function speaks against it.
-    """
-    own = change.within(plan.targets[1].spec.front_end) if change else []
-    live = (each for each in own if not each.statement.is_inert)
-    return any(not (each.statement.owner and running(each, traces)) for each in live)
+
+def _all_but(plan: Plan, names: Collection[str]) -> set[str]:
+    return {case.name for case in plan.cases}.difference(names)
 
 
 def _survey(

@@ -26,6 +26,7 @@ from abreast.gate.selection import Selection
 from abreast.gate.sides import open_comparison
 from abreast.gate.twins.step import check_twins
 from abreast.gate.twins.timing import add_timed_twins
+from abreast.kinds import KINDS
 from abreast.model.twins.names import twin_named
 from abreast.plan.plan import Plan
 from abreast.recording.invocation import Invocation
@@ -45,6 +46,7 @@ class _Share(NamedTuple):
     coverage: Coverage | None = None
     lost: tuple[Skip, ...] = ()  # the scenarios that a side cannot run
     served: frozenset[str] = frozenset()  # as `claimed`, for the engine's server
+    alone: frozenset[str] = frozenset()  # the cases that get the check of their own kind
 
 
 def spread_scenarios(call: Invocation, plan: Plan, recording: Recording) -> None:
@@ -78,15 +80,20 @@ def _of_finished(result: Result, surveyed: Result) -> list[Skip]:
 
 def _shares(result: Result, nodes: int) -> Iterator[tuple[str, _Share]]:
     """Yields them by name. The checks and the main scenario take longest, and so come first."""
+    own = [c for c in result.claims if c.name == KINDS[result.case(c.case).kind].check]
+    others = [claim for claim in result.claims if claim not in own]
     claimed, served = (
-        frozenset(c.name for c in result.claims if result.case(c.case).is_served == in_front)
+        frozenset(c.name for c in others if result.case(c.case).is_served == in_front)
         for in_front in (False, True)
     )
-    if (claimed | served) & {*CHECKS, "kl_divergence", "accuracy"}:
+    alone = frozenset(claim.case for claim in own)
+    if alone or (claimed | served) & {*CHECKS, "kl_divergence", "accuracy"}:
         lost = tuple(skip for skip in result.skips if not skip.by_choice)
         yield (
             "the checks",
-            _Share(claimed=claimed, coverage=result.coverage, lost=lost, served=served),
+            _Share(
+                claimed=claimed, coverage=result.coverage, lost=lost, served=served, alone=alone
+            ),
         )
     rule = rule_of(result)
     for name, standing in standings_of(result, result.summary).items():
@@ -140,6 +147,8 @@ def _gather(share: _Share, call: Invocation) -> Result:
             [check for name, check in CHECKS.items() if name in names]
             for names in (share.claimed, share.served)
         )
-        scope = Scope(selection, checks, [] if share.timed else exams, set(), (), served)
+        scope = Scope(
+            selection, checks, [] if share.timed else exams, set(), (), served, share.alone
+        )
         Evidence(plan, scope, recording, limit, call).gather()
     return recording.result

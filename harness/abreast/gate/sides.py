@@ -7,6 +7,7 @@ from pathlib import Path
 from abreast.errors import BadInput
 from abreast.gate.budget import TimeLimit
 from abreast.gate.scope import checks_of
+from abreast.kinds import kind_of
 from abreast.plan.plan import Plan, make_plan
 from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import locator_for
@@ -68,7 +69,12 @@ def with_two_sides(suite: Suite) -> Suite:
 def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     """Returns the suite with its scenarios as its cases, or else a notice of why they are not."""
     targets = parse_targets(suite.settings.targets)
-    if not Capabilities.of(target.engine for target in targets).has_front_end:
+    can = Capabilities.of(target.engine for target in targets)
+    # Nothing is lost with a reserve that the sides could never run, and its model need not be made.
+    idle = [c for c in suite.scenarios[1:] if c.settings.gate.words]
+    idle = [c for c in idle if kind_of(c.settings).name not in can.kinds]
+    suite = replace(suite, scenarios=[case for case in suite.scenarios if case not in idle])
+    if not can.has_front_end:
         has_one = len({each.engine for each in targets}) == 1 and bool(targets[0].spec.server)
         own = [case for case in suite.scenarios if _suits_an_engine(case.settings, has_one)]
         suite = replace(suite, scenarios=own)

@@ -25,13 +25,25 @@ class RequestKind:
     """
 
     name = "figures"
+    answers = "figures"  # as a message calls them
     suite = ""  # the shipped one that shows it
     tables = frozenset({"workload"})  # of a suite, from which its requests are made
     reference = "transformers"  # what its outputs are judged by, as reports name it
+    check = ""  # the one that judges its answers, if they are not tokens
+    throughput = "output_throughput"  # the metric that stands for its speed
     has_outputs = False
     is_streamed = False  # its latencies matter, and so loads and rankings are reported
     is_always_judged = False  # in a run too, since equality would say little
     takes_own_weights = False  # a target's `model` option
+
+    @property
+    def has_tokens(self) -> bool:
+        """Whether its answers are tokens, which trials keep and most checks judge."""
+        return self.has_outputs and not self.check
+
+    def settled(self, suite: Suite, settings: Settings) -> Settings:
+        """Returns a case's settings, with the keys of this kind that its model or dataset imply."""
+        return settings
 
     def is_asked_by(self, settings: Settings) -> bool:
         """Returns whether a case with these settings has requests of this kind."""
@@ -46,6 +58,10 @@ class RequestKind:
     ) -> tuple[Workload, list[str]]:
         """Returns the requests, and any warnings. Raises BadInput if the model cannot take them."""
         raise NotImplementedError
+
+    def setup(self, settings: Settings) -> dict[str, Any]:
+        """Returns the fields of Setup by which an engine is told what it will be asked."""
+        return {}
 
     def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:
         """Returns the fields that a worker is sent, given the settings that its engine honours."""

@@ -35,7 +35,7 @@ class LlamaGen:
 class ImageCodes(RequestKind):
     """One flipped near tie changes the rest of an image, so its codes are always judged."""
 
-    name = suite = "image"
+    name, answers, suite = "image", "images", "image"
     tables = frozenset({"workload", "image"})
     reference = "plain PyTorch"
     has_outputs = is_always_judged = True

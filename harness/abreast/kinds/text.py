@@ -26,7 +26,7 @@ _ARRIVALS: dict[object, str] = {1: "Poisson", "inf": "evenly"}  # by burstiness
 class Text(RequestKind):
     """Completions and chats."""
 
-    name, suite = "text", "throughput"
+    name, answers, suite = "text", "text", "throughput"
     has_outputs = is_streamed = takes_own_weights = True
 
     def is_asked_by(self, settings: Settings) -> bool:

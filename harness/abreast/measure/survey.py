@@ -67,7 +67,7 @@ class Survey:
         """Yields the launches, and the work or the skips of some cases of a group."""
         for case, target in product(cases, self._plan.targets):
             if case.kind.name not in target.can.kinds:
-                reason = f"{target.engine} generates no {case.kind.name}s"
+                reason = f"{target.engine} generates no {case.kind.answers}"
                 self._found[case.name, target.position] = _skip(case, target, reason)
         first, targets = group[0], self._plan.targets
         fits = first.settings.gate.interleave != "launches" and self._plan.fits_together(first)

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,7 +78,7 @@ class Plan:
         return all(new == old for new in others)
 
     def judges(self, check: str) -> bool:
-        """Returns whether a check of twins or of parsers counts in the verdict."""
+        """Returns whether a check that no scenario has to name counts in the verdict."""
         settings = self.suite.settings
         is_named = "checks.only" not in self.suite.overridden or check in (
             settings.checks.only or ()
@@ -92,8 +92,13 @@ class Plan:
 
     def served(self) -> "Plan":
         """Returns it with its targets' servers, and the one scenario in which they are checked."""
-        first = [case for case in self.cases if case.is_served][:1]
+        first = [case for case in self.cases if case.is_served and case.kind.has_tokens][:1]
         return replace(self, targets=[each.as_server for each in self.targets], cases=first)
+
+    def only(self, names: Collection[str]) -> "Plan":
+        """Returns it with just these cases, and with the targets that the first of them starts."""
+        cases = [case for case in self.cases if case.name in names]
+        return replace(self, targets=list(map(cases[0].side, self.targets)), cases=cases)
 
     def on_own_model(self) -> "Plan":
         """Returns it without the scenarios that run on a stand-in for the user's model."""
@@ -117,6 +122,7 @@ class Plan:
                 apart,
                 caching,
                 case.is_served,
+                case.kind.setup(case.settings),
             )
 
         return [list(group) for _, group in itertools.groupby(self.cases, needs)]
@@ -180,6 +186,7 @@ class Plan:
             gguf=str(first.checkpoint.gguf) if first.checkpoint.gguf else None,
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
             is_private=any(c.workload.is_private or c.has_private_questions for c in group),
+            **first.kind.setup(first.settings),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
         options |= target.spec.eager if self.is_eager else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput
-from abreast.kinds import kind_of
+from abreast.kinds import kind_of, with_implied_kinds
 from abreast.kinds.base import RequestKind
 from abreast.model.checkpoint import Checkpoint, quantisation_of
 from abreast.model.tokenizer import Vocabulary
@@ -114,7 +114,7 @@ class Scenario:
 
     def why_unlike(self, targets: Sequence[Target]) -> str | None:
         """Returns why these targets' outputs may differ by more than rounding, if they may."""
-        if self.settings.checks.exact:
+        if self.settings.checks.exact or self.kind.check:
             return None
         if self.has_other_weights(targets):
             return "the sides have other weights"
@@ -154,7 +154,7 @@ class Scenario:
             has_private_questions=self.has_private_questions,
         )
         if gate:
-            case.speeds = gate.metrics if self.is_main else ["output_throughput"]
+            case.speeds = gate.metrics if self.is_main else [self.kind.throughput]
         if gate and len({target.engine for target in targets}) == 1:
             case.costs = [name for name in self.settings.gate.costs if name not in case.speeds]
         return case
@@ -232,10 +232,10 @@ def read_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False
     load = partial(load_suite, name, cuda=bool(machine.gpus()), compare=compare)
     suite, dataset = load(overrides), overrides.get("workload.dataset")
     if not (isinstance(dataset, str) and (path := user_path(dataset)).is_file()):
-        return suite
+        return with_implied_kinds(suite)
     own = _brought_by(path, suite.settings.workload)
     dropped = dict.fromkeys(key for key in own if f"matrix.{key}" not in overrides)
-    return load(dropped | dict(overrides)) if dropped else suite
+    return with_implied_kinds(load(dropped | dict(overrides)) if dropped else suite)
 
 
 def _brought_by(path: Path, settings: WorkloadSettings) -> list[str]:

@@ -46,7 +46,7 @@ class ModelFinder:
             suite, settings, Published(settings.model, suite.folder_of("model"), *wants)
         )
         if not kind.takes_own_weights:
-            return Models(self._find(source), {})
+            return Models(self._served or self._find(source), {})
         folders = [name for name in named if name and not is_gguf(name)]
         if folders and all(named) and "model" not in suite.overridden:
             original = self._find(Published(folders[0], suite.folder_of("targets"), *wants))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast.errors import BadInput
+from abreast.kinds import KINDS
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results import store
@@ -52,8 +53,8 @@ def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Re
 
 def first_outputs(stored: Result) -> list[Golden]:
     """Returns the first trial of the first target in each case, if its token ids are known."""
-    first = stored.targets[0].name
-    trials = ((c, trial) for c in stored.cases for trial in stored.trials_of(c.name, first)[:1])
+    first, cases = stored.targets[0].name, [c for c in stored.cases if KINDS[c.kind].has_tokens]
+    trials = ((c, trial) for c in cases for trial in stored.trials_of(c.name, first)[:1])
     batches = (case.golden(trial) for case, trial in trials)
     return [batch for batch in batches if any(batch.token_ids)]
 

@@ -112,7 +112,7 @@ def _outputs(result: Result) -> Iterator[str]:
     checks = [check for check in result.summary.checks if check.name not in SUBJECTS]
     baseline, candidate = result.targets
     timed = {case.case for case in result.summary.cases}
-    cases = [case for case in result.cases if KINDS[case.kind].has_outputs and case.name in timed]
+    cases = [case for case in result.cases if KINDS[case.kind].has_tokens and case.name in timed]
     matches = {case.name: output_match(result, case, candidate.name) for case in cases}
     seeded = {case.name: case.settings.sampling for case in cases if not case.is_unseeded}
     all_alike = bool(seeded)

@@ -96,7 +96,8 @@ def _counts(case: CaseRecord, trials: list[Trial]) -> dict[str, Any]:
     """Returns a mean trial under the keys of `vllm bench serve`, `throughput` and `latency`."""
     seconds, asked = [trial.duration_s for trial in trials], len(case.workload.requests)
     failed = round(asked * fmean(bool(o.error) for trial in trials for o in trial.outputs))
-    generated = round(fmean(sum(output.count for output in trial.outputs) for trial in trials))
+    counts = (sum(output.count for output in trial.outputs) for trial in trials)
+    generated = round(fmean(counts)) if KINDS[case.kind].has_tokens else 0
     return {
         "num_prompts": asked,
         "duration": fmean(seconds),

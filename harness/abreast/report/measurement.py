@@ -159,12 +159,14 @@ def _rounds(result: Result) -> Iterator[str]:
     late = any(request.after_tokens for case in result.cases for request in case.workload.requests)
     late = late or any(case.settings.workload.concurrency for case in result.cases)
     when = "at the same points of its output" if late else "all at once"
+    work = "token ids, {}, and generates the same number of tokens"
+    work = work if KINDS[result.main.kind].has_tokens else "texts, {}, and answers them"
     abreast = {trial.case for trial in result.trials if "turns" in trial.counters}
     timed = len({trial.case for trial in result.trials})
     who = "They" if len(abreast) == timed else f"In {len(abreast)} of {timed} cases, they"
     yield (
-        f"Rounds: {rounds}. In each, every target gets the same token ids, {when}, and "
-        "generates the same number of tokens while the others are stopped. "
+        f"Rounds: {rounds}. In each, every target gets the same {work.format(when)} while the "
+        "others are stopped. "
         + (f"{who} take turns between engine steps, each on its own clock. " if abreast else "")
         + ("Prefix caches are reset before each trial." if resets else "Prefix caches are kept.")
     )

@@ -55,7 +55,9 @@ class TokenBar(Bar):
         left = self._left(self._tokens, self._seconds)
         self._bar.update(self._task, completed=self._tokens, left=left)
         if not self._out.is_terminal:
-            speed = number(trial.metrics["output_throughput"])
+            speed = number(
+                trial.metrics.get("output_throughput", trial.metrics["total_token_throughput"])
+            )
             self._out.print(f"  {speed} tok/s; {self._tokens / self._total:.0%} done, {left}")
 
     def _left(self, tokens: int, seconds: float) -> str:

@@ -70,6 +70,14 @@ def _known_proof(name: str) -> str:
     return name
 
 
+def _a_pattern(words: str) -> str:
+    try:
+        re.compile(words)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression ({error}); correct it") from None
+    return words
+
+
 def _unless_infinite(rate: object) -> object:
     return None if rate in (math.inf, "inf") else rate
 
@@ -146,6 +154,7 @@ class GateSettings(_Table):
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
     proof: Annotated[str, AfterValidator(_known_proof)] | None = None
     served: bool = False  # an engine runs this scenario behind its server, for a change to that
+    words: Annotated[Text, AfterValidator(_a_pattern)] | None = None  # a change must have them
     twins: bool = True  # a change to models or layers is put to the test on twins
     parsers: bool = True  # likewise one to tool or reasoning parsers, on those
     twin_search: Seconds = 120.0  # for twins that are not owed, and that run no new line

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
+from abreast.kinds import KINDS
+from abreast.report import text
 from abreast.report.plots import canvas
 from abreast.report.plots.canvas import BELOW, colour_at, of_timing, wrapped
 from abreast.report.ranking import latencies
@@ -41,13 +43,15 @@ def loads(result: Result) -> bytes:
         lines[", ".join([point.target, *others])].append((load, point))
     shown = dict(itertools.islice(lines.items(), _MOST_LINES))
     axis = axes_of[result.main.name][place].partition("=")[0]
+    rate = KINDS[result.main.kind].throughput
+    kinds = ("ttft", "tpot") if KINDS[result.main.kind].has_tokens else ("e2el",)
 
     def draw(figure: Figure) -> None:
-        for axes, kind in zip(figure.subplots(1, 2), ("ttft", "tpot"), strict=True):
-            _load_panel(axes, shown, kind)
+        for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
+            _load_panel(axes, shown, kind, rate)
             _frame(axes, result.main.settings.goodput.get(kind), f"{kind.upper()} (ms)")
             axes.set_xlabel(
-                wrapped(f"output throughput (tok/s); points are labelled by {axis}", 70)
+                wrapped(f"{text.metric_heading(rate, None)}; points are labelled by {axis}", 70)
             )
         handles = figure.axes[0].get_legend_handles_labels()
         figure.legend(*handles, loc=BELOW, ncols=2, frameon=False)
@@ -61,10 +65,12 @@ def _is_load(axis: str) -> bool:
     return axis.startswith(("concurrency=", "request_rate="))
 
 
-def _load_panel(axes: Axes, lines: dict[str, list[tuple[str, LoadPoint]]], kind: str) -> None:
+def _load_panel(
+    axes: Axes, lines: dict[str, list[tuple[str, LoadPoint]]], kind: str, rate: str
+) -> None:
     for position, (name, line) in enumerate(lines.items(), 1):
         points = [(load, p.metrics) for load, p in line if f"median_{kind}_ms" in p.metrics]
-        rates = [metrics["output_throughput"] for _, metrics in points]
+        rates = [metrics[rate] for _, metrics in points]
         for statistic, style in (("p90", ".:"), ("median", "o-")):
             values = [metrics[f"{statistic}_{kind}_ms"] for _, metrics in points]
             label = wrapped(f"{statistic}: {name}", 70)
