@@ -1,6 +1,7 @@
 """A request as vLLM's SamplingParams."""
 
 import json
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -32,9 +33,15 @@ def sampling_params(request: Request) -> Any:
 
 def _own_parameters(given: dict[str, Any]) -> dict[str, Any]:
     """A table becomes the class that vLLM declares for it, as it does in vLLM's server."""
-    kinds = {each.name: each.type for each in msgspec.structs.fields(vllm.SamplingParams)}
+    kinds = _declared()
     check_names(given, (name for name in kinds if not name.startswith("_")), "sampling.extra.")
     return {name: _as(kinds[name], name, value) for name, value in given.items()}
+
+
+@cache
+def _declared() -> dict[str, Any]:
+    """Resolving the types is slow, and requests are made on the clock."""
+    return {each.name: each.type for each in msgspec.structs.fields(vllm.SamplingParams)}
 
 
 def _as(kind: Any, name: str, value: object) -> object:
