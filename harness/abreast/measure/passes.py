@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from abreast.errors import AbreastError
 from abreast.plan.scenarios import Scenario
 from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics
 from abreast.results.records import Profile, Request, Trial, Warmup
@@ -74,8 +75,14 @@ def warm_up(case: Scenario, side: Side) -> Warmup:
     """Runs the warm-up. Raises if a server gives out."""
     reply = side.worker.trial(warm_up_job(case, side))
     if reply.get("fatal"):
-        raise side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"))
+        raise failure_in(reply, side)
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
+
+
+def failure_in(reply: Reply, side: Side) -> AbreastError:
+    """Returns that of a fatal reply. A server of ours that fails every request is to blame."""
+    is_to_blame = bool(side.target.spec.command and reply.get("counters", {}).get("overloaded"))
+    return side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"), is_to_blame)
 
 
 def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:

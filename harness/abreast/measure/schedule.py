@@ -262,7 +262,7 @@ class Schedule:
                     raise side.worker.failures.wrong_length(*wrong)
                 yield trial  # what a server answered before it gave out is kept
                 if trial.fatal:
-                    raise side.worker.failures.went_down(trial.fatal, reply.get("exit_status"))
+                    raise passes.failure_in(reply, side)
 
     def _extras(self, case: Scenario, sides: Sequence[Side]) -> Iterator[Record]:
         comparing = self._pacing.is_comparison

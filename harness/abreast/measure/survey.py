@@ -153,7 +153,7 @@ class Survey:
         passes.warm_up(case, side)
         reply = side.worker.trial(replace(passes.job(case, side), count=self._counts, slowdown={}))
         if reply.get("fatal"):
-            raise side.worker.failures.went_down(reply["fatal"], reply.get("exit_status"))
+            raise passes.failure_in(reply, side)
         counts = reply.get("counts", {})
         self._note_lines(case, side)
         if self._counts and self._proof(case) == ADDED_CALLS:

@@ -125,9 +125,12 @@ class Failures:
     def gave_out(self, problem: str) -> AbreastError:
         return self._failed(f"{problem}.")
 
-    def went_down(self, problem: str, status: int | None) -> AbreastError:
-        """Returns the failure of a server that could be asked no more."""
-        kind = MeasurementFailed if status is None else EngineFailed  # the network may be at fault
+    def went_down(self, problem: str, status: int | None, is_to_blame: bool) -> AbreastError:
+        """Returns the failure of a server that could be asked no more.
+
+        Unless it has exited or `is_to_blame`, the network may be at fault.
+        """
+        kind = EngineFailed if is_to_blame or status is not None else MeasurementFailed
         return self._server_without_room(status) or self._failed(f"{problem}.", kind)
 
     def _never_served(self, status: int) -> AbreastError:
