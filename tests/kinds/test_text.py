@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import run
+from support import run, write_rows
 
 
 @pytest.mark.parametrize(
@@ -25,3 +25,10 @@ def test_a_model_that_generates_no_text_is_refused_before_an_engine_starts(
     )
     done = run("fake", flags=["--model=model", "--repeats=1"])
     assert (done.exit_code, "generates no text" in done.stderr) == (code, bool(code))
+
+
+def test_a_rows_format_beside_the_suites_pattern_is_refused():
+    write_rows("rows.jsonl", [{"prompt": "Hello", "response_format": {"type": "json_object"}}])
+    flags = "--dataset=rows.jsonl", "--num-prompts=1", "--set=sampling.regex=a+"
+    done = run("fake", flags=flags)
+    assert (done.exit_code, "does not go with sampling.regex" in done.stderr) == (2, True)

@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import ModelUnfit, Unsupported
+from abreast.errors import BadInput, ModelUnfit, Unsupported
 from abreast.kinds.base import RequestKind, sampling_words
 from abreast.model.checkpoint import Checkpoint, generates
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
@@ -42,6 +42,12 @@ class Text(RequestKind):
             )
         _check_tokens(settings.sampling, model)
         built, warnings = build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
+        others = [name for name in settings.sampling.forms if name not in ("json_schema", "tool")]
+        if others and "json_schema" in built.own_settings:
+            raise BadInput(
+                f"Rows of {built.dataset} have a response format, which does not go with "
+                f"sampling.{others[0]}; leave that out, or pass --set workload.own_sampling=false."
+            )
         built.is_private &= not settings.share_prompts
         return built, warnings
 
