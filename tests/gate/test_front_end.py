@@ -29,6 +29,7 @@ def plan_of(suite, **keys):
 def test_only_an_engine_that_has_a_server_gets_the_served_scenarios(vllm_target):
     plan = plan_of("gate", model="tiny", targets=[vllm_target] * 2)
     engines = {c.name: plan.start(plan.targets[1], [c], 2, 0).target.engine for c in plan.cases}
+    engines = {c.name: engines[c.name] for c in plan.cases if c.kind.has_tokens}
     served = [name for name, engine in engines.items() if engine == "vllm-serve"]
     assert served == ["chat", "streaming", "completions", "tool-call"]
     without = plan_of("gate", model="tiny", targets=["builtin"] * 2)
@@ -55,3 +56,19 @@ def test_wrong_log_probabilities_in_the_server_fail_with_no_flag(vllm_clone):
     [failure] = stored().summary.failures
     assert (failure.case, failure.name) == ("completions", "logprobs")
     assert "--target vllm-serve@git:." in failure.evidence.command
+
+
+@pytest.mark.engine
+@pytest.mark.thorough
+def test_a_server_whose_every_answer_is_malformed_is_a_regression(vllm_clone):
+    scenario = """
+    [scenarios.reranking]
+    model = "twin:BertForSequenceClassification+num_labels=1"
+    pooling.texts = 4
+    gate.served = true
+    """
+    Path("suite.toml").write_text(Path("suite.toml").read_text() + scenario)
+    vllm_clone.edit("entrypoints/pooling/scoring/serving.py", ", reverse=True", "")
+    assert invoke("compare", "suite.toml", "--output=r.json", "--budget=1ms").exit_code == 1
+    [broken] = (each for each in stored().summary.obligations if each.state == "broken")
+    assert (broken.scenario, "does not come first" in broken.reason) == ("reranking", True)

@@ -10,9 +10,8 @@ from support import run, write_rows
 @pytest.mark.parametrize(
     ("architecture", "code"),
     [
-        ("BertModel", 2),
-        ("RobertaForMaskedLM", 2),
-        ("Qwen3ForSequenceClassification", 2),
+        ("BertForQuestionAnswering", 2),
+        ("RobertaForMultipleChoice", 2),
         ("GPT2LMHeadModel", 0),
     ],
 )

@@ -3,17 +3,22 @@
 import itertools
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
 from abreast.targets.handle import Reply
-from abreast.worker.job import Job
+from abreast.worker.job import Fields, Job
 
 
 def job_of(probes: Sequence[Probe], launch: Launch, timeout_s: float) -> Job:
     """Returns an untimed trial, in as much detail as the engine gives."""
     detailed = {"detailed": "detailed" in launch.features}
-    return Job([probe.changed() | detailed for probe in probes], timeout_s=timeout_s)
+    return Job([_fields(probe) | detailed for probe in probes], timeout_s=timeout_s)
+
+
+def _fields(probe: Probe) -> Fields:
+    return probe.changed() | ({"pooling": asdict(probe.pooling)} if probe.pooling else {})
 
 
 def answers_of(probes: Sequence[Probe], reply: Reply) -> Answers:

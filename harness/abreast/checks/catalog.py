@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from abreast.checks import long_context, numerics, prefill_decode, steering, text
+from abreast.checks import long_context, numerics, pooling, prefill_decode, steering, text
 from abreast.checks import probes as ask
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed
@@ -16,6 +16,7 @@ from abreast.errors import BadInput, suggest
 from abreast.kinds.base import RequestKind
 from abreast.results.findings import (
     MATCHES,
+    POOLING,
     SUBJECTS,
     WORKLOAD,
     Answer,
@@ -244,6 +245,7 @@ CHECKS = {
             "speculation-steering", steering.greedy_bad_words, _steered, "bad_words", _SPECULATING
         ),
         replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
+        Check(POOLING, pooling.probes, pooling.test, each_case=True, is_of_tokens=False),
     )
 }
 

@@ -113,9 +113,9 @@ class Checker:
                     yield Golden.of(engine.case.name, probes, engine.first(probes) or [])
 
     def run(self, checks: Sequence[Check]) -> Iterator[Checked]:
-        """Yields each check as it ends, with as few restarts as their variations allow."""
+        """Yields each check that suits the cases as it ends, with as few restarts as can be."""
         engine = self.engine
-        engine.case = self._first
+        engine.case, checks = self._first, [c for c in checks if c.suits(self._first.kind)]
         by_variation = self._by_variation(checks)
         able = [check for each in by_variation.values() for check in each]
         for check in able:

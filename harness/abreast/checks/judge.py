@@ -62,7 +62,8 @@ class Judge:
         self.vocabulary, self.reference, self.dtype = vocabulary, reference, dtype
         self.rounding = rounding or usual_rounding(dtype)
         self.largest_error = 0.0  # among the log-probabilities that passed
-        self._device, self.failure = device, failure
+        self.device, self.failure = device, failure
+        self.measure = "a log-probability"  # that its tolerance is of
         self.replaces: str | None = None  # why the reference is not transformers
         # Of an engine that was asked to quantise: what it was asked, and the judge of its quality.
         self.quantisation: str | None = None
@@ -78,6 +79,7 @@ class Judge:
             reference_dtype=self.reference.precision(self.dtype) if self.reference else None,
             reference=self.reference.name if self.reference else "transformers",
             tolerance=self.rounding.tolerance,
+            measure=self.measure,
             largest_error=self.largest_error,
             failure=of_quality.failure,
             replaces=of_quality.replaces,
@@ -103,7 +105,7 @@ class Judge:
         new = {_key(*pair): pair for pair in suspects if _key(*pair) not in self._own_tolerance}
         if (model := self._model) and new:
             texts = [_text(*pair) for pair in new.values()]
-            measured = tolerances(model, texts, self._device, self.dtype)
+            measured = tolerances(model, texts, self.device, self.dtype)
             self._own_tolerance |= zip(new, measured, strict=True)
             precision = model.precision(self.dtype)
             raised = {key for key in new if self._own_tolerance[key] > self.rounding.tolerance}
@@ -117,7 +119,7 @@ class Judge:
         if (precision := model.precision(self.dtype)) != "float32":
             self._read(pairs, precision)
         readings, floors = self.read(pairs), []
-        rough = model.logits([_text(*pair) for pair in pairs], self._device, low(self.dtype))
+        rough = model.logits([_text(*pair) for pair in pairs], self.device, low(self.dtype))
         for read, logits in zip(readings, rough, strict=True):
             rows = zip(read, log_softmax(logits.astype(float), axis=1), strict=True)
             floors.append([error(each.top, {t: row[t] for t in each.top}) for each, row in rows])
@@ -131,7 +133,7 @@ class Judge:
     def _read(self, pairs: Sequence[tuple[Probe, Answer]], precision: str) -> None:
         rows: Iterable[Rows] = (as_rows(output_lists(a), self.vocabulary.size) for _, a in pairs)
         if self.reference:
-            rows = self.reference.logits([_text(*pair) for pair in pairs], self._device, precision)
+            rows = self.reference.logits([_text(*pair) for pair in pairs], self.device, precision)
         for (probe, answer), logits in zip(pairs, rows, strict=True):
             key = _key(probe, answer)
             tolerance = max(self.rounding.tolerance, self._own_tolerance.get(key, 0))

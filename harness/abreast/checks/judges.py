@@ -8,7 +8,7 @@ from itertools import filterfalse
 from abreast.checks.judge import OWN_TOP, Judge
 from abreast.checks.prompts import Prompts
 from abreast.checks.reference import BaselineEngine, PlainModel, Reference, Scored, ScoringProcess
-from abreast.checks.rounding import engine_rounding, measure_rounding, usual_rounding
+from abreast.checks.rounding import Rounding, engine_rounding, measure_rounding, usual_rounding
 from abreast.checks.scorer import Scorer
 from abreast.errors import BadInput, MeasurementFailed
 from abreast.model.checkpoint import Checkpoint
@@ -50,7 +50,12 @@ class Judges:
             dtype = "float32" if launch.device == "cpu" else "bfloat16"
         case, quantisation = case.seen_by(target), case.quantisation(target)
         key = (case.checkpoint, device, dtype, quantisation)
-        if key not in self.made:
+        if key not in self.made and case.kind.check:  # which measures its own rounding
+            has_one = case.settings.checks.reference is True and not quantisation
+            model, unmeasured = self.plain(case, target) if has_one else None, Rounding(0, 0, 0)
+            self.made[key] = Judge(_vocabulary(case.checkpoint), model, device, dtype, unmeasured)
+            self.made[key].measure = "a number, before it is normalised or activated"
+        elif key not in self.made:
             self.made[key] = judge = self._judge(case, target, device, dtype)
             if quantisation:  # which turns the least rounding into a whole step
                 own = Judge(judge.vocabulary, None, device, dtype, usual_rounding("bfloat16"))
@@ -84,7 +89,7 @@ class Judges:
         if not wanted:
             return Judge(vocabulary, None, device, dtype)
         model, why = self.plain(case, target), "checks.reference asks for the baseline."
-        if case.kind.check or not self._scores:  # such a check measures its own rounding
+        if not self._scores:
             return Judge(vocabulary, model, device, dtype)
         if wanted is True:
             try:

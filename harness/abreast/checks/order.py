@@ -37,14 +37,14 @@ def check_target(
     checks = [matches_baseline(golden), *checks] if golden is not None else checks
     longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
     for group in plan.groups():
-        if not (suited := [check for check in checks if check.suits(group[0].kind)]):
+        if not any(check.suits(group[0].kind) for check in checks):
             continue
         start = partial(Checker, plan, target, group, judges, replay, longest, bool(baseline))
         checker, doubtful = start(shrinks=0 if baseline else MOST_SHRUNK), []
         if target is plan.targets[0]:  # not a comparison's candidate, which has its trials
             yield checker.engine.launch
             yield from checker.golden() if plan.suite.settings.checks.only is None else ()
-        for checked in checker.run(suited):
+        for checked in checker.run(checks):
             yield (finding := checked.finding())
             lines = checker.engine.lines()
             if traces is not None and finding.status != "skipped" and not checked.crashed:

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from dataclasses import asdict
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from abreast.plan.targets import limits_of
 from abreast.stats.logprobs import Listed
 from abreast.targets.handle import Pending, Worker
 from abreast.targets.launcher import Launcher
+from abreast.worker.engine import Pooling
 
 _NUMBERS_AT_ONCE = 2**25
 _DOING = "scoring outputs"
@@ -21,6 +23,14 @@ _DOING = "scoring outputs"
 Scored = tuple[Sequence[int], int]  # tokens, and how many at their end are to be predicted
 Rows = NDArray[np.float32]  # [predicted tokens, vocabulary]
 UNLISTED = -1e4  # in a row that has only the likeliest tokens
+
+
+class PooledText(NamedTuple):
+    """The reference's answer for one text."""
+
+    raw: NDArray[np.float64]  # before it is cut, normalised or activated
+    values: NDArray[np.float64]
+    gain: float  # the most by which that magnifies an error
 
 
 class Reference(Protocol):
@@ -116,6 +126,7 @@ class PlainModel:
         self.checkpoint = case.checkpoint
         self.name = case.kind.reference
         self._case, self._process, self._make_room = case, process, make_room
+        self._pooled: dict[object, dict[Pooling, list[PooledText]]] = {}
 
     def precision(self, dtype: str) -> str:
         return "float32" if dtype.endswith("16") else "float64"
@@ -129,18 +140,31 @@ class PlainModel:
                 yield from self._score(part, device, dtype)
                 part = []
 
+    def pooled(
+        self, asked: Sequence[Pooling], setup: dict[str, Any], device: str, dtype: str
+    ) -> list[list[PooledText]]:
+        """Returns its answer for each text of each request. Each request is worked out once."""
+        known = self._pooled.setdefault((device, dtype, str(setup)), {})
+        if new := [each for each in dict.fromkeys(asked) if each not in known]:
+            terms = {"setup": setup, "asked": list(map(asdict, new))}
+            answers = self._ask("pool", device, dtype, **terms)["answers"]
+            for each, texts in zip(new, answers, strict=True):
+                known[each] = [
+                    PooledText(np.array(t["raw"]), np.array(t["values"]), t["gain"]) for t in texts
+                ]
+        return [known[each] for each in asked]
+
     def close(self) -> None:
         self._process.close()
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[Rows]:
-        self._make_room()
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
-            terms = {"folder": str(self.checkpoint.folder), "trusted": self._trusted}
-            terms |= {
-                "device": self._case.settings.checks.reference_device or device,
-                "dtype": dtype,
-            }
-            worker = self._process.started(self._case)
-            reply = worker.ask("score", _DOING, texts=texts, path=file.name, **terms)
+            reply = self._ask("score", device, dtype, texts=texts, path=file.name)
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
         return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))
+
+    def _ask(self, command: str, device: str, dtype: str, **terms: Any) -> dict[str, Any]:
+        self._make_room()
+        terms |= {"folder": str(self.checkpoint.folder), "trusted": self._trusted, "dtype": dtype}
+        device = self._case.settings.checks.reference_device or device
+        return self._process.started(self._case).ask(command, _DOING, device=device, **terms)

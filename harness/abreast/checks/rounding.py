@@ -41,7 +41,7 @@ def measure_rounding(
     """Returns how far the reference moves on a sample when it runs in this precision."""
     found = zip(*_errors(reference, sample, device, dtype), strict=True)
     errors, distances, means = map(np.concatenate, found)
-    tolerance = _factor(dtype) * float(np.percentile(errors, 95))
+    tolerance = room_for(dtype) * float(np.percentile(errors, 95))
     return Rounding(tolerance, _FLIP_FACTOR * float(distances.mean()), float(means.mean()))
 
 
@@ -71,11 +71,14 @@ def tolerances(
 ) -> list[float]:
     """Returns the tolerance that each text measures for itself."""
     found = _errors(reference, texts, device, dtype)
-    return [_factor(dtype) * float(errors.max()) for errors, _, _ in found]
+    return [room_for(dtype) * float(errors.max()) for errors, _, _ in found]
 
 
-def _factor(dtype: str) -> int:
-    """Another implementation rounds elsewhere. In float32, room for that hides no fault."""
+def room_for(dtype: str) -> int:
+    """Returns how many times the reference's own rounding an engine is allowed.
+
+    Another implementation rounds elsewhere. In float32, room for that hides no fault.
+    """
     return 3 if dtype.endswith("16") else 16
 
 

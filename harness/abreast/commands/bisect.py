@@ -156,12 +156,12 @@ class Bisection:
         return "good" if summary.verdict == "pass" else "skipped"
 
     def _outputs(self, commit: str) -> Mark:
-        if names := [name for name in self._state.checks if name in CHECKS]:
+        known = [name for name in self._state.checks if name in CHECKS or name in SUBJECTS]
+        if names := [name for name in known if name in CHECKS and CHECKS[name].is_of_tokens]:
             suite = self._chosen([commit], {"checks.only": names, "checks.shrink": "1ms"})
             result = check(self._call(suite, commit, "check"))
         else:  # it shows on twins or parsers, or in trials, of which one block will do
-            only = [name for name in self._state.checks if name in SUBJECTS]
-            result = self._compare(commit, "outputs", {"checks.only": only, "budget": "1ms"})
+            result = self._compare(commit, "outputs", {"checks.only": known, "budget": "1ms"})
         wrong, unknown = _wrong(result.summary), result.summary.that_are("unknown")
         if RUNS in wrong - set(self._state.checks):  # another fault is in the way
             return "skipped"

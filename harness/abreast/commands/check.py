@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from abreast.checks.catalog import CHECKS, chosen_checks
+from abreast.checks.catalog import CHECKS, Check, chosen_checks
 from abreast.checks.judges import Judges
 from abreast.checks.order import check_target, outputs_of
 from abreast.checks.quality import measure_quality
@@ -19,7 +19,7 @@ from abreast.recording.recording import Recording
 from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
-from abreast.results.findings import MATCHES, SUBJECTS, Golden
+from abreast.results.findings import MATCHES, SUBJECTS, Finding, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
@@ -75,8 +75,17 @@ def check(
             evidence = again.evidence if again else None
             recording.add(check_target(plan, target, checks, judges, live, expected, evidence))
             recording.add(judges.records())
+        recording.add(_unsuited(checks, plan) if suite.settings.checks.only else ())
         recording.add(_other_environment(stored, result) if stored else ())
     return recording.result
+
+
+def _unsuited(checks: Sequence[Check], plan: Plan) -> Iterator[Finding]:
+    """Yields a skip for each of these checks that is not for the model's kind of answers."""
+    main, target = plan.main, plan.targets[0].name
+    for name in (c.name for c in checks if not any(c.suits(case.kind) for case in plan.cases)):
+        detail = f"it is not a check of {main.kind.answers}"
+        yield Finding(case=main.name, name=name, target=target, status="skipped", detail=detail)
 
 
 def _quality_of(plan: Plan) -> tuple[list[Target], list[Exam]]:

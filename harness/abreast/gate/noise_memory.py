@@ -19,7 +19,7 @@ from abreast.system.cache import made_once
 from abreast.system.files import write_atomically
 
 _KEPT = 20  # comparisons of one kind
-_TIMED = {"workload", "sampling", "image", "goodput"}
+_TIMED = {"workload", "sampling", "image", "pooling", "goodput"}
 
 
 @dataclass(config={"allow_inf_nan": False})

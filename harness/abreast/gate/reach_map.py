@@ -37,7 +37,7 @@ from abreast.worker.tracing import IMPORTED
 # A run enters a changed function; it may differ for another reason, or nothing is known; it
 # imports a file that may fail to import now; or it runs as it did.
 Reach = Literal["enters", "may differ", "imports", "none"]
-_ASKED = {"workload", "sampling", "image", "measure", "checks", "gate"}
+_ASKED = {"workload", "sampling", "image", "pooling", "measure", "checks", "gate"}
 
 
 class _Footprint(BaseModel):

@@ -41,9 +41,9 @@ class RequestKind:
         """Whether its answers are tokens, which trials keep and most checks judge."""
         return self.has_outputs and not self.check
 
-    def settled(self, suite: Suite, settings: Settings) -> Settings:
-        """Returns a case's settings, with the keys of this kind that its model or dataset imply."""
-        return settings
+    def settled(self, suite: Suite, cases: Sequence[Settings]) -> Sequence[Settings]:
+        """Returns these with the keys of this kind that their models or datasets imply."""
+        return cases
 
     def is_asked_by(self, settings: Settings) -> bool:
         """Returns whether a case with these settings has requests of this kind."""

@@ -28,8 +28,9 @@ _NO_GENERATION = re.compile(
     r"((?<!LMHead)Model|MaskedLM|Classification|QuestionAnswering|PreTraining|MultipleChoice)$"
 )
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
-# Repositories often hold the same weights again in other formats.
-_OTHER_COPIES = ["*/*", "consolidated*"]
+# Repositories often hold the same weights again in other formats. The folders that are numbered
+# are those of sentence-transformers, and say how the model pools.
+_OTHER_COPIES = ["[!0-9]*/*", "[0-9][!_]*/*", "consolidated*"]
 
 
 @dataclass(frozen=True)

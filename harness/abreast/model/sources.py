@@ -6,6 +6,7 @@ from typing import Protocol
 
 from abreast.errors import ModelUnfit
 from abreast.model.checkpoint import Checkpoint, find_checkpoint
+from abreast.model.encoders import is_pooling, pooling_twin
 from abreast.model.thin import thin_checkpoint
 from abreast.model.twins.checkpoints import twin_checkpoint
 from abreast.model.twins.names import EACH, twin_named
@@ -31,7 +32,7 @@ class Published:
         if self.name == EACH:
             raise ModelUnfit(f"only `abreast check architectures` takes {EACH}; name one twin.")
         if twin := twin_named(self.name):
-            return twin_checkpoint(twin)
+            return pooling_twin(twin) if is_pooling(twin.architecture) else twin_checkpoint(twin)
         return find_checkpoint(self.name, self.relative_to, self.weights, self.revision)
 
 

@@ -50,8 +50,16 @@ class Tokenizer:
         """Whether the model has a chat template."""
         return self._template is not None
 
-    def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
-        return list(self._backend.encode(text, add_special_tokens=special_tokens).ids)
+    def encode(
+        self, text: str, *, special_tokens: bool = True, after: str | None = None
+    ) -> list[int]:
+        """Returns the ids of a text, or of the pair in which it comes `after` another."""
+        texts = (text,) if after is None else (after, text)
+        return list(self._backend.encode(*texts, add_special_tokens=special_tokens).ids)
+
+    def beginning(self, text: str, tokens: int) -> str:
+        """Returns the part of a text that its first so many tokens cover."""
+        return text[: self._backend.encode(text, add_special_tokens=False).offsets[:tokens][-1][1]]
 
     def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=not special_tokens))

@@ -78,8 +78,8 @@ def _check_kind(target: Target, settings: Settings) -> None:
     if kind.name not in target.can.kinds:
         able = (name for name, spec in shipped_engines().items() if kind.name in spec.cases)
         raise BadInput(
-            f"The engine {target.engine} cannot generate this suite's {kind.answers}; use the suite "
-            f"{KINDS[target.spec.cases[0]].suite}, or one of {', '.join(able)}."
+            f"The engine {target.engine} cannot generate this suite's {kind.answers}; use the "
+            f"suite {KINDS[target.spec.cases[0]].suite}, or one of {', '.join(able)}."
         )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from abreast.kinds import KINDS
 from abreast.report import quality, text
 from abreast.results.findings import OF_TRIALS, PARSING_TIME, SUBJECTS
 from abreast.results.result import Result
@@ -59,6 +60,8 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     if first.name in SUBJECTS:
         return ", AND ".join(words), f"on {first.scenario}, {reason}"
     if first.about == "outputs" and first.name not in OF_TRIALS:
+        own = [each.scenario for each in alike if KINDS[result.case(each.scenario).kind].check]
+        words[0] += _among(result, own)  # the checks of tokens are named for their features
         return ", AND ".join(words), f"in the check {first.name}, {reason}"
     words[0] += _among(result, [each.scenario for each in alike if each.about != "code"])
     if first.about in ("requests", "lengths"):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from textwrap import shorten
 
 from abreast.report import method, quality, subjects, text
 from abreast.report.blocks import (
@@ -135,6 +136,13 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
     places = sorted(range(len(evidence.probes)), key=lambda place: place != evidence.request)
     for place in places[: _MOST_REQUESTS if len(places) <= _MOST_REQUESTS else 1]:
         probe = evidence.probes[place]
+        if probe.pooling:
+            given = {
+                name: value for name, value in vars(probe.pooling).items() if value is not None
+            }
+            given["texts"] = [shorten(each, 60, placeholder="...") for each in given["texts"]]
+            yield f"Request {place} of {len(places)}: {pairs(given)}"
+            continue
         seed = {"seed": probe.seed} if probe.temperature and probe.seeded else {}
         settings = {"max_tokens": probe.max_tokens} | seed | probe.changed()
         unsaid = {"prompt"} if seed else {"prompt", "seed"}
@@ -146,7 +154,7 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
 
 
 def _judges(result: Result) -> Iterator[str]:
-    for judge in result.judges:
+    for judge in (judge for judge in result.judges if judge.tolerance or judge.largest_error):
         used = f"; the largest that passed was {judge.largest_error:.2g}"
         if judge.quantisation:
             yield (
@@ -161,8 +169,8 @@ def _judges(result: Result) -> Iterator[str]:
         elif judge.reference_dtype:
             yield (
                 f"Judged by {judge.reference} in {judge.reference_dtype}. Rounding in "
-                f"{judge.dtype} was measured to explain errors of up to {judge.tolerance:.2g} in a "
-                f"log-probability{used if judge.largest_error else ''}."
+                f"{judge.dtype} was measured to explain errors of up to {judge.tolerance:.2g} in "
+                f"{judge.measure}{used if judge.largest_error else ''}."
             )
         else:
             yield (

@@ -13,6 +13,7 @@ from abreast.worker.engine import Generation, Sampling
 MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
 WORKLOAD = "workload"  # the check of the case's own requests
+POOLING = "pooling"  # the check of vectors and scores
 FORM = "well-formed"  # of answers under a grammar
 FORWARD_PASS, PARSING, PARSING_TIME = "forward-pass", "parsing", "parsing-time"
 # The checks that have cases of their own, with what such a case is.
@@ -62,6 +63,7 @@ class Answer:
     prompt_top_logprobs: list[list[tuple[int, float]]] | None = None
     prompt_token_ids: list[int] | None = None
     prompt_tokens: int | None = None
+    vectors: list[list[float]] | None = None
 
 
 Answers = list[list[Answer]]  # for each probe, whatever came back for it
@@ -123,6 +125,7 @@ class JudgeRecord(Record):
     reference_dtype: str | None
     reference: str = "transformers"
     tolerance: float
+    measure: str = "a log-probability"  # that the tolerance is of
     largest_error: float  # among the log-probabilities within it
     failure: str | None = None  # why there was no reference, though one was wanted
     replaces: str | None = None  # why transformers could not be the reference, if the baseline is

@@ -65,6 +65,7 @@ COUNTS = {
     "accepted_tokens": "accepted draft tokens",
     "constrained_steps": "steps under a grammar",
     "tool_calls": "tool calls",
+    "vectors": "vectors or scores",
     "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",

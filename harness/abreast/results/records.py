@@ -18,7 +18,7 @@ from pydantic import (
     field_serializer,
 )
 
-from abreast.worker.engine import features_of
+from abreast.worker.engine import Pooling, features_of
 
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
@@ -54,6 +54,7 @@ class Request(BaseModel):
     follows: int | None = None  # or as the request at this place ends
     sampling: dict[str, Any] = {}  # its own, over the case's
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
+    pooling: Pooling | None = None  # what is sent in the prompt's place, for vectors or scores
     row: int | None = None  # of the dataset: its line, or its number in a Parquet file
 
 

@@ -1,19 +1,21 @@
 """A result without the user's own prompts, questions and outputs, which stay on their machine."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import FORM, MATCHES, WORKLOAD, Evidence, Finding
+from abreast.results.findings import FORM, MATCHES, POOLING, WORKLOAD, Evidence, Finding
 from abreast.results.quality import Accuracy
 from abreast.results.records import Output, Request, Trial, Workload
 from abreast.results.result import Result
 from abreast.results.summary import Summary
 
-_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM)  # the other checks bring prompts of their own
+_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, POOLING)  # the other checks bring prompts of their own
 _BREACHES = {
     "token": "it gave a token that is wrong by more than rounding",
     "logprob": "a log-probability is wrong by more than rounding",
+    "vector": "its answer is wrong by more than rounding",
     "exact": "it gave another token than the baseline",
     "seed": "it gave another token under the same seed",
     "crash": "the engine crashed",
@@ -119,7 +121,10 @@ def _accuracy(case: CaseRecord, accuracy: Accuracy) -> Accuracy:
 def _workload(workload: Workload) -> Workload:
     def blank(request: Request) -> Request:
         own = {name: "{}" if isinstance(v, str) else v for name, v in request.sampling.items()}
-        text = {"prompt": [0] * len(request.prompt), "sampling": own, "chat": request.chat and "{}"}
+        text: dict[str, Any] = {"prompt": [0] * len(request.prompt), "sampling": own}
+        text["chat"] = request.chat and "{}"
+        if asked := request.pooling:
+            text["pooling"] = replace(asked, texts=("",) * len(asked.texts), query=None)
         return Request.model_validate(dict(request) | text)
 
     if not workload.is_private:

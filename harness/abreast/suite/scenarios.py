@@ -9,7 +9,7 @@ from abreast.suite.settings import LLAMAGEN, RUN_WIDE_KEYS
 
 TABLES = ("scenarios.", "setups.")
 _OWN_KEYS = {"margin", "checks.only"}  # which a matrix cannot vary
-_OF_A_WORKLOAD = ("workload.", "sampling.", "image.", "goodput.", "capacity.", "matrix.")
+_OF_A_WORKLOAD = ("workload", "sampling", "image", "pooling", "goodput", "capacity", "matrix")
 
 Tables = dict[str, dict[str, Any]]
 
@@ -42,7 +42,9 @@ def take_scenarios(values: dict[str, Any], source: str) -> Tables:
 def names_a_workload(overrides: Mapping[str, Any]) -> bool:
     """Returns whether the user has said what to run, which then takes the scenarios' place."""
     keys = overrides.keys() - {"workload.seed"}
-    return overrides.get("model") == LLAMAGEN or any(k.startswith(_OF_A_WORKLOAD) for k in keys)
+    return overrides.get("model") == LLAMAGEN or any(
+        key.partition(".")[0] in _OF_A_WORKLOAD for key in keys
+    )
 
 
 def scenario_cases(

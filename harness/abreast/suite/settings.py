@@ -12,7 +12,7 @@ from abreast.results.metrics import COUNTS, METRICS
 from abreast.results.proofs import is_proof
 from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
-from abreast.worker.engine import Sampling
+from abreast.worker.engine import Pooling, Sampling
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {
@@ -217,6 +217,21 @@ class ImageSettings(_Table):
     cfg_interval: Annotated[int, Field(ge=-1)] = -1
 
 
+class PoolingSettings(_Table):
+    task: Literal["embed", "rerank", "classify", "token_embed", "token_classify"] | None = None
+    method: Literal["cls", "mean", "last"] | None = None  # by default, the model's own
+    texts: Annotated[Count, Field(le=10_000)] = 1  # in each random request
+    dimensions: Count | None = None
+    use_activation: bool | None = None
+    truncate_prompt_tokens: Count | Literal[-1] | None = None  # -1 is the model's limit
+    truncation_side: Literal["left", "right"] | None = None
+
+    @property
+    def shared(self) -> Pooling:
+        """What each request asks, unless its row says otherwise."""
+        return Pooling(**self.model_dump(exclude={"method", "texts"}))
+
+
 class GitSettings(_Table):
     repo: Text | None = None
     base_env: Text | None = None
@@ -247,6 +262,7 @@ class Settings(_Table):
     capacity: CapacitySettings = CapacitySettings()
     git: GitSettings = GitSettings()
     image: ImageSettings = ImageSettings()
+    pooling: PoolingSettings = PoolingSettings()
     waivers: dict[str, Text] = {}
     options: dict[str, dict[str, Any]] = {}
 

@@ -22,6 +22,8 @@ class Setup:
     gguf: str | None = None  # the file of the weights, for an engine that takes them so
     sleeps: bool = False  # it is to free its device whenever it is not in a trial
     is_private: bool = False  # its requests are the user's own, and only the log may quote them
+    task: str = ""  # as vLLM names it, if the model is to pool and not to generate
+    pooling_method: str = ""  # "cls", "mean" or "last", in the place of the model's own
 
     def with_room(self, longest: int, more: int) -> "Setup":
         """Returns it for a request of `longest` tokens beside `more`, with a prefix cache."""
@@ -86,6 +88,24 @@ class Sampling:
         return self.changed().keys() - _ALWAYS_HONOURED
 
 
+@dataclass(frozen=True)
+class Pooling:
+    """What is asked of a model that gives vectors or scores, under vLLM's names."""
+
+    task: str  # one of vLLM's, or "rerank", which classifies each text after the query
+    texts: tuple[str, ...] = ()
+    query: str | None = None
+    dimensions: int | None = None
+    use_activation: bool | None = None  # None leaves that to the model
+    truncate_prompt_tokens: int | None = None
+    truncation_side: str | None = None
+
+    @property
+    def truncation(self) -> dict[str, Any]:
+        """The settings by which its texts are cut, as far as they are set."""
+        return {k: v for k, v in vars(self).items() if k.startswith("trunc") and v is not None}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generation(Sampling):
     """Sampling, and where an output ends: by default, after exactly `max_tokens` tokens."""
@@ -95,6 +115,7 @@ class Generation(Sampling):
     prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt but the first
     streamed: bool = True  # if not, the text is asked for once, at the end
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
+    pooling: Pooling | None = None  # likewise; the engine emits its whole answer as one token
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +146,7 @@ ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 TOOL_NAME = "report"  # of the function that `tool` offers
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of single tokens
+POOLS = frozenset({"pooling", "pooling_settings"})  # the latter: truncation and `use_activation`
 # The kinds of structured output, each with its name among vLLM's.
 STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 # It never grows, so that an engine that claims these does not come to claim a later setting.
@@ -143,9 +165,11 @@ def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
     """Makes requests of their fields, with ids that leave room for each one's outputs."""
     made: list[Request] = []
     for settings in requests:
-        request = Request(id=made[-1].id + made[-1].width if made else 0, **settings)
         # A suite's `min_tokens` is for all its requests, and a warm-up cuts them short.
-        made.append(replace(request, min_tokens=min(request.min_tokens, request.max_tokens)))
+        own = {"min_tokens": min(settings.get("min_tokens", 0), settings["max_tokens"])}
+        if pooling := settings.get("pooling"):
+            own["pooling"] = Pooling(**pooling)
+        made.append(Request(id=made[-1].id + made[-1].width if made else 0, **{**settings, **own}))
     return made
 
 
@@ -163,6 +187,7 @@ class Completion(TypedDict, total=False):
     prompt_top_logprobs: list[list[tuple[int, float]]]
     prompt_token_ids: list[int]  # that its `messages` became
     prompt_tokens: int  # their number, if that is all that it tells
+    vectors: list[list[float]]  # for each text of its `pooling`, with its tokens' end to end
 
 
 class Emit(Protocol):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .device import choose_device, model_config, settle_math_kernels
+from .engine import Pooling
 from .llamagen.model import LlamaGen
 from .pretrained import language_model
 
@@ -49,6 +50,32 @@ def write_logits(
                 end = len(rows) - (width - (len(tokens) - 1))
                 rows[end - count : end].float().cpu().numpy().tofile(file)
     return int(logits.shape[-1])
+
+
+def pooled(
+    folder: str, device: str, dtype: str, trusted: bool, setup: dict[str, str], asked: list[Any]
+) -> list[list[dict[str, Any]]]:
+    """Returns, for each text of each Pooling, its numbers before and after they are finished.
+
+    The `gain` is the most by which that last step magnifies an error. Each text runs alone.
+    """
+    from .pooler import Pooler
+
+    settle_math_kernels()
+    device = choose_device({}) if device == "auto" else device
+    loading = {"dtype": dtype, "trust_remote_code": trusted}
+    pooler = Pooler(folder, setup["task"], setup["pooling_method"], device, **loading)
+
+    def answer(text: Any, request: Pooling) -> dict[str, Any]:
+        [raw] = pooler.raw([text])
+        values, cut = pooler.finished(raw, request), raw[..., : request.dimensions]
+        is_normalised = setup["task"].endswith("embed") and not values.equal(cut)
+        gain = 1 / cut.norm(dim=-1).min().item() if is_normalised else 1
+        return {"raw": raw.flatten().tolist(), "values": values.flatten().tolist(), "gain": gain}
+
+    with torch.inference_mode(), _WideProducts():
+        requests = (Pooling(**fields) for fields in asked)
+        return [[answer(text, each) for text in pooler.encoded(each)] for each in requests]
 
 
 def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:

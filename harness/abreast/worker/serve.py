@@ -123,6 +123,11 @@ class _Worker:
 
         return {"vocabulary": write_logits(**arguments)}
 
+    def pool(self, **arguments: Any) -> dict[str, Any]:
+        from .reference import pooled
+
+        return {"answers": pooled(**arguments)}
+
     def benchmark(self, **arguments: Any) -> dict[str, Any]:
         from .microbenchmarks import run_benchmarks
 

@@ -16,18 +16,29 @@ from abreast.workload.rows import Unusable
 _KEPT = {"temperature", "top_p", "top_k", "min_p", "logprobs"}
 _KEPT |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
 _BOUNDS = {each.name: each.metadata for each in fields_of(Sampling) if each.name in _KEPT}
+_TASKS = {name: name for name in ("embed", "rerank", "classify")}  # by their endpoints
 _WHOLE = ("top_k", "logprobs")
 _OTHER_ENDPOINT = re.compile(
     r"(^|/v\d+)/(embed|rerank|score|classify|pooling|moderat|audio|images)"
 )
 
 
+def pooling_task(fields: Fields) -> str | None:
+    """Returns the task of a request that plainly asks for vectors or scores."""
+    if "query" in fields and "documents" in fields:
+        return "rerank"
+    return _TASKS.get(_other_endpoint(fields), "embed" if "encodingformat" in fields else None)
+
+
 def check_it_generates(fields: Fields) -> None:
     """Raises Unusable for a request that asks for vectors, scores or anything else but text."""
-    places = (str(fields.peek(name)) for name in ("url", "endpoint", "path"))
-    is_ranking = "query" in fields and "documents" in fields
-    if is_ranking or "encodingformat" in fields or any(map(_OTHER_ENDPOINT.search, places)):
+    if pooling_task(fields) or _other_endpoint(fields):
         raise Unusable("a request that generates no text, such as one for embeddings")
+
+
+def _other_endpoint(fields: Fields) -> str:
+    places = (str(fields.peek(name)) for name in ("url", "endpoint", "path"))
+    return next((found[2] for found in map(_OTHER_ENDPOINT.search, places) if found), "")
 
 
 def own_sampling(fields: Fields) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def build_workload(
         workload = with_sharing(workload, settings, checkpoint)
         workload.shares_prefixes = True
     if settings.request_rate:
-        workload = _with_arrivals(workload, settings)
+        workload = with_arrivals(workload, settings)
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
     if settings.history != "none":
@@ -72,8 +72,8 @@ def _history(
     raise BadInput(f"{settings.dataset} has no other prompts for a history; lower --num-prompts.")
 
 
-def _with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
-    """Of a conversation, only the first turn has a time."""
+def with_arrivals(workload: Workload, settings: WorkloadSettings) -> Workload:
+    """Returns it at the settings' rate. Of a conversation, only the first turn has a time."""
     requests = [request.model_copy() for request in workload.requests]
     firsts = [request for request in requests if request.follows is None]
     for request, seconds in zip(firsts, arrival_times(len(firsts), settings), strict=True):

@@ -27,6 +27,8 @@ _OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 class Dataset:
     """One pass over a file. The counts and notes are complete once `prompts` is exhausted."""
 
+    _fix = 'give a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}'
+
     def __init__(self, path: Path, settings: WorkloadSettings = AS_IT_IS) -> None:
         self.path, self._settings = path, settings
         self._column = settings.prompt_column and plain(settings.prompt_column)
@@ -81,18 +83,23 @@ class Dataset:
         if isinstance(row, Unusable):
             raise row
         fields = Fields(unwrapped(row))
-        check_it_generates(fields)
-        name, prompt = read_prompt(fields, self._column)
+        name, prompt = self._read(fields)
         prompt = prompt._replace(
-            output_tokens=self._length(fields),
-            at_us=self._times and self._times[1].read(fields.take(self._times[0])),
-            sampling=own_sampling(fields) if self._settings.own_sampling else {},
+            at_us=self._times and self._times[1].read(fields.take(self._times[0]))
         )
         self.format = _FORMATS.get(name, self.format)
         note = f"The prompts are taken from {name}; --prompt-column names another field."
         self.notes += [] if self._column or name in _OBVIOUS or note in self.notes else [note]
         self.unused.add(fields)
         return prompt
+
+    def _read(self, fields: Fields) -> tuple[str, Prompt]:
+        """Returns the name of the field that holds the prompt, and what the row asks for."""
+        check_it_generates(fields)
+        name, prompt = read_prompt(fields, self._column)
+        length = self._length(fields)
+        sampling = own_sampling(fields) if self._settings.own_sampling else {}
+        return name, prompt._replace(output_tokens=length, sampling=sampling)
 
     def _length(self, fields: Fields) -> int | None:
         for name, counts in self._lengths.items():
@@ -120,8 +127,7 @@ class Dataset:
             )
         return BadInput(
             f"{self.path} has {'too few' if self.usable else 'no'} usable rows "
-            f"({str(self.filtered) or 'it is empty'}); give "
-            'a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}.'
+            f"({str(self.filtered) or 'it is empty'}); {self._fix}."
         )
 
 

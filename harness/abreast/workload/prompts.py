@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from abreast.worker.engine import Pooling
 from abreast.workload.bodies import chat_with_tools
 from abreast.workload.fields import Fields
 from abreast.workload.rows import Unusable
@@ -27,6 +28,7 @@ class Prompt(NamedTuple):
     at_us: int | None = None  # from the file's first row
     sampling: Mapping[str, Any] = {}
     chat: str | None = None  # with tools, the messages and the tools as JSON
+    pooling: Pooling | None = None  # for vectors or scores, all that is asked
 
 
 def read_prompt(fields: Fields, column: str | None = None) -> tuple[str, Prompt]:
@@ -66,13 +68,13 @@ def _messages(turns: Any, fields: Fields) -> Prompt:
 
 def _turns(turns: Any, _: Fields) -> Prompt:
     # Later turns depend on the model's own answer, so two targets would not get the same ids.
-    return _chat([("user", _text(turn)) for turn in _list(turns)[:1]])
+    return _chat([("user", as_text(turn)) for turn in _list(turns)[:1]])
 
 
 def _prompt(text: Any, _: Fields) -> Prompt:
-    if not _text(text).strip():
+    if not as_text(text).strip():
         raise Unusable("empty prompt")
-    return Prompt(_text(text))
+    return Prompt(as_text(text))
 
 
 def _with_reply(text: Any, fields: Fields) -> Prompt:
@@ -80,7 +82,7 @@ def _with_reply(text: Any, fields: Fields) -> Prompt:
 
 
 def _alpaca(instruction: Any, fields: Fields) -> Prompt:
-    parts = (_text(part) for part in (instruction, fields.take("input", "context") or ""))
+    parts = (as_text(part) for part in (instruction, fields.take("input", "context") or ""))
     return _chat([("user", "\n\n".join(filter(str.strip, parts)))])._replace(reply=_reply(fields))
 
 
@@ -98,7 +100,7 @@ PROMPT_FIELDS = frozenset(_LAYOUTS)
 
 def _reply(fields: Fields) -> str | None:
     texts = (name for name in _REPLIES if isinstance(fields.peek(name), str))
-    return _text(fields.take(*texts) or "") or None
+    return as_text(fields.take(*texts) or "") or None
 
 
 def _chat(messages: list[Message]) -> Prompt:
@@ -114,7 +116,7 @@ def _message(turn: Any) -> Message:
     if role is None:
         raise Unusable("a message has an unknown role")
     content = fields.take("content", "value")
-    return role, _text("" if content is None and "toolcalls" in fields else content)
+    return role, as_text("" if content is None and "toolcalls" in fields else content)
 
 
 def _is_text(parts: list[Any]) -> bool:
@@ -122,7 +124,8 @@ def _is_text(parts: list[Any]) -> bool:
     return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """Returns a text, or OpenAI's parts of one joined. Raises Unusable for anything else."""
     if isinstance(value, list) and _is_text(value):
         value = "".join(part["text"] for part in value)
     if not isinstance(value, str):

@@ -4,10 +4,10 @@ import contextlib
 import heapq
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
@@ -27,15 +27,31 @@ FIRST_DRAW = 2000
 _CHARACTERS_PER_TOKEN = 32
 
 
+class Encoder(Protocol):
+    """It makes requests of rows, and keeps notes for the user."""
+
+    notes: set[str]
+
+    def request(self, prompt: Prompt, seed: int) -> Request:
+        """Raises Unusable for a row that the model cannot take."""
+
+
 def sample(
     path: Path, settings: WorkloadSettings, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
     """Returns the workload and its warnings. No row is used twice."""
-    encoder = _Encoder(settings, checkpoint)
+    read, encoder = partial(Dataset, path, settings), _TextEncoder(settings, checkpoint)
+    return sample_of(read, encoder, settings, allow_fewer=allow_fewer)
+
+
+def sample_of(
+    read: Callable[[], Dataset], encoder: Encoder, settings: WorkloadSettings, *, allow_fewer: bool
+) -> tuple[Workload, list[str]]:
+    """Does the same for any kind of request. `read` begins a pass over the file."""
     wanted = settings.num_prompts
     draw = max(FIRST_DRAW, 2 * wanted)
     while True:
-        dataset = Dataset(path, settings)
+        dataset = read()
         requests = _draw(dataset, draw, encoder, settings)
         if len(requests) == wanted or draw >= dataset.usable:
             break
@@ -73,12 +89,12 @@ def sample(
             f"({filtered}){among}."
         )
     origin = {"dataset": settings.dataset, "rows": dataset.rows, "filtered": dict(filtered.counts)}
-    is_private = path not in shipped_datasets().values()
+    is_private = dataset.path not in shipped_datasets().values()
     return Workload.of(requests, is_private=is_private, **origin), warnings
 
 
 def _draw(
-    dataset: Dataset, size: int, encoder: "_Encoder", settings: WorkloadSettings
+    dataset: Dataset, size: int, encoder: Encoder, settings: WorkloadSettings
 ) -> list[Request]:
     # The rows with the smallest random keys are a uniform sample in random order, and a larger
     # draw begins with the smaller one.
@@ -99,7 +115,7 @@ def _draw(
     return requests
 
 
-class _Encoder:
+class _TextEncoder:
     def __init__(self, settings: WorkloadSettings, checkpoint: Checkpoint) -> None:
         self._settings = settings
         self._context = checkpoint.context

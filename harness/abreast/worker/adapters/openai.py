@@ -12,7 +12,9 @@ from ..http.client import CLIENT_OPTIONS, Client
 from ..http.process import ServerProcess, free_port
 from ..registry import EngineSpec
 
-SPEC = EngineSpec(adapter="OpenAiEngine", package="httptools", is_server=True, cases=("text",))
+SPEC = EngineSpec(
+    adapter="OpenAiEngine", package="httptools", is_server=True, cases=("text", "pooling")
+)
 
 
 class OpenAiEngine(Client):

@@ -10,8 +10,9 @@ import torch
 import transformers
 
 from ..device import choose_device, choose_dtype
-from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..engine import POOLS, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..layers import before_modules, layers_of
+from ..pooler import Pooler
 from ..pretrained import language_model
 from ..registry import EngineSpec
 from ..variations import CHUNK, count_draft, speculation, timed
@@ -19,7 +20,7 @@ from ..variations import CHUNK, count_draft, speculation, timed
 SPEC = EngineSpec(
     adapter="TransformersEngine",
     package="transformers",
-    cases=("text",),
+    cases=("text", "pooling"),
     # Its StopStringCriteria reads the prompt and the output as one text.
     known_differences=("stop-in-prompt",),
     sources="src/transformers",
@@ -69,7 +70,7 @@ class TransformersEngine:
         self._options = {name: value for name, value in options.items() if value or name != lookup}
         self.device = choose_device(options)
         self._step_cost = _STEP_COST[self.device.partition(":")[0]]
-        self.features = set(_FEATURES)
+        self.features = {*_FEATURES, *POOLS}
         if options.get("prompt_lookup_num_tokens"):
             self.features -= {"n", "beam_width"}
         self._waiting: list[Request] = []
@@ -85,6 +86,8 @@ class TransformersEngine:
         self._batch_size = settings["batch_size"]
         self._generating = {name: settings[name] for name in _GENERATING if name in settings}
         loading = {name: settings[name] for name in _LOADING if name in settings}
+        if setup.task:
+            return settings | self._start_to_pool(setup, loading)
         model = language_model(setup.model, **loading)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
@@ -102,6 +105,16 @@ class TransformersEngine:
         self._model.generation_config = transformers.GenerationConfig()
         self._context = getattr(model.config, "max_position_embeddings", None) or float("inf")
         return settings | {
+            "dtype": str(model.dtype).removeprefix("torch."),
+            "attn_implementation": model.config._attn_implementation,
+        }
+
+    def _start_to_pool(self, setup: Setup, loading: dict[str, Any]) -> dict[str, Any]:
+        self._pooler = Pooler(setup.model, setup.task, setup.pooling_method, self.device, **loading)
+        model = self._pooler.model
+        if self.device == "cpu":
+            self.before_layers = partial(before_modules, layers_of(model))
+        return {
             "dtype": str(model.dtype).removeprefix("torch."),
             "attn_implementation": model.config._attn_implementation,
         }
@@ -131,6 +144,9 @@ class TransformersEngine:
         return bool(self._waiting or self._batches)
 
     def step(self, emit: Emit) -> None:
+        if self._waiting and self._waiting[0].pooling:
+            self._pool(emit)
+            return
         for alike in _by_settings(self._waiting):
             # A row that ends early is padded, and would not show where `generate` ended it.
             rows = 1 if _may_stop(alike[0]) else max(1, self._batch_size // alike[0].width)
@@ -163,6 +179,18 @@ class TransformersEngine:
                 emit((beam["id"], beam["token_ids"]) for beam in finished)
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
         self._counters["padding_tokens"] += (len(batch) * (width + length) - used) * first.width
+
+    def _pool(self, emit: Emit) -> None:
+        """Runs all waiting texts in batches of like length, as sentence-transformers does."""
+        requests, self._waiting = self._waiting, []
+        asked = {request.id: request.pooling for request in requests if request.pooling}
+        vectors = self._pooler.answers(asked, self._batch_size)
+        emit((request.id, [0]) for request in requests)
+        for request in requests:
+            self._counters["vectors"] += len(own := vectors[request.id])
+            if request.detailed:
+                numbers = [vector.flatten().tolist() for vector in own]
+                self._finished.append(Completion(id=request.id, token_ids=[], vectors=numbers))
 
     def _of_prompt(self, request: Request) -> Completion:
         found = Completion(prompt_token_ids=request.prompt) if request.messages else Completion()

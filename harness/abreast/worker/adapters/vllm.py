@@ -7,6 +7,7 @@ import vllm  # before torch: it sets variables that torch reads on import
 from functools import cached_property, partial
 from typing import Any
 
+import torch
 import vllm.config
 import vllm.envs
 from vllm import LLM  # most of the import, which the package itself puts off
@@ -16,10 +17,21 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams
 
 from ..device import Devices, model_config
-from ..engine import FEATURES, STEERING, STRUCTURES, BadOption, Completion, Emit, Request, Setup
+from ..engine import (
+    FEATURES,
+    POOLS,
+    STEERING,
+    STRUCTURES,
+    BadOption,
+    Completion,
+    Emit,
+    Request,
+    Setup,
+)
 from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
+from ..vllm import pooling
 from ..vllm.completions import completions_of
 from ..vllm.defaults import defaults, keep_float32, sizes_the_cache
 from ..vllm.devices import Unreachable, WorkerDevices
@@ -33,6 +45,7 @@ from ..vllm.twins import for_twins
 SPEC = EngineSpec(
     adapter="VllmEngine",
     package="vllm",
+    cases=("text", "image", "pooling"),
     variables={
         # With the engine core in our process, a step is a call and each token gets its own time.
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
@@ -141,9 +154,8 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
-    features = (
-        FEATURES | STEERING | {*STRUCTURES, "extra", "prompt_logprobs", "streamed", "messages"}
-    )
+    features = FEATURES | STEERING | POOLS | set(STRUCTURES)
+    features |= {"extra", "prompt_logprobs", "streamed", "messages"}
     forks = True
     devices: Devices
 
@@ -155,6 +167,7 @@ class VllmEngine:
         self._lookahead: Any = None
         self._searches: list[Request] = []
         self._chats: list[Request] = []
+        self._pooled: list[Request] = []
         self.is_batch_invariant = bool(vllm.envs.VLLM_BATCH_INVARIANT)
         self.device = str(current_platform.device_type)
         if not self.device:
@@ -220,6 +233,9 @@ class VllmEngine:
         self._lookahead.proposer.open(prompt).extend(output)
 
     def add_request(self, request: Request) -> None:
+        if request.pooling:
+            self._pooled.append(request)
+            return
         if request.beam_width or request.messages:
             (self._chats if request.messages else self._searches).append(request)
             return
@@ -237,9 +253,13 @@ class VllmEngine:
             self._deltas[name] = []
 
     def has_work(self) -> bool:
-        return bool(self._engine.has_unfinished_requests() or self._searches or self._chats)
+        whole = self._searches or self._chats or self._pooled
+        return bool(whole or self._engine.has_unfinished_requests())
 
     def step(self, emit: Emit) -> None:
+        if self._pooled:
+            self._pool(emit)
+            return
         if (self._searches or self._chats) and not self._engine.has_unfinished_requests():
             (self._search if self._searches else self._chat)(emit)
             return
@@ -291,6 +311,18 @@ class VllmEngine:
             self._whole.append(done | {"prompt_token_ids": list(output.prompt_token_ids)})
             emit([(done["id"], done["token_ids"])])
 
+    def _pool(self, emit: Emit) -> None:
+        batch = pooling.next_call(self._pooled)
+        taken = {request.id for request in batch}
+        self._pooled = [request for request in self._pooled if request.id not in taken]
+        answers = list(pooling.answers(self._llm, batch))
+        emit((request.id, [0]) for request in batch)
+        for request, vectors in zip(batch, answers, strict=True):
+            self._vectors += len(vectors)
+            if request.detailed:
+                numbers = [torch.as_tensor(vector).flatten().tolist() for vector in vectors]
+                self._whole.append(Completion(id=request.id, token_ids=[], vectors=numbers))
+
     def completions(self) -> list[Completion]:
         streams = (completions_of(self._ids[name], each) for name, each in self._deltas.items())
         return self._whole + [done for stream in streams for done in stream]
@@ -305,13 +337,14 @@ class VllmEngine:
         self._ids: dict[str, int] = {}
         self._whole: list[Completion] = []  # that came in one piece
         self._deltas: dict[str, list[Any]] = {}
-        self._cached_tokens = 0
+        self._cached_tokens = self._vectors = 0
         for part in (self._watch, self._timer, self._lookahead):
             if part:
                 part.reset()
 
     def counters(self) -> dict[str, int]:
         counters = {"cached_prompt_tokens": self._cached_tokens}
+        counters |= {"vectors": self._vectors} if self._vectors else {}
         for part in (self._watch, self._timer):
             counters |= part.counters() if part else {}
         return counters
@@ -319,7 +352,7 @@ class VllmEngine:
 
 def _started(setup: Setup, settings: dict[str, Any]) -> Any:
     length = settings["max_model_len"]
-    if isinstance(length, int) and 0 < length < setup.longest_request:
+    if isinstance(length, int) and 0 < length < setup.longest_request and not setup.task:
         raise BadOption(
             f"a request of {setup.longest_request:,} tokens is over its context of "
             f"max_model_len={length}; raise that, or lower --input-len or --output-len"

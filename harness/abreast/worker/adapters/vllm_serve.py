@@ -17,7 +17,7 @@ SPEC = EngineSpec(
     like="vllm",
     is_server=True,
     command="vllm serve",
-    cases=("text",),
+    cases=("text", "pooling"),
     sleeps=True,
     variables={
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # it would keep both sides to the same few cores

@@ -9,6 +9,7 @@ from typing import Any
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
+from . import pooling
 from .address import Address, served_models
 from .completions import Tokens
 from .connection import Endpoint
@@ -95,20 +96,21 @@ class Client:
         if first.prompt_logprobs and "scores_by_decoding" in self.features:
             done = score_by_decoding(self._address, requests, self._tokens, timeout_s, progress)
             return {"completions": done, "outputs": [], "counters": {}, "duration_s": 0}
-        salt = self._salt if dialect.alters_prompts and not first.detailed else None
+        salt = (
+            self._salt if dialect.alters_prompts and first.prompt and not first.detailed else None
+        )
         prompts = [request.prompt for request in requests]
         prompts = prompts if salt is None else salted(prompts, salt)
         bodies = {
             r.id: self._body(replace(r, prompt=p)) for r, p in zip(requests, prompts, strict=True)
         }
-        urls = [self._address.url(path) for path in ("completions", "chat/completions")]
-        by_request = {request.id: urls[self._is_chat(request)] for request in requests}
+        by_request = {request.id: self._address.url(self._path(request)) for request in requests}
         endpoint = Endpoint(by_request, dialect.keeps_alive, self._address.tls)
         before = dialect.counters()
         if self._process:
             self._process.reset_peak_memory()
         terms = self._tokens, self._tokens_per_chunk, self._is_private
-        trial = ServerTrial(requests, arrivals, *terms)
+        trial = (pooling.PoolingTrial if first.pooling else ServerTrial)(requests, arrivals, *terms)
         answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
         self._tokens_per_chunk = trial.tokens_per_chunk
         for name, count in dialect.counters().items():
@@ -144,9 +146,23 @@ class Client:
         asks = request.messages or request.chat_messages or request.tool or request.chat
         return bool(self._settings["endpoint"] == "chat" or asks)
 
+    def _path(self, request: Request) -> str:
+        if request.pooling:
+            return pooling.path_of(request.pooling)
+        return "chat/completions" if self._is_chat(request) else "completions"
+
     def _body(self, request: Request) -> bytes:
+        if request.pooling:
+            is_vllm = "pooling_settings" in self.features
+            own = pooling.fields_of(request.pooling, is_vllm, self._salt)
+        else:
+            own = self._to_generate(request)
+        body = {"model": self._settings["model"]} | own | self._settings.get("body", {})
+        return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
+
+    def _to_generate(self, request: Request) -> dict[str, Any]:
         settings, chat = self._settings, self._is_chat(request)
-        body = {"model": settings["model"]} | self._dialect.fields(request, chat, self._salt)
+        body = self._dialect.fields(request, chat, self._salt)
         if request.chat:
             body |= json.loads(request.chat)
         elif chat:
@@ -156,5 +172,4 @@ class Client:
         else:
             as_text = settings["prompts"] == "text"
             body["prompt"] = self._tokens.text(request.prompt) if as_text else request.prompt
-        body |= settings.get("body", {})
-        return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
+        return body

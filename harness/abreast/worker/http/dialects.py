@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from ..engine import (
     ANY_OBJECT,
     FEATURES,
+    POOLS,
     STEERING,
     STRUCTURES,
     TOOL_NAME,
@@ -29,6 +30,7 @@ _FILTERS = ("top_p", "top_k", "min_p")
 _NEUTRAL = Request(id=0, prompt=[], max_tokens=0, temperature=1.0, ignore_eos=False)
 _COMMON = frozenset(
     {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat", "extra"}
+    | {"pooling"}
 )
 
 Fields = dict[str, Any]
@@ -97,7 +99,7 @@ class Dialect:
 class Vllm(Dialect):
     name = "vllm"
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
-    features |= {*STEERING, *STRUCTURES}
+    features |= {*STEERING, *STRUCTURES, *POOLS}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
     metrics: ClassVar = {
         "vllm:num_preemptions_total": "preemptions",

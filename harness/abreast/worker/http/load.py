@@ -105,7 +105,11 @@ class Load:
         new = min(new or round(body.count(b"data:") * self._tokens_per_chunk), transfer.owed)
         transfer.owed -= new
         self._tokens += new
-        if new and not self._is_looking:  # once all that has arrived has its time
+        if new:
+            self._look_soon()
+
+    def _look_soon(self) -> None:
+        if not self._is_looking:  # once all that has arrived has its time
             self._is_looking = True
             self._loop.call_soon(self._after_tokens)
 
@@ -139,6 +143,8 @@ class Load:
             return
         self._arrivals.close(request, now // 1000)
         self._pump(now)
+        if request.pooling and self._pool.on_events:  # it has had no events at which to end a turn
+            self._look_soon()
         if self._unparsed > _MOST_READS:
             self._settle_one()
 
@@ -164,5 +170,6 @@ def _limits(request: Request) -> tuple[int, int]:
     """Returns the most bytes and events of a response. No right server comes near them."""
     tokens = request.max_tokens * request.width
     scored = tokens + (len(request.prompt) if request.prompt_logprobs else 0)
+    scored += 32 * sum(map(len, request.pooling.texts)) if request.pooling else 0
     listed = max(request.logprobs or 0, request.prompt_logprobs or 0)
     return 2**24 + scored * (4096 + 512 * listed), 64 + 8 * tokens

@@ -87,11 +87,7 @@ class ServerTrial:
         if request.detailed:
             self._detailed.append((request, reply))
         if reply.failure:
-            if reply.failure not in self._details and reply.detail:
-                print(f"{reply.failure}, to request {request.id}: {reply.detail}")
-            self._details.setdefault(reply.failure, reply.detail)
-            failed = {"token_ids": [], "times_us": [], "error": reply.failure} | arrival
-            self._outputs[request.id : request.id + request.width] = [failed] * request.width
+            self._fail(request, reply.failure, reply.detail)
             return
         for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True)):
             times = [stamp // 1000 for stamp in sample.times(total)]
@@ -107,6 +103,14 @@ class ServerTrial:
                 self._counters["tool_calls"] += 1
         counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
         self._counters.update(counts, estimated_counts=int(reply.estimated))
+
+    def _fail(self, request: Request, cause: str, detail: str) -> None:
+        if cause not in self._details and detail:
+            print(f"{cause}, to request {request.id}: {detail}")
+        self._details.setdefault(cause, detail)
+        arrival_us = self._arrivals.arrived_us[request.id]
+        failed = {"token_ids": [], "times_us": [], "error": cause, "arrival_us": arrival_us}
+        self._outputs[request.id : request.id + request.width] = [failed] * request.width
 
     def _fatal(self, timeout_s: float) -> str | None:
         """Why no more should be asked of this server, as the rest of a sentence."""
@@ -145,6 +149,9 @@ class ServerTrial:
         for cause in self._details:
             refused = cause in _OUR_MISTAKE or cause == "HTTP 429"
             raise (Unsupported if refused else RuntimeError)(fatal or self._said(cause))
+        return self._answers()
+
+    def _answers(self) -> list[Completion]:
         if self._requests[0].messages:
             return [of_chat(reply) | {"id": request.id} for request, reply in self._detailed]
         for request, reply in self._detailed:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..device import GPU_SHARE, cache_share, choose_dtype, model_config
 from ..engine import Setup
+from ..pooling import recipe_of
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -23,6 +24,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     }
     if setup.most_logprobs > Setup.most_logprobs:
         chosen["max_logprobs"] = setup.most_logprobs
+    chosen |= _for_pooling(setup) if setup.task else {}
     if not any(Path(setup.model).glob("tokenizer*")):
         chosen["skip_tokenizer_init"] = True
     if device != "cpu":
@@ -49,6 +51,16 @@ def is_parallel(options: dict[str, Any]) -> bool:
 def sizes_the_cache(options: dict[str, Any]) -> bool:
     """Returns whether the user has chosen how much memory the KV cache gets."""
     return bool(_CACHE_OPTIONS & set(options) or os.getenv("VLLM_CPU_KVCACHE_SPACE"))
+
+
+def _for_pooling(setup: Setup) -> dict[str, Any]:
+    """vLLM is told only what the model's files do not say, so that its reading of them is tried."""
+    pooler = {"pooling_type": setup.pooling_method.upper()} if setup.pooling_method else {}
+    pooler |= {"task": setup.task} if setup.task.startswith("token_") else {}
+    context = _context_for(setup)
+    context = min(context, recipe_of(setup.model).limit or context)  # a request has many texts
+    own = {"pooler_config": pooler} if pooler else {}
+    return {"runner": "pooling", "max_model_len": context} | own
 
 
 def _context_for(setup: Setup) -> int:
