@@ -160,7 +160,7 @@ def test_a_mean_over_the_wrong_length_fails_the_gate_and_can_be_repeated(vllm_cl
         + f"""
         [scenarios.embeddings]
         model = "{BERT}"
-        workload.dataset = "mine.jsonl"
+        workload = {{ dataset = "mine.jsonl", num_prompts = 1 }}
         gate = {{ words = "pooler", proof = "vectors" }}
         """
     )
@@ -170,7 +170,7 @@ def test_a_mean_over_the_wrong_length_fails_the_gate_and_can_be_repeated(vllm_cl
     [failure] = stored().summary.failures
     assert (failure.case, failure.name) == ("embeddings", "pooling")
     assert "WRONG OUTPUTS in embeddings:" in Path("r.md").read_text()
-    assert "alone it is right" in failure.detail
+    assert "where rounding explains" in failure.detail
     assert repeat(failure.evidence.command).exit_code == 1
     assert invoke("share", "r.json", "shared").exit_code == 0
     assert "swordfish" not in all_written("shared") + Path("r.md").read_text()
