@@ -24,11 +24,11 @@ from abreast.workload.fields import Fields
 from abreast.workload.headers import plain
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, as_text, read_prompt
 from abreast.workload.rows import Rows, Unusable, unwrapped
+from abreast.workload.sample import CHARACTERS_PER_TOKEN
 from abreast.workload.synthetic import DEFAULT_LENGTH, check_size
 
 _QUERY = 16  # tokens of a random one
 _ROWS_TO_TELL = 100
-_CHARACTERS_PER_TOKEN = 32  # more than any tokenizer packs into an average token of real text
 _OF_A_ROW = ("dimensions", "use_activation", "truncate_prompt_tokens", "truncation_side")
 _LISTS = ("input", "inputs", "texts", "sentences")
 _DOCUMENTS = ("documents", "document", "texts", "passages", "passage")
@@ -113,7 +113,7 @@ class PooledEncoder:
         if asked.dimensions and not (self._recipe.widths and asked.task.endswith("embed")):
             raise Unusable("dimensions, of a model whose vectors cannot be cut")
         # Tokenising megabytes only to count them would cost gigabytes.
-        seen = limit and (limit + 1) * _CHARACTERS_PER_TOKEN
+        seen = limit and (limit + 1) * CHARACTERS_PER_TOKEN
         query = asked.query and asked.query[:seen]
         texts = [self._tokenizer.encode(text[:seen], after=query) for text in asked.texts]
         longest = max(map(len, texts))

@@ -24,7 +24,7 @@ from abreast.workload.synthetic import DEFAULT_LENGTH
 # Only this many rows are tokenised at first: all of a small file, a sample of a large one.
 FIRST_DRAW = 2000
 # No tokenizer packs more characters than this into an average token of real text.
-_CHARACTERS_PER_TOKEN = 32
+CHARACTERS_PER_TOKEN = 32
 
 
 class Encoder(Protocol):
@@ -126,7 +126,7 @@ class _TextEncoder:
         content = prompt.content
         texts = [content] if isinstance(content, str) else [text for _, text in content]
         # Tokenising megabytes only to refuse them would cost gigabytes.
-        self._check_length(sum(map(len, texts)) // _CHARACTERS_PER_TOKEN, 0)
+        self._check_length(sum(map(len, texts)) // CHARACTERS_PER_TOKEN, 0)
         try:
             if isinstance(content, str):
                 ids = self._tokenizer.encode(content)
@@ -161,7 +161,7 @@ class _TextEncoder:
             return self._settings.output_len
         length = prompt.output_tokens
         if length is None and prompt.reply:
-            self._check_length(0, len(prompt.reply) // _CHARACTERS_PER_TOKEN)
+            self._check_length(0, len(prompt.reply) // CHARACTERS_PER_TOKEN)
             length = len(self._tokenizer.encode(prompt.reply, special_tokens=False))
         return max(1, round((length or DEFAULT_LENGTH) * self._settings.output_scale))
 
