@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from abreast.checks import long_context, numerics, pooling, prefill_decode, steering, text
+from abreast.checks import long_context, loras, numerics, pooling, prefill_decode, steering, text
 from abreast.checks import probes as ask
+from abreast.checks.extras import right_twice
 from abreast.checks.matching import match_outputs
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.checks.sampling import coincidence, goodness_of_fit
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
-from abreast.kinds.base import RequestKind
+from abreast.plan.scenarios import Scenario
 from abreast.results.findings import (
     MATCHES,
     POOLING,
@@ -166,11 +167,12 @@ class Check:
     variations: tuple[str, ...] = ()  # it runs under the first that the engine offers
     prepare: Callable[[EngineUnderTest, list[Probe]], object] | None = None  # before the variation
     each_case: bool = False
-    is_of_tokens: bool = True  # if not, it is the `check` of a kind of request
+    # One of EXTRAS. It then runs on each case whose requests have that, unasked, and on no other.
+    extra: str | None = None
 
-    def suits(self, kind: RequestKind) -> bool:
-        """Returns whether it can judge answers of this kind."""
-        return kind.has_tokens if self.is_of_tokens else kind.check == self.name
+    def suits(self, case: Scenario) -> bool:
+        """Returns whether it can judge the answers of this case."""
+        return self.extra in case.workload.extras if self.extra else case.kind.has_tokens
 
 
 def with_evidence(outcome: Outcome, variation: str | None, engine: EngineUnderTest) -> Outcome:
@@ -245,7 +247,11 @@ CHECKS = {
             "speculation-steering", steering.greedy_bad_words, _steered, "bad_words", _SPECULATING
         ),
         replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
-        Check(POOLING, pooling.probes, pooling.test, each_case=True, is_of_tokens=False),
+        Check(POOLING, pooling.probes, pooling.test, each_case=True, extra="pooling"),
+        Check("lora", loras.adapted, right_twice, "lora", extra="lora"),
+        Check(
+            "lora-and-none", loras.with_plain_ones, loras.right_side_by_side, "lora", extra="lora"
+        ),
     )
 }
 
@@ -264,6 +270,12 @@ def chosen_checks(suite: Suite, otherwise: Sequence[str]) -> list[Check]:
                 raise BadInput(f"{source}: unknown check {name!r} in {key}; {suggest(name, valid)}")
     wanted = otherwise if only is None else only
     return [check for name, check in CHECKS.items() if name in wanted]
+
+
+def own_checks(case: Scenario) -> list[Check]:
+    """Returns those that a case's extras bring, and those that it names if it is checked alone."""
+    named = (case.settings.checks.only or ()) if case.is_checked_alone else ()
+    return [c for name, c in CHECKS.items() if c.suits(case) and (c.extra or name in named)]
 
 
 def matches_baseline(golden: Sequence[Golden]) -> Check:

@@ -115,7 +115,7 @@ class Checker:
     def run(self, checks: Sequence[Check]) -> Iterator[Checked]:
         """Yields each check that suits the cases as it ends, with as few restarts as can be."""
         engine = self.engine
-        engine.case, checks = self._first, [c for c in checks if c.suits(self._first.kind)]
+        engine.case, checks = self._first, [c for c in checks if c.suits(self._first)]
         by_variation = self._by_variation(checks)
         able = [check for each in by_variation.values() for check in each]
         for check in able:

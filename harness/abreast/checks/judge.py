@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from abreast.checks.distribution import KNOWN_SETTINGS, Floats, bad_tokens, cutoffs, scores
-from abreast.checks.reference import UNLISTED, Reference, Rows, Scored, as_rows
+from abreast.checks.reference import UNLISTED, Reference, Rows, as_rows
 from abreast.checks.rounding import Rounding, low, tolerances, usual_rounding
 from abreast.checks.scorer import output_lists
 from abreast.engine.proposers.ngram import NgramIndex
@@ -17,7 +17,8 @@ from abreast.model.tokenizer import Vocabulary
 from abreast.results.findings import Answer, JudgeRecord, Probe
 from abreast.stats.fit import Stretch
 from abreast.stats.logprobs import error
-from abreast.worker.engine import STEERING
+from abreast.worker.engine import EXTRAS, STEERING
+from abreast.worker.scored import Scored
 
 OWN_TOP = 20  # log-probabilities to ask of an engine that is its own reference
 _TOP = 24
@@ -126,6 +127,11 @@ class Judge:
         return floors
 
     @property
+    def has_model(self) -> bool:
+        """Whether its reference is a plain model, which can be given adapters and images."""
+        return self._model is not None
+
+    @property
     def _model(self) -> Reference | None:
         """The reference, if it gives whole rows, in any precision."""
         return None if self.reference and self.reference.is_engine else self.reference
@@ -144,10 +150,12 @@ class Judge:
         ids = answer.token_ids
         if not ids or min(ids) < 0 or max(ids) >= self.vocabulary.size:
             return False
-        if probe.needs() - KNOWN_SETTINGS:
+        if probe.needs() - KNOWN_SETTINGS - {*EXTRAS}:
             return False
         if self._model:
             return True
+        if self.reference and probe.needs() & {*EXTRAS}:  # a baseline is given the tokens alone
+            return False
         if probe.needs() & STEERING:  # the token may lie beyond any list of the likeliest
             return False
         # The repetition penalty works on logits, which log-probabilities do not give away.
@@ -195,7 +203,7 @@ def _key(probe: Probe, answer: Answer) -> object:
 
 
 def _text(probe: Probe, answer: Answer) -> Scored:
-    return (*probe.prompt, *answer.token_ids), len(answer.token_ids)
+    return Scored((*probe.prompt, *answer.token_ids), len(answer.token_ids), probe.lora)
 
 
 def _drawn(

@@ -7,7 +7,7 @@ from itertools import filterfalse
 
 from abreast.checks.judge import OWN_TOP, Judge
 from abreast.checks.prompts import Prompts
-from abreast.checks.reference import BaselineEngine, PlainModel, Reference, Scored, ScoringProcess
+from abreast.checks.reference import BaselineEngine, PlainModel, Reference, ScoringProcess
 from abreast.checks.rounding import Rounding, engine_rounding, measure_rounding, usual_rounding
 from abreast.checks.scorer import Scorer
 from abreast.errors import BadInput, MeasurementFailed
@@ -19,6 +19,7 @@ from abreast.results.findings import JudgeRecord
 from abreast.results.records import Launch
 from abreast.targets.launcher import Launcher
 from abreast.targets.syntax import Target
+from abreast.worker.scored import Scored
 
 _DTYPES = ("float64", "float32", "float16", "bfloat16")
 _vocabulary = cache(Vocabulary)
@@ -132,5 +133,6 @@ def _sample(case: Scenario, vocabulary: Vocabulary) -> list[Scored]:
     texts += [tuple(prompts.text(1)[0] for _ in range(40)) for _ in range(2)]
     texts += [prompts.text(4) * 10, prompts.text(1) * 40]
     longest = max(case.workload.requests, key=lambda request: len(request.prompt))
-    texts.append((*longest.prompt, *prompts.text(min(longest.max_tokens, 1024))))
-    return [(text, min(len(text) - 1, 39)) for text in texts]
+    own = (*longest.prompt, *prompts.text(min(longest.max_tokens, 1024)))
+    last = Scored(own, min(len(own) - 1, 39), **longest.extras)
+    return [*(Scored(text, len(text) - 1) for text in texts), last]

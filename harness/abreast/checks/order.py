@@ -37,7 +37,7 @@ def check_target(
     checks = [matches_baseline(golden), *checks] if golden is not None else checks
     longest = max((len(p.prompt) + p.max_tokens for b in golden or () for p in b.probes), default=0)
     for group in plan.groups():
-        if not any(check.suits(group[0].kind) for check in checks):
+        if not any(check.suits(group[0]) for check in checks):
             continue
         start = partial(Checker, plan, target, group, judges, replay, longest, bool(baseline))
         checker, doubtful = start(shrinks=0 if baseline else MOST_SHRUNK), []

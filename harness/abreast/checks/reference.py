@@ -16,11 +16,11 @@ from abreast.stats.logprobs import Listed
 from abreast.targets.handle import Pending, Worker
 from abreast.targets.launcher import Launcher
 from abreast.worker.engine import Pooling
+from abreast.worker.scored import Scored
 
 _NUMBERS_AT_ONCE = 2**25
 _DOING = "scoring outputs"
 
-Scored = tuple[Sequence[int], int]  # tokens, and how many at their end are to be predicted
 Rows = NDArray[np.float32]  # [predicted tokens, vocabulary]
 UNLISTED = -1e4  # in a row that has only the likeliest tokens
 
@@ -74,9 +74,9 @@ class BaselineEngine:
     def logits(self, texts: Sequence[Scored], device: str, dtype: str) -> Iterator[Rows]:
         if texts:
             self._make_room()
-            scored = self._scorer.score([tokens for tokens, _ in texts])
-            for lists, (_, count) in zip(scored, texts, strict=True):
-                yield as_rows(lists[-count:], self._vocabulary)
+            scored = self._scorer.score([text.tokens for text in texts])
+            for lists, text in zip(scored, texts, strict=True):
+                yield as_rows(lists[-text.predicted :], self._vocabulary)
 
     def close(self) -> None:
         self._scorer.close()
@@ -135,7 +135,7 @@ class PlainModel:
         part: list[Scored] = []
         for place, text in enumerate(texts, 1):
             part.append(text)
-            rows = sum(count for _, count in part)
+            rows = sum(each.predicted for each in part)
             if place == len(texts) or rows * self.checkpoint.vocab_size > _NUMBERS_AT_ONCE:
                 yield from self._score(part, device, dtype)
                 part = []
@@ -159,9 +159,10 @@ class PlainModel:
 
     def _score(self, texts: list[Scored], device: str, dtype: str) -> list[Rows]:
         with tempfile.NamedTemporaryFile(prefix="abreast-") as file:
-            reply = self._ask("score", device, dtype, texts=texts, path=file.name)
+            terms = {"loras": self.checkpoint.loras, "texts": texts, "path": file.name}
+            reply = self._ask("score", device, dtype, **terms)
             rows = np.fromfile(file.name, np.float32).reshape(-1, reply["vocabulary"])
-        return np.split(rows, np.cumsum([count for _, count in texts[:-1]], dtype=int))
+        return np.split(rows, np.cumsum([text.predicted for text in texts[:-1]], dtype=int))
 
     def _ask(self, command: str, device: str, dtype: str, **terms: Any) -> dict[str, Any]:
         self._make_room()

@@ -20,7 +20,7 @@ def rehearse(
     """Returns each check's trace, or None if nothing could run."""
     case = plan.main
     try:
-        if case.kind.takes_own_weights and not case.settings.thin_model:
+        if case.kind.takes_own_weights and not (case.settings.thin_model or case.workload.extras):
             case = replace(case, checkpoint=ThinTwin(case.checkpoint).find())
         checker = Checker(
             plan, target, [case], Judges(launcher, scores=False), has_rival=True, shrinks=0

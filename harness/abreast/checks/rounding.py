@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import log_softmax
 
 from abreast.checks.distribution import Floats
-from abreast.checks.reference import Reference, Scored
+from abreast.checks.reference import Reference
 from abreast.checks.scorer import Scorer, output_lists
 from abreast.results.findings import Probe
 from abreast.stats.logprobs import LIKELIEST, error
+from abreast.worker.scored import Scored
 
 _LIKELY = 24  # tokens at each position; errors among absurd ones are larger, and decide nothing
 _FLIP_FACTOR = 10  # over the distance between the two distributions
@@ -92,7 +93,7 @@ def _errors(
         part = texts[start : start + _TEXTS_AT_ONCE]
         rough = list(reference.logits(part, device, low(dtype)))
         fine = reference.logits(part, device, reference.precision(dtype))
-        for (tokens, count), *logits in zip(part, rough, fine, strict=True):
+        for (tokens, count, *_), *logits in zip(part, rough, fine, strict=True):
             ours, exact = (log_softmax(each.astype(float), axis=1) for each in logits)
             likely = np.argpartition(-exact, min(_LIKELY, exact.shape[1] - 1))[:, :_LIKELY]
             columns = np.column_stack([likely, tokens[-count:]])

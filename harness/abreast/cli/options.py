@@ -67,6 +67,9 @@ WORKLOAD = {
     "num_prompts": Shared("workload.num_prompts", int, "N", "Requests in a trial."),
     "input_len": Shared("workload.input_len", int, "N", "Tokens in each random prompt."),
     "output_len": Shared("workload.output_len", int, "N", "Tokens to generate for each request."),
+    "lora": Shared(
+        "workload.loras", list[str], "[NAME=]PATH", "A LoRA adapter, once for each; or 'random:8'."
+    ),
     "seed": Shared("workload.seed", int, "N", "Seeds the prompts and the sampling."),
     "assignments": Shared(
         None, list[str], "KEY=VALUE", "Any suite key, such as sampling.temperature=0.8.", "--set"
@@ -169,8 +172,8 @@ def settings_from(given: Mapping[str, Any]) -> dict[str, Any]:
 
     settings = dict(map(parse_assignment, given.get("assignments") or []))
     for name, each in _ALL.items():
-        if each.key and given.get(name) is not None:
-            settings[each.key] = given[name]
+        if each.key and (value := given.get(name)) not in (None, (), []):
+            settings[each.key] = list(value) if isinstance(value, tuple) else value
     if given.get("only"):
         settings["checks.only"] = list(given["only"])
     if given.get("scenario"):

@@ -157,7 +157,7 @@ class Bisection:
 
     def _outputs(self, commit: str) -> Mark:
         known = [name for name in self._state.checks if name in CHECKS or name in SUBJECTS]
-        if names := [name for name in known if name in CHECKS and CHECKS[name].is_of_tokens]:
+        if names := [name for name in known if name in CHECKS and not CHECKS[name].extra]:
             suite = self._chosen([commit], {"checks.only": names, "checks.shrink": "1ms"})
             result = check(self._call(suite, commit, "check"))
         else:  # it shows on twins or parsers, or in trials, of which one block will do

@@ -10,7 +10,6 @@ from pathlib import Path
 from abreast.gate.change import change_of
 from abreast.gate.flow import gate
 from abreast.gate.harmless import changed, choose_place, scratch_clone
-from abreast.gate.reserves import is_reserve
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.sides import plan_comparison
 from abreast.recording.invocation import Invocation
@@ -63,7 +62,7 @@ def _entered(call: Invocation, logs: Path) -> dict[str, LinesRun]:
     plan, _ = plan_comparison(call, lambda _: logs)
     if not (change := change_of(plan)):
         return {}
-    wanted = plan.suite.settings.gate.scenarios or [c.name for c in plan.cases if not is_reserve(c)]
+    wanted = plan.suite.settings.gate.scenarios or [c.name for c in plan.cases if not c.is_reserve]
     with Bar(console(stderr=True)) as bar, Launcher(logs, bar) as launcher:
         return Shortlist(replace(plan, is_eager=True), change).entered(wanted, launcher)
 

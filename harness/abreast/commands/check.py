@@ -19,7 +19,7 @@ from abreast.recording.recording import Recording
 from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
-from abreast.results.findings import MATCHES, SUBJECTS, Finding, Golden
+from abreast.results.findings import MATCHES, POOLING, SUBJECTS, Finding, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
@@ -81,11 +81,18 @@ def check(
 
 
 def _unsuited(checks: Sequence[Check], plan: Plan) -> Iterator[Finding]:
-    """Yields a skip for each of these checks that is not for the model's kind of answers."""
+    """Yields a skip for each of these checks that is not for the suite's requests."""
     main, target = plan.main, plan.targets[0].name
-    for name in (c.name for c in checks if not any(c.suits(case.kind) for case in plan.cases)):
-        detail = f"it is not a check of {main.kind.answers}"
-        yield Finding(case=main.name, name=name, target=target, status="skipped", detail=detail)
+    for check in (c for c in checks if not any(c.suits(case) for case in plan.cases)):
+        is_of_kind = check.extra and check.extra != POOLING and main.kind.has_tokens
+        detail = (
+            f"no request has a {check.extra}"
+            if is_of_kind
+            else f"it is not a check of {main.kind.answers}"
+        )
+        yield Finding(
+            case=main.name, name=check.name, target=target, status="skipped", detail=detail
+        )
 
 
 def _quality_of(plan: Plan) -> tuple[list[Target], list[Exam]]:

@@ -27,7 +27,7 @@ def claims_of(plan: Plan, scope: Scope, result: Result) -> Iterator[Claim]:
     is_named = "checks.only" in plan.suite.overridden
     for part in scope.parts(plan):
         for check in part.checks:
-            is_required = is_named or not check.is_of_tokens  # nothing else judges those answers
+            is_required = is_named or bool(check.extra)  # nothing else judges that
             cases = part.cases_of(check)
             yield from (Claim(case=c, name=check.name, is_required=is_required) for c in cases)
     for exam in scope.exams:

@@ -14,11 +14,6 @@ from abreast.plan.scenarios import Scenario
 from abreast.results.survey import Trace
 
 
-def is_reserve(case: Scenario) -> bool:
-    """Returns whether it waits for a change that has its words. The main one never does."""
-    return bool(case.settings.gate.words) and not case.is_main
-
-
 def called_for(
     cases: Sequence[Scenario],
     change: Change | None,
@@ -45,18 +40,21 @@ def in_front(
     own = change.within(plan.targets[1].spec.front_end) if change else []
     live = (each for each in own if not each.statement.is_inert)
     left = [each for each in live if not (each.statement.owner and running(each, traces))]
-    reserves = [case for case in cases if is_reserve(case)]
+    reserves = [case for case in cases if case.is_reserve]
     is_for_all = any(not _named_in(reserves, [each.file]) for each in left)
-    others = {case.name for case in cases if is_for_all and not is_reserve(case)}
+    others = {case.name for case in cases if is_for_all and not case.is_reserve}
     return others | _named_in(reserves, {_text(each, True) for each in left})
 
 
-def not_needed(selection: Selection, reserves: Mapping[str, Trace]) -> set[str]:
-    """Returns the reserves that need no timing, since fewer run all the lines that they do."""
-    reached = {name: set[object]() for name in reserves if name in selection.timed}
+def not_needed(
+    selection: Selection, reserves: Sequence[Scenario], traces: Mapping[str, Trace]
+) -> set[str]:
+    """Returns the reserves that need no timing, as fewer with their proof run all their lines."""
+    proofs = {c.name: c.settings.gate.proof for c in reserves if c.name in selection.timed}
+    reached = {name: set[object]() for name in proofs if name in traces}
     for changed in selection.change.statements:
-        for name in running(changed, reserves) & reached.keys():
-            reached[name].add(changed)
+        for name in running(changed, traces) & reached.keys():
+            reached[name].add((changed, proofs[name]))
     return set() if selection.touches_all else reached.keys() - set(fewest_that_cover(reached))
 
 

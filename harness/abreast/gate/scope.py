@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from abreast.checks.catalog import CHECKS, Check, chosen_checks
+from abreast.checks.catalog import CHECKS, Check, chosen_checks, own_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.reserves import called_for, in_front, is_reserve, not_needed
+from abreast.gate.reserves import called_for, in_front, not_needed
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select, speaks_of
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
     def cases_of(self, check: Check) -> list[str]:
         """Returns the cases in which a check runs. Most run once for all that share a launch."""
-        groups = (group for group in self.plan.groups() if check.suits(group[0].kind))
+        groups = (group for group in self.plan.groups() if check.suits(group[0]))
         return [case.name for group in groups for case in group[: None if check.each_case else 1]]
 
 
@@ -52,7 +52,7 @@ class Scope(NamedTuple):
     required: set[str]  # the scenarios that must run, even if neither side has their feature
     twins: Sequence[Twin] = ()  # to be timed, for the changed lines that only twins run
     served_checks: Sequence[Check] = ()  # for an engine's server
-    alone: Collection[str] = ()  # the cases that are to get the check of their own kind
+    alone: Collection[str] = ()  # the cases that are to get their `own_checks`
 
     def parts(self, plan: Plan) -> list[Part]:
         """Returns the checks, with the cases and the targets on which they run."""
@@ -60,16 +60,20 @@ class Scope(NamedTuple):
         return [
             Part(plan.on_own_model(), self.checks),
             Part(plan.served(), self.served_checks),
-            *(Part(plan.only([case.name]), [CHECKS[case.kind.check]]) for case in cases),
+            *(Part(plan.only([case.name]), _judged(plan, case)) for case in cases),
         ]
 
 
+def _judged(plan: Plan, case: Scenario) -> list[Check]:
+    return [check for check in own_checks(case) if plan.judges(check.name)]
+
+
 def checks_of(suite: Suite, cases: Collection[str] | None = None) -> list[Check]:
-    """Returns the checks of these scenarios' tokens, or all's. Raises BadInput for a bad name."""
+    """Returns the general checks of these scenarios, or all's. Raises BadInput for a bad name."""
     alone = [replace(suite, cases=[c]) for c in suite.cases if cases is None or c.name in cases]
     parts = [suite] if "checks.only" in suite.overridden else alone
     names = {check.name for each in parts for check in chosen_checks(each, otherwise=())}
-    return [check for name, check in CHECKS.items() if name in names and check.is_of_tokens]
+    return [check for name, check in CHECKS.items() if name in names and not check.extra]
 
 
 def scope_of(
@@ -94,7 +98,7 @@ def scope_of(
     shortlist = _shortlist(plan, change, recording) if chooses and change else None
     is_asked = bool(everything or suite.settings.gate.scenarios)
     wanted = {case.name for case in _open(plan, recording) if not case.is_served}
-    reserves = {case.name for case in plan.cases if is_reserve(case) and not is_asked}
+    reserves = {case.name for case in plan.cases if case.is_reserve and not is_asked}
     surveyed, traces = _survey(plan, change, wanted - reserves, shortlist, recording)
     offline = [case for case in _open(plan, recording) if case.name in wanted & reserves]
     called = called_for(offline, change, traces, twins.ran)
@@ -111,8 +115,9 @@ def scope_of(
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
     timed_twins = _allow_for(parsers, twins, selection) if selection else []
+    apart = {case.name for case in plan.cases if case.is_checked_alone}
     compiles = any(map(plan.compiles, plan.cases))
-    checks, required = checks_of(suite, wanted), set(suite.settings.gate.scenarios or ())
+    checks, required = checks_of(suite, wanted - apart), set(suite.settings.gate.scenarios or ())
     if selection and (everything or compiles):  # a compiled start runs more than an eager one
         selection.spares_the_start = False
     if selection and chooses:
@@ -124,18 +129,19 @@ def scope_of(
         own = {case.name: case.settings.sampling.needs() for case in plan.cases}
         selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
         _leave_out(plan, recording, selection.timed, _UNTOUCHED)
-        spare = not_needed(selection, {n: t for n, t in able.items() if n in reserves})
+        spare = not_needed(selection, [c for c in plan.cases if c.name in reserves], able)
         _leave_out(plan, recording, _all_but(plan, spare), _TIMED_ELSEWHERE)
         required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:
             checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
     touched = selection.checked if selection and chooses else wanted | served & traces.keys()
-    of_tokens = {case.name for case in plan.cases if case.kind.has_tokens} & served & touched
+    of_tokens = (
+        {case.name for case in plan.cases if case.kind.has_tokens} & served & touched - apart
+    )
     served_checks = checks_of(suite, of_tokens) if of_tokens else []
     lost = {skip.case for skip in result.skips if not skip.by_choice}
-    own_kinds = (case for case in plan.cases if case.kind.check and plan.judges(case.kind.check))
-    alone = {case.name for case in own_kinds} & touched - lost
+    alone = {case.name for case in plan.cases if _judged(plan, case)} & touched - lost
     if not suite.settings.gate.outputs:
         checks = served_checks = []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
@@ -215,7 +221,7 @@ def _touched_checks(
     launcher: Launcher,
 ) -> list[Check]:
     """Returns those of the touched scenarios, and any other that reaches what no scenario does."""
-    checked = selection.checked - {case.name for case in plan.cases if case.is_served}
+    checked = selection.checked - {c.name for c in plan.cases if c.is_served or c.is_checked_alone}
     if plan.main.name in checked:  # so would the scenarios be that could not be traced
         checked |= untraced
     every, chosen = checks_of(plan.suite), checks_of(plan.suite, checked)

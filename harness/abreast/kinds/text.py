@@ -11,7 +11,9 @@ from abreast.model.checkpoint import Checkpoint, generates
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
 from abreast.results.cases import CaseRecord
 from abreast.results.records import Output, Request, Workload
+from abreast.suite import loras
 from abreast.suite.settings import Settings
+from abreast.system.paths import portable
 from abreast.system.text import counted, percent
 from abreast.worker.engine import TOOL_NAME, Sampling, features_of
 from abreast.workload.build import build_workload
@@ -56,7 +58,7 @@ class Text(RequestKind):
         own = {name: value for name, value in request.sampling.items() if name not in left_out}
         if request.chat and "chat" in honoured:
             own["chat"] = request.chat
-        return super().sent(request, shared, honoured) | own
+        return super().sent(request, shared, honoured) | own | request.extras
 
     def has_form(self, sampling: Sampling, workload: Workload) -> bool:
         return bool(sampling.forms or "json_schema" in workload.own_settings)
@@ -90,6 +92,14 @@ class Text(RequestKind):
         own = " or ".join(sorted(workload.own_settings))
         ending = f" where a request has no {own} of its own." if own else "."
         return ", ".join([size, *_shape(case), sampling_words(sampling)]) + ending
+
+    def repeated(self, settings: Settings, model: Checkpoint) -> dict[str, Any]:
+        sources = loras.sources(settings.workload.loras)
+        adapters = [
+            f"{name}=random:{rank}" if sources[name] == rank else f"{name}={portable(Path(folder))}"
+            for name, folder, rank in model.loras
+        ]
+        return super().repeated(settings, model) | {"workload.loras": adapters or None}
 
 
 def _misfit(output: Output, sampling: Sampling, vocabulary: Vocabulary) -> tuple[str, str] | None:
@@ -126,6 +136,8 @@ def _shape(case: CaseRecord) -> Iterator[str]:
     workload, wanted = case.workload, case.settings.workload
     if late := [f"{len(each.prompt):,}" for each in workload.requests if each.after_tokens]:
         yield f"with prompts of {' and '.join(late)} tokens arriving late"
+    if adapters := {request.lora for request in workload.requests} - {None}:
+        yield f"among {counted(len(adapters), 'LoRA adapter')}"
     if wanted.prefix_len:
         yield f"sharing prefixes of {wanted.prefix_len:,} tokens"
     if wanted.turns > 1:

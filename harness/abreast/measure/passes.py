@@ -93,7 +93,8 @@ def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:
     by_none = set.intersection(*(case.workload.unhonoured(side.launch) for side in sides))
     for side in sides:
         own = case.workload.unhonoured(side.launch) - by_none
-        if names := sorted(case.settings.sampling.needs() - side.can.settings | own):
+        needs = case.settings.sampling.needs() | case.workload.extras
+        if names := sorted(needs - side.can.settings | own):
             reason = f"{side.target.name} cannot be asked for {' or '.join(names)}"
             yield Skip(case=case.name, target=side.target.name, reason=reason)
 

@@ -17,7 +17,7 @@ from abreast.system.cache import made_once
 from abreast.system.dotted import flatten
 from abreast.system.paths import user_path
 from abreast.system.sealing import opened
-from abreast.worker.engine import BadOption, Unavailable
+from abreast.worker.engine import BadOption, Lora, Unavailable
 from abreast.worker.fingerprint import fingerprint
 from abreast.worker.http.address import Address, served_models
 from abreast.worker.twins import MARK
@@ -45,11 +45,13 @@ class Checkpoint:
     gguf: Path | None = None  # the weights as llama.cpp takes them
     gguf_quantisation: str | None = None
     parameters: int | None = None  # where that is known without loading it
+    loras: tuple[Lora, ...] = ()
 
     def fingerprint(self) -> str:
         """Returns a digest of the files that a user may change, which a revision does not have."""
         own = [] if self.revision else self.folder.iterdir()
-        return fingerprint([*own, *filter(None, [self.gguf])])
+        adapters = (file for lora in self.loras for file in Path(lora.folder).glob("adapter_*"))
+        return fingerprint([*own, *adapters, *filter(None, [self.gguf])])
 
 
 def find_checkpoint(
@@ -68,7 +70,7 @@ def find_checkpoint(
     elif local.exists() or name.startswith((".", "/", "~")):
         raise ModelUnfit(f"the model {name} is not a folder; name the one with its config.json.")
     else:
-        folder = _download(name, weights, revision)
+        folder = download(name, "model", weights, revision)
         revision = folder.name
     config = _text_config(folder)
     if not isinstance(config.get("vocab_size"), int):
@@ -94,7 +96,7 @@ def fetch_weights(checkpoint: Checkpoint) -> None:
             f"The weights of {checkpoint.name} were not fetched, since they would not fit in this "
             "machine's memory in float32."
         )
-    _download(checkpoint.name, True, checkpoint.revision)
+    download(checkpoint.name, "model", revision=checkpoint.revision)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -157,7 +159,8 @@ def _context(config: dict[str, Any]) -> int | None:
     return length
 
 
-def _download(name: str, weights: bool, revision: str | None) -> Path:
+def download(name: str, what: str, weights: bool = True, revision: str | None = None) -> Path:
+    """Returns the folder of a "model" or an "adapter" from the hub. Raises ModelUnfit."""
     import huggingface_hub
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -178,12 +181,13 @@ def _download(name: str, weights: bool, revision: str | None) -> Path:
         if not weights:
             return fetch()
         folder = fetch("*.safetensors")
-        return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin")
+        return folder if any(folder.glob("*.safetensors")) else fetch("*_model*.bin")
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason, at = first_sentence(error), f" at {revision}" if revision else ""
+        other = "--model tiny" if what == "model" else "--lora random:8"
         raise ModelUnfit(
-            f"the model {name}{at} is not a folder and could not be fetched from Hugging Face "
-            f"({reason}); check the name, set HF_TOKEN if it is gated, or try --model tiny."
+            f"the {what} {name}{at} is not a folder and could not be fetched from Hugging Face "
+            f"({reason}); check the name, set HF_TOKEN if it is gated, or try {other}."
         ) from error
 
 

@@ -92,7 +92,7 @@ class Plan:
 
     def served(self) -> "Plan":
         """Returns it with its targets' servers, and the one scenario in which they are checked."""
-        first = [case for case in self.cases if case.is_served and case.kind.has_tokens][:1]
+        first = [case for case in self.cases if case.is_served and not case.is_checked_alone][:1]
         return replace(self, targets=[each.as_server for each in self.targets], cases=first)
 
     def only(self, names: Collection[str]) -> "Plan":
@@ -186,6 +186,7 @@ class Plan:
             gguf=str(first.checkpoint.gguf) if first.checkpoint.gguf else None,
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
             is_private=any(c.workload.is_private or c.has_private_questions for c in group),
+            loras=first.checkpoint.loras,
             **first.kind.setup(first.settings),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})

@@ -60,6 +60,16 @@ class Scenario:
         return self.workload.output_tokens * self.settings.sampling.width
 
     @property
+    def is_reserve(self) -> bool:
+        """Whether it waits for a change that has its words. The main one never does."""
+        return bool(self.settings.gate.words) and not self.is_main
+
+    @property
+    def is_checked_alone(self) -> bool:
+        """Whether its checks need its own model and options, and cannot run on the user's."""
+        return not self.is_main and (self.is_reserve or bool(self.workload.extras))
+
+    @property
     def longest_request(self) -> int:
         """The most prompt and output tokens of any request, those of a search of loads too."""
         requests, wanted = self.workload.requests + self.workload.history, self.settings.workload

@@ -1,6 +1,7 @@
 """The model of a case, and the weights that each of its targets loads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ from abreast.errors import BadInput, ModelUnfit, first_sentence
 from abreast.kinds.base import RequestKind
 from abreast.model.checkpoint import Checkpoint, served_checkpoint
 from abreast.model.gguf_files import converted, gguf_copy, is_gguf
+from abreast.model.loras import find_loras
 from abreast.model.sources import ModelSource, Published, ThinTwin
 from abreast.model.tokenizer import Tokenizer
 from abreast.plan.targets import options_of, own_model
+from abreast.suite import loras
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.system.paths import user_path
@@ -40,6 +43,14 @@ class ModelFinder:
 
     def of(self, settings: Settings, kind: RequestKind) -> Models:
         """Returns the models of a case. Raises ModelUnfit."""
+        models, sources = self._weights(settings, kind), loras.sources(settings.workload.loras)
+        if not (sources and kind.takes_own_weights):
+            return models
+        adapters = find_loras(models.original, sources, self._suite.folder_of("workload.loras"))
+        copies = {name: replace(each, loras=adapters) for name, each in models.copies.items()}
+        return Models(replace(models.original, loras=adapters), copies)
+
+    def _weights(self, settings: Settings, kind: RequestKind) -> Models:
         suite, named = self._suite, [own_model(settings, target) for target in self._targets]
         wants = self._needs_weights(settings), self._revision(settings)
         source = kind.source(

@@ -42,9 +42,9 @@ class Probe(Generation):
 def as_probes(workload: Workload, sampling: Sampling) -> list[Probe]:
     """Returns a workload's requests as probes."""
     shared = sampling.changed()
+    own = ((r, shared | r.sampling | r.extras) for r in workload.requests)
     return [
-        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **shared | r.sampling)
-        for r in workload.requests
+        Probe(prompt=tuple(r.prompt), max_tokens=r.max_tokens, seed=r.seed, **k) for r, k in own
     ]
 
 

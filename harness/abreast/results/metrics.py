@@ -66,6 +66,7 @@ COUNTS = {
     "constrained_steps": "steps under a grammar",
     "tool_calls": "tool calls",
     "vectors": "vectors or scores",
+    "lora_requests": "requests with an adapter",
     "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",

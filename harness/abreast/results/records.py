@@ -18,7 +18,7 @@ from pydantic import (
     field_serializer,
 )
 
-from abreast.worker.engine import Pooling, features_of
+from abreast.worker.engine import EXTRAS, Pooling, features_of
 
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
@@ -55,7 +55,13 @@ class Request(BaseModel):
     sampling: dict[str, Any] = {}  # its own, over the case's
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
     pooling: Pooling | None = None  # what is sent in the prompt's place, for vectors or scores
+    lora: str | None = None  # the name of its adapter
     row: int | None = None  # of the dataset: its line, or its number in a Parquet file
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What it has beside its prompt and its sampling, by the name of the engine's feature."""
+        return {name: value for name in EXTRAS if (value := getattr(self, name))}
 
 
 class Workload(BaseModel):
@@ -94,6 +100,11 @@ class Workload(BaseModel):
     def own_settings(self) -> set[str]:
         """The names of the sampling settings that any request brings."""
         return {name for request in self.requests for name in request.sampling}
+
+    @property
+    def extras(self) -> set[str]:
+        """The names of those that any request has."""
+        return {name for request in self.requests for name in request.extras}
 
     def is_sampled(self, temperature: float) -> bool:
         """Returns whether any request is not greedy, if this is the case's temperature."""

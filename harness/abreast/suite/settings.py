@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from abreast.errors import suggest
 from abreast.results.metrics import COUNTS, METRICS
 from abreast.results.proofs import is_proof
+from abreast.suite import loras
 from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
 from abreast.worker.engine import Pooling, Sampling
@@ -92,6 +93,9 @@ Metric = Annotated[str, AfterValidator(_known_metric)]
 Metrics = Annotated[list[Metric], Field(min_length=1)]
 Label = Annotated[int, Field(ge=0)]
 Labels = Annotated[tuple[Label, ...], Field(strict=False, min_length=1, max_length=100_000)]
+Loras = Annotated[
+    tuple[Text, ...], Field(strict=False, max_length=1000), AfterValidator(loras.checked)
+]
 Grid = Annotated[Count, Field(le=64)]
 
 
@@ -129,6 +133,7 @@ class WorkloadSettings(_Table):
     prefixes: Count = 1
     turns: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    loras: Loras = ()
 
 
 class MeasureSettings(_Table):

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Protocol, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict
+
+
+class Lora(NamedTuple):
+    """A LoRA adapter that requests may name."""
+
+    name: str
+    folder: str
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,12 @@ class Setup:
     is_private: bool = False  # its requests are the user's own, and only the log may quote them
     task: str = ""  # as vLLM names it, if the model is to pool and not to generate
     pooling_method: str = ""  # "cls", "mean" or "last", in the place of the model's own
+    loras: tuple[Lora, ...] = ()
+
+    @classmethod
+    def of(cls, sent: Mapping[str, Any]) -> "Setup":
+        """Makes one of its fields as JSON has them."""
+        return cls(**{**sent, "loras": tuple(Lora(*each) for each in sent.get("loras", ()))})
 
     def with_room(self, longest: int, more: int) -> "Setup":
         """Returns it for a request of `longest` tokens beside `more`, with a prefix cache."""
@@ -116,6 +130,7 @@ class Generation(Sampling):
     streamed: bool = True  # if not, the text is asked for once, at the end
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
     pooling: Pooling | None = None  # likewise; the engine emits its whole answer as one token
+    lora: str | None = None  # the name of one of the Setup's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +150,7 @@ class Request(Generation):
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
         names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
         names -= {"id", "prompt", "seeded", "beam_width", "detailed", "streamed", "messages"}
+        names -= {*EXTRAS}
         settings = {name: value for name, value in vars(self).items() if name in names}
         return settings | {"seed": self.seed if self.seeded and self.temperature else None}
 
@@ -147,6 +163,8 @@ TOOL_NAME = "report"  # of the function that `tool` offers
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of single tokens
 POOLS = frozenset({"pooling", "pooling_settings"})  # the latter: truncation and `use_activation`
+# What a request may have beside its prompt and its sampling. No engine may leave these out.
+EXTRAS = ("pooling", "lora")
 # The kinds of structured output, each with its name among vLLM's.
 STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 # It never grows, so that an engine that claims these does not come to claim a later setting.

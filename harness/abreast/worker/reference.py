@@ -12,15 +12,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .device import choose_device, model_config, settle_math_kernels
-from .engine import Pooling
+from .engine import Lora, Pooling
 from .llamagen.model import LlamaGen
+from .loras import Adapted
 from .pretrained import language_model
+from .scored import Scored
 
 _TOKENS_AT_ONCE = 1024
 
-Scored = tuple[list[int], int]  # tokens, and how many at their end are to be predicted
-# From ids, a count and the prompts' lengths, to the logits of at least so many last positions.
-_Model = Callable[[Tensor, int, Tensor], Tensor]
+# From the padded ids of a batch and a count, to the logits of at least so many last positions.
+_Model = Callable[[Tensor, int, list[Scored]], Tensor]
 
 
 def import_libraries(folder: str) -> None:
@@ -31,22 +32,27 @@ def import_libraries(folder: str) -> None:
 
 
 def write_logits(
-    folder: str, device: str, dtype: str, trusted: bool, texts: list[Scored], path: str
+    folder: str,
+    device: str,
+    dtype: str,
+    trusted: bool,
+    loras: list[Any],
+    texts: list[Any],
+    path: str,
 ) -> int:
     """Writes a float32 row for each predicted token, in order, and returns its length.
 
     The device "auto" spreads the model over every GPU, and then the processor's memory.
     """
-    model = _load(folder, device, dtype, trusted)
+    model = _load(folder, device, dtype, trusted, tuple(Lora(*each) for each in loras))
     with Path(path).open("wb") as file, torch.inference_mode(), _WideProducts():
-        for batch in _batches(texts):
+        for batch in _batches([Scored(*each) for each in texts]):
             # Padding on the right needs no mask, and moves no position.
-            width = max(len(tokens) for tokens, _ in batch) - 1
-            ids = [(tokens[:-1] + [0] * width)[:width] for tokens, _ in batch]
-            keep = width - min(len(tokens) - count - 1 for tokens, count in batch)
-            prompts = torch.tensor([len(tokens) - count for tokens, count in batch])
-            logits = model(torch.tensor(ids), keep, prompts)
-            for rows, (tokens, count) in zip(logits, batch, strict=True):
+            width = max(len(text.tokens) for text in batch) - 1
+            ids = [[*text.tokens[:-1], *[0] * width][:width] for text in batch]
+            keep = width - min(len(text.tokens) - text.predicted - 1 for text in batch)
+            logits = model(torch.tensor(ids), keep, batch)
+            for rows, (tokens, count, *_) in zip(logits, batch, strict=True):
                 end = len(rows) - (width - (len(tokens) - 1))
                 rows[end - count : end].float().cpu().numpy().tofile(file)
     return int(logits.shape[-1])
@@ -81,9 +87,9 @@ def pooled(
 def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
     batch: list[Scored] = []
     for text in texts:
-        lengths = [len(tokens) for tokens, _ in (*batch, text)]
-        padded = max(lengths) * len(lengths)
-        if batch and padded > min(_TOKENS_AT_ONCE, 1.25 * sum(lengths)):
+        lengths = [len(each.tokens) for each in (*batch, text)]
+        is_full = max(lengths) * len(lengths) > min(_TOKENS_AT_ONCE, 1.25 * sum(lengths))
+        if batch and (is_full or text.lora != batch[0].lora):
             yield batch
             batch = []
         batch.append(text)
@@ -91,7 +97,7 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
 
 
 @lru_cache(maxsize=1)
-def _load(folder: str, device: str, dtype: str, trusted: bool) -> _Model:
+def _load(folder: str, device: str, dtype: str, trusted: bool, loras: tuple[Lora, ...]) -> _Model:
     _load.cache_clear()  # before the next one takes its room
     settle_math_kernels()
     if model_config(folder).get("model_type") == "llamagen":
@@ -106,10 +112,13 @@ def _load(folder: str, device: str, dtype: str, trusted: bool) -> _Model:
     plain = {"dtype": dtype, "experts_implementation": "eager"}
     model = language_model(folder, trust_remote_code=trusted, device_map=device, **plain).eval()
     keeps = "logits_to_keep" in inspect.signature(model.forward).parameters
+    adapted = Adapted(model, loras)
 
-    def logits(ids: Tensor, keep: int, prompts: Tensor) -> Tensor:
+    def logits(ids: Tensor, keep: int, batch: list[Scored]) -> Tensor:
+        adapted.use(batch[0].lora)
         last: dict[str, Any] = {"logits_to_keep": keep} if keeps else {}
         if getattr(model.config, "prefix_lm", False):  # a prompt's tokens all see each other
+            prompts = torch.tensor([len(text.tokens) - text.predicted for text in batch])
             is_prompt = torch.arange(ids.shape[1]) < prompts[:, None]
             last["token_type_ids"] = is_prompt.long().to(model.device)
         return model(input_ids=ids.to(model.device), use_cache=False, **last).logits

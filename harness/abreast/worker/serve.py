@@ -100,7 +100,7 @@ class _Worker:
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
         began_s = own_time_s()
-        settings = self._engine.start(Setup(**setup))
+        settings = self._engine.start(Setup.of(setup))
         self._startup_s += own_time_s() - began_s
         device.release_free_heap()
         self._collector.resume()

@@ -9,6 +9,7 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.dataset import open_dataset
+from abreast.workload.loras import with_adapters
 from abreast.workload.replay import replay
 from abreast.workload.sample import sample
 from abreast.workload.synthetic import synthesize, with_late_prompts, with_sharing
@@ -33,13 +34,7 @@ def build_workload(
             f"--input-len applies to --dataset random only; the prompts of {settings.dataset} "
             "keep their own lengths."
         )
-    if settings.prefix_len or settings.turns > 1:
-        workload = with_sharing(workload, settings, checkpoint)
-        workload.shares_prefixes = True
-    if settings.request_rate:
-        workload = with_arrivals(workload, settings)
-    if settings.late_prompts:
-        workload = with_late_prompts(workload, settings, checkpoint)
+    workload = _shaped(workload, settings, checkpoint)
     if settings.history != "none":
         workload.history = _history(workload, settings, dataset, checkpoint)
     total = len(workload.requests)
@@ -52,6 +47,17 @@ def build_workload(
             "which favours an engine with prefix caching on."
         )
     return workload, warnings
+
+
+def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoint) -> Workload:
+    if settings.prefix_len or settings.turns > 1:
+        workload = with_sharing(workload, settings, checkpoint)
+        workload.shares_prefixes = True
+    if settings.request_rate:
+        workload = with_arrivals(workload, settings)
+    if settings.late_prompts:
+        workload = with_late_prompts(workload, settings, checkpoint)
+    return with_adapters(workload, settings.loras) if settings.loras else workload
 
 
 def _history(

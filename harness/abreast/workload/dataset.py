@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from abreast.errors import BadInput, suggest
+from abreast.suite import loras
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets, user_path
 from abreast.workload.bodies import check_it_generates, own_sampling
@@ -30,7 +31,7 @@ class Dataset:
     _fix = 'give a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}'
 
     def __init__(self, path: Path, settings: WorkloadSettings = AS_IT_IS) -> None:
-        self.path, self._settings = path, settings
+        self.path, self._settings, self._loras = path, settings, loras.sources(settings.loras)
         self._column = settings.prompt_column and plain(settings.prompt_column)
         known = {self._column} if self._column else PROMPT_FIELDS
         self._rows = rows = Rows(path, lambda names: not known.isdisjoint(names), settings)
@@ -99,7 +100,14 @@ class Dataset:
         name, prompt = read_prompt(fields, self._column)
         length = self._length(fields)
         sampling = own_sampling(fields) if self._settings.own_sampling else {}
-        return name, prompt._replace(output_tokens=length, sampling=sampling)
+        return name, prompt._replace(
+            output_tokens=length, sampling=sampling, lora=self._lora(fields)
+        )
+
+    def _lora(self, fields: Fields) -> str | None:
+        """A request names its adapter as its model."""
+        names = (name for name in ("lora", "model") if str(fields.peek(name)) in self._loras)
+        return None if (lora := fields.take(*names)) is None else str(lora)
 
     def _length(self, fields: Fields) -> int | None:
         for name, counts in self._lengths.items():

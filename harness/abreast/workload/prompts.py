@@ -29,6 +29,7 @@ class Prompt(NamedTuple):
     sampling: Mapping[str, Any] = {}
     chat: str | None = None  # with tools, the messages and the tools as JSON
     pooling: Pooling | None = None  # for vectors or scores, all that is asked
+    lora: str | None = None
 
 
 def read_prompt(fields: Fields, column: str | None = None) -> tuple[str, Prompt]:

@@ -142,7 +142,7 @@ class _TextEncoder:
         sampling = dict(prompt.sampling)
         own = {"seed": sampling.pop("seed", seed), "sampling": sampling, "at_us": prompt.at_us}
         chat = prompt.chat if self._settings.input_scale == 1 else None  # it cannot be cut
-        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, **own)
+        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, lora=prompt.lora, **own)
 
     def _chat(self, messages: Sequence[Message], with_tools: str | None) -> list[int]:
         encode = partial(self._tokenizer.encode_chat, template=self._settings.chat_template)

@@ -12,6 +12,7 @@ import transformers
 from ..device import choose_device, choose_dtype
 from ..engine import POOLS, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..layers import before_modules, layers_of
+from ..loras import Adapted
 from ..pooler import Pooler
 from ..pretrained import language_model
 from ..registry import EngineSpec
@@ -48,6 +49,7 @@ _NO_TOKEN = 2**31 - 1
 _FEATURES = (
     *("min_p", "repetition_penalty", "n", "beam_width", "logprobs", "detailed"),
     *("ignore_eos", "min_tokens", "stop_token_ids", "stop", "prompt_logprobs", "messages"),
+    "lora",
 )
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
@@ -89,6 +91,7 @@ class TransformersEngine:
         if setup.task:
             return settings | self._start_to_pool(setup, loading)
         model = language_model(setup.model, **loading)
+        self._adapted = Adapted(model, setup.loras)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
         if self.device == "cpu":  # where `generate` compiles nothing
@@ -159,6 +162,8 @@ class TransformersEngine:
         # Padded with a token of its own, since the repetition penalty does not look at the mask.
         ids = [r.prompt[:1] * (width - len(r.prompt)) + r.prompt for r in batch]
         mask = [[0] * (width - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
+        self._adapted.use(first.lora)
+        self._counters["lora_requests"] += len(batch) if first.lora else 0
         torch.manual_seed(first.seed)  # `generate` has one random stream for the whole batch
         with torch.inference_mode():
             output = self._model.generate(
@@ -240,7 +245,7 @@ class TransformersEngine:
         self._finished: list[Completion] = []
 
     def counters(self) -> dict[str, int]:
-        return dict(self._counters)
+        return {"padding_tokens": 0, **+self._counters}
 
 
 def _with_prompt_lookup(options: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import vllm.envs
 from vllm import LLM  # most of the import, which the package itself puts off
 from vllm.exceptions import VLLMValidationError
 from vllm.inputs import tokens_input
+from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams
 
@@ -72,7 +73,8 @@ SPEC = EngineSpec(
         r"vllm/(?:model_executor/)?models/(\w+)": r"a \1 model, given as --model",
         r"vllm/entrypoints/(?!llm)": "a request, an endpoint or a flag that no scenario has",
         r"vllm/(\w*parsers?|reasoning)/": "a text or a request that no parser is given",
-        r"vllm/(lora/|.*/lora_)": "a LoRA adapter",
+        r"vllm/lora/.*(moe|triton)": "a LoRA adapter on a CUDA GPU",
+        r"vllm/(lora/|.*/lora_)": "a LoRA adapter of your own, given as --lora",
         r"vllm/multimodal/": "a model with inputs other than text",
         r"vllm/(compilation/|.*cuda_?graph)": "compilation, which no trace sees into",
         r".*(rocm|aiter)": "an AMD GPU",
@@ -155,7 +157,7 @@ _RECORDED = {
 class VllmEngine:
     package = "vllm"
     features = FEATURES | STEERING | POOLS | set(STRUCTURES)
-    features |= {"extra", "prompt_logprobs", "streamed", "messages"}
+    features |= {"extra", "prompt_logprobs", "streamed", "messages", "lora"}
     forks = True
     devices: Devices
 
@@ -186,6 +188,10 @@ class VllmEngine:
             self._llm = _started(setup, settings)
         self._engine = self._llm.llm_engine
         self._trial = 0
+        self._loras: dict[str | None, Any] = {
+            lora.name: LoRARequest(lora.name, number, lora.folder)
+            for number, lora in enumerate(setup.loras, 1)
+        }
         config = self._engine.vllm_config
         core = getattr(self._engine.engine_core, "engine_core", None)
         executor = config.parallel_config.distributed_executor_backend if core else None
@@ -240,8 +246,9 @@ class VllmEngine:
             (self._chats if request.messages else self._searches).append(request)
             return
         name = f"{self._trial}:{request.id}"
+        prompt, lora = tokens_input(request.prompt), self._loras.get(request.lora)
         try:
-            self._engine.add_request(name, tokens_input(request.prompt), sampling_params(request))
+            self._engine.add_request(name, prompt, sampling_params(request), lora_request=lora)
         except (VLLMValidationError, ValueError) as error:
             if not (
                 request.extra or request.forms
@@ -289,7 +296,8 @@ class VllmEngine:
         first = params(self._searches[0])
         alike = [request for request in self._searches if params(request) == first]
         self._searches = [request for request in self._searches if params(request) != first]
-        found = self._llm.beam_search([{"prompt_token_ids": r.prompt} for r in alike], first)
+        prompts = [{"prompt_token_ids": request.prompt} for request in alike]
+        found = self._llm.beam_search(prompts, first, [self._loras.get(r.lora) for r in alike])
         beams = [
             Completion(
                 id=request.id + rank,

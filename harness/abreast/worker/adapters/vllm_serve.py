@@ -97,6 +97,10 @@ class VllmServe(StartedServer):
         roomy = replace(setup, longest_request=longest, total_tokens=total)
         chosen = defaults(roomy, self.hardware, self._flags)
         del chosen["enable_prefix_caching"]  # a salt keeps the cache cold
+        if setup.loras:
+            chosen["lora_modules"] = [
+                {"name": lora.name, "path": lora.folder} for lora in setup.loras
+            ]
         if not self._is_on_cpu:
             del chosen["dtype"]
         return chosen | ({"enable_sleep_mode": True} if setup.sleeps else {})

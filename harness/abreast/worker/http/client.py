@@ -157,7 +157,8 @@ class Client:
             own = pooling.fields_of(request.pooling, is_vllm, self._salt)
         else:
             own = self._to_generate(request)
-        body = {"model": self._settings["model"]} | own | self._settings.get("body", {})
+        model = {"model": request.lora or self._settings["model"]}
+        body = model | own | self._settings.get("body", {})
         return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
 
     def _to_generate(self, request: Request) -> dict[str, Any]:

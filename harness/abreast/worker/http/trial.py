@@ -102,6 +102,7 @@ class ServerTrial:
             if sample.calls:
                 self._counters["tool_calls"] += 1
         counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
+        counts |= {"lora_requests": 1} if request.lora else {}
         self._counters.update(counts, estimated_counts=int(reply.estimated))
 
     def _fail(self, request: Request, cause: str, detail: str) -> None:

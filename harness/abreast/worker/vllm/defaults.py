@@ -10,6 +10,7 @@ from ..pooling import recipe_of
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM takes
 _CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
 
 
@@ -25,6 +26,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     if setup.most_logprobs > Setup.most_logprobs:
         chosen["max_logprobs"] = setup.most_logprobs
     chosen |= _for_pooling(setup) if setup.task else {}
+    chosen |= _for_loras(setup) if setup.loras else {}
     if not any(Path(setup.model).glob("tokenizer*")):
         chosen["skip_tokenizer_init"] = True
     if device != "cpu":
@@ -61,6 +63,13 @@ def _for_pooling(setup: Setup) -> dict[str, Any]:
     context = min(context, recipe_of(setup.model).limit or context)  # a request has many texts
     own = {"pooler_config": pooler} if pooler else {}
     return {"runner": "pooling", "max_model_len": context} | own
+
+
+def _for_loras(setup: Setup) -> dict[str, Any]:
+    """A slot for each adapter, as wide as the widest."""
+    rank = max(lora.rank for lora in setup.loras)
+    width = next((each for each in _LORA_RANKS if each >= rank), rank)
+    return {"enable_lora": True, "max_loras": len(setup.loras), "max_lora_rank": width}
 
 
 def _context_for(setup: Setup) -> int:
