@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from abreast.checks import long_context, loras, numerics, pooling, prefill_decode, steering, text
+from abreast.checks import (
+    images,
+    long_context,
+    loras,
+    numerics,
+    pooling,
+    prefill_decode,
+    steering,
+    text,
+)
 from abreast.checks import probes as ask
 from abreast.checks.extras import right_twice
 from abreast.checks.matching import match_outputs
@@ -16,6 +25,7 @@ from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, suggest
 from abreast.plan.scenarios import Scenario
 from abreast.results.findings import (
+    IMAGES,
     MATCHES,
     POOLING,
     SUBJECTS,
@@ -248,6 +258,7 @@ CHECKS = {
         ),
         replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
         Check(POOLING, pooling.probes, pooling.test, each_case=True, extra="pooling"),
+        Check(IMAGES, images.probes, right_twice, "image_chat", each_case=True, extra="image_chat"),
         Check("lora", loras.adapted, right_twice, "lora", extra="lora"),
         Check(
             "lora-and-none", loras.with_plain_ones, loras.right_side_by_side, "lora", extra="lora"

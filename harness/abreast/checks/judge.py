@@ -203,7 +203,8 @@ def _key(probe: Probe, answer: Answer) -> object:
 
 
 def _text(probe: Probe, answer: Answer) -> Scored:
-    return Scored((*probe.prompt, *answer.token_ids), len(answer.token_ids), probe.lora)
+    tokens = (*probe.prompt, *answer.token_ids)
+    return Scored(tokens, len(answer.token_ids), probe.lora, probe.image_chat)
 
 
 def _drawn(

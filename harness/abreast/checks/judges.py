@@ -134,5 +134,5 @@ def _sample(case: Scenario, vocabulary: Vocabulary) -> list[Scored]:
     texts += [prompts.text(4) * 10, prompts.text(1) * 40]
     longest = max(case.workload.requests, key=lambda request: len(request.prompt))
     own = (*longest.prompt, *prompts.text(min(longest.max_tokens, 1024)))
-    last = Scored(own, min(len(own) - 1, 39), **longest.extras)
+    last = Scored(own, min(len(own) - 1, 39), longest.lora, longest.image_chat)
     return [*(Scored(text, len(text) - 1) for text in texts), last]

@@ -32,7 +32,8 @@ def company(engine: EngineUnderTest) -> list[Probe]:
     """Returns unlike requests that end at different steps, for the invariance checks."""
     prompts = engine.prompts("company")
     make, shared = prompts.probe, prompts.text(70)
-    longest = max(workload(engine.case), key=lambda probe: len(probe.prompt))
+    of_text = [probe for probe in workload(engine.case) if not probe.image_chat]
+    longest = max(of_text or [make(40, 8)], key=lambda probe: len(probe.prompt))
     return [
         make(1, 10),
         make(longest.prompt, min(8, longest.max_tokens), logprobs=0),

@@ -14,7 +14,16 @@ from abreast.results.records import first_difference
 _NEED_THE_JUDGE = {"token", "logprob", "sum"}
 HALF_A_CHARACTER = "half-a-character"  # as `text`, after a prompt that ends in one
 RULES = frozenset(
-    {"once", "beams", "vocabulary", "ending", "stop-in-prompt", "text", *_NEED_THE_JUDGE}
+    {
+        "once",
+        "beams",
+        "vocabulary",
+        "ending",
+        "stop-in-prompt",
+        "text",
+        "template",
+        *_NEED_THE_JUDGE,
+    }
 )
 
 
@@ -74,6 +83,11 @@ def _whole(probe: Probe, answers: list[Answer], judge: Judge) -> Iterator[Violat
             "once",
             f"it asked for {probe.width} output(s), and got those of {given}",
             way=tuple(given),
+        )
+    for count in {a.prompt_tokens for a in answers if probe.image_chat} - {None, len(probe.prompt)}:
+        made = f"its images and its text became {count} tokens"
+        yield Violation(
+            "template", f"{made}, where transformers makes {len(probe.prompt)}", way=count
         )
     if probe.beam_width:
         if len({tuple(answer.token_ids) for answer in answers}) < len(answers):

@@ -78,6 +78,11 @@ class EngineUnderTest:
         """Whether two runs must give the very same tokens."""
         return self.case.settings.checks.exact
 
+    @property
+    def longest_request(self) -> int:
+        """The most tokens that it has room for in one request, as it was given."""
+        return self._given.setup.longest_request
+
     def start(
         self, changes: Mapping[str, Any], new_process: bool = False, is_long: bool = False
     ) -> Side:
@@ -141,7 +146,11 @@ class EngineUnderTest:
         """Returns it with the ids that a server will make of its prompt's text."""
         tokenizer = self.judge.vocabulary.tokenizer
         ids = tokenizer.encode(tokenizer.decode(probe.prompt))
-        return probe if probe.messages else probe.but(prompt=tuple(ids) or probe.prompt)
+        return (
+            probe
+            if probe.messages or probe.image_chat
+            else probe.but(prompt=tuple(ids) or probe.prompt)
+        )
 
     def generate(self, probes: Sequence[Probe], keep_prefix_cache: bool = False) -> Answers:
         """Returns its answers to one batch. Raises Crashed or Unsupported."""

@@ -70,6 +70,9 @@ WORKLOAD = {
     "lora": Shared(
         "workload.loras", list[str], "[NAME=]PATH", "A LoRA adapter, once for each; or 'random:8'."
     ),
+    "image": Shared(
+        "workload.images", list[str], "WxH", "Give each random prompt such an image, once for each."
+    ),
     "seed": Shared("workload.seed", int, "N", "Seeds the prompts and the sampling."),
     "assignments": Shared(
         None, list[str], "KEY=VALUE", "Any suite key, such as sampling.temperature=0.8.", "--set"

@@ -22,6 +22,7 @@ _HISTORIES = {
     "other": "after {} other requests",
     "same": "after the very same requests (a best case)",
 }
+_NOT_WITH_IMAGES = {"beam_width", "chat_messages"}
 _ARRIVALS: dict[object, str] = {1: "Poisson", "inf": "evenly"}  # by burstiness
 
 
@@ -50,6 +51,9 @@ class Text(RequestKind):
                 f"Rows of {built.dataset} have a response format, which does not go with "
                 f"sampling.{others[0]}; leave that out, or pass --set workload.own_sampling=false."
             )
+        unfit = settings.sampling.needs() & _NOT_WITH_IMAGES if "image_chat" in built.extras else ()
+        for name in sorted(unfit):
+            raise BadInput(f"sampling.{name} does not go with images; leave it out.")
         built.is_private &= not settings.share_prompts
         return built, warnings
 
@@ -138,6 +142,8 @@ def _shape(case: CaseRecord) -> Iterator[str]:
         yield f"with prompts of {' and '.join(late)} tokens arriving late"
     if adapters := {request.lora for request in workload.requests} - {None}:
         yield f"among {counted(len(adapters), 'LoRA adapter')}"
+    if images := sum(workload.images):
+        yield f"with {counted(images, 'image')}"
     if wanted.prefix_len:
         yield f"sharing prefixes of {wanted.prefix_len:,} tokens"
     if wanted.turns > 1:

@@ -2,10 +2,10 @@
 
 import json
 import re
-import warnings
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, processors
 
@@ -72,21 +72,18 @@ def _save_model(architecture: str, keys: dict[str, object], folder: Path) -> Non
     import torch
     import transformers
 
+    from abreast.model.twins.building import save_model
     from abreast.model.twins.shrinking import shrunk
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    kind = getattr(transformers, architecture)
-    with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")
-        torch.manual_seed(0)
-        model = kind(shrunk(kind.config_class, keys))
+    def draw(model: Any) -> None:
         for weight in model.parameters():  # none keeps a value at which it would do nothing
             noise = torch.randn_like(weight)
             is_matrix = weight.dim() > 1
             drawn = noise / weight.shape[-1] ** 0.5 if is_matrix else weight + _NUDGE * noise
             weight.copy_(drawn.bfloat16())
-        model.save_pretrained(folder)
+
+    kind = getattr(transformers, architecture)
+    save_model(kind, partial(shrunk, kind.config_class, keys), draw, folder)
 
 
 def _save_tokenizer(folder: Path, has_types: bool) -> None:

@@ -9,7 +9,8 @@ from abreast.model.checkpoint import Checkpoint, find_checkpoint
 from abreast.model.encoders import is_pooling, pooling_twin
 from abreast.model.thin import thin_checkpoint
 from abreast.model.twins.checkpoints import twin_checkpoint
-from abreast.model.twins.names import EACH, twin_named
+from abreast.model.twins.names import EACH, Twin, twin_named
+from abreast.model.twins.vision import seeing_architectures, vision_twin
 
 
 class ModelSource(Protocol):
@@ -32,8 +33,14 @@ class Published:
         if self.name == EACH:
             raise ModelUnfit(f"only `abreast check architectures` takes {EACH}; name one twin.")
         if twin := twin_named(self.name):
-            return pooling_twin(twin) if is_pooling(twin.architecture) else twin_checkpoint(twin)
+            return _made(twin)
         return find_checkpoint(self.name, self.relative_to, self.weights, self.revision)
+
+
+def _made(twin: Twin) -> Checkpoint:
+    if twin.architecture in seeing_architectures():
+        return vision_twin(twin)
+    return pooling_twin(twin) if is_pooling(twin.architecture) else twin_checkpoint(twin)
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,7 @@ class Plan:
             nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
             is_private=any(c.workload.is_private or c.has_private_questions for c in group),
             loras=first.checkpoint.loras,
+            most_images=max(count for workload in workloads for count in [0, *workload.images]),
             **first.kind.setup(first.settings),
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})

@@ -14,6 +14,7 @@ MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
 WORKLOAD = "workload"  # the check of the case's own requests
 POOLING = "pooling"  # the check of vectors and scores
+IMAGES = "images"  # the check of requests that have some
 FORM = "well-formed"  # of answers under a grammar
 FORWARD_PASS, PARSING, PARSING_TIME = "forward-pass", "parsing", "parsing-time"
 # The checks that have cases of their own, with what such a case is.
@@ -36,7 +37,8 @@ class Probe(Generation):
 
     def settings(self) -> "Probe":
         """Returns its sampling settings alone, as a key."""
-        return self.but(prompt=(), seed=0, seeded=True, max_tokens=0, logprobs=None)
+        asked = {"prompt": (), "image_chat": None, "max_tokens": 0, "logprobs": None}
+        return self.but(seed=0, seeded=True, **asked)
 
 
 def as_probes(workload: Workload, sampling: Sampling) -> list[Probe]:

@@ -67,6 +67,7 @@ COUNTS = {
     "tool_calls": "tool calls",
     "vectors": "vectors or scores",
     "lora_requests": "requests with an adapter",
+    "encoded_images": "images encoded",
     "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from abreast.worker.engine import EXTRAS, Pooling, features_of
+from abreast.worker.images import sources_of
 
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
@@ -56,6 +57,7 @@ class Request(BaseModel):
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
     pooling: Pooling | None = None  # what is sent in the prompt's place, for vectors or scores
     lora: str | None = None  # the name of its adapter
+    image_chat: str | None = None  # the conversation with images that the prompt was made of
     row: int | None = None  # of the dataset: its line, or its number in a Parquet file
 
     @property
@@ -105,6 +107,11 @@ class Workload(BaseModel):
     def extras(self) -> set[str]:
         """The names of those that any request has."""
         return {name for request in self.requests for name in request.extras}
+
+    @property
+    def images(self) -> list[int]:
+        """How many each request has."""
+        return [len(sources_of(r.image_chat)) if r.image_chat else 0 for r in self.requests]
 
     def is_sampled(self, temperature: float) -> bool:
         """Returns whether any request is not greedy, if this is the case's temperature."""

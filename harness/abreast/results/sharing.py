@@ -1,17 +1,19 @@
 """A result without the user's own prompts, questions and outputs, which stay on their machine."""
 
+import json
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import FORM, MATCHES, POOLING, WORKLOAD, Evidence, Finding
+from abreast.results.findings import FORM, IMAGES, MATCHES, POOLING, WORKLOAD, Evidence, Finding
 from abreast.results.quality import Accuracy
 from abreast.results.records import Output, Request, Trial, Workload
 from abreast.results.result import Result
 from abreast.results.summary import Summary
+from abreast.worker.images import sources_of
 
-_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, POOLING)  # the other checks bring prompts of their own
+_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, POOLING, IMAGES)  # the others bring their own prompts
 _BREACHES = {
     "token": "it gave a token that is wrong by more than rounding",
     "logprob": "a log-probability is wrong by more than rounding",
@@ -123,6 +125,9 @@ def _workload(workload: Workload) -> Workload:
         own = {name: "{}" if isinstance(v, str) else v for name, v in request.sampling.items()}
         text: dict[str, Any] = {"prompt": [0] * len(request.prompt), "sampling": own}
         text["chat"] = request.chat and "{}"
+        if request.image_chat:
+            images = [{"source": ""} for _ in sources_of(request.image_chat)]
+            text["image_chat"] = json.dumps([{"content": images}])
         if asked := request.pooling:
             text["pooling"] = replace(asked, texts=("",) * len(asked.texts), query=None)
         return Request.model_validate(dict(request) | text)

@@ -79,6 +79,13 @@ def _a_pattern(words: str) -> str:
     return words
 
 
+def _a_size(text: str) -> str:
+    size = re.sub(r"\s", "", text).lower().replace("\N{MULTIPLICATION SIGN}", "x")
+    if not re.fullmatch(r"[1-9]\d{0,3}x[1-9]\d{0,3}", size, re.ASCII):
+        raise ValueError('should be a width and a height below 10,000, such as "640x480"')
+    return size
+
+
 def _unless_infinite(rate: object) -> object:
     return None if rate in (math.inf, "inf") else rate
 
@@ -93,6 +100,7 @@ Metric = Annotated[str, AfterValidator(_known_metric)]
 Metrics = Annotated[list[Metric], Field(min_length=1)]
 Label = Annotated[int, Field(ge=0)]
 Labels = Annotated[tuple[Label, ...], Field(strict=False, min_length=1, max_length=100_000)]
+Size = Annotated[str, AfterValidator(_a_size)]
 Loras = Annotated[
     tuple[Text, ...], Field(strict=False, max_length=1000), AfterValidator(loras.checked)
 ]
@@ -134,6 +142,8 @@ class WorkloadSettings(_Table):
     turns: Annotated[Count, Field(le=1000)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     loras: Loras = ()
+    images: Annotated[tuple[Size, ...], Field(strict=False, max_length=64)] = ()  # in each request
+    distinct_images: Count | None = None  # so many sets of them, which the requests share
 
 
 class MeasureSettings(_Table):
@@ -277,6 +287,8 @@ class Settings(_Table):
             return "capacity.search needs a latency target; pass --goodput ttft:500"
         if self.workload.ramp_to and not self.workload.request_rate:
             return "workload.ramp_to needs a rate to start from; pass --request-rate"
+        if self.workload.images and self.workload.dataset != "random":
+            return "workload.images is for random prompts; pass --dataset random, or leave it out"
         return conflict_in(self.sampling)
 
     def for_digest(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Setup:
     task: str = ""  # as vLLM names it, if the model is to pool and not to generate
     pooling_method: str = ""  # "cls", "mean" or "last", in the place of the model's own
     loras: tuple[Lora, ...] = ()
+    most_images: int = 0  # in one request
 
     @classmethod
     def of(cls, sent: Mapping[str, Any]) -> "Setup":
@@ -131,6 +132,7 @@ class Generation(Sampling):
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
     pooling: Pooling | None = None  # likewise; the engine emits its whole answer as one token
     lora: str | None = None  # the name of one of the Setup's
+    image_chat: str | None = None  # sent in the prompt's place; images.py has its form
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,7 +166,7 @@ OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of single tokens
 POOLS = frozenset({"pooling", "pooling_settings"})  # the latter: truncation and `use_activation`
 # What a request may have beside its prompt and its sampling. No engine may leave these out.
-EXTRAS = ("pooling", "lora")
+EXTRAS = ("pooling", "lora", "image_chat")
 # The kinds of structured output, each with its name among vLLM's.
 STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 # It never grows, so that an engine that claims these does not come to claim a later setting.

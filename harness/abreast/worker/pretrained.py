@@ -1,10 +1,10 @@
-"""Loading a checkpoint with transformers, for text alone."""
+"""Loading a checkpoint that generates text with transformers."""
 
 from typing import Any
 
 
 def language_model(folder: str, **loading: Any) -> Any:
-    """Returns a causal language model, or a vision-language one that will be given no images."""
+    """Returns a causal language model, or a vision-language one."""
     import transformers
 
     trusted = {"trust_remote_code": bool(loading.get("trust_remote_code"))}  # or it would ask

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from .device import choose_device, model_config, settle_math_kernels
 from .engine import Lora, Pooling
+from .images import processed, processor_of
 from .llamagen.model import LlamaGen
 from .loras import Adapted
 from .pretrained import language_model
@@ -89,7 +90,9 @@ def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:
     for text in texts:
         lengths = [len(each.tokens) for each in (*batch, text)]
         is_full = max(lengths) * len(lengths) > min(_TOKENS_AT_ONCE, 1.25 * sum(lengths))
-        if batch and (is_full or text.lora != batch[0].lora):
+        if batch and (
+            is_full or text.lora != batch[0].lora or text.image_chat or batch[0].image_chat
+        ):
             yield batch
             batch = []
         batch.append(text)
@@ -112,7 +115,7 @@ def _load(folder: str, device: str, dtype: str, trusted: bool, loras: tuple[Lora
     plain = {"dtype": dtype, "experts_implementation": "eager"}
     model = language_model(folder, trust_remote_code=trusted, device_map=device, **plain).eval()
     keeps = "logits_to_keep" in inspect.signature(model.forward).parameters
-    adapted = Adapted(model, loras)
+    adapted, processor = Adapted(model, loras), cache(partial(processor_of, folder, trusted))
 
     def logits(ids: Tensor, keep: int, batch: list[Scored]) -> Tensor:
         adapted.use(batch[0].lora)
@@ -121,9 +124,23 @@ def _load(folder: str, device: str, dtype: str, trusted: bool, loras: tuple[Lora
             prompts = torch.tensor([len(text.tokens) - text.predicted for text in batch])
             is_prompt = torch.arange(ids.shape[1]) < prompts[:, None]
             last["token_type_ids"] = is_prompt.long().to(model.device)
+        if image_chat := batch[0].image_chat:
+            last |= _beside(
+                processed(processor(), [image_chat]).to(model.device, dtype=model.dtype), ids
+            )
         return model(input_ids=ids.to(model.device), use_cache=False, **last).logits
 
     return logits
+
+
+def _beside(inputs: Any, ids: Tensor) -> dict[str, Any]:
+    """Returns what a processor gives beside a prompt's ids, for these ids, which go on from it."""
+    more = 0, ids.shape[1] - inputs["input_ids"].shape[1]
+    return {
+        name: torch.nn.functional.pad(value, more) if name.endswith("token_type_ids") else value
+        for name, value in inputs.items()
+        if name not in ("input_ids", "attention_mask")
+    }
 
 
 class _WideProducts(TorchFunctionMode):  # type: ignore[misc]

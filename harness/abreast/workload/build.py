@@ -9,6 +9,7 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.dataset import open_dataset
+from abreast.workload.images import random_requests
 from abreast.workload.loras import with_adapters
 from abreast.workload.replay import replay
 from abreast.workload.sample import sample
@@ -16,6 +17,7 @@ from abreast.workload.synthetic import synthesize, with_late_prompts, with_shari
 from abreast.workload.traces import Trace
 
 _OTHER_PROMPTS = 16
+_OF_TOKENS = ("prefix_len", "turns", "input_scale")  # which work on a prompt's ids
 
 
 def build_workload(
@@ -24,7 +26,7 @@ def build_workload(
     """Returns the workload and its warnings. With no dataset, prompts are synthetic."""
     warnings: list[str] = []
     if dataset is None:
-        workload = synthesize(settings, checkpoint)
+        workload = (random_requests if settings.images else synthesize)(settings, checkpoint)
     elif isinstance(opened := open_dataset(dataset, settings), Trace):
         workload, warnings = replay(opened, settings, checkpoint, allow_fewer=allow_fewer)
     else:
@@ -41,7 +43,7 @@ def build_workload(
     # What is left of two prompts may well be alike.
     if (settings.input_scale < 1 and dataset) or workload.shares_prefixes:
         return workload, warnings
-    if repeated := total - len({request.prompt.tobytes() for request in workload.requests}):
+    if repeated := total - len({(r.prompt.tobytes(), r.image_chat) for r in workload.requests}):
         warnings.append(
             f"{repeated:,} of the {total:,} prompts from {settings.dataset} repeat another one, "
             "which favours an engine with prefix caching on."
@@ -50,6 +52,9 @@ def build_workload(
 
 
 def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoint) -> Workload:
+    for key in _OF_TOKENS if "image_chat" in workload.extras else ():
+        if getattr(settings, key) != getattr(WorkloadSettings(), key):
+            raise BadInput(f"workload.{key} does not go with images; leave it out.")
     if settings.prefix_len or settings.turns > 1:
         workload = with_sharing(workload, settings, checkpoint)
         workload.shares_prefixes = True

@@ -12,6 +12,7 @@ from abreast.workload.bodies import check_it_generates, own_sampling
 from abreast.workload.columns import Counts, Times
 from abreast.workload.fields import Fields, Unused
 from abreast.workload.headers import plain
+from abreast.workload.image_rows import RowImages
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, read_prompt
 from abreast.workload.rows import AS_IT_IS, NOT_JSON, Filtered, Row, Rows, Unusable, unwrapped
 from abreast.workload.traces import Trace, as_trace
@@ -83,8 +84,12 @@ class Dataset:
     def _prompt(self, row: Row | Unusable) -> Prompt:
         if isinstance(row, Unusable):
             raise row
-        fields = Fields(unwrapped(row))
+        images = RowImages(self.path.parent)
+        fields = Fields(images.marked(unwrapped(row)))
         name, prompt = self._read(fields)
+        prompt = images.given_to(prompt, fields)
+        if prompt.pooling and prompt.image_chat:
+            raise Unusable("an image, of which no vector can be asked")
         prompt = prompt._replace(
             at_us=self._times and self._times[1].read(fields.take(self._times[0]))
         )

@@ -30,6 +30,7 @@ class Prompt(NamedTuple):
     chat: str | None = None  # with tools, the messages and the tools as JSON
     pooling: Pooling | None = None  # for vectors or scores, all that is asked
     lora: str | None = None
+    image_chat: str | None = None  # with images, all its messages
 
 
 def read_prompt(fields: Fields, column: str | None = None) -> tuple[str, Prompt]:

@@ -11,11 +11,13 @@ from typing import Any, Protocol
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
+from abreast.model.processor import ImagesRejected, prompt_of
 from abreast.model.tokenizer import ChatRejected, Tokenizer
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets
 from abreast.workload.dataset import Dataset
+from abreast.workload.image_rows import check_images
 from abreast.workload.prompts import Message, Prompt
 from abreast.workload.replay import scaled_times
 from abreast.workload.rows import Unusable
@@ -104,6 +106,8 @@ def _draw(
     for key, line, prompt in heapq.nsmallest(
         size, keyed, key=lambda row: row[2].at_us or 0 if dataset.is_timed else row[0]
     ):
+        if prompt.image_chat and len(requests) == settings.num_prompts:
+            continue  # reading images only to count the unusable would take minutes
         try:
             request = encoder.request(prompt, seed=random.Random(key).getrandbits(31))
         except Unusable as reason:
@@ -118,7 +122,7 @@ def _draw(
 class _TextEncoder:
     def __init__(self, settings: WorkloadSettings, checkpoint: Checkpoint) -> None:
         self._settings = settings
-        self._context = checkpoint.context
+        self._model, self._context = checkpoint, checkpoint.context
         self._tokenizer = Tokenizer(checkpoint)
         self.notes: set[str] = set()
 
@@ -128,7 +132,9 @@ class _TextEncoder:
         # Tokenising megabytes only to refuse them would cost gigabytes.
         self._check_length(sum(map(len, texts)) // CHARACTERS_PER_TOKEN, 0)
         try:
-            if isinstance(content, str):
+            if prompt.image_chat:
+                ids = self._with_images(prompt.image_chat)
+            elif isinstance(content, str):
                 ids = self._tokenizer.encode(content)
             else:
                 ids = self._chat(content, prompt.chat)
@@ -141,8 +147,16 @@ class _TextEncoder:
         self._check_length(len(ids), max_tokens)
         sampling = dict(prompt.sampling)
         own = {"seed": sampling.pop("seed", seed), "sampling": sampling, "at_us": prompt.at_us}
+        own |= {"lora": prompt.lora, "image_chat": prompt.image_chat}
         chat = prompt.chat if self._settings.input_scale == 1 else None  # it cannot be cut
-        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, lora=prompt.lora, **own)
+        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, **own)
+
+    def _with_images(self, image_chat: str) -> list[int]:
+        check_images(image_chat)
+        try:
+            return prompt_of(self._model, image_chat)
+        except ImagesRejected:
+            raise Unusable("refused by the model's processor of images") from None
 
     def _chat(self, messages: Sequence[Message], with_tools: str | None) -> list[int]:
         encode = partial(self._tokenizer.encode_chat, template=self._settings.chat_template)

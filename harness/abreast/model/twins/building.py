@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +41,27 @@ def save_shrunk(
     folder: Path,
 ) -> None:
     """Writes a small model with these keys, and with all but the sizes of an `original` one."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     keys = dict(keys)
     is_original = keys.pop("original_format", True)
     kind = getattr(transformers, causal_models()[architecture.lower()])
+    config = partial(shrunk, kind.config_class, keys, original)
+    save_model(kind, config, set_weights, folder, architecture, is_original)
+
+
+def save_model(
+    kind: Any,
+    make_config: Callable[[], Any],
+    set_weights: Callable[[Any], None],
+    folder: Path,
+    architecture: str | None = None,
+    is_original: bool = True,
+) -> None:
+    """Writes a model of this class, under the name of its `architecture` if that differs."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")
-        config = shrunk(kind.config_class, keys, original)
+        config = make_config()
         with torch.device("meta"):
             if (count := kind(config).num_parameters()) > _MOST_PARAMETERS:
                 raise ValueError(f"the rules leave it {count:,} parameters")
@@ -55,7 +69,7 @@ def save_shrunk(
         model = kind(config).eval()
         set_weights(model)
         model.save_pretrained(folder, save_original_format=is_original)
-    saved = read_json(folder / "config.json") | {"architectures": [architecture]}
+    saved = read_json(folder / "config.json") | {"architectures": [architecture or kind.__name__]}
     for table in (value for value in saved.values() if isinstance(value, dict)):
         for key in _OF_THE_LIBRARY:
             table.pop(key, None)

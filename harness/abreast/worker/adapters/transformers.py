@@ -11,6 +11,7 @@ import transformers
 
 from ..device import choose_device, choose_dtype
 from ..engine import POOLS, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..images import processed, processor_of, sources_of
 from ..layers import before_modules, layers_of
 from ..loras import Adapted
 from ..pooler import Pooler
@@ -49,7 +50,7 @@ _NO_TOKEN = 2**31 - 1
 _FEATURES = (
     *("min_p", "repetition_penalty", "n", "beam_width", "logprobs", "detailed"),
     *("ignore_eos", "min_tokens", "stop_token_ids", "stop", "prompt_logprobs", "messages"),
-    "lora",
+    *("lora", "image_chat"),
 )
 _DTYPES = ("auto", "float32", "float16", "bfloat16", "float64")
 
@@ -89,13 +90,26 @@ class TransformersEngine:
         self._generating = {name: settings[name] for name in _GENERATING if name in settings}
         loading = {name: settings[name] for name in _LOADING if name in settings}
         if setup.task:
-            return settings | self._start_to_pool(setup, loading)
-        model = language_model(setup.model, **loading)
+            self._pooler = Pooler(
+                setup.model, setup.task, setup.pooling_method, self.device, **loading
+            )
+            model = self._pooler.model
+        else:
+            model = language_model(setup.model, **loading)
+            self._start_to_generate(model, setup, settings)
+        if self.device == "cpu":  # where `generate` compiles nothing
+            self.before_layers = partial(before_modules, layers_of(model))
+        return settings | {
+            "dtype": str(model.dtype).removeprefix("torch."),
+            "attn_implementation": model.config._attn_implementation,
+        }
+
+    def _start_to_generate(self, model: Any, setup: Setup, settings: dict[str, Any]) -> None:
         self._adapted = Adapted(model, setup.loras)
         self._model = model.to(self.device).eval()
         self._folder = setup.model
-        if self.device == "cpu":  # where `generate` compiles nothing
-            self.before_layers = partial(before_modules, layers_of(model))
+        trusted = bool(settings.get("trust_remote_code"))
+        self._processor = processor_of(setup.model, trusted) if setup.most_images else None
         if settings.get("prompt_lookup_num_tokens"):
             self._watch_drafts()
         self.variations = speculation(settings, "prompt_lookup_num_tokens", 4)
@@ -107,20 +121,6 @@ class TransformersEngine:
         # A checkpoint's own defaults (end-of-sequence, penalties, top-k) would change the work.
         self._model.generation_config = transformers.GenerationConfig()
         self._context = getattr(model.config, "max_position_embeddings", None) or float("inf")
-        return settings | {
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "attn_implementation": model.config._attn_implementation,
-        }
-
-    def _start_to_pool(self, setup: Setup, loading: dict[str, Any]) -> dict[str, Any]:
-        self._pooler = Pooler(setup.model, setup.task, setup.pooling_method, self.device, **loading)
-        model = self._pooler.model
-        if self.device == "cpu":
-            self.before_layers = partial(before_modules, layers_of(model))
-        return {
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "attn_implementation": model.config._attn_implementation,
-        }
 
     def _watch_drafts(self) -> None:
         make = self._model._get_candidate_generator
@@ -159,16 +159,12 @@ class TransformersEngine:
         first = batch[0]
         width = max(len(request.prompt) for request in batch)
         length = max(request.max_tokens for request in batch)
-        # Padded with a token of its own, since the repetition penalty does not look at the mask.
-        ids = [r.prompt[:1] * (width - len(r.prompt)) + r.prompt for r in batch]
-        mask = [[0] * (width - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
         self._adapted.use(first.lora)
         self._counters["lora_requests"] += len(batch) if first.lora else 0
         torch.manual_seed(first.seed)  # `generate` has one random stream for the whole batch
         with torch.inference_mode():
             output = self._model.generate(
-                input_ids=torch.tensor(ids, device=self.device),
-                attention_mask=torch.tensor(mask, device=self.device),
+                **self._inputs(batch, width),
                 max_new_tokens=length,
                 pad_token_id=0,
                 return_dict_in_generate=True,
@@ -184,6 +180,16 @@ class TransformersEngine:
                 emit((beam["id"], beam["token_ids"]) for beam in finished)
         used = sum(len(request.prompt) + request.max_tokens for request in batch)
         self._counters["padding_tokens"] += (len(batch) * (width + length) - used) * first.width
+
+    def _inputs(self, batch: list[Request], width: int) -> dict[str, Any]:
+        if chats := [request.image_chat for request in batch if request.image_chat]:
+            self._counters["encoded_images"] += sum(len(sources_of(chat)) for chat in chats)
+            return dict(processed(self._processor, chats).to(self.device, dtype=self._model.dtype))
+        # Padded with a token of its own, since the repetition penalty does not look at the mask.
+        ids = [r.prompt[:1] * (width - len(r.prompt)) + r.prompt for r in batch]
+        mask = [[0] * (width - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
+        rows = {"input_ids": ids, "attention_mask": mask}
+        return {name: torch.tensor(each, device=self.device) for name, each in rows.items()}
 
     def _pool(self, emit: Emit) -> None:
         """Runs all waiting texts in batches of like length, as sentence-transformers does."""
@@ -268,7 +274,8 @@ def _by_settings(requests: list[Request]) -> Iterable[list[Request]]:
     groups = defaultdict(list)
     for request in requests:
         length = request.max_tokens if request.beam_width else 0
-        groups[repr(replace(request, id=0, prompt=[], seed=0, max_tokens=length))].append(request)
+        alike = replace(request, id=0, prompt=[], seed=0, max_tokens=length, image_chat=None)
+        groups[repr(alike), bool(request.image_chat)].append(request)
     return groups.values()
 
 

@@ -29,6 +29,7 @@ from ..engine import (
     Request,
     Setup,
 )
+from ..images import as_openai
 from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
@@ -75,7 +76,7 @@ SPEC = EngineSpec(
         r"vllm/(\w*parsers?|reasoning)/": "a text or a request that no parser is given",
         r"vllm/lora/.*(moe|triton)": "a LoRA adapter on a CUDA GPU",
         r"vllm/(lora/|.*/lora_)": "a LoRA adapter of your own, given as --lora",
-        r"vllm/multimodal/": "a model with inputs other than text",
+        r"vllm/multimodal/": "audio, video, or a setting of images that no scenario has",
         r"vllm/(compilation/|.*cuda_?graph)": "compilation, which no trace sees into",
         r".*(rocm|aiter)": "an AMD GPU",
         r".*(cuda|flashinfer|flash_attn|cutlass)": "a CUDA GPU",
@@ -157,7 +158,7 @@ _RECORDED = {
 class VllmEngine:
     package = "vllm"
     features = FEATURES | STEERING | POOLS | set(STRUCTURES)
-    features |= {"extra", "prompt_logprobs", "streamed", "messages", "lora"}
+    features |= {"extra", "prompt_logprobs", "streamed", "messages", "lora", "image_chat"}
     forks = True
     devices: Devices
 
@@ -187,7 +188,7 @@ class VllmEngine:
         with for_twins(setup.model, settings):
             self._llm = _started(setup, settings)
         self._engine = self._llm.llm_engine
-        self._trial = 0
+        self._trial = self._salt = 0
         self._loras: dict[str | None, Any] = {
             lora.name: LoRARequest(lora.name, number, lora.folder)
             for number, lora in enumerate(setup.loras, 1)
@@ -247,6 +248,8 @@ class VllmEngine:
             return
         name = f"{self._trial}:{request.id}"
         prompt, lora = tokens_input(request.prompt), self._loras.get(request.lora)
+        if request.image_chat:  # as `chat` does it, which would run to the end
+            prompt = self._llm._preprocess_chat_one(as_openai(request.image_chat, self._salt))
         try:
             self._engine.add_request(name, prompt, sampling_params(request), lora_request=lora)
         except (VLLMValidationError, ValueError) as error:
@@ -342,6 +345,7 @@ class VllmEngine:
         if not keep_prefix_cache and self._engine.reset_prefix_cache() is False:
             raise RuntimeError("vLLM would not reset its prefix cache")
         self._trial += 1
+        self._salt = self._salt if keep_prefix_cache else self._trial
         self._ids: dict[str, int] = {}
         self._whole: list[Completion] = []  # that came in one piece
         self._deltas: dict[str, list[Any]] = {}

@@ -9,6 +9,7 @@ from typing import Any
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
+from ..images import as_openai
 from . import pooling
 from .address import Address, served_models
 from .completions import Tokens
@@ -144,7 +145,7 @@ class Client:
 
     def _is_chat(self, request: Request) -> bool:
         asks = request.messages or request.chat_messages or request.tool or request.chat
-        return bool(self._settings["endpoint"] == "chat" or asks)
+        return bool(self._settings["endpoint"] == "chat" or asks or request.image_chat)
 
     def _path(self, request: Request) -> str:
         if request.pooling:
@@ -166,6 +167,8 @@ class Client:
         body = self._dialect.fields(request, chat, self._salt)
         if request.chat:
             body |= json.loads(request.chat)
+        elif request.image_chat:
+            body["messages"] = as_openai(request.image_chat, self._salt)
         elif chat:
             text = self._tokens.text(request.prompt)
             turns = request.messages or conversation(text, request.chat_messages)

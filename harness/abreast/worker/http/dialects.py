@@ -99,7 +99,7 @@ class Dialect:
 class Vllm(Dialect):
     name = "vllm"
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
-    features |= {*STEERING, *STRUCTURES, *POOLS, "lora"}
+    features |= {*STEERING, *STRUCTURES, *POOLS, "lora", "image_chat"}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
     metrics: ClassVar = {
         "vllm:num_preemptions_total": "preemptions",

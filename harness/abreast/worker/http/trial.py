@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Completion, Request, Unsupported
+from ..images import sources_of
 from .address import KEY_VARIABLE
 from .completions import Tokens, completion, of_chat
 from .connection import Endpoint, Transfer
@@ -103,6 +104,7 @@ class ServerTrial:
                 self._counters["tool_calls"] += 1
         counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
         counts |= {"lora_requests": 1} if request.lora else {}
+        counts |= {"encoded_images": len(sources_of(chat))} if (chat := request.image_chat) else {}
         self._counters.update(counts, estimated_counts=int(reply.estimated))
 
     def _fail(self, request: Request, cause: str, detail: str) -> None:
@@ -156,16 +158,24 @@ class ServerTrial:
         if self._requests[0].messages:
             return [of_chat(reply) | {"id": request.id} for request, reply in self._detailed]
         for request, reply in self._detailed:
-            if (count := reply.counts.get("prompt_tokens")) not in (None, len(request.prompt)):
+            count = None if request.image_chat else reply.counts.get("prompt_tokens")
+            if count not in (None, len(request.prompt)):
                 raise Unsupported(
                     f"the server made {count} tokens of a prompt of {len(request.prompt)}, as a "
                     "template does"
                 )
         return [
-            completion(sample, total, request, self._tokens) | {"id": request.id + index}
+            completion(sample, total, request, self._tokens)
+            | {"id": request.id + index}
+            | _prompt_tokens(reply)
             for request, reply in self._detailed
             for index, (sample, total) in enumerate(zip(reply.samples, reply.totals, strict=True))
         ]
+
+
+def _prompt_tokens(reply: Reply) -> Completion:
+    count = reply.counts.get("prompt_tokens")
+    return Completion() if count is None else Completion(prompt_tokens=count)
 
 
 def _begins_json(text: str) -> bool:

@@ -19,6 +19,7 @@ def completions_of(request_id: int, outputs: Sequence[Any]) -> Iterator[Completi
             text="".join(delta.text for delta in own),
             finish_reason=own[-1].finish_reason,
         )
+        done["prompt_tokens"] = len(outputs[0].prompt_token_ids)
         if places := [place for delta in own for place in delta.logprobs or ()]:
             done["logprobs"], done["top_logprobs"] = _logprobs(places, ids)
             done["cumulative_logprob"] = own[-1].cumulative_logprob

@@ -27,6 +27,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
         chosen["max_logprobs"] = setup.most_logprobs
     chosen |= _for_pooling(setup) if setup.task else {}
     chosen |= _for_loras(setup) if setup.loras else {}
+    chosen |= {"limit_mm_per_prompt": {"image": setup.most_images}} if setup.most_images else {}
     if not any(Path(setup.model).glob("tokenizer*")):
         chosen["skip_tokenizer_init"] = True
     if device != "cpu":

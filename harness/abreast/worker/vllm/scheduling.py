@@ -47,6 +47,7 @@ class SchedulerWatch:
             self.in_flight[id(batch)] = any(requests[name].is_prefill_chunk for name in names)
             self._counts["computed_tokens"] += batch.total_num_scheduled_tokens
             self._counts["constrained_steps"] += batch.has_structured_output_requests
+            self._counts["encoded_images"] += sum(map(len, batch.scheduled_encoder_inputs.values()))
             for new in batch.scheduled_new_reqs:
                 self._counts["lora_requests"] += new.lora_request is not None
         return batch

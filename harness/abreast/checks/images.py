@@ -1,0 +1,66 @@
+"""The requests that check image inputs.
+
+Some differ only in their image, or in its size, so that a cache which confuses two shows. Others
+share an image, which the encoder's cache must then hold until the last of them has used it.
+"""
+
+import random
+
+from abreast.checks.under_test import EngineUnderTest
+from abreast.model.processor import prompts_of
+from abreast.results.findings import Probe, as_probes
+from abreast.worker.images import sources_of
+from abreast.workload.images import image_chat, text_part
+from abreast.workload.pooled import words
+
+_MOST_OF_THE_WORKLOAD, _MOST_TOKENS = 4, 6
+
+
+def probes(engine: EngineUnderTest) -> list[Probe]:
+    """Returns some of the case's own requests, others of unlike shapes, and one of text alone."""
+    case, prompts = engine.case, engine.prompts("images")
+    own = [p for p in as_probes(case.workload, case.settings.sampling) if p.image_chat]
+    most = max(len(sources_of(probe.image_chat or "[]")) for probe in own)
+    chats = [chat for chat in _mixed(engine) if len(sources_of(chat)) <= most]
+    # The engine was sized for the workload, and an image of another shape may take more tokens.
+    room = engine.longest_request - _MOST_TOKENS
+    asked = [
+        (tuple(ids), c) for ids, c in zip(prompts_of(case.checkpoint, chats), chats, strict=True)
+    ]
+    asked = [(ids, chat) for ids, chat in asked if len(ids) <= room]
+    made = [
+        prompts.probe(ids, 2 + place % (_MOST_TOKENS - 1), image_chat=chat, logprobs=2)
+        for place, (ids, chat) in enumerate(asked)
+    ]
+    short = [
+        Probe(
+            prompt=p.prompt, max_tokens=min(p.max_tokens, _MOST_TOKENS), seed=p.seed, lora=p.lora
+        ).but(image_chat=p.image_chat, logprobs=2)
+        for p in own[:_MOST_OF_THE_WORKLOAD]
+    ]
+    return [*short, prompts.probe(12, _MOST_TOKENS, logprobs=2), *made]
+
+
+def _mixed(engine: EngineUnderTest) -> list[str]:
+    generator = random.Random(engine.case.settings.workload.seed)
+    short, long = (
+        text_part(words(generator, engine.judge.vocabulary.tokenizer, n)) for n in (5, 36)
+    )
+    square, other, wide, tall = (
+        "random:64x64:1",
+        "random:64x64:2",
+        "random:150x43:3",
+        "random:37x90:4",
+    )
+    return [
+        image_chat(square, long),
+        image_chat(other, long),
+        image_chat(long, square),
+        image_chat(long, other),
+        image_chat(wide, short),
+        image_chat(tall, short),
+        image_chat(square, short),
+        image_chat(wide, short, other),
+        image_chat(other, short, wide),
+        image_chat(tall, tall, short),
+    ]
