@@ -51,6 +51,7 @@ FAULTS_BY_CHECK = {
         "prompt-echoed-after-half-a-character",
     ],
     "chat-template": ["start-token-doubled", "messages-stripped"],
+    "aborts": ["abort-ignored", "abort-keeps-a-block"],
     "batch-repeatability": ["seed-ignored"],
     "batch-invariance": ["penalty-leaks-to-neighbour"],
     "order-invariance": ["top-k-from-wrong-row"],

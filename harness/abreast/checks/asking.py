@@ -13,7 +13,8 @@ from abreast.worker.job import Fields, Job
 
 def job_of(probes: Sequence[Probe], launch: Launch, timeout_s: float) -> Job:
     """Returns an untimed trial, in as much detail as the engine gives."""
-    detailed = {"detailed": "detailed" in launch.features}
+    is_whole = not any(probe.unread_tokens for probe in probes)  # details come with a request's end
+    detailed = {"detailed": is_whole and "detailed" in launch.features}
     return Job([_fields(probe) | detailed for probe in probes], timeout_s=timeout_s)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from abreast.checks import (
+    aborts,
     images,
     long_context,
     loras,
@@ -240,6 +241,7 @@ CHECKS = {
         Check("long-context", long_context.probes, long_context.test, variations=(LONG,)),
         Check("prefill-decode", prefill_decode.probes, prefill_decode.test, "logprobs", (LONG,)),
         Check("chat-template", text.chat_probes, text.chat_template, "messages", (LONG,)),
+        Check("aborts", aborts.probes, aborts.test, needs="unread_tokens"),
         _REPEATS,
         _invariance("batch"),
         _invariance("order", _backwards),

@@ -12,7 +12,7 @@ from abreast.worker.engine import FEATURES, STEERING
 
 Floats = NDArray[np.float64]
 # Outputs under any other are left unjudged.
-KNOWN_SETTINGS = FEATURES | STEERING | {"prompt_logprobs", "streamed"}
+KNOWN_SETTINGS = FEATURES | STEERING | {"prompt_logprobs", "streamed", "unread_tokens"}
 _SUM_ERROR = 1e-4  # of a float32 running sum over a vocabulary
 
 

@@ -83,8 +83,9 @@ def unshared(
     return [found for found in ours if not found.size <= 2 * sizes.get(keys(found)[0], -1)]
 
 
-# Fewer tokens would only weaken the evidence, and a conversation cannot be cut as ids.
-_KEPT_WHOLE = ("distribution", "divergence", "template")
+# Fewer tokens would only weaken the evidence, a conversation cannot be cut as ids, and an abort
+# needs the steps of the requests that follow it.
+_KEPT_WHOLE = ("distribution", "divergence", "template", "abort")
 
 
 def shrink(
@@ -123,7 +124,7 @@ def _smaller(probes: list[Probe], outcome: Outcome) -> Iterator[list[Probe]]:
             for probe in probes
         ]
     for place, probe in enumerate(probes):
-        for cut in _halves(len(probe.prompt)):
+        for cut in () if probe.image_chat else _halves(len(probe.prompt)):
             for prompt in (probe.prompt[cut:], probe.prompt[:-cut]):
                 yield [*probes[:place], probe.but(prompt=prompt), *probes[place + 1 :]]
 

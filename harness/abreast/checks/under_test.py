@@ -232,10 +232,14 @@ class EngineUnderTest:
         return probe.needs() - ({"min_tokens"} if banning else set())
 
     def _arrivals(self, probes: Sequence[Probe]) -> dict[str, Any]:
-        """The workload's own batch arrives as in a trial, bar the clock: a fault may need that."""
+        """The workload's own batch arrives as in a trial, bar the clock: a fault may need that.
+
+        In any other batch, the request after one that is aborted waits for that.
+        """
         requests, settings = self.case.workload.requests, self.case.settings
         if [probe.prompt for probe in probes] != [tuple(request.prompt) for request in requests]:
-            return {}
+            leaders = [place if p.unread_tokens else None for place, p in enumerate(probes)]
+            return {"timings": [{"follows": each} for each in [None, *leaders][:-1]]}
         marks = [
             {"after_tokens": r.after_tokens * probes[0].width, "follows": r.follows}
             for r in requests

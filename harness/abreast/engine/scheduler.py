@@ -1,6 +1,7 @@
 """Continuous batching: which tokens of which sequences the next pass computes. No tensors."""
 
 from collections import Counter, deque
+from collections.abc import Collection
 from typing import NamedTuple
 
 from abreast.engine.blocks import BlockPool
@@ -88,6 +89,14 @@ class Scheduler:
             self.running.remove(seq)
             self.pool.release(seq)
         self.running[place:place] = new
+
+    def abort(self, request_ids: Collection[int]) -> None:
+        """Drops these requests, and frees their blocks."""
+        for seq in self.running:
+            if seq.request_id in request_ids:
+                self.pool.release(seq)
+        self.running = [seq for seq in self.running if seq.request_id not in request_ids]
+        self.waiting = deque(seq for seq in self.waiting if seq.request_id not in request_ids)
 
     def preempt(self, seq: Sequence) -> None:
         """Frees a sequence's blocks. Its tokens are kept, and computed again later."""

@@ -30,7 +30,7 @@ from abreast.workload.sample import sample_of
 _USUAL = ["request_throughput", "total_token_throughput", "median_e2el_ms", "p99_e2el_ms"]
 _OF_TOKENS = ("output_throughput", "ttft_ms", "tpot_ms", "itl_ms")  # the ends of metrics' names
 _GENERATING = ("tiny", LLAMAGEN, Settings().model)
-_OF_GENERATION = ("prefix_len", "turns", "late_prompts", "history", "loras", "images")
+_OF_GENERATION = ("prefix_len", "turns", "late_prompts", "history", "loras", "images", "backlog")
 _HEADS = {
     "classify": "ForSequenceClassification",
     "rerank": "ForSequenceClassification",

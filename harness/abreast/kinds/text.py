@@ -95,7 +95,8 @@ class Text(RequestKind):
             size += f" (output lengths scaled by {wanted.output_scale:g})"
         own = " or ".join(sorted(workload.own_settings))
         ending = f" where a request has no {own} of its own." if own else "."
-        return ", ".join([size, *_shape(case), sampling_words(sampling)]) + ending
+        parts = [size, *_beside_the_prompts(case), *_shape(case), sampling_words(sampling)]
+        return ", ".join(parts) + ending
 
     def repeated(self, settings: Settings, model: Checkpoint) -> dict[str, Any]:
         sources = loras.sources(settings.workload.loras)
@@ -136,14 +137,20 @@ def _check_tokens(sampling: Sampling, model: Checkpoint) -> None:
             )
 
 
-def _shape(case: CaseRecord) -> Iterator[str]:
+def _beside_the_prompts(case: CaseRecord) -> Iterator[str]:
     workload, wanted = case.workload, case.settings.workload
-    if late := [f"{len(each.prompt):,}" for each in workload.requests if each.after_tokens]:
-        yield f"with prompts of {' and '.join(late)} tokens arriving late"
     if adapters := {request.lora for request in workload.requests} - {None}:
         yield f"among {counted(len(adapters), 'LoRA adapter')}"
     if images := sum(workload.images):
         yield f"with {counted(images, 'image')}"
+    if wanted.backlog:
+        yield f"with {wanted.backlog:,} more waiting behind them"
+
+
+def _shape(case: CaseRecord) -> Iterator[str]:
+    workload, wanted = case.workload, case.settings.workload
+    if late := [f"{len(each.prompt):,}" for each in workload.requests if each.after_tokens]:
+        yield f"with prompts of {' and '.join(late)} tokens arriving late"
     if wanted.prefix_len:
         yield f"sharing prefixes of {wanted.prefix_len:,} tokens"
     if wanted.turns > 1:

@@ -1,5 +1,6 @@
 """One pass of a case through the loaded sides, alone or in turns, and its answer as a record."""
 
+import math
 import os
 import random
 from collections import defaultdict
@@ -12,7 +13,7 @@ import psutil
 
 from abreast.errors import AbreastError
 from abreast.plan.scenarios import Scenario
-from abreast.results.metrics import cost_metrics, counter_metrics, goodput_metrics
+from abreast.results.metrics import GROWTH, cost_metrics, counter_metrics, goodput_metrics
 from abreast.results.records import Profile, Request, Trial, Warmup
 from abreast.results.survey import Skip
 from abreast.system import machine
@@ -58,6 +59,7 @@ def job(case: Scenario, side: Side, most_tokens: int | None = None) -> Job:
         asked(requests, most_tokens),
         timings,
         concurrency=case.settings.workload.concurrency,
+        backlog=0 if most_tokens else case.settings.workload.backlog,
         history=asked(case.workload.history, None),
         timeout_s=case.settings.measure.timeout,
         keep_prefix_cache=not case.settings.measure.reset_prefix_cache,
@@ -67,8 +69,12 @@ def job(case: Scenario, side: Side, most_tokens: int | None = None) -> Job:
 
 
 def warm_up_job(case: Scenario, side: Side) -> Job:
-    """Returns a short pass that never meets another case's prefixes, whatever the suite keeps."""
-    return replace(job(case, side, case.settings.measure.warmup_tokens), keep_prefix_cache=False)
+    """Returns a short pass that never meets another case's prefixes, whatever the suite keeps.
+
+    Where memory is weighed it is a whole one, or the first trial would touch new pages.
+    """
+    most = None if _is_weighed(case, side) else case.settings.measure.warmup_tokens
+    return replace(job(case, side, most), keep_prefix_cache=False)
 
 
 def warm_up(case: Scenario, side: Side) -> Warmup:
@@ -76,7 +82,21 @@ def warm_up(case: Scenario, side: Side) -> Warmup:
     reply = side.worker.trial(warm_up_job(case, side))
     if reply.get("fatal"):
         raise failure_in(reply, side)
+    _growth(case, side)
     return Warmup(**_identity(case, side), duration_s=reply["duration_s"])
+
+
+def _is_weighed(case: Scenario, side: Side) -> bool:
+    """Weighing takes a collection after each pass, so it is done only where it is asked for."""
+    return GROWTH in case.settings.named_metrics and not side.target.is_remote
+
+
+def _growth(case: Scenario, side: Side) -> dict[str, float]:
+    """Returns the metric of the side's latest pass, if it is weighed."""
+    if not _is_weighed(case, side):
+        return {}
+    grown = side.worker.ask("weigh", "weighing its memory")["growth_bytes"]
+    return {GROWTH: max(1, math.ceil(grown / 2**20))}
 
 
 def failure_in(reply: Reply, side: Side) -> AbreastError:
@@ -94,6 +114,7 @@ def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:
     for side in sides:
         own = case.workload.unhonoured(side.launch) - by_none
         needs = case.settings.sampling.needs() | case.workload.extras
+        needs |= {"unread_tokens"} if case.settings.workload.backlog else set()
         if names := sorted(needs - side.can.settings | own):
             reason = f"{side.target.name} cannot be asked for {' or '.join(names)}"
             yield Skip(case=case.name, target=side.target.name, reason=reason)
@@ -143,6 +164,7 @@ def as_trial(case: Scenario, side: Side, reply: Reply, block: int = 0, round: in
     trial.metrics = case.kind.counted(trial, case.workload, width)
     trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)
     trial.metrics |= counter_metrics(trial.counters, duration_s) | cost_metrics(trial, side.launch)
+    trial.metrics |= {} if trial.fatal else _growth(case, side)
     return trial
 
 

@@ -77,7 +77,8 @@ class Scenario:
             with contextlib.suppress(BadInput):  # too many to hold, so the search never has them
                 more = wanted.model_copy(update={"num_prompts": MOST_SEARCHED_REQUESTS})
                 requests = requests + self.rebuild(more).requests
-        return max(len(request.prompt) + request.max_tokens for request in requests)
+        longest = max(len(request.prompt) + request.max_tokens for request in requests)
+        return longest + self.settings.sampling.unread_tokens
 
     def tokens_at_once(self, most_sequences: int | None) -> int:
         """Returns the most that a KV cache could be asked to hold."""

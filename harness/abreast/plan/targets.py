@@ -94,6 +94,11 @@ def _check_server(target: Target, settings: Settings) -> None:
             f"Target {target.text}: faults are planted between an engine's steps, which a server "
             "hides; leave that out."
         )
+    if settings.workload.backlog:
+        raise BadInput(
+            f"Target {target.text}: a backlog is queued off the clock, which a server does not "
+            "allow; send thousands of requests with --num-prompts."
+        )
     if sources := options.keys() & {"-hf", "-hfr", "hf_repo", "-mu", "model_url"}:
         raise BadInput(
             f"Target {target.text}: with {min(sources)}, the model is not known before the server "

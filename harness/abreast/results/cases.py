@@ -28,6 +28,7 @@ class _StoredWorkload(_Stored):
     time_scale: float = 1.0
     prefix_len: int = 0
     turns: int = 1
+    backlog: int = 0
 
 
 class _StoredMeasure(_Stored):

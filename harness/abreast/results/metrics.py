@@ -28,6 +28,7 @@ class Metric(NamedTuple):
         return candidate / baseline if self.higher_is_better else baseline / candidate
 
 
+GROWTH = "memory_growth_mib"
 PERCENTILES = {"median": 50, "p90": 90, "p95": 95, "p99": 99}
 _LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}
 
@@ -44,6 +45,8 @@ METRICS = {
     "sampler_share": Metric("sampler's share of a step", "%", False),
     # A tenth of a small process on the thin twin is 8 MiB, which no deployment would miss.
     "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10, trifle=32, is_cost=True),
+    # Allocators move by about a MiB between passes, so less than that counts as one.
+    GROWTH: Metric("memory growth, rounded up", "MiB", False, margin=0.5, trifle=2, is_cost=True),
     "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True, is_cost=True),
     "kv_capacity_tokens": Metric(
         "KV capacity", "tokens", True, of_launch=True, is_cost=True, is_count=True
@@ -68,6 +71,8 @@ COUNTS = {
     "vectors": "vectors or scores",
     "lora_requests": "requests with an adapter",
     "encoded_images": "images encoded",
+    "aborts": "aborted requests",
+    "waiting_requests": "requests that waited throughout",
     "added_calls": "calls a step that the sampling settings add",
     "operator_calls": "operator calls",
     "allocated_bytes": "bytes allocated",

@@ -128,6 +128,7 @@ class WorkloadSettings(_Table):
     time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
     decimal_mark: Literal[".", ","] | None = None
     concurrency: Count | None = None
+    backlog: Annotated[int, Field(ge=0, le=100_000)] = 0  # requests that only wait
     history: Literal["none", "other", "same"] = "none"
     late_prompts: Annotated[tuple[Count, ...], Field(strict=False, max_length=1000)] = ()
     request_rate: Annotated[Rate | None, BeforeValidator(_unless_infinite)] = None
@@ -280,6 +281,11 @@ class Settings(_Table):
     pooling: PoolingSettings = PoolingSettings()
     waivers: dict[str, Text] = {}
     options: dict[str, dict[str, Any]] = {}
+
+    @property
+    def named_metrics(self) -> set[str]:
+        """Those that are shown or gated."""
+        return {*self.metrics, *(self.gate.metrics or ()), *self.gate.costs}
 
     def conflict(self) -> str | None:
         """Returns what is wrong with these keys taken together, if anything."""

@@ -72,6 +72,11 @@ class Arrivals:
         return bool(self._coming and self._coming[-1][0].after_tokens)
 
     @property
+    def waits_for_tokens(self) -> bool:
+        """Whether some request arrives or is aborted at a count of tokens."""
+        return self.has_marks or any(request.unread_tokens for request in self._requests)
+
+    @property
     def over(self) -> bool:
         return not (self._coming or self._open)
 

@@ -125,9 +125,14 @@ def release_free_heap() -> None:
 
 def high_water_mark(process: Path) -> int | None:
     """Returns the most bytes that a process has held, from its folder in /proc."""
+    return status_bytes(process, "VmHWM")
+
+
+def status_bytes(process: Path, name: str) -> int | None:
+    """Returns one of the sizes in a process's status."""
     with contextlib.suppress(OSError):
-        for line in (process / "status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
+        for line in (process / "status").read_text(errors="replace").splitlines():
+            if line.startswith(f"{name}:"):
                 return int(line.split()[1]) * 1024
     return None
 

@@ -78,6 +78,7 @@ class Sampling:
     choice: tuple[str, ...] = ()
     grammar: str | None = None  # in GBNF
     extra: str | None = None  # a JSON object of the engine's own parameters, passed on unread
+    unread_tokens: int = _setting(0, ge=0, le=100_000)  # more are asked for, and then it is aborted
     seeded: bool = True  # if not, the engine gets no seed, and may take a faster path
     # These two are for a server's front end.
     chat_messages: int = _setting(0, ge=0, le=1000)  # each prompt's text is sent as so many
@@ -152,8 +153,9 @@ class Request(Generation):
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
         names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
         names -= {"id", "prompt", "seeded", "beam_width", "detailed", "streamed", "messages"}
-        names -= {*EXTRAS}
+        names -= {"unread_tokens", *EXTRAS}
         settings = {name: value for name, value in vars(self).items() if name in names}
+        settings["max_tokens"] += self.unread_tokens
         return settings | {"seed": self.seed if self.seeded and self.temperature else None}
 
 
@@ -228,6 +230,8 @@ class Engine(Protocol):
       before each of its layers. The call may last for the other side's turn.
     - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"
       comes `completions()`, which lists each Completion since the last reset, as they finished.
+    - `abort(ids)` and `held()`, with the feature "unread_tokens". The latter is called once it has
+      no work, and returns its `held_requests` and `held_cache_ppm` if it knows them.
     - `variations`, once started: the options that checks lay over the target's (variations.py).
     - `remember(prompt, output)`, if its proposer learns from past requests until a reset.
     - `parsers`, before any start, if its spec names their files (`Parsers` in vllm/parsers.py).

@@ -14,6 +14,7 @@ class Job:
     requests: Sequence[Fields]  # of each Request, but for its id
     timings: Sequence[Fields] = ()  # of each one's Timing; with none, all arrive at once
     concurrency: int | None = None
+    backlog: int = 0  # copies of the last request, which wait behind all and are never answered
     history: Sequence[Fields] = ()  # requests that a proposer has learnt from beforehand
     timeout_s: float = 300
     keep_prefix_cache: bool = False

@@ -30,6 +30,7 @@ from .engine import (
     Unsupported,
     numbered,
 )
+from .growth import Growth
 from .job import Job
 from .registry import load_adapter, spec_of
 from .tracing import LineTracer, SharedTrace, count_work
@@ -55,7 +56,7 @@ class _Worker:
         self._lines = channel.makefile("rb")
         self._imports: LineTracer | None = None  # if it has imported ahead
         self._import_s = 0.0
-        self._collector = Collector()
+        self._collector, self._growth = Collector(), Growth()
 
     def prepare(self, engine: str, traced: Sequence[str]) -> dict[str, Any]:
         """Imports the engine, and answers whether `fork` can be asked."""
@@ -109,6 +110,9 @@ class _Worker:
     def lines(self) -> dict[str, Any]:
         return self._tracer.take()
 
+    def weigh(self) -> dict[str, Any]:
+        return {"growth_bytes": self._growth.since_last()}
+
     def parse(self, method: str, **arguments: Any) -> dict[str, Any]:
         return dict(getattr(self._engine.parsers, method)(**arguments))  # type: ignore[attr-defined]
 
@@ -159,7 +163,8 @@ class _Worker:
             clock = turns if job.in_turns else Clock
             if whole := getattr(engine, "run_trial", None):
                 return dict(whole(asked, arrivals, job.timeout_s, clock, progress))
-            return run_trial(engine, asked, arrivals, clock, self._slowdown, progress, job.by_layer)
+            terms = self._slowdown, progress, job.by_layer, job.backlog
+            return run_trial(engine, asked, arrivals, clock, *terms)
 
         if job.count:
             return getattr(engine, "count_work", count_work)(run)

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from . import device
+from .aborts import Aborts
 from .arrivals import Arrivals
 from .clock import Clock
 from .engine import Engine, Request
@@ -119,6 +120,11 @@ class _Recorder:
         return bool(arrivals.due)
 
 
+def _hand_in(arrivals: Arrivals, engine: Engine) -> None:
+    while arrivals.due:
+        engine.add_request(arrivals.due.popleft())
+
+
 def run_trial(
     engine: Engine,
     requests: Sequence[Request],
@@ -127,12 +133,19 @@ def run_trial(
     slowdown: Slowdown,
     progress: Callable[[int], None],
     by_layer: bool = False,
+    backlog: int = 0,
 ) -> dict[str, Any]:
     """Times one pass, and returns its outputs, counters and peak memory.
 
     With `by_layer`, the clock also hears of each layer, so that a turn can end inside a step.
+    With a `backlog`, it starts once that and the requests are queued.
     """
     recorder = _Recorder(requests, arrivals, slowdown, progress)
+    aborts = Aborts(engine, requests, backlog)
+    emit = aborts.sparing(recorder.emit)
+    if backlog:
+        arrivals.due.extend(aborts.backlog)
+        _hand_in(arrivals, engine)
     devices = device.devices_of(engine)
     devices.synchronize()
     devices.reset_peak_memory()
@@ -142,16 +155,18 @@ def run_trial(
     with watch(recorder.begin_layer):
         recorder.clock = start_clock()
         while True:
-            while arrivals.due:
-                engine.add_request(arrivals.due.popleft())
+            _hand_in(arrivals, engine)
             if engine.has_work():
-                engine.step(recorder.emit)
+                engine.step(emit)
+                if aborts.is_due:
+                    aborts.after_step(recorder.token_ids)
             elif not recorder.await_arrival():
                 break
         devices.synchronize()
         duration_ns = recorder.clock.now()
 
     slowdown.end_trial(duration_ns)
+    recorder.counters |= aborts.settle(recorder.token_ids, recorder.times_us)
     details: dict[str, Any] = {}
     if any(request.detailed for request in requests):
         details["completions"] = engine.completions()  # type: ignore[attr-defined]

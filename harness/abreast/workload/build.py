@@ -62,6 +62,11 @@ def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoi
         workload = with_arrivals(workload, settings)
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
+    is_at_once = not (workload.is_timed or settings.concurrency or settings.late_prompts)
+    if settings.backlog and not (is_at_once and settings.turns == 1):
+        raise BadInput(
+            "Requests that come later would wait behind workload.backlog; send them all at once."
+        )
     return with_adapters(workload, settings.loras) if settings.loras else workload
 
 

@@ -81,6 +81,21 @@ def preemption_loses_first_token() -> Patches:
     yield Scheduler, "_admit", admit
 
 
+@fault("caches")
+def abort_ignored() -> Patches:
+    yield Scheduler, "abort", lambda *_: None
+
+
+@fault("caches")
+def abort_keeps_a_block() -> Patches:
+    def abort(real: Any, scheduler: Scheduler, request_ids: set[int]) -> None:
+        for seq in (seq for seq in scheduler.running if seq.request_id in request_ids):
+            seq.blocks.pop()
+        real(scheduler, request_ids)
+
+    yield Scheduler, "abort", abort
+
+
 @fault("beams and samples")
 def shared_block_not_copied() -> Patches:
     yield BlockPool, "unshare", lambda *_: None

@@ -12,6 +12,7 @@ import transformers
 
 from abreast.model.checkpoint import read_json
 from abreast.model.twins.checkpoints import causal_models
+from abreast.model.twins.drafters import add_drafter, make_counting
 from abreast.model.twins.layouts import lay_out
 from abreast.model.twins.names import Twin, tables
 from abreast.model.twins.quantising import quantise
@@ -25,8 +26,11 @@ _OF_THE_LIBRARY = ("_name_or_path", "output_attentions")  # an older one refuses
 def save_twin(twin: Twin, folder: Path) -> None:
     """Writes its configuration and weights."""
     keys = twin.keys
-    layout = keys.pop("expert_layout", None)
-    save_shrunk(twin.architecture, keys, {}, randomise, folder)
+    layout, drafter = keys.pop("expert_layout", None), keys.pop("drafter", None)
+    keys |= {"tie_word_embeddings": False} if drafter else {}
+    save_shrunk(twin.architecture, keys, {}, make_counting if drafter else randomise, folder)
+    if drafter:
+        add_drafter(folder, drafter)
     if layout:
         lay_out(folder, layout)
     if twin.format:

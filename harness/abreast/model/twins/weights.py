@@ -70,13 +70,15 @@ def _spread_logits(model: Any, weight: Tensor, offset: Tensor) -> None:
     weight.copy_(gain * _SPREAD / _logits(model).std() - offset)
 
 
-def make_cyclic(model: Any, before: Tensor, lead: float) -> None:
+def make_cyclic(model: Any, before: Tensor, lead: float, vectors: Tensor | None = None) -> None:
     """Makes each token the likeliest after the one that is `before` it, with about this logit.
 
-    Under a head that is tied to the embedding, each token follows itself.
+    Under a head that is tied to the embedding, each token follows itself. The embedding is made
+    of `vectors`, or else of noise.
     """
     embedding, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    noise, width = _noise("embedding", embedding), embedding.shape[1]
+    noise = _noise("embedding", embedding) if vectors is None else vectors
+    width = embedding.shape[1]
     head.copy_(noise[before] * lead / width)
     embedding.copy_(noise * _OUTWEIGHING)
     if name := _last_gain(model):

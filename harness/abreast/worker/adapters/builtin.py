@@ -1,5 +1,6 @@
 """The built-in engine of whichever abreast the target's environment has."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +14,7 @@ from abreast.engine.config import EngineConfig, Refused, read_config
 from abreast.engine.core import Engine
 from abreast.engine.models.checkpoint import read_shape
 from abreast.engine.proposers.config import SpeculativeConfig
+from abreast.engine.scheduler import Scheduler
 from abreast.engine.sequence import SamplingParams, Sequence
 
 from ..device import cache_share, choose_device, choose_dtype, model_config
@@ -39,6 +41,7 @@ SPEC = EngineSpec(
 class BuiltinEngine:
     package = "abreast"
     features = FEATURES | STEERING | {"prompt_logprobs", "messages"}
+    features |= {"unread_tokens"} if hasattr(Scheduler, "abort") else set()  # a baseline may be old
     forks = True
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -103,6 +106,16 @@ class BuiltinEngine:
             self._engine.add_request(request.id, prompt or request.prompt, params)
         if request.detailed or request.beam_width:
             self._detailed[request.id] = request
+
+    def abort(self, ids: list[int]) -> None:
+        self._engine.scheduler.abort(set(ids))
+
+    def held(self) -> dict[str, int]:
+        scheduler, pool = self._engine.scheduler, self._engine.pool
+        return {
+            "held_requests": len(scheduler.running) + len(scheduler.waiting),
+            "held_cache_ppm": math.ceil(1e6 * (pool.size - len(pool.free)) / pool.size),
+        }
 
     def has_work(self) -> bool:
         return self._engine.has_work()

@@ -4,6 +4,7 @@
 import vllm  # before torch: it sets variables that torch reads on import
 
 # isort: on
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -35,7 +36,7 @@ from ..registry import EngineSpec
 from ..variations import like_vllm
 from ..vllm import pooling
 from ..vllm.completions import completions_of
-from ..vllm.defaults import defaults, keep_float32, sizes_the_cache
+from ..vllm.defaults import defaults, keep_float32, sizes_the_cache, with_own_drafter
 from ..vllm.devices import Unreachable, WorkerDevices
 from ..vllm.options import check_options, in_one_process
 from ..vllm.plugins import in_vllms_terms, register_llamagen
@@ -142,6 +143,7 @@ SPEC = EngineSpec(
     # PyPI's builds of these need CUDA's torch, and fail on import beside the CPU's.
     not_on_cpu=("torchvision", "torchaudio", "torchcodec", "triton"),
 )
+_MOST_QUEUED = 64  # batches; an engine that has ignored an abort would queue one after another
 # The resolved values worth a line in the result, by section of vLLM's configuration.
 _RECORDED = {
     "model_config": ("max_model_len", "enforce_eager"),
@@ -159,6 +161,7 @@ class VllmEngine:
     package = "vllm"
     features = FEATURES | STEERING | POOLS | set(STRUCTURES)
     features |= {"extra", "prompt_logprobs", "streamed", "messages", "lora", "image_chat"}
+    features |= {"unread_tokens"}
     forks = True
     devices: Devices
 
@@ -179,7 +182,8 @@ class VllmEngine:
     def start(self, setup: Setup) -> dict[str, Any]:
         if model_config(setup.model).get("model_type") == "llamagen":
             register_llamagen()
-        settings = defaults(setup, self.device, self._options) | self._options
+        options = with_own_drafter(self._options, setup.model)
+        settings = defaults(setup, self.device, options) | options
         keep_float32(settings)
         if _has_lookahead(settings) and not in_one_process(settings):
             raise BadOption(
@@ -262,6 +266,13 @@ class VllmEngine:
         if request.detailed:
             self._deltas[name] = []
 
+    def abort(self, ids: Sequence[int]) -> None:
+        self._engine.abort_request([f"{self._trial}:{id}" for id in ids])
+
+    def held(self) -> dict[str, int]:
+        self._drain()
+        return self._watch.held() if self._watch else {}
+
     def has_work(self) -> bool:
         whole = self._searches or self._chats or self._pooled
         return bool(whole or self._engine.has_unfinished_requests())
@@ -338,10 +349,14 @@ class VllmEngine:
         streams = (completions_of(self._ids[name], each) for name, each in self._deltas.items())
         return self._whole + [done for stream in streams for done in stream]
 
+    def _drain(self) -> None:
+        """A batch may have been queued for requests that the one before it ended."""
+        for _ in range(_MOST_QUEUED):
+            if self._watch and self._watch.in_flight:
+                self._engine.step()
+
     def reset(self, keep_prefix_cache: bool) -> None:
-        # A batch may have been queued for requests that the one before it ended.
-        while self._watch and self._watch.in_flight:
-            self._engine.step()
+        self._drain()
         if not keep_prefix_cache and self._engine.reset_prefix_cache() is False:
             raise RuntimeError("vLLM would not reset its prefix cache")
         self._trial += 1

@@ -10,7 +10,7 @@ from ..engine import Setup, Unavailable
 from ..http.started import MAIN, StartedServer
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from ..vllm.defaults import defaults, keep_float32, sizes_the_cache
+from ..vllm.defaults import defaults, keep_float32, sizes_the_cache, with_own_drafter
 
 SPEC = EngineSpec(
     adapter="VllmServe",
@@ -51,7 +51,7 @@ class VllmServe(StartedServer):
         self._sleeps = False
 
     def _connect(self, setup: Setup) -> dict[str, Any]:
-        flags = self._defaults(setup) | self._flags
+        flags = self._defaults(setup) | with_own_drafter(self._flags, setup.model)
         keep_float32(flags)
         if flags.get("speculative_config") is False:  # as a check switches it off
             del flags["speculative_config"]

@@ -108,12 +108,15 @@ class Client:
         by_request = {request.id: self._address.url(self._path(request)) for request in requests}
         endpoint = Endpoint(by_request, dialect.keeps_alive, self._address.tls)
         before = dialect.counters()
+        # Of a server that is busy with other requests, what it holds afterwards says nothing.
+        is_watched = any(r.unread_tokens for r in requests) and not any(dialect.held().values())
         if self._process:
             self._process.reset_peak_memory()
         terms = self._tokens, self._tokens_per_chunk, self._is_private
         trial = (pooling.PoolingTrial if first.pooling else ServerTrial)(requests, arrivals, *terms)
         answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
         self._tokens_per_chunk = trial.tokens_per_chunk
+        answer["counters"].update(dialect.held() if is_watched else {})
         for name, count in dialect.counters().items():
             answer["counters"][name] = count - before[name]
         if self._process:

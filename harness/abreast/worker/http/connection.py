@@ -35,6 +35,7 @@ class Transfer:
     owed: int = 0  # tokens that have yet to be counted
     bytes_left: float = math.inf  # before it is given up
     events_left: float = math.inf
+    wanted: float = math.inf  # token ids, after which the connection is dropped to abort it
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
@@ -72,6 +73,8 @@ class _Connection(asyncio.Protocol):
             transfer.bytes_left -= len(data)
             if transfer.bytes_left < 0 or transfer.events_left < 0:
                 self._end(OVER_THE_LIMIT)
+            elif transfer.wanted <= 0 and transfer.reads[-1][1].endswith(b"\n\n"):
+                self._end(None)
 
     def on_headers_complete(self) -> None:
         if self._transfer:

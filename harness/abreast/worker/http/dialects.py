@@ -4,6 +4,7 @@ A field is sent only if the server would otherwise use another value.
 """
 
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -32,6 +33,11 @@ _COMMON = frozenset(
     {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat", "extra"}
     | {"pooling"}
 )
+_GAUGES = {  # of vLLM's, each with our name and its scale
+    "vllm:num_requests_running": ("held_requests", 1),
+    "vllm:num_requests_waiting": ("held_requests", 1),
+    "vllm:kv_cache_usage_perc": ("held_cache_ppm", 1e6),
+}
 
 Fields = dict[str, Any]
 
@@ -55,7 +61,7 @@ class Dialect:
         """Returns all of a body but the model and the prompt."""
         names = [name for name in self.settings if request.temperature or name not in _FILTERS]
         fields = {n: getattr(request, n) for n in names if getattr(request, n) != self.defaults[n]}
-        fields |= {"max_tokens": request.max_tokens, "seed": request.sampling()["seed"]}
+        fields |= {name: request.sampling()[name] for name in ("max_tokens", "seed")}
         if request.streamed and not request.prompt_logprobs:
             fields |= {"stream": True, "stream_options": {"include_usage": True}}
         fields["stop"] = list(request.stop) or None
@@ -88,6 +94,10 @@ class Dialect:
             counts[name.format(place)] += int(sample.value)
         return counts
 
+    def held(self) -> dict[str, int]:
+        """Returns its `held_requests` and `held_cache_ppm`, if it tells them."""
+        return {}
+
     def _logprobs(self, request: Request, chat: bool) -> int | None:
         """They are the surest way to learn which tokens it gave."""
         return max(1, request.logprobs or 0) if request.detailed else request.logprobs
@@ -99,7 +109,7 @@ class Dialect:
 class Vllm(Dialect):
     name = "vllm"
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
-    features |= {*STEERING, *STRUCTURES, *POOLS, "lora", "image_chat"}
+    features |= {*STEERING, *STRUCTURES, *POOLS, "lora", "image_chat", "unread_tokens"}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
     metrics: ClassVar = {
         "vllm:num_preemptions_total": "preemptions",
@@ -122,6 +132,13 @@ class Vllm(Dialect):
         tokens = int(size) if size.isdigit() else None
         version = self._address.facts("/version").get("version")
         return {"version": version, "kv_capacity_tokens": tokens}
+
+    def held(self) -> dict[str, int]:
+        held = dict[str, int]()
+        for sample in read_metrics(self._address, _GAUGES):
+            name, scale = _GAUGES[sample.name]
+            held[name] = held.get(name, 0) + math.ceil(sample.value * scale)
+        return held
 
     def _logprobs(self, request: Request, chat: bool) -> int | None:
         return request.logprobs

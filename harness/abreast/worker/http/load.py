@@ -55,7 +55,7 @@ class Load:
                 pool.idle.append(await asyncio.wait_for(pool.connect(), 5))
                 progress(0)
         pool.clock = start_clock()
-        if isinstance(pool.clock, TurnClock) or self._arrivals.has_marks:
+        if isinstance(pool.clock, TurnClock) or self._arrivals.waits_for_tokens:
             pool.on_events = self._count
         self._now, cpu_ns = pool.clock.now, time.process_time_ns()
         if isinstance(pool.clock, TurnClock) and len(self._arrivals.due) > 1:
@@ -95,6 +95,7 @@ class Load:
         message = self._pool.message(request.id, self._bodies[request.id])
         owed = request.max_tokens * request.width
         transfer = Transfer(message, partial(self._end, request), owed, *_limits(request))
+        transfer.wanted = request.max_tokens if request.unread_tokens else transfer.wanted
         self._open.add(transfer)
         self._pool.send(transfer)
         due_ns = max(ready_ns, self._arrivals.arrived_us[request.id] * 1000)
@@ -102,6 +103,7 @@ class Load:
 
     def _count(self, transfer: Transfer, body: bytes) -> None:
         new = sum(ids.count(b",") + 1 for ids in _IDS.findall(body))
+        transfer.wanted -= new
         new = min(new or round(body.count(b"data:") * self._tokens_per_chunk), transfer.owed)
         transfer.owed -= new
         self._tokens += new
@@ -168,7 +170,7 @@ class Load:
 
 def _limits(request: Request) -> tuple[int, int]:
     """Returns the most bytes and events of a response. No right server comes near them."""
-    tokens = request.max_tokens * request.width
+    tokens = (request.max_tokens + request.unread_tokens) * request.width
     scored = tokens + (len(request.prompt) if request.prompt_logprobs else 0)
     scored += 32 * sum(map(len, request.pooling.texts)) if request.pooling else 0
     listed = max(request.logprobs or 0, request.prompt_logprobs or 0)

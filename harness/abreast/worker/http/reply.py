@@ -139,6 +139,7 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
     try:
         is_whole = not request.streamed or bool(request.prompt_logprobs)
         done = _follow(_as_one_event(transfer) if is_whole else events(transfer.reads), reply)
+        done |= bool(request.unread_tokens)  # we have left it
         reply.totals = [_total(sample, reply, request, count) for sample in reply.samples]
     except (Malformed, AttributeError, TypeError, LookupError, ValueError) as error:
         reply.failure, reply.detail = "malformed stream", excerpt(str(error))

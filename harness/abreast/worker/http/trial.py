@@ -94,6 +94,10 @@ class ServerTrial:
             times = [stamp // 1000 for stamp in sample.times(total)]
             text = "".join(sample.pieces).encode(errors="replace").decode()
             ids = sample.token_ids or self._tokens.of_pieces(sample.pieces, total)
+            if request.unread_tokens:  # how many more had come is a matter of luck
+                ids, times = ids[: request.max_tokens], times[: request.max_tokens]
+                text = self._tokens.text(ids)
+                self._counters["aborts"] += 1
             output = {"token_ids": ids, "times_us": times, "text": text}
             calls = {"calls": list(sample.calls.values())} if sample.calls else {}
             self._outputs[request.id + index] = output | calls | arrival

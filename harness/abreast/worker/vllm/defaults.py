@@ -7,6 +7,7 @@ from typing import Any
 from ..device import GPU_SHARE, cache_share, choose_dtype, model_config
 from ..engine import Setup
 from ..pooling import recipe_of
+from ..twins import DRAFTER
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
@@ -38,6 +39,14 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     if not sizes_the_cache(options):
         chosen["kv_cache_memory_bytes"] = _cpu_cache_bytes(setup)
     return chosen
+
+
+def with_own_drafter(settings: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Returns them with the path of a twin's drafter in the place of its name."""
+    config, own = settings.get("speculative_config"), Path(folder, DRAFTER)
+    if isinstance(config, dict) and config.get("model") == DRAFTER and own.is_dir():
+        return settings | {"speculative_config": config | {"model": str(own)}}
+    return settings
 
 
 def keep_float32(settings: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """What vLLM's scheduler does, counted without its statistics, which would slow every step."""
 
+import math
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -40,6 +41,11 @@ class SchedulerWatch:
                 drafted = min(drafted, self._unpadded(request, length))
             count_draft(counters, drafted, min(drafted, accepted))
         return counters
+
+    def held(self) -> dict[str, int]:
+        """Returns what the scheduler holds now."""
+        usage = math.ceil(1e6 * self._scheduler.kv_cache_manager.usage)
+        return {"held_requests": len(self._scheduler.requests), "held_cache_ppm": usage}
 
     def _scheduling(self, *arguments: Any, **named: Any) -> Any:
         batch, requests = self._schedule(*arguments, **named), self._scheduler.requests
