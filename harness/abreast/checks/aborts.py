@@ -25,7 +25,8 @@ def probes(engine: EngineUnderTest) -> list[Probe]:
     for prompt, read, following in _ABORTED:
         unread = LONGEST - prompt - read
         made += [make(prompt, read, unread_tokens=unread), make(prompt + 3, following)]
-    return [*made, make(12, 14), make(33, 9, repetition_penalty=1.3)]
+    several = make(9, 4, unread_tokens=LONGEST - 13, n=2, temperature=1.0)
+    return [*made, several, make(5, 12), make(12, 14), make(33, 9, repetition_penalty=1.3)]
 
 
 def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:

@@ -35,18 +35,12 @@ def as_sampling(table: object) -> object:
 
 def conflict_in(sampling: Sampling) -> str | None:
     """Returns what is wrong with its keys taken together, or with the text of one."""
-    given = sampling.changed().keys()
-    for name, others in (("beam_width", given - {"beam_width"}), ("unread_tokens", given & {"n"})):
-        if name in given and others:
-            return f"sampling.{name} does not go with sampling.{min(others)}; leave one out"
+    if sampling.beam_width and (others := sampling.changed().keys() - {"beam_width"}):
+        return f"sampling.beam_width does not go with sampling.{min(others)}; leave one out"
     if sampling.n > 1 and not sampling.temperature:
         return "greedy samples are all alike; give sampling.n a sampling.temperature above 0"
     if (forms := sampling.forms)[1:]:
         return f"sampling.{forms[0]} does not go with sampling.{forms[1]}; leave one out"
-    return _bad_text_in(sampling)
-
-
-def _bad_text_in(sampling: Sampling) -> str | None:
     for name in ("json_schema", "tool"):
         if (schema := getattr(sampling, name)) and not _is_json_object(schema):
             return f"sampling.{name} is not a JSON object; give the schema as quoted text"

@@ -1,11 +1,13 @@
 """Twins that speculate: a model that counts upwards, and a drafter that is right most of the time.
 
-Within each run of four ids, a token's embedding is the one before it, rotated. A head can thus
-tell the next token from the model's hidden state, as a trained one does, and it errs where a run
-ends. So drafts are both accepted and rejected, and a wrong input to the head lowers their length.
+Within each run of up to four ids, a token's embedding is the one before it, rotated. A head can
+thus tell the next token from the model's hidden state, as a trained one does, and it errs where a
+run ends. So drafts are both accepted and rejected, and a wrong input to the head shortens them.
 """
 
+import itertools
 import json
+import random
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,9 +34,16 @@ def make_counting(model: Any) -> None:
     randomise(model)
     model.get_parameter(_NORM).copy_(neutral)
     size, width = model.get_input_embeddings().weight.shape
-    starts = torch.randn(size // _RUN, width, generator=torch.Generator().manual_seed(0))
-    runs = torch.stack([starts.roll(step * width // _RUN, 1) for step in range(_RUN)], 1)
-    make_cyclic(model, torch.arange(size).roll(1), _LEAD, runs.flatten(0, 1))
+    vectors = torch.randn(size, width, generator=torch.Generator().manual_seed(0))
+    for token in sorted(set(range(size)) - set(_starts(size))):
+        vectors[token] = vectors[token - 1].roll(width // _RUN)
+    make_cyclic(model, torch.arange(size).roll(1), _LEAD, vectors)
+
+
+def _starts(size: int) -> list[int]:
+    """Returns the first id of each run. Unlike lengths keep a batch's drafts out of step."""
+    lengths = random.Random(0).choices((2, 3, _RUN, _RUN), k=size)
+    return [start for start in itertools.accumulate([0, *lengths]) if start < size]
 
 
 def add_drafter(folder: Path, method: str) -> None:
@@ -53,7 +62,7 @@ def add_drafter(folder: Path, method: str) -> None:
 def _draft_model(stored: Tensors, config: Config) -> tuple[Tensors, Config]:
     """It is the model's first layer, under a head that has lost the first id of each run."""
     ends = {name: stored[name].clone() for name in (_EMBEDDING, _NORM, _HEAD)}
-    ends[_HEAD][::_RUN] = 0
+    ends[_HEAD][_starts(config["vocab_size"])] = 0
     return ends | _layer(stored, 0, "model.layers.0."), _of_one_layer(config)
 
 

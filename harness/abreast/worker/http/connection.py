@@ -35,11 +35,17 @@ class Transfer:
     owed: int = 0  # tokens that have yet to be counted
     bytes_left: float = math.inf  # before it is given up
     events_left: float = math.inf
-    wanted: float = math.inf  # token ids, after which the connection is dropped to abort it
+    wanted: list[int] | None = None  # by sample, the token ids after which it is to be aborted
     status: int = 0
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
     broken: str | None = None  # a cause, if the connection failed
+
+    @property
+    def is_read(self) -> bool:
+        """Whether all that is wanted has come, up to the end of an event."""
+        is_enough = self.wanted is not None and max(self.wanted) <= 0
+        return is_enough and self.reads[-1][1].endswith(b"\n\n")
 
     def end(self, broken: str | None = None) -> None:
         if not self.ended:
@@ -73,7 +79,7 @@ class _Connection(asyncio.Protocol):
             transfer.bytes_left -= len(data)
             if transfer.bytes_left < 0 or transfer.events_left < 0:
                 self._end(OVER_THE_LIMIT)
-            elif transfer.wanted <= 0 and transfer.reads[-1][1].endswith(b"\n\n"):
+            elif transfer.is_read:
                 self._end(None)
 
     def on_headers_complete(self) -> None:

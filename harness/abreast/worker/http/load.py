@@ -13,6 +13,7 @@ from ..engine import Request
 from .connection import Endpoint, Pool, Transfer
 
 _IDS = re.compile(rb'"token_ids": ?\[([^]]+)')
+_IDS_OF_A_SAMPLE = re.compile(rb'"index": ?(\d+)[^\n]*?' + _IDS.pattern)
 _TICK_S = 0.25
 # Requests that leave together race the server's first step, and each way of splitting them takes
 # its own time. If one leaves first, the others always arrive during that step.
@@ -95,7 +96,7 @@ class Load:
         message = self._pool.message(request.id, self._bodies[request.id])
         owed = request.max_tokens * request.width
         transfer = Transfer(message, partial(self._end, request), owed, *_limits(request))
-        transfer.wanted = request.max_tokens if request.unread_tokens else transfer.wanted
+        transfer.wanted = [request.max_tokens] * request.width if request.unread_tokens else None
         self._open.add(transfer)
         self._pool.send(transfer)
         due_ns = max(ready_ns, self._arrivals.arrived_us[request.id] * 1000)
@@ -103,7 +104,9 @@ class Load:
 
     def _count(self, transfer: Transfer, body: bytes) -> None:
         new = sum(ids.count(b",") + 1 for ids in _IDS.findall(body))
-        transfer.wanted -= new
+        if transfer.wanted:
+            for index, ids in _IDS_OF_A_SAMPLE.findall(body):
+                transfer.wanted[int(index) % len(transfer.wanted)] -= ids.count(b",") + 1
         new = min(new or round(body.count(b"data:") * self._tokens_per_chunk), transfer.owed)
         transfer.owed -= new
         self._tokens += new

@@ -97,7 +97,7 @@ class ServerTrial:
             if request.unread_tokens:  # how many more had come is a matter of luck
                 ids, times = ids[: request.max_tokens], times[: request.max_tokens]
                 text = self._tokens.text(ids)
-                self._counters["aborts"] += 1
+                self._counters["aborts"] += not index
             output = {"token_ids": ids, "times_us": times, "text": text}
             calls = {"calls": list(sample.calls.values())} if sample.calls else {}
             self._outputs[request.id + index] = output | calls | arrival
