@@ -29,6 +29,11 @@ def called_for(
     return _named_in(cases, set(texts) if cases else ())
 
 
+def may_reach(cases: Sequence[Scenario], selection: Selection) -> set[str]:
+    """Returns the reserves whose checks may run changed code that no scenario has entered."""
+    return _named_in(cases, {_text(each, True) for each in selection.out_of_reach})
+
+
 def in_front(
     cases: Sequence[Scenario], plan: Plan, change: Change | None, traces: Mapping[str, Trace]
 ) -> set[str]:

@@ -9,7 +9,7 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks, own_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.reserves import called_for, in_front, not_needed
+from abreast.gate.reserves import called_for, in_front, may_reach, not_needed
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select, speaks_of
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.twins.search import TwinSearch
@@ -129,7 +129,9 @@ def scope_of(
         own = {case.name: case.settings.sampling.needs() for case in plan.cases}
         selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
         _leave_out(plan, recording, selection.timed, _UNTOUCHED)
-        spare = not_needed(selection, [c for c in plan.cases if c.name in reserves], able)
+        called_up = [case for case in plan.cases if case.name in reserves & able.keys()]
+        selection.checked |= may_reach(called_up, selection)
+        spare = not_needed(selection, called_up, able)
         _leave_out(plan, recording, _all_but(plan, spare), _TIMED_ELSEWHERE)
         required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:
