@@ -28,6 +28,7 @@ class FakeEngine:
         self.step_ms = options.get("step_ms", 0.1)
         self.elapsed_ns = 0
         self.on_layer = None
+        self.kept = []
         if "features" in options:
             self.features = set(options["features"])
         if options.get("layers"):
@@ -103,6 +104,7 @@ class FakeEngine:
             raise RuntimeError("too long")
         if self.fault == "quote-the-prompt":
             raise ValueError(f"cannot take {request.prompt}")
+        self.kept.append(b"x" * self.options.get("keeps", 0))
         length = request.max_tokens - (self.fault == "short")
         generator = random.Random(None if self.fault == "unseeded" else request.seed)
         tokens = [generator.randrange(500) for _ in range(length)]

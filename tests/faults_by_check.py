@@ -76,7 +76,9 @@ FAULTS_BY_CHECK = {
         "wrong-draft-accepted",
         "rejected-token-left-in-cache",
         "drafted-logprob-zero",
+        "wrong-draft-accepted,speculative_config.method=lookahead",  # a target that has drafts
     ],
+    "speculation-greedy": ["rejected-token-left-in-cache"],
     "speculation-sampling": ["rejection-draws-from-whole-distribution"],
     "speculation-stopping": ["draft-runs-past-max-tokens", "draft-runs-past-stop"],
     "speculation-steering": ["bad-words-ignored-inside-a-draft"],

@@ -3,10 +3,15 @@
 VLLM_ENABLE_V1_MULTIPROCESSING=0 python vllm_cpu.py NAME
 """
 
+import json
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 from vllm import LLM, SamplingParams
+from vllm.lora.request import LoRARequest
 
 NGRAM = {
     "method": "ngram",
@@ -68,6 +73,20 @@ def stop_order():
     """The token " Paris" completes both, and "P" comes first."""
     params = SamplingParams(temperature=0, stop=["ris", "P"])
     return [" "], texts(engine(), "The capital of France is", params)
+
+
+def no_adapter():
+    """A request with no adapter, alone and then beside one that has a random one."""
+    folder, layer = Path(tempfile.mkdtemp()), "base_model.model.model.layers.0.self_attn.o_proj"
+    config = {"r": 8, "lora_alpha": 8, "target_modules": ["o_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    weights = {"A": torch.randn(8, 576), "B": torch.randn(576, 8)}
+    named = {f"{layer}.lora_{name}.weight": each for name, each in weights.items()}
+    save_file(named, folder / "adapter_model.safetensors")
+    llm, prompt = engine(enable_lora=True), "The capital of France is"
+    params, loras = SamplingParams(temperature=0), [None, LoRARequest("a", 1, str(folder))]
+    alone = texts(llm, prompt, params)
+    return alone, [llm.generate([prompt] * 2, params, lora_request=loras)[0].outputs[0].text]
 
 
 def half_a_character():

@@ -46,7 +46,8 @@ def status(finding):
 
 
 def test_every_check_has_a_fault_and_every_fault_a_check():
-    assert FAULTS_BY_CHECK.keys() == CHECKS.keys() - {"pooling"}  # see tests/kinds/test_pooling.py
+    # The others get faults in vLLM, in test_pooling.py, test_loras.py and test_images.py.
+    assert FAULTS_BY_CHECK.keys() == {name for name, check in CHECKS.items() if not check.extra}
     assert {fault for _, fault in FAULTS} >= set(planted(None))
 
 

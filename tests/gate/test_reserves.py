@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from abreast.gate.change import between
-from abreast.gate.reserves import called_for, in_front, not_needed
+from abreast.gate.reserves import called_for, in_front, may_reach, not_needed
 from abreast.gate.selection import select
-from abreast.plan.scenarios import read_suite
+from abreast.plan.scenarios import Scenario, read_suite
 from abreast.results.survey import Trace
 from abreast.worker.registry import spec_of
 
@@ -16,7 +16,8 @@ STEP = "def step(request):\n    if request.pooling_params:\n        pass\n    re
 
 def scenarios(served):
     cases = read_suite("gate", {}, compare=True).scenarios
-    return [case for case in cases if case.settings.gate.served == served]
+    unplanned = (Scenario(c.name, c.settings, None, None, None, c.is_main) for c in cases)
+    return [case for case in unplanned if case.settings.gate.served == served]
 
 
 def changed(file, source=STEP):
@@ -59,5 +60,39 @@ def test_a_path_brings_its_own_reserves_and_no_other_server(file, offline, serve
 def test_one_reserve_is_timed_for_lines_that_several_run_and_all_are_checked():
     change = changed("v1/pool/metadata.py")
     traces = dict.fromkeys(("embeddings", "reranking"), having_run(change))
-    selection = select(change, traces)
-    assert (not_needed(selection, traces), selection.checked) == ({"reranking"}, set(traces))
+    selection, cases = select(change, traces), [c for c in scenarios(False) if c.name in traces]
+    assert (not_needed(selection, cases, traces), selection.checked) == ({"reranking"}, set(traces))
+
+
+def test_reserves_with_unlike_proofs_do_not_stand_for_each_other():
+    change = changed("v1/core/sched/scheduler.py")
+    traces = dict.fromkeys(("long-queue", "many-requests", "lora"), having_run(change))
+    cases = [case for case in scenarios(False) if case.name in traces]
+    assert not not_needed(select(change, traces), cases, traces)
+
+
+def test_a_reserve_is_checked_for_code_with_its_words_that_nothing_entered():
+    change = changed("lora/layers/x.py")
+    cases = [case for case in scenarios(False) if case.name in ("lora", "eagle")]
+    assert may_reach(cases, select(change, {"lora": Trace({}, {})})) == {"lora"}
+    assert not may_reach(cases, select(change, {"lora": having_run(change)}))
+
+
+@pytest.mark.parametrize(
+    ("file", "statement", "expected"),
+    [
+        ("v1/core/sched/scheduler.py", "n = len(self.waiting) + {}", {"long-queue"}),
+        ("v1/core/sched/scheduler.py", "self.seen.append({})", {"many-requests"}),
+        ("v1/core/sched/scheduler.py", "n = request.lora_request or {}", {"lora"}),
+        ("v1/core/sched/scheduler.py", "n = request.mm_features or {}", {"images"}),
+        ("v1/core/sched/scheduler.py", "n = self.budget + {}", set()),
+        ("model_executor/layers/mla.py", "n = config.kv_lora_rank + self.q_lora_rank + {}", set()),
+        ("model_executor/layers/x.py", "n = cutlass_scaled_mm_supports + {}", set()),
+        ("model_executor/models/llava.py", "n = image + {}", {"llava"}),
+        ("model_executor/models/qwen2_vl.py", "n = image + {}", set()),
+        ("model_executor/models/llama_eagle3.py", "n = {}", {"eagle3"}),
+        ("v1/spec_decode/llm_base_proposer.py", "n = {}", {"draft-model", "eagle"}),
+    ],
+)
+def test_a_statement_brings_the_reserves_that_it_speaks_of(file, statement, expected):
+    assert called(changed(file, f"def step(self):\n    {statement}\n"), {}) == expected

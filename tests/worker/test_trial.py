@@ -32,6 +32,7 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
         "microbenchmarks": {"pytest"},
         "llamagen": {"safetensors"},
         "pooler": {"safetensors"},
+        "images": {"numpy", "PIL"},  # which any engine that takes images has
         "parsers": {"tokenizers", "xgrammar"},  # which vLLM requires
         "sampling": {"msgspec"},  # likewise
         # The client runs beside abreast.

@@ -59,7 +59,7 @@ def _holds(
     tokens = sum(len(answer.token_ids) for _, answer in pairs)
     if rules == {"token"} and not (tokens := sum(map(len, engine.judge.read(pairs)))):
         return _UNJUDGED
-    if "sum" in rules and not engine.judge.reference:
+    if "logprob" in rules and not engine.judge.reference:
         claim += ", as far as can be told with no reference"
     counts = {"tokens": f"{tokens:,} tokens", "outputs": f"{len(pairs)} outputs"}
     return Outcome("passed", claim.format(**counts))
@@ -141,6 +141,20 @@ def _as_alone(run: _Run, same_stream: bool = True) -> Test:
     return test
 
 
+def _as_without_drafts(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
+    """The outputs with drafts are the ones on trial, whichever launch gave them.
+
+    Rejection sampling keeps the distribution, but may spend random numbers differently.
+    """
+    if "no-speculation" not in engine.variations:
+        return _as_alone(EngineUnderTest.generate, same_stream=False)(engine, probes)
+    answered = [(p, own) for p, own in zip(probes, engine.alone(probes), strict=True) if own]
+    asked, drafted = [probe for probe, _ in answered], [own for _, own in answered]
+    if not asked:
+        return Outcome("skipped", "no request was answered with drafts")
+    return match_outputs(engine.judge, asked, engine.generate(asked), drafted, engine.exact)
+
+
 def _backwards(engine: EngineUnderTest, probes: list[Probe]) -> Answers:
     return engine.generate(probes[::-1])[::-1]
 
@@ -197,12 +211,9 @@ def with_evidence(outcome: Outcome, variation: str | None, engine: EngineUnderTe
 
 
 def _invariance(
-    name: str,
-    run: _Run = EngineUnderTest.generate,
-    variations: tuple[str, ...] = (),
-    same_stream: bool = True,
+    name: str, run: _Run = EngineUnderTest.generate, variations: tuple[str, ...] = ()
 ) -> Check:
-    test = _as_alone(run, same_stream)
+    test = _as_alone(run)
     return Check(f"{name}-invariance", ask.company, test, None, variations, EngineUnderTest.alone)
 
 
@@ -211,6 +222,9 @@ def _contract(rules: set[str], claim: str) -> Test:
 
 
 _RIGHT = _contract({"token"}, "{tokens} are right to within rounding")
+_EXACTLY_RIGHT = _contract(
+    {"token", "logprob"}, "{tokens} and their log-probabilities are right to within rounding"
+)
 _STOPS = _contract(
     {"once", "ending", "stop-in-prompt", "text"}, "{outputs} end where they should, once each"
 )
@@ -251,8 +265,12 @@ CHECKS = {
         replace(_CHUNKS, name="seeded-chunk-invariance", probes=ask.seeded_company, needs="seeded"),
         _invariance("preemption", variations=("preemption",)),
         _invariance("prefix-cache", _on_a_warm_cache, ("prefix-cache",)),
-        # Rejection sampling keeps the distribution, but may spend random numbers differently.
-        _invariance("speculation", variations=("speculation", "no-speculation"), same_stream=False),
+        replace(
+            _invariance("speculation", variations=("speculation", "no-speculation")),
+            test=_as_without_drafts,
+        ),
+        # Apart, so that a fault in sampled drafts does not hide one in attention.
+        Check("speculation-greedy", ask.greedy_company, _EXACTLY_RIGHT, variations=_SPECULATING),
         Check("speculation-sampling", ask.repeating, _fits, variations=_SPECULATING),
         Check("speculation-stopping", ask.stopping, _STOPS, variations=_SPECULATING),
         Check(

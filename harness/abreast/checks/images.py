@@ -5,8 +5,10 @@ share an image, which the encoder's cache must then hold until the last of them 
 """
 
 import random
+from importlib.util import find_spec
 
 from abreast.checks.under_test import EngineUnderTest
+from abreast.errors import Unsupported
 from abreast.model.processor import prompts_of
 from abreast.results.findings import Probe, as_probes
 from abreast.worker.images import sources_of
@@ -14,11 +16,13 @@ from abreast.workload.images import image_chat, text_part
 from abreast.workload.pooled import words
 
 _MOST_OF_THE_WORKLOAD, _MOST_TOKENS = 4, 6
+_RESIZER = "torchvision"
 
 
 def probes(engine: EngineUnderTest) -> list[Probe]:
     """Returns some of the case's own requests, others of unlike shapes, and one of text alone."""
     case, prompts = engine.case, engine.prompts("images")
+    _check_resizing(engine)
     own = [p for p in as_probes(case.workload, case.settings.sampling) if p.image_chat]
     most = max(len(sources_of(probe.image_chat or "[]")) for probe in own)
     chats = [chat for chat in _mixed(engine) if len(sources_of(chat)) <= most]
@@ -39,6 +43,17 @@ def probes(engine: EngineUnderTest) -> list[Probe]:
         for p in own[:_MOST_OF_THE_WORKLOAD]
     ]
     return [*short, prompts.probe(12, _MOST_TOKENS, logprobs=2), *made]
+
+
+def _check_resizing(engine: EngineUnderTest) -> None:
+    """transformers resizes with torchvision if it can, or with Pillow, which rounds otherwise."""
+    known, ours = engine.launch.packages, find_spec(_RESIZER) is not None
+    if "transformers" in known and (_RESIZER in known) != ours:
+        lacking = engine.target.name if ours else "abreast"
+        raise Unsupported(
+            f"the reference would resize images differently, as {lacking} lacks {_RESIZER}; "
+            "install it there"
+        )
 
 
 def _mixed(engine: EngineUnderTest) -> list[str]:

@@ -128,6 +128,11 @@ def has_experts(checkpoint: Checkpoint) -> bool:
     return any(value for key, value in keys.items() if key.endswith("_experts"))
 
 
+def takes_images(checkpoint: Checkpoint) -> bool:
+    """Returns whether its configuration has a part for them."""
+    return "vision_config" in read_json(checkpoint.folder / "config.json")
+
+
 def generates(checkpoint: Checkpoint) -> bool:
     """Returns False if its configuration names only encoders, bare models or other heads.
 

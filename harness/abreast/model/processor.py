@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import ModelUnfit, first_sentence
-from abreast.model.checkpoint import Checkpoint, read_json
+from abreast.model.checkpoint import Checkpoint, takes_images
 from abreast.system.cache import made_once
 from abreast.worker import images
 
@@ -51,10 +51,10 @@ def prompts_of(model: Checkpoint, image_chats: Sequence[str]) -> list[list[int]]
 
 @cache
 def _processor(model: Checkpoint) -> Any:
-    if "vision_config" not in read_json(model.folder / "config.json"):
+    if not takes_images(model):
         raise ModelUnfit(
             f"the model {model.name} takes no images; name one that does, such as "
-            "twin:LlavaForConditionalGeneration."
+            "twin:Idefics3ForConditionalGeneration."
         )
     import transformers
 

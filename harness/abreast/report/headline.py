@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from abreast.kinds import KINDS
 from abreast.report import quality, text
 from abreast.results.findings import OF_TRIALS, PARSING_TIME, SUBJECTS
 from abreast.results.result import Result
@@ -60,8 +59,9 @@ def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
     if first.name in SUBJECTS:
         return ", AND ".join(words), f"on {first.scenario}, {reason}"
     if first.about == "outputs" and first.name not in OF_TRIALS:
-        own = [each.scenario for each in alike if KINDS[result.case(each.scenario).kind].check]
-        words[0] += _among(result, own)  # the checks of tokens are named for their features
+        # Any other check runs once for all scenarios, and is named for its feature.
+        cases = (result.case(each.scenario) for each in alike)
+        words[0] += _among(result, [c.name for c in cases if c.has_words or c.workload.extras])
         return ", AND ".join(words), f"in the check {first.name}, {reason}"
     words[0] += _among(result, [each.scenario for each in alike if each.about != "code"])
     if first.about in ("requests", "lengths"):

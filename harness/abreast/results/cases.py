@@ -43,6 +43,7 @@ class _StoredChecks(_Stored):
 class _StoredGate(_Stored):
     costs: list[str] = []
     proof: str | None = None
+    words: str | None = None
     least_coverage: float | None = None
 
 
@@ -96,6 +97,11 @@ class CaseRecord(BaseModel):
         """Whether it samples with no seeds, so that only a distribution can be judged."""
         sampling = self.settings.sampling
         return not sampling.seeded and self.workload.is_sampled(sampling.temperature)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it is a reserve, which is checked on its own model."""
+        return bool(self.settings.gate.words)
 
     @property
     def is_private(self) -> bool:

@@ -208,11 +208,12 @@ def _implied_by(overrides: Mapping[str, Any]) -> dict[str, Any]:
     if overrides.keys() & {"model", "image.gpt_ckpt"}:  # which has one size
         dropped += ["image.gpt_model"]
     # What a suite says about its own dataset's lengths must not bend another dataset.
-    if overrides.keys() & {"workload.dataset", "workload.input_len"}:
+    if overrides.keys() & {"workload.dataset", "workload.input_len", "workload.images"}:
         dropped += ["workload.input_len", "workload.input_scale", "workload.output_scale"]
     # A load that was typed is the one to measure.
     typed = {key.removeprefix("matrix.") for key in overrides}
     if typed & {"workload.request_rate", "workload.concurrency"}:
         dropped += ["capacity.search", *({"workload.concurrency"} - typed)]
-    synthetic = {"workload.dataset": "random"} if "workload.input_len" in overrides else {}
+    is_random = overrides.keys() & {"workload.input_len", "workload.images"}
+    synthetic = {"workload.dataset": "random"} if is_random else {}
     return dict.fromkeys(dropped) | synthetic

@@ -17,7 +17,7 @@ from .device import device_name
 from .engine import Engine
 from .fingerprint import fingerprint
 
-_COMPANIONS = ("torch", "transformers", "triton", "numpy")
+_COMPANIONS = ("torchvision", "torch", "transformers", "triton", "numpy")
 SPEED_VARIABLE = re.compile(r"(VLLM|OMP|GOMP|KMP|MKL|OPENBLAS|CUDA|NCCL|(PY)?TORCH|MALLOC)|LD_PRE")
 # A git hook has these, and they would take the place of the repository that `git -C` names.
 _OF_A_HOOK = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|PREFIX)")

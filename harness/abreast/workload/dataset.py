@@ -31,7 +31,11 @@ class Dataset:
 
     _fix = 'give a ShareGPT file, a trace, or JSON Lines such as {"prompt": "Hello"}'
 
-    def __init__(self, path: Path, settings: WorkloadSettings = AS_IT_IS) -> None:
+    def __init__(
+        self, path: Path, settings: WorkloadSettings = AS_IT_IS, sees: bool = False
+    ) -> None:
+        """The rows' images are read only for a model that `sees`."""
+        self._sees = sees
         self.path, self._settings, self._loras = path, settings, loras.sources(settings.loras)
         self._column = settings.prompt_column and plain(settings.prompt_column)
         known = {self._column} if self._column else PROMPT_FIELDS
@@ -84,12 +88,10 @@ class Dataset:
     def _prompt(self, row: Row | Unusable) -> Prompt:
         if isinstance(row, Unusable):
             raise row
-        images = RowImages(self.path.parent)
-        fields = Fields(images.marked(unwrapped(row)))
+        row, images = unwrapped(row), RowImages(self.path.parent) if self._sees else None
+        fields = Fields(images.marked(row) if images else row)
         name, prompt = self._read(fields)
-        prompt = images.given_to(prompt, fields)
-        if prompt.pooling and prompt.image_chat:
-            raise Unusable("an image, of which no vector can be asked")
+        prompt = images.given_to(prompt, fields) if images else prompt
         prompt = prompt._replace(
             at_us=self._times and self._times[1].read(fields.take(self._times[0]))
         )

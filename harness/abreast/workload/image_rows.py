@@ -12,7 +12,7 @@ from typing import Any
 from abreast.system.paths import user_path
 from abreast.worker.images import opened, sources_of
 from abreast.workload.fields import Fields
-from abreast.workload.prompts import Prompt
+from abreast.workload.prompts import Prompt, is_image
 from abreast.workload.rows import Row, Unusable
 
 _FIELDS = ("image", "images", "imagepath", "imagefile", "imagefiles", "imageurl")
@@ -35,9 +35,8 @@ class RowImages:
     def given_to(self, prompt: Prompt, fields: Fields) -> Prompt:
         """Returns it with an `image_chat`, if the row has any images. Raises Unusable."""
         beside = fields.take(*_FIELDS) or []
-        given = [each for each in self._inline if each] or (
-            beside if isinstance(beside, list) else [beside]
-        )
+        beside = beside if isinstance(beside, list) else [beside]
+        given = list(filter(None, self._inline)) or beside  # a part may only mark the place
         if not (given or self._inline):
             return prompt
         if prompt.chat:
@@ -59,7 +58,7 @@ class RowImages:
         return turn | {"content": [self._part(part) for part in parts]}
 
     def _part(self, part: Any) -> Any:
-        if not (isinstance(part, dict) and "image" in str(part.get("type"))):
+        if not is_image(part):
             return part
         names = ("image_url", "image", "url", "path")
         self._inline.append(next(filter(None, map(part.get, names)), None))

@@ -126,10 +126,17 @@ def _is_text(parts: list[Any]) -> bool:
     return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
 
 
+def is_image(part: Any) -> bool:
+    """Returns whether a part of a message is one."""
+    return isinstance(part, dict) and "image" in str(part.get("type"))
+
+
 def as_text(value: Any) -> str:
     """Returns a text, or OpenAI's parts of one joined. Raises Unusable for anything else."""
     if isinstance(value, list) and _is_text(value):
         value = "".join(part["text"] for part in value)
+    if isinstance(value, list) and any(map(is_image, value)):
+        raise Unusable("an image, which the model does not take")
     if not isinstance(value, str):
         raise Unusable("the content is not text")
     try:

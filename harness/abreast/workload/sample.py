@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from abreast.errors import BadInput, ModelUnfit
-from abreast.model.checkpoint import Checkpoint
+from abreast.model.checkpoint import Checkpoint, takes_images
 from abreast.model.processor import ImagesRejected, prompt_of
 from abreast.model.tokenizer import ChatRejected, Tokenizer
 from abreast.results.records import Request, Workload
@@ -42,8 +42,8 @@ def sample(
     path: Path, settings: WorkloadSettings, checkpoint: Checkpoint, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
     """Returns the workload and its warnings. No row is used twice."""
-    read, encoder = partial(Dataset, path, settings), _TextEncoder(settings, checkpoint)
-    return sample_of(read, encoder, settings, allow_fewer=allow_fewer)
+    read = partial(Dataset, path, settings, takes_images(checkpoint))
+    return sample_of(read, _TextEncoder(settings, checkpoint), settings, allow_fewer=allow_fewer)
 
 
 def sample_of(
