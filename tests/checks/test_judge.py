@@ -81,7 +81,7 @@ class FixedModel:
     """Token 5 leads token 6 by 0.01, and token 7 by 1. After a 9, rounding is far larger."""
 
     def logits(self, texts, device, dtype):
-        for tokens, count in texts:
+        for tokens, count, *_ in texts:
             row = np.full(512, -20.0, np.float32)
             row[[5, 6, 7]] = [0, -0.01, -1.0 + (dtype == "bfloat16") * (tokens[0] == 9)]
             yield np.tile(row, (count, 1))

@@ -61,7 +61,6 @@ MEMBERS = [
     ("vllm.v1.core.kv_cache_manager:KVCacheManager", "", "usage"),
     ("vllm.v1.engine.llm_engine:LLMEngine", "", "abort_request add_request(lora_request)"),
     ("vllm.entrypoints.llm:LLM", "", "_preprocess_chat_one beam_search(lora_request)"),
-    ("vllm.lora.request:LoRARequest", "", "lora_name lora_int_id lora_path"),
     ("vllm.config.lora:LoRAConfig", "", "max_loras max_lora_rank max_cpu_loras"),
     ("vllm.v1.outputs:ModelRunnerOutput", "", "req_ids sampled_token_ids"),
     ("vllm.v1.request:Request", "", "request_id is_prefill_chunk is_finished num_tokens"),

@@ -65,9 +65,9 @@ def test_what_is_no_adapter_is_refused_with_its_cause(loras, cause):
 
 
 def test_an_engine_without_adapters_never_runs_the_requests_without_them():
-    assert compare("fake", "fake", ["--lora=random:8"]).exit_code == 4
-    assert not stored().trials
-    assert "cannot be asked for lora" in stored().skips[0].reason
+    done = compare("fake", "fake", ["--lora=random:8"])
+    assert (done.exit_code, stored().trials) == (2, [])
+    assert "fake cannot be asked for lora" in done.stderr
 
 
 @pytest.mark.engine
