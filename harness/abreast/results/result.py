@@ -175,7 +175,7 @@ class Result(Outputs, Timing, Reach, Head):
         lacks = (s for s in self.skips if s.cause == "lacking" and not s.by_choice)
         lost = {s.case for s in lacks if not self.gate or s.target == self.targets[0].name}
         if len(lost) == len(self.cases):
-            fix = "leave that out"
+            fix = "ask without that"
             if any(case.workload.own_settings for case in self.cases):
                 fix += ", or pass --set workload.own_sampling=false"
             raise BadInput(f"Nothing can be measured, since {skip.reason}; {fix}.")
