@@ -128,7 +128,7 @@ def test_a_renamed_member_and_a_deleted_module_are_noticed(sources):
 def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     """Any other attribute is defined in the worker, or belongs to Python or torch."""
     known = {name for kind in (dict, list, set, str, bytes) for name in dir(kind)}
-    known |= {"elapsed_time", "record", "itemsize", "tobytes", "glob", "parents"}
+    known |= {"elapsed_time", "record", "itemsize", "tobytes", "glob", "parents", "is_dir"}
     known |= {"errors", "init", "name", "parameters", "type"}  # of pydantic, msgspec and inspect
     known |= {"lib", "_fntab"}  # of llvmlite
     known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects

@@ -6,7 +6,7 @@ from functools import partial
 from abreast.checks.catalog import CHECKS, Check, matches_baseline
 from abreast.checks.checker import MOST_SHRUNK, Checked, Checker
 from abreast.checks.judges import Judges
-from abreast.checks.outcome import Violation, failed, unshared
+from abreast.checks.outcome import Violation, can_shrink, failed, unshared
 from abreast.errors import MeasurementFailed
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
@@ -57,6 +57,7 @@ def check_target(
         if baseline and doubtful:
             yield from _beside_the_baseline(plan, baseline, group, judges, doubtful, own)
         # A failure is shrunk only if it cannot turn into one of the baseline's on the way.
+        own = [each for each in own if can_shrink(each.outcome)]
         if own and not (replay or checker.engine.takes_the_device):
             checker = start(shrinks=MOST_SHRUNK)
             names = list(dict.fromkeys(each.name for each in own))[:MOST_SHRUNK]

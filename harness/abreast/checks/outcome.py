@@ -88,6 +88,11 @@ def unshared(
 _KEPT_WHOLE = ("distribution", "divergence", "template", "abort")
 
 
+def can_shrink(outcome: Outcome) -> bool:
+    """Returns whether it is a failure that fewer probes could show."""
+    return bool(outcome.violation and outcome.violation.rule not in _KEPT_WHOLE)
+
+
 def shrink(
     probes: list[Probe], outcome: Outcome, test: Callable[[list[Probe]], Outcome], seconds: float
 ) -> tuple[list[Probe], Outcome]:
@@ -95,7 +100,7 @@ def shrink(
     assert outcome.violation
     rule, deadline = outcome.violation.rule, time.monotonic() + seconds
     tried = {tuple(probes)}
-    while rule not in _KEPT_WHOLE:
+    while can_shrink(outcome):
         for smaller in _smaller(probes, outcome):
             if time.monotonic() > deadline:
                 return probes, outcome

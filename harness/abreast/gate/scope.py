@@ -9,25 +9,23 @@ from abreast.checks.catalog import CHECKS, Check, chosen_checks, own_checks
 from abreast.checks.rehearsal import rehearse
 from abreast.gate.change import Change
 from abreast.gate.parsers import ParsersRun
-from abreast.gate.reserves import called_for, in_front, may_reach, not_needed
+from abreast.gate.reserves import may_reach, not_needed
 from abreast.gate.selection import Selection, checks_that_reach, lies_in, select, speaks_of
 from abreast.gate.shortlist import Shortlist
+from abreast.gate.surveys import Surveys, all_but, leave_out, survey_all
 from abreast.gate.twins.search import TwinSearch
 from abreast.gate.twins.timing import twins_to_time
-from abreast.measure.survey import Survey
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
 from abreast.plan.scenarios import Scenario
 from abreast.recording.recording import Recording
 from abreast.report.progress import Bar
-from abreast.results.survey import Skip, Trace
+from abreast.results.survey import Trace
 from abreast.suite.load import Suite
 from abreast.targets.launcher import Launcher
 
 _UNTOUCHED = "no changed line runs there"
-_NOT_IN_FRONT = "the change does not lie in the server"
-_NOT_NAMED = "the change does not speak of its feature"
 _TIMED_ELSEWHERE = "other scenarios time the changed lines that it runs"
 
 
@@ -90,64 +88,56 @@ def scope_of(
     chooses = _leave_out_unsurveyed(plan, change, recording, everything)
     if change and (parsers.settles or twins.settles):
         why = f"a {'parser' if parsers.settles else 'twin'} has settled the verdict"
-        _leave_out(plan, recording, (), why)
+        leave_out(plan, recording, (), why)
         _allow_for(parsers, twins, settled := select(change, {}))
         recording.add([settled.coverage()])
         return Scope(settled, [], [], set())
     plan = replace(plan, is_eager=True, traced=change.paths if change else ())
-    shortlist = _shortlist(plan, change, recording) if chooses and change else None
-    is_asked = bool(everything or suite.settings.gate.scenarios)
-    wanted = {case.name for case in _open(plan, recording) if not case.is_served}
-    reserves = {case.name for case in plan.cases if case.is_reserve and not is_asked}
-    surveyed, traces = _survey(plan, change, wanted - reserves, shortlist, recording)
-    offline = [case for case in _open(plan, recording) if case.name in wanted & reserves]
-    called = called_for(offline, change, traces, twins.ran)
-    _leave_out(plan, recording, _all_but(plan, wanted & reserves - called), _NOT_NAMED)
-    traces |= _survey(plan, change, called, None, recording)[1] if called else {}
-    wanted -= reserves - called
-    servers = [case for case in _open(plan, recording) if case.is_served]
-    served = {c.name for c in servers} if is_asked else in_front(servers, plan, change, traces)
-    _leave_out(plan, recording, wanted | served, _NOT_IN_FRONT)
-    traces |= _survey(plan, change, served, None, recording)[1] if served else {}
-    surveyed |= called
+    seen = survey_all(plan, change, twins.ran, recording, chooses, everything)
+    wanted, served, traces = seen.wanted, seen.served, seen.traces
     lacks = Counter(s.case for s in result.skips if s.cause != "failed" and not s.by_choice)
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
     timed_twins = _allow_for(parsers, twins, selection) if selection else []
     apart = {case.name for case in plan.cases if case.is_checked_alone}
-    compiles = any(map(plan.compiles, plan.cases))
     checks, required = checks_of(suite, wanted - apart), set(suite.settings.gate.scenarios or ())
-    if selection and (everything or compiles):  # a compiled start runs more than an eager one
+    # A compiled start runs more than an eager one.
+    if selection and (everything or any(map(plan.compiles, plan.cases))):
         selection.spares_the_start = False
     if selection and chooses:
-        if compiles:
-            selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
-        if selection.touches_all:  # as the survey has shown, though the map did not
-            selection.timed |= wanted - surveyed
-            selection.checked |= selection.timed
-        own = {case.name: case.settings.sampling.needs() for case in plan.cases}
-        selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
-        _leave_out(plan, recording, selection.timed, _UNTOUCHED)
-        called_up = [case for case in plan.cases if case.name in reserves & able.keys()]
-        selection.checked |= may_reach(called_up, selection)
-        spare = not_needed(selection, called_up, able)
-        _leave_out(plan, recording, _all_but(plan, spare), _TIMED_ELSEWHERE)
+        _choose(plan, selection, seen, able, recording)
         required = {n for n in absent if lies_in(selection, _words(plan, n, absent), traces.get(n))}
         with recording.launcher(Bar(recording.log)) as launcher:
-            checks = _touched_checks(plan, selection, surveyed - able.keys(), shortlist, launcher)
+            untraced = seen.surveyed - able.keys()
+            checks = _touched_checks(plan, selection, untraced, seen.shortlist, launcher)
     recording.add([selection.coverage()] if selection else [])
     touched = selection.checked if selection and chooses else wanted | served & traces.keys()
-    of_tokens = (
-        {case.name for case in plan.cases if case.kind.has_tokens} & served & touched - apart
-    )
-    served_checks = checks_of(suite, of_tokens) if of_tokens else []
+    served_checks = checks_of(suite, front) if (front := served & touched - apart) else []
     lost = {skip.case for skip in result.skips if not skip.by_choice}
     alone = {case.name for case in plan.cases if _judged(plan, case)} & touched - lost
     if not suite.settings.gate.outputs:
         checks = served_checks = []
     exams = [exam for exam in exams if exam.task or checks or result.timed_cases]
     return Scope(selection, checks, exams, required, timed_twins, served_checks, alone)
+
+
+def _choose(
+    plan: Plan, selection: Selection, seen: Surveys, able: dict[str, Trace], recording: Recording
+) -> None:
+    """Adds what the traces alone would not bring, and leaves out all that need no timing."""
+    if any(map(plan.compiles, plan.cases)):
+        selection.allow_for_compiling(plan.main.name, plan.targets[0].spec.compiling)
+    if selection.touches_all:  # as the survey has shown, though the map did not
+        selection.timed |= seen.wanted - seen.surveyed
+        selection.checked |= selection.timed
+    own = {case.name: case.settings.sampling.needs() for case in plan.cases}
+    selection.checked |= {n for n in able if speaks_of(selection.change, own[n], able[n])}
+    leave_out(plan, recording, selection.timed, _UNTOUCHED)
+    reserves = [case for case in plan.cases if case.is_reserve and case.name in able]
+    selection.checked |= may_reach(reserves, selection)
+    spare = not_needed(selection, reserves, able)
+    leave_out(plan, recording, all_but(plan, spare), _TIMED_ELSEWHERE)
 
 
 def _allow_for(parsers: ParsersRun, twins: TwinSearch, selection: Selection) -> list[Twin]:
@@ -165,54 +155,13 @@ def _leave_out_unsurveyed(
     is_free = plan.suite.has_scenarios and not (everything or named)
     chooses = bool(is_free and change and change.is_all_there_is)
     if named:
-        _leave_out(plan, recording, named, "the command names others")
+        leave_out(plan, recording, named, "the command names others")
     elif is_free and _only_weights_differ(plan):
         own = [case.name for case in plan.cases if case.copies]
-        _leave_out(plan, recording, own, "only the weights differ, and these have their own")
+        leave_out(plan, recording, own, "only the weights differ, and these have their own")
     elif chooses and change and not (change.statements or change.touches_all):
-        _leave_out(plan, recording, (), _UNTOUCHED)
+        leave_out(plan, recording, (), _UNTOUCHED)
     return chooses
-
-
-def _open(plan: Plan, recording: Recording) -> list[Scenario]:
-    """Returns the cases that nothing has left out so far."""
-    names = {case.name for case in recording.result.timed_cases}
-    return [case for case in plan.cases if case.name in names]
-
-
-def _all_but(plan: Plan, names: Collection[str]) -> set[str]:
-    return {case.name for case in plan.cases}.difference(names)
-
-
-def _survey(
-    plan: Plan,
-    change: Change | None,
-    wanted: set[str],
-    shortlist: Shortlist | None,
-    recording: Recording,
-) -> tuple[set[str], dict[str, Trace]]:
-    """Returns those of the wanted scenarios that may meet the change, and what they ran."""
-    has_proof = any(case.settings.gate.proof for case in plan.cases)
-    if not (plan.suite.has_scenarios or has_proof or (change and change.statements)):
-        return wanted, {}
-    likely = wanted
-    if shortlist:
-        with recording.launcher(Bar(recording.log)) as launcher:
-            likely = shortlist.scenarios(wanted, launcher)
-    with recording.launcher(Bar(recording.log)) as launcher:
-        survey = Survey(plan, launcher)
-        recording.add(survey.of(likely))
-        if shortlist and not shortlist.is_borne_out(survey.traces):
-            recording.add(survey.of(wanted - likely))
-            likely = wanted
-    return likely, survey.traces
-
-
-def _shortlist(plan: Plan, change: Change, recording: Recording) -> Shortlist | None:
-    """Returns None where the map could leave nothing out. It does not follow a server."""
-    is_open = change.statements and not change.touches_all and recording.result.timed_cases
-    is_mapped = plan.can.steps_when_told and plan.suite.settings.gate.remember
-    return Shortlist(plan, change) if is_open and is_mapped else None
 
 
 def _touched_checks(
@@ -253,11 +202,3 @@ def _words(plan: Plan, name: str, absent: Collection[str]) -> set[str]:
 def _only_weights_differ(plan: Plan) -> bool:
     old, new = ((t.engine, t.python, t.program, plan.main.options_for(t)) for t in plan.targets)
     return old == new and plan.main.has_other_weights(plan.targets)
-
-
-def _leave_out(plan: Plan, recording: Recording, kept: Collection[str], reason: str) -> None:
-    """A twin that an earlier command began to time is in no plan yet, and is never left out."""
-    others = {case.name for case in plan.cases}.difference(kept)
-    cases = [case.name for case in recording.result.timed_cases if case.name in others]
-    target = plan.targets[1].name
-    recording.add(Skip(case=name, target=target, reason=reason, by_choice=True) for name in cases)

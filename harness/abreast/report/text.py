@@ -113,7 +113,7 @@ def latency_targets(case: CaseRecord) -> str:
 def verdict(result: Result, metric: MetricSummary) -> str:
     """Returns a comparison's word on one row, in brackets if it is not gated."""
     word = str(metric.verdict) if result.gated_in(result.main) else "not judged"
-    if metric.name in _NOT_SPEEDS:
+    if not is_speed(metric):
         word = {"slower": "worse", "faster": "better"}.get(word, word)
     return word if metric.gated else f"({word})"
 
@@ -126,10 +126,9 @@ def compared(metric: MetricSummary) -> list[str]:
 
 def is_speed(metric: MetricSummary) -> bool:
     """Returns whether "slower" and "as fast" make sense of it."""
-    return metric.name not in _NOT_SPEEDS
+    return metric.name not in METRICS or METRICS[metric.name].unit not in ("MiB", "tokens")
 
 
-_NOT_SPEEDS = {"peak_memory_mib", "kv_capacity_tokens", "mean_accepted_length"}
 MANY_CASES = 4  # with more, a table has a row for each case instead of each metric
 
 

@@ -46,7 +46,7 @@ METRICS = {
     # A tenth of a small process on the thin twin is 8 MiB, which no deployment would miss.
     "peak_memory_mib": Metric("peak memory", "MiB", False, margin=0.10, trifle=32, is_cost=True),
     # Allocators move by about a MiB between passes, so less than that counts as one.
-    GROWTH: Metric("memory growth, rounded up", "MiB", False, margin=0.5, trifle=2, is_cost=True),
+    GROWTH: Metric("rounded-up memory growth", "MiB", False, margin=0.5, trifle=2, is_cost=True),
     "startup_s": Metric("start-up", "s", False, margin=0.25, of_launch=True, is_cost=True),
     "kv_capacity_tokens": Metric(
         "KV capacity", "tokens", True, of_launch=True, is_cost=True, is_count=True
