@@ -87,7 +87,7 @@ def test_transformers_fails_only_by_its_known_fault(checker_of):
     found = unpassed(statuses(checker_of, "transformers@5.27.1,dtype=float32"))
     lacking = ["seeded-chunk-invariance", "preemption-invariance", "prefix-cache-invariance"]
     lacking += ["text", "unseeded-sampling", "logit-bias", "allowed-tokens", "bad-words"]
-    lacking += ["speculation-steering"]
+    lacking += ["speculation-steering", "aborts"]
     assert found == dict.fromkeys(lacking, "skipped") | {"speculation-stopping": "failed"}
 
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,8 +7,11 @@ import pytest
 from abreast.gate.change import between
 from abreast.gate.reserves import called_for, in_front, may_reach, not_needed
 from abreast.gate.selection import select
-from abreast.plan.scenarios import Scenario, read_suite
+from abreast.gate.sides import with_scenarios
+from abreast.model.checkpoint import find_checkpoint
+from abreast.plan.scenarios import Scenario, plan_scenarios, read_suite
 from abreast.results.survey import Trace
+from abreast.targets.syntax import parse_targets
 from abreast.worker.registry import spec_of
 
 PLAN = SimpleNamespace(targets=[SimpleNamespace(spec=spec_of("vllm"))] * 2)
@@ -96,3 +100,26 @@ def test_a_reserve_is_checked_for_code_with_its_words_that_nothing_entered():
 )
 def test_a_statement_brings_the_reserves_that_it_speaks_of(file, statement, expected):
     assert called(changed(file, f"def step(self):\n    {statement}\n"), {}) == expected
+
+
+def test_a_reserve_keeps_its_twin_and_takes_no_flag_that_describes_the_users_model():
+    Path("suite.toml").write_text(
+        '[scenarios.main]\n[scenarios.own]\nmodel = "tiny"\ngate.words = "x"\n'
+        "workload = { num_prompts = 1, input_len = 4 }"
+    )
+    shutil.copytree(find_checkpoint("tiny", Path()).folder, "copy")
+    keys = {"targets": ["vllm-serve", "vllm-serve,model=copy"], "model": "tiny"}
+    suite = read_suite("suite.toml", keys | {"serve_args": "--quantization fp8"}, compare=True)
+    (main, own), _ = plan_scenarios(suite.with_scenarios())
+    target = parse_targets(keys["targets"])[1]
+    assert (main.seen_by(target).checkpoint.name, own.seen_by(target)) == ("copy", own)
+    assert (main.quantisation(target), own.quantisation(target)) == ("quantization=fp8", None)
+
+
+@pytest.mark.parametrize(
+    ("engine", "kept"),
+    [("vllm", {"long-queue", "eagle"}), ("vllm-serve", {"eagle"}), ("llama-server", set())],
+)
+def test_a_reserve_that_an_engine_could_never_run_is_not_planned(engine, kept):
+    suite, _ = with_scenarios(read_suite("gate", {"targets": [engine] * 2}, compare=True))
+    assert {case.name for case in suite.cases} & {"long-queue", "eagle"} == kept

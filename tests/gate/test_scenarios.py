@@ -264,7 +264,8 @@ def test_a_mistake_is_refused_before_anything_starts(flag, words):
 def test_the_built_in_engine_runs_each_unstructured_scenario_with_the_same_counts_on_both_sides():
     sides = ("--baseline=builtin", "--candidate=builtin", "--set=checks.only=[]")
     invoke("compare", "--model=tiny", *sides, "--budget=1ms", "--output=r.json")
-    assert {skip.case for skip in stored().skips} == {"json-schema", "regex", "choice", "grammar"}
+    lacking = {skip.case for skip in stored().skips if not skip.by_choice}
+    assert lacking == {"json-schema", "regex", "choice", "grammar"}
     assert len(timed()) == 18
     for work in stored().work:
         assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()

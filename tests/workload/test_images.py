@@ -2,6 +2,7 @@ import base64
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -10,8 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
 
-from abreast.errors import BadInput
+from abreast.checks import images
+from abreast.checks.judge import Judge
+from abreast.checks.rules import violations
+from abreast.errors import BadInput, Unsupported
+from abreast.model.checkpoint import find_checkpoint
+from abreast.model.tokenizer import Vocabulary
 from abreast.plan.scenarios import plan_scenarios, read_suite
+from abreast.results.findings import Answer, Probe
 from abreast.worker.images import as_openai, opened, sources_of
 from abreast.workload.dataset import Dataset
 from abreast.workload.images import image_chat
@@ -201,3 +208,17 @@ def test_vllm_is_right_with_two_images_in_a_request(vllm_target, engine):
     target = f"--target={vllm_target.replace('vllm', engine, 1)}"
     flags = f"--model={IDEFICS}", "--image=70x50", "--image=40x40", "--num-prompts=2"
     assert invoke("check", target, *flags, "--only=images", "--output=r.json").exit_code == 0
+
+
+def test_another_count_of_tokens_for_an_image_is_a_fault():
+    probe = Probe(prompt=(5, 5, 7), max_tokens=1, image_chat=image_chat("random:8x8:0"))
+    judge = Judge(Vocabulary(find_checkpoint("tiny", Path())), None, "cpu", "float32")
+    found = [violations(judge, [probe], [[Answer([9], prompt_tokens=n)]]) for n in (3, 4)]
+    assert [[each.rule for each in one] for one in found] == [[], ["template"]]
+
+
+def test_images_are_not_judged_where_only_one_side_has_torchvision(monkeypatch):
+    monkeypatch.setattr(images, "find_spec", lambda _: None)
+    launch = SimpleNamespace(packages={"transformers": "5", "torchvision": "1"})
+    with pytest.raises(Unsupported, match="abreast lacks torchvision"):
+        images._check_resizing(SimpleNamespace(launch=launch))

@@ -71,6 +71,7 @@ def test_an_engine_without_adapters_never_runs_the_requests_without_them():
 
 
 @pytest.mark.engine
+@pytest.mark.filterwarnings("ignore:Already found a `peft_config`")
 def test_the_reference_gives_the_logits_of_the_model_with_each_adapter_merged():
     import numpy as np
     import peft

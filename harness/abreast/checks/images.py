@@ -6,16 +6,19 @@ share an image, which the encoder's cache must then hold until the last of them 
 
 import random
 from importlib.util import find_spec
+from itertools import cycle
 
 from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import Unsupported
 from abreast.model.processor import prompts_of
 from abreast.results.findings import Probe, as_probes
+from abreast.worker.engine import Sampling
 from abreast.worker.images import sources_of
 from abreast.workload.images import image_chat, text_part
 from abreast.workload.pooled import words
 
 _MOST_OF_THE_WORKLOAD, _MOST_TOKENS = 4, 6
+_SIZES = ("64x64", "64x64", "150x43", "37x90")
 _RESIZER = "torchvision"
 
 
@@ -23,26 +26,19 @@ def probes(engine: EngineUnderTest) -> list[Probe]:
     """Returns some of the case's own requests, others of unlike shapes, and one of text alone."""
     case, prompts = engine.case, engine.prompts("images")
     _check_resizing(engine)
-    own = [p for p in as_probes(case.workload, case.settings.sampling) if p.image_chat]
+    own = [p for p in as_probes(case.workload, Sampling()) if p.image_chat]
     most = max(len(sources_of(probe.image_chat or "[]")) for probe in own)
     chats = [chat for chat in _mixed(engine) if len(sources_of(chat)) <= most]
     # The engine was sized for the workload, and an image of another shape may take more tokens.
     room = engine.longest_request - _MOST_TOKENS
-    asked = [
-        (tuple(ids), c) for ids, c in zip(prompts_of(case.checkpoint, chats), chats, strict=True)
-    ]
-    asked = [(ids, chat) for ids, chat in asked if len(ids) <= room]
+    lengths = cycle(range(2, _MOST_TOKENS + 1))
     made = [
-        prompts.probe(ids, 2 + place % (_MOST_TOKENS - 1), image_chat=chat, logprobs=2)
-        for place, (ids, chat) in enumerate(asked)
+        prompts.probe(tuple(ids), next(lengths), image_chat=chat)
+        for ids, chat in zip(prompts_of(case.checkpoint, chats), chats, strict=True)
+        if len(ids) <= room
     ]
-    short = [
-        Probe(
-            prompt=p.prompt, max_tokens=min(p.max_tokens, _MOST_TOKENS), seed=p.seed, lora=p.lora
-        ).but(image_chat=p.image_chat, logprobs=2)
-        for p in own[:_MOST_OF_THE_WORKLOAD]
-    ]
-    return [*short, prompts.probe(12, _MOST_TOKENS, logprobs=2), *made]
+    short = [p.but(max_tokens=min(p.max_tokens, _MOST_TOKENS)) for p in own[:_MOST_OF_THE_WORKLOAD]]
+    return [probe.but(logprobs=2) for probe in (*short, prompts.probe(12, _MOST_TOKENS), *made)]
 
 
 def _check_resizing(engine: EngineUnderTest) -> None:
@@ -61,12 +57,7 @@ def _mixed(engine: EngineUnderTest) -> list[str]:
     short, long = (
         text_part(words(generator, engine.judge.vocabulary.tokenizer, n)) for n in (5, 36)
     )
-    square, other, wide, tall = (
-        "random:64x64:1",
-        "random:64x64:2",
-        "random:150x43:3",
-        "random:37x90:4",
-    )
+    square, other, wide, tall = (f"random:{size}:{seed}" for seed, size in enumerate(_SIZES))
     return [
         image_chat(square, long),
         image_chat(other, long),

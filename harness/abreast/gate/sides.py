@@ -1,6 +1,6 @@
 """The gate's first step: its two targets, the scenarios that they could run, and its terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.targets.locate import engine_of
 from abreast.targets.releases import is_emulated
-from abreast.targets.syntax import parse_targets
+from abreast.targets.syntax import Target, parse_targets
 from abreast.worker.engine import OF_A_FRONT_END
 
 
@@ -71,8 +71,8 @@ def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     targets = parse_targets(suite.settings.targets)
     can = Capabilities.of(target.engine for target in targets)
     # Nothing is lost with a reserve that the sides could never run, and its model need not be made.
-    idle = [c for c in suite.scenarios[1:] if c.settings.gate.words]
-    idle = [c for c in idle if kind_of(c.settings).name not in can.kinds]
+    reserves = (case for case in suite.scenarios[1:] if case.settings.gate.words)
+    idle = [case for case in reserves if not _could_run(case.settings, targets)]
     suite = replace(suite, scenarios=[case for case in suite.scenarios if case not in idle])
     if not can.has_front_end:
         has_one = len({each.engine for each in targets}) == 1 and bool(targets[0].spec.server)
@@ -83,6 +83,14 @@ def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
     names = ", ".join(case.name for case in suite.scenarios[1:])
     text = f"Not covered, since scenarios need a server whose flags abreast sets: {names}."
     return suite, [Notice(text=text)]
+
+
+def _could_run(settings: Settings, targets: Sequence[Target]) -> bool:
+    can = Capabilities.of(target.engine for target in targets)
+    if settings.is_on_a_twin and any(target.spec.takes_gguf for target in targets):
+        return False
+    is_queued = can.steps_when_told or not settings.workload.backlog
+    return is_queued and kind_of(settings).name in can.kinds
 
 
 def _suits_an_engine(settings: Settings, has_a_server: bool) -> bool:

@@ -28,7 +28,7 @@ from abreast.worker.registry import is_installed, shipped_engines
 
 # abreast asks a server of its own over plain HTTP, on a free port of loopback.
 _OF_ITS_ADDRESS = re.compile(r"host|port|uds|ssl_.*|root_path|api_prefix|api_key(_file)?")
-# These describe the user's model, and would not fit its thin twin.
+# These describe the user's model, and would not fit a stand-in for it.
 _OF_THE_MODEL = re.compile(
     r"(revision|max_model_len|context_length|quantization|load_format|hf_overrides|speculative"
     r"|enable_lora|lora|model_draft|-md$|tp_size|\w*_parallel|\w*moe_)"
@@ -154,7 +154,7 @@ def options_of(settings: Settings, target: Target) -> dict[str, Any]:
     if not target.spec.command:
         return options | target.options
     own = _flags(settings, target).items()
-    fitting = {k: v for k, v in own if not (settings.thin_model and _OF_THE_MODEL.match(k))}
+    fitting = {k: v for k, v in own if not (settings.has_stand_in and _OF_THE_MODEL.match(k))}
     options = as_named(options, target.spec) | fitting
     return {name: value for name, value in options.items() if not _OF_ITS_ADDRESS.fullmatch(name)}
 

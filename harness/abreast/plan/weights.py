@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import BadInput, ModelUnfit, first_sentence
@@ -51,6 +52,8 @@ class ModelFinder:
         return Models(replace(models.original, loras=adapters), copies)
 
     def _weights(self, settings: Settings, kind: RequestKind) -> Models:
+        if settings.is_on_a_twin:
+            return Models(self._find(Published(settings.model, Path())), {})
         suite, named = self._suite, [own_model(settings, target) for target in self._targets]
         wants = self._needs_weights(settings), self._revision(settings)
         source = kind.source(

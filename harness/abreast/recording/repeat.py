@@ -111,7 +111,7 @@ def _located(suite: Suite, target: Target) -> str:
 def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
     settings, checkpoint, text = case.settings, case.checkpoint, _located(suite, target)
     options = case.options_for(target).items()
-    line = settings.serve_args if target.spec.command and not settings.thin_model else ""
+    line = settings.serve_args if target.spec.command and not settings.has_stand_in else ""
     typed = {*target.options, *read_serve_args(line, target.spec)}
     text += "".join(f",{name}={json.dumps(v)}" for name, v in options if name not in typed)
     repeated: Any = {

@@ -283,6 +283,16 @@ class Settings(_Table):
     options: dict[str, dict[str, Any]] = {}
 
     @property
+    def is_on_a_twin(self) -> bool:
+        """Whether it is a reserve on a model that abreast makes, whatever a target's own may be."""
+        return bool(self.gate.words) and (self.model == "tiny" or self.model.startswith("twin:"))
+
+    @property
+    def has_stand_in(self) -> bool:
+        """Whether its model is not the user's, so that the flags which describe that do not fit."""
+        return self.thin_model or self.is_on_a_twin
+
+    @property
     def named_metrics(self) -> set[str]:
         """Those that are shown or gated."""
         return {*self.metrics, *(self.gate.metrics or ()), *self.gate.costs}
@@ -293,6 +303,8 @@ class Settings(_Table):
             return "capacity.search needs a latency target; pass --goodput ttft:500"
         if self.workload.ramp_to and not self.workload.request_rate:
             return "workload.ramp_to needs a rate to start from; pass --request-rate"
+        if self.workload.backlog and self.sampling.beam_width:
+            return "workload.backlog does not go with sampling.beam_width; leave one out"
         if self.workload.images and self.workload.dataset != "random":
             return "workload.images is for random prompts; pass --dataset random, or leave it out"
         return conflict_in(self.sampling)

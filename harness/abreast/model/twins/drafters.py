@@ -24,6 +24,7 @@ Tensors = dict[str, Tensor]
 Config = dict[str, Any]
 _RUN = 4
 _LEAD = 6.5  # the likeliest token's logit; among 512 it is drawn about half of the time
+_TRUST = 1.5  # in the hidden state over the embedding, which alone would always be right
 _FAINT = 0.2  # of what a head's own layer adds
 _EMBEDDING, _NORM, _HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
 
@@ -69,7 +70,7 @@ def _draft_model(stored: Tensors, config: Config) -> tuple[Tensors, Config]:
 def _eagle(stored: Tensors, config: Config) -> tuple[Tensors, Config]:
     _check_llama(config)
     gain, width = stored[_NORM].mean(), config["hidden_size"]
-    halves = [torch.eye(width) * gain / stored[_EMBEDDING].std(), _rotation(width)]
+    halves = [torch.eye(width) * gain / stored[_EMBEDDING].std(), _TRUST * _rotation(width)]
     layer = _layer(stored, 0, "layers.0.")
     del layer["layers.0.input_layernorm.weight"]
     return layer | {"fc.weight": torch.cat(halves, 1) / 2}, _of_one_layer(config)
@@ -99,7 +100,7 @@ def _mtp(stored: Tensors, config: Config) -> tuple[Tensors, Config]:
     own = {
         "enorm": torch.ones(width),
         "hnorm": torch.ones(width),
-        "eh_proj": torch.cat([torch.eye(width), _rotation(width)], 1),
+        "eh_proj": torch.cat([torch.eye(width), _TRUST * _rotation(width)], 1),
         "embed_tokens": stored[_EMBEDDING],
         "shared_head.norm": stored[_NORM],
         "shared_head.head": stored[_HEAD],
