@@ -118,8 +118,14 @@ def test_a_reserve_keeps_its_twin_and_takes_no_flag_that_describes_the_users_mod
 
 @pytest.mark.parametrize(
     ("engine", "kept"),
-    [("vllm", {"long-queue", "eagle"}), ("vllm-serve", {"eagle"}), ("llama-server", set())],
+    [
+        ("vllm", {"long-queue", "eagle", "lora"}),
+        ("vllm-serve", {"eagle", "lora"}),
+        ("transformers", {"long-queue", "lora"}),
+        ("builtin", {"long-queue"}),
+        ("llama-server", set()),
+    ],
 )
 def test_a_reserve_that_an_engine_could_never_run_is_not_planned(engine, kept):
     suite, _ = with_scenarios(read_suite("gate", {"targets": [engine] * 2}, compare=True))
-    assert {case.name for case in suite.cases} & {"long-queue", "eagle"} == kept
+    assert {case.name for case in suite.cases} & {"long-queue", "eagle", "lora"} == kept

@@ -8,6 +8,7 @@ from abreast.errors import BadInput
 from abreast.gate.budget import TimeLimit
 from abreast.gate.scope import checks_of
 from abreast.kinds import kind_of
+from abreast.model.twins.names import twin_named
 from abreast.plan.plan import Plan, make_plan
 from abreast.plan.quality import Exam, plan_exams
 from abreast.plan.targets import locator_for
@@ -87,8 +88,13 @@ def with_scenarios(suite: Suite) -> tuple[Suite, list[Notice]]:
 
 def _could_run(settings: Settings, targets: Sequence[Target]) -> bool:
     can = Capabilities.of(target.engine for target in targets)
-    if settings.is_on_a_twin and any(target.spec.takes_gguf for target in targets):
-        return False
+    twin, workload = twin_named(settings.model), settings.workload
+    drafter = twin and twin.keys.get("drafter")
+    asked = {"loras": workload.loras, "images": workload.images, "drafter": drafter}
+    needs = {name for name, value in asked.items() if value}
+    for spec in (target.spec for target in targets):
+        if needs - {*spec.takes} or (settings.is_on_a_twin and spec.takes_gguf):
+            return False
     is_queued = can.steps_when_told or not settings.workload.backlog
     return is_queued and kind_of(settings).name in can.kinds
 

@@ -35,6 +35,7 @@ class EngineSpec:
     takes_gguf: bool = False
     sleeps: bool = False  # on a GPU, it can free the device between trials
     cases: tuple[str, ...] = ("text", "image")  # the kinds that it can run
+    takes: tuple[str, ...] = ()  # of "loras", "images" and "drafter", which the gate then plans for
     variables: Mapping[str, str] = field(default_factory=dict)  # the defaults of its workers
     eager: Mapping[str, object] = field(default_factory=dict)  # options that compile nothing
     compiling: str = "(?!)"  # the files that never run under those

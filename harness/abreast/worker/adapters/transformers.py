@@ -23,6 +23,7 @@ SPEC = EngineSpec(
     adapter="TransformersEngine",
     package="transformers",
     cases=("text", "pooling"),
+    takes=("loras", "images"),
     # Its StopStringCriteria reads the prompt and the output as one text.
     known_differences=("stop-in-prompt",),
     sources="src/transformers",

@@ -49,6 +49,7 @@ SPEC = EngineSpec(
     adapter="VllmEngine",
     package="vllm",
     cases=("text", "image", "pooling"),
+    takes=("loras", "images", "drafter"),
     variables={
         # With the engine core in our process, a step is a call and each token gets its own time.
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",

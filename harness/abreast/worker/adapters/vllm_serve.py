@@ -18,6 +18,7 @@ SPEC = EngineSpec(
     is_server=True,
     command="vllm serve",
     cases=("text", "pooling"),
+    takes=("loras", "images", "drafter"),
     sleeps=True,
     variables={
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # it would keep both sides to the same few cores
