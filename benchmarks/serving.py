@@ -77,7 +77,8 @@ def through_vllm_bench(
         # llama-server closes connections unannounced, which fails the next request sent on them.
         command += ["--header", "Connection=close"] if close else []
         subprocess.run([*command, "--num-warmups=4"], check=True, capture_output=True, timeout=600)
-        return dict(json.loads(output.read_text()))
+        found = json.loads(output.read_text())
+    return {"failed": found["num_prompts"] - found["completed"], **found}  # embeddings lack the key
 
 
 def accuracy(environment: str) -> None:
@@ -133,7 +134,7 @@ def agreement(url: str, environment: str, path: Path, name: str, embedder: str |
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environment")
-    parser.add_argument("--url")
+    parser.add_argument("--url", help="with no /v1")
     parser.add_argument("--name", default="server")
     parser.add_argument("--embeddings", metavar="MODEL", help="that the server gives")
     parser.add_argument("--pairs", type=Path, default=Path("results/serving.jsonl"))

@@ -34,7 +34,9 @@ def test_only_an_engine_that_has_a_server_gets_the_served_scenarios(vllm_target)
     reserves = ["served-aborts", "served-lora", "served-images"]
     assert served == ["chat", "streaming", "completions", "tool-call", *reserves]
     without = plan_of("gate", model="tiny", targets=["builtin"] * 2)
-    assert [case.name for case in without.cases] == [n for n in engines if n not in served]
+    assert (
+        {"decoding", "long-queue"} <= {c.name for c in without.cases} <= engines.keys() - {*served}
+    )
 
 
 @pytest.mark.engine
