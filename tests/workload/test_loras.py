@@ -29,11 +29,12 @@ def test_requests_take_the_adapters_in_turn_and_a_conversation_keeps_its_own():
 
 
 def test_rows_that_name_an_adapter_get_it_and_the_others_get_none():
-    rows = [{"prompt": "a", "model": "sql"}, {"prompt": "b", "model": "base"}]
-    rows.append({"prompt": "c", "LoRA": "chat"})
+    rows = [{"prompt": "a", "model": " SQL."}, {"prompt": "b", "model": "base"}]
+    rows += [{"prompt": "c", "LoRA": "chat"}, {"prompt": "d", "lora": "unknown"}]
     file = str(write_rows("a.jsonl", rows))
     case = planned(["chat=random:8", "sql=random:8"], dataset=file, num_prompts=3)
     assert adapters(case) == ["sql", None, "chat"]
+    assert case.workload.filtered == {"an adapter that --lora does not name": 1}
 
 
 def test_a_folder_is_known_by_its_last_part_and_a_change_to_it_by_the_models_fingerprint():

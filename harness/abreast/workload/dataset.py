@@ -112,9 +112,16 @@ class Dataset:
         )
 
     def _lora(self, fields: Fields) -> str | None:
-        """A request names its adapter as its model."""
-        names = (name for name in ("lora", "model") if str(fields.peek(name)) in self._loras)
-        return None if (lora := fields.take(*names)) is None else str(lora)
+        """A request names its adapter as its model. Names are matched as those of fields are."""
+        for field in (field for field in ("lora", "model") if self._loras and fields.peek(field)):
+            given = str(fields.peek(field))
+            alike = [name for name in self._loras if plain(name) == plain(given) != ""]
+            if given in self._loras or len(alike) == 1:
+                fields.take(field)
+                return given if given in self._loras else alike[0]
+            if field == "lora" and plain(given) != loras.NONE:
+                raise Unusable("an adapter that --lora does not name")
+        return None
 
     def _length(self, fields: Fields) -> int | None:
         for name, counts in self._lengths.items():
