@@ -61,7 +61,8 @@ class Dialect:
         """Returns all of a body but the model and the prompt."""
         names = [name for name in self.settings if request.temperature or name not in _FILTERS]
         fields = {n: getattr(request, n) for n in names if getattr(request, n) != self.defaults[n]}
-        fields |= {name: request.sampling()[name] for name in ("max_tokens", "seed")}
+        asked = request.sampling()
+        fields |= {"max_tokens": asked["max_tokens"], "seed": asked["seed"]}
         if request.streamed and not request.prompt_logprobs:
             fields |= {"stream": True, "stream_options": {"include_usage": True}}
         fields["stop"] = list(request.stop) or None
