@@ -17,6 +17,12 @@ def test_memory_that_each_request_leaves_behind_fails_the_gate(kept, code, growt
     assert growth[0] <= row.candidate <= growth[1]
 
 
+def test_with_no_warm_up_the_first_trial_is_not_charged_all_that_the_engine_holds():
+    flags = [f'--set=metrics=["{GROWTH}"]', "--set=measure.warmup_tokens=0", "--repeats=1"]
+    assert run(FAKE, flags=flags).exit_code == 0
+    assert stored().trials[0].metrics[GROWTH] == 1
+
+
 def test_memory_is_weighed_only_where_that_is_asked_for():
     assert run(FAKE).exit_code == 0
     assert GROWTH not in stored().trials[0].metrics

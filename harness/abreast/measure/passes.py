@@ -68,6 +68,11 @@ def job(case: Scenario, side: Side, most_tokens: int | None = None) -> Job:
     )
 
 
+def has_warm_up(case: Scenario) -> bool:
+    """Returns whether it gets one. The first trial's growth in memory is counted from its end."""
+    return bool(case.settings.measure.warmup_tokens) or GROWTH in case.settings.named_metrics
+
+
 def warm_up_job(case: Scenario, side: Side) -> Job:
     """Returns a short pass that never meets another case's prefixes, whatever the suite keeps.
 

@@ -183,7 +183,7 @@ class Schedule:
                 yield from skips if self._pacing.is_comparison else skips[:1]
                 continue
             work = replace(passes.warm_up_job(case, sides[0]), slowdown={})
-            if case.settings.measure.warmup_tokens and (work != warmed or case.wants_prefix_cache):
+            if passes.has_warm_up(case) and (work != warmed or case.wants_prefix_cache):
                 with self._finding_room(group, sides):
                     warmups, warmed = [passes.warm_up(case, side) for side in sides], work
                 yield from warmups
