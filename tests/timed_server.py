@@ -67,7 +67,7 @@ class TimedServer:
                     model = {"id": "timed", "owned_by": self.habits.get("owner", "tests")}
                     self.plain(writer, 200, {"data": [model]})
                 else:
-                    await self.answer(json.loads(body), writer)
+                    await self.answer(json.loads(body) | {"path": path}, writer)
 
     def plain(self, writer, status, body):
         body = (body if isinstance(body, str) else json.dumps(body)).encode()
@@ -75,7 +75,17 @@ class TimedServer:
 
     async def answer(self, request, writer):
         habits = self.habits
-        self.requests.append(request | {"at": time.perf_counter()})
+        request["at"] = time.perf_counter()
+        self.requests.append(request)
+        request.setdefault("max_tokens", request.get("max_completion_tokens"))
+        if habits.get("refuses") in request:
+            self.plain(writer, 400, {"error": {"message": "not here"}})
+            return
+        if not request.get("stream"):
+            whole = {"message": {"content": "a"}, "finish_reason": "length"}
+            usage = {"completion_tokens": request["max_tokens"]}
+            self.plain(writer, 200, {"choices": [whole], "usage": usage})
+            return
         number = len(self.requests) - habits["after"]
         fault = habits.get("fault") if number > 0 and number % habits["every"] == 0 else None
         if fault and habits.get("quotes"):
@@ -95,6 +105,7 @@ class TimedServer:
                 await self.stream(request, fault, writer)
             finally:
                 self.in_flight -= 1
+                request["ended"] = time.perf_counter()
         writer.write(b"0\r\n\r\n")
 
     async def stream(self, request, fault, writer):
@@ -124,7 +135,8 @@ class TimedServer:
             delta = {"reasoning_content" if thinking else "content": text}
             call = {"arguments": " "} if start else {"name": habits.get("calls"), "arguments": "{"}
             delta = {"tool_calls": [{"index": 0, "function": call}]} if "calls" in habits else delta
-            await self.send(writer, {"choices": [{"delta": delta} if chat else {"text": text}]})
+            await self.send_each(request, writer, {"delta": delta} if chat else {"text": text})
+            request["sent"] = start + size
             if fault == "cut":
                 raise ConnectionError
             if fault == "error":
@@ -133,10 +145,14 @@ class TimedServer:
         if fault not in ("empty", "error"):
             reason = "length" if count == request["max_tokens"] else "stop"
             last = {"delta": {}} if chat else {"text": ""}
-            await self.send(writer, {"choices": [last | {"finish_reason": reason}]})
+            await self.send_each(request, writer, last | {"finish_reason": reason})
             if habits.get("usage", True):
                 await self.send(writer, {"choices": [], "usage": {"completion_tokens": count}})
         await self.frame(writer, b"data: [DONE]\n\n")
+
+    async def send_each(self, request, writer, choice):
+        for index in range(request.get("n", 1)):
+            await self.send(writer, {"choices": [{"index": index} | choice]})
 
     async def until(self, moment):
         if (wait := moment - time.perf_counter()) > 0:

@@ -19,6 +19,7 @@ def at_ms(*times):
 def test_metrics_of_a_trial_worked_out_on_paper():
     metrics = trial_metrics([at_ms(100, 110, 150), at_ms(200, 230), at_ms(600)], 14, 2.0)
     others = ("sampler", "call", "goodput", "generation", "memory", "startup", "kv_", "accepted")
+    others += ("conversation", "cache")
     assert metrics.keys() == {n for n in METRICS if not any(word in n for word in others)}
     expected = {
         "request_throughput": 1.5,

@@ -43,25 +43,32 @@ def test_a_server_gets_each_requests_own_length_sampling_format_and_tools():
     with TimedServer() as server:
         done = replay(server.target)
     assert done.exit_code == 0
-    assert "were left unused: n." in done.stderr
     sampled, formatted, called = sorted(server.requests, key=lambda body: body["max_tokens"])
     assert (sampled["max_tokens"], sampled["temperature"], sampled["seed"]) == (3, 0.7, 11)
+    assert (sampled["prompt"], sampled["n"]) == ("A gull", 2)
     assert (formatted["temperature"], formatted["response_format"]) == (0, {"type": "json_object"})
     assert (called["messages"], called["tools"], called["tool_choice"]) == (CALLED, TOOLS, "auto")
     paths = [first.split()[1] for first, _ in server.heads if first.startswith("POST")]
     assert sorted(paths) == ["/v1/chat/completions", "/v1/completions", "/v1/completions"]
 
 
-def test_what_no_side_honours_is_left_out_with_a_word():
+def test_what_an_engine_cannot_honour_is_refused_until_it_is_dropped():
     done = replay("fake")
+    assert (done.exit_code, "pass --drop n --drop response_format." in done.stderr) == (2, True)
+    replay("fake", flags=["--drop=n", "--drop=response_format"])
     assert sorted(output.count for output in stored().trials[0].outputs) == [3, 4, 5]
-    assert "fake cannot be asked for json_schema, so the requests of log.jsonl" in done.stderr
+
+
+def test_a_server_gets_token_ids_if_bodies_are_not_wanted():
+    with TimedServer() as server:
+        replay(server.target, rows=BODIES[:1], flags=["--set=workload.as_logged=false"])
+    assert [type(token) for token in server.requests[0]["prompt"]][:1] == [int]
 
 
 def test_sides_that_would_do_different_work_are_refused():
     with TimedServer() as server:
         done = replay("fake", server.target, flags=["--set=measure.turns=true"])
-    assert (done.exit_code, "workload.own_sampling=false" in done.stderr) == (2, True)
+    assert (done.exit_code, "--drop response_format" in done.stderr) == (2, True)
 
 
 def test_an_engine_gets_tools_and_calls_through_the_chat_template(tiny):
@@ -98,6 +105,7 @@ def test_vllm_runs_a_request_log_to_each_rows_length(vllm_target):
     done = replay(vllm_target, rows=[*BODIES, BODIES[1] | {"max_tokens": 40}])
     assert (done.exit_code, "cannot be asked" in done.stderr) == (0, False)
     assert sorted(output.count for output in stored().trials[0].outputs) == [3, 4, 5, 40]
+    assert stored().trials[0].counters["further_tokens"] == 3
 
 
 def test_a_category_stays_text_in_csv_and_mentions_nobody():

@@ -52,7 +52,7 @@ HELLO = (("user", "hi"),)
     ],
 )
 def test_layouts(row, prompt):
-    assert prompts(write_rows("rows", [row])) == [prompt]
+    assert [each._replace(logged=None) for each in prompts(write_rows("rows", [row]))] == [prompt]
 
 
 scalars = (

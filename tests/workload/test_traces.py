@@ -152,10 +152,14 @@ def test_an_open_unit_is_refused_until_its_key_settles_it():
 
 
 def test_bailians_times_are_seconds_and_its_blocks_have_16_tokens():
-    row = {"chat_id": 0, "parent_chat_id": -1, "input_length": 32, "output_length": 2}
-    write_rows("trace", [row | {"timestamp": t, "hash_ids": [0, n]} for t, n in ((1, 1), (2.5, 2))])
+    def row(at, chat, parent=-1):
+        names = {"chat_id": chat, "parent_chat_id": parent, "hash_ids": [0, chat]}
+        return names | {"timestamp": at, "input_length": 32, "output_length": 2}
+
+    write_rows("trace", [row(1, 1), row(2.5, 2), row(4, 3, parent=1)])
     replayed, warnings = workload()
-    first, second = replayed.requests
+    first, second, third = replayed.requests
+    assert (third.follows, third.pause.gap_us) == (0, 3_000_000)
     assert (first.prompt[:16], second.at_us) == (second.prompt[:16], 1_500_000)
     assert first.prompt[16:] != second.prompt[16:]
     assert any("read as seconds" in warning for warning in warnings)

@@ -7,7 +7,7 @@ from typing import Any
 from abreast.kinds import KINDS
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, REPEATS, Agreement, Finding
-from abreast.results.records import Status, Trial, Unit, Workload
+from abreast.results.records import FURTHER_TOKENS, Status, Trial, Unit, Workload
 from abreast.results.result import Result
 from abreast.results.summary import CheckSummary
 from abreast.stats.fit import at_least
@@ -187,7 +187,7 @@ def _token_counts(
     for trial in candidate:
         if wrong := trial.wrong_length(workload):
             index, asked, got = wrong
-            total = sum(output.count for output in trial.outputs)
+            total = sum(o.count for o in trial.outputs) + trial.counters.get(FURTHER_TOKENS, 0)
             return "failed", (
                 f"{total:,} tokens where {wanted:,} were asked for; "
                 f"{workload.request_name(index)} got {got:,} of {asked:,}"

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import TypeVar
 
+from abreast.analysis.conversations import conversation_figures
 from abreast.analysis.explanations import crossovers, drafting, explain, load_points
 from abreast.analysis.outputs import check_rows, did_other_work
 from abreast.analysis.quality import quality_rows
@@ -29,6 +30,7 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     if result.status != "running":
         summary.drafting = [row for case in result.cases for row in drafting(result, case.name)]
         summary.loads = list(load_points(result))
+        summary.conversations = list(conversation_figures(result))
         summary.rankings = list(rankings(result))
         summary.crossovers = [] if summary.loads else crossovers(result, summary.metrics)
         warnings += doubts(result, summary)

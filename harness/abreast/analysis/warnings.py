@@ -13,8 +13,10 @@ from abreast.results.result import Result
 from abreast.results.summary import Summary
 from abreast.stats import sequential
 from abreast.system.text import counted, spelled
+from abreast.worker.engine import LOGGED
 
 _ALIKE_CACHES = 1.02  # a cache that is sized by the free memory varies a little
+_TEMPLATES_SHARE = 25  # points of a hit rate, by which a server's own prompts may share more
 _SHARING = {"n", "chat_messages", "tool"}
 
 
@@ -35,7 +37,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
         )
     yield from _unlike_settings(result)
     yield from _of_caches(result)
-    yield from _of_own_settings(result)
+    yield from _of_unread_fields(result)
     for judge in result.judges:
         if judge.failure:
             yield f"Outputs were judged with no reference model. {judge.failure}"
@@ -94,15 +96,15 @@ def _unlike_settings(result: Result) -> Iterator[str]:
                 yield f"The targets differ in {fact} ({listed}), and the speed-up includes that."
 
 
-def _of_own_settings(result: Result) -> Iterator[str]:
-    launches = {launch.target: launch for launch in result.launches}
-    for case in (case for case in result.cases if case.workload.own_settings):
-        for target, launch in launches.items():
-            if (names := case.workload.unhonoured(launch)) and result.trials_of(case.name, target):
-                yield (
-                    f"{target} cannot be asked for {' or '.join(sorted(names))}, so the requests "
-                    f"of {case.workload.dataset} ran without that."
-                )
+def _of_unread_fields(result: Result) -> Iterator[str]:
+    engines = {launch.target: None for launch in result.launches if LOGGED not in launch.features}
+    unread = {case.workload.dataset: case.workload.unread for case in result.cases if case.is_main}
+    for dataset, names in unread.items() if engines else ():
+        if names:
+            yield (
+                f"These fields of {dataset} mean nothing to an engine without its server, and were "
+                f"left unused on {' and '.join(engines)}: {', '.join(names)}."
+            )
 
 
 def _of_caches(result: Result) -> Iterator[str]:
@@ -163,6 +165,12 @@ def _under_load(result: Result, summary: Summary) -> Iterator[str]:
                 f"{target.name} failed ({causes}). They add no tokens, and rank as the slowest."
             )
         yield from _of_trials(target.name, trials, cases)
+    for each in summary.conversations:
+        if (each.cache_hit_rate or 0) > each.best_hit_rate + _TEMPLATES_SHARE:
+            yield (
+                f"{each.target} found more in its prefix cache than these conversations share, so "
+                "it may have seen them before; restart it, or its TTFT is misleadingly low."
+            )
     thin = [m for m in summary.metrics if m.name in result.shown_metrics and m.samples is not None]
     if thin:
         names = ", ".join(dict.fromkeys(metric.name for metric in thin))

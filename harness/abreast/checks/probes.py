@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from abreast.checks import excerpts
 from abreast.checks.under_test import EngineUnderTest
 from abreast.model.tokenizer import UNFINISHED
 from abreast.plan.scenarios import Scenario
@@ -24,8 +25,10 @@ _SAMPLING: list[tuple[int, int, dict[str, Any]]] = [
 
 
 def workload(case: Scenario) -> list[Probe]:
-    """Returns the case's own requests."""
-    return as_probes(case.workload, case.settings.sampling)
+    """Returns the case's own requests, or a few of a long trace's, as far as they have answers."""
+    own = case.workload
+    own = excerpts.of_workload(own) if own.is_too_long_to_judge else own
+    return [probe for probe in as_probes(own, case.settings.sampling) if probe.max_tokens]
 
 
 def company(engine: EngineUnderTest) -> list[Probe]:

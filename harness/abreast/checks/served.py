@@ -1,7 +1,7 @@
 """Judging the timed outputs of servers, which may tell no ids and may have had other prompts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from abreast.checks.judge import Judge
@@ -73,13 +73,19 @@ def _as_received(
 ) -> list[Probe]:
     """Returns the requests with the ids that the model saw, or none if those are not known."""
     probes, messages = case.golden(trial).probes, case.settings.sampling.chat_messages
+    answered = [not output.error for output in trial.outputs[:: probes[0].width]]
+
+    def is_as_counted(prompts: Sequence[Sequence[int]]) -> bool:
+        counts = (len(prompt) for prompt, counts in zip(prompts, answered, strict=True) if counts)
+        return sum(counts) == trial.counters.get("prompt_tokens")
+
+    if any(request.logged for request in case.workload.requests):  # the server made their ids
+        return probes if trial.salt is None and is_as_counted([p.prompt for p in probes]) else []
     if not (messages or "retokenizes" in launch.features):
         return probes
     texts = [tokenizer.decode(probe.prompt) for probe in probes]
-    answered = [not output.error for output in trial.outputs[:: probes[0].width]]
     for prompts in _readings(tokenizer, texts, messages):
-        counts = (len(prompt) for prompt, counts in zip(prompts, answered, strict=True) if counts)
-        if sum(counts) == trial.counters.get("prompt_tokens"):
+        if is_as_counted(prompts):
             pairs = zip(probes, prompts, strict=True)
             return [probe.but(prompt=tuple(prompt), chat_messages=0) for probe, prompt in pairs]
     return []

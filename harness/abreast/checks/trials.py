@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from abreast.checks import excerpts
 from abreast.checks.checker import Checked
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
@@ -27,6 +28,7 @@ from abreast.targets.syntax import Target
 
 _MOST, _MOST_IN_A_CASE = 20, 4
 _POOLED = 8  # trials of a case with no seeds
+_NOT_IN_OUTPUTS = {"priority", "cache_salt", "cancellation"}
 _SHOWN = {"token": 12, "character": 60}  # on each side of the parting
 
 
@@ -73,30 +75,49 @@ def judge_trials(plan: Plan, result: Result, judges: Judges) -> Iterator[Finding
         old, new = (result.trials_of(case.name, side.name) for side in (baseline, target))
         if not (old and new) or case.settings.checks.exact or stored.unlike:
             continue
-        if not all(case.side(each).can.batches_alike for each in (baseline, target)):
-            launch = launches[new[0].launch]
-            yield from _of_servers(case, stored, target, launch, old[0], new, judges)
+        words = ""
+        if stored.workload.is_too_long_to_judge:
+            stored, first, new, words = excerpts.of_trials(stored, old[0], new)
+            old = [first]
+        if not new:
             continue
-        new = [trial for trial in new if all(output.token_ids for output in trial.outputs)]
-        if not case.settings.checks.reference:
-            continue
-        expected = stored.golden(old[0])
-        distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
-        others = [
-            b for b in distinct.values() if stored.is_unseeded or b.token_ids != expected.token_ids
-        ]
-        if not others:
-            continue
-        judges.launcher.progress.announce(f"judging the outputs of {case.name}")
-        if not (judge := judges.of(case, target, launches[new[0].launch])).reference:
-            continue
-        if stored.is_unseeded:  # no two trials are alike, so they make one sample
-            count = min(_POOLED, len(old), len(others))
-            expected = _pooled([stored.golden(trial) for trial in old[:count]])
-            others = [_pooled(others[:count])]
-        outcome = _worst(judge, expected, others)
-        longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
-        yield Checked(case.name, MATCHES, target, expected.probes, {}, longest, outcome).finding()
+        launch = launches[new[0].launch]
+        if all(case.side(each).can.batches_alike for each in (baseline, target)):
+            found = _of_engines(case, stored, target, launch, old, new, judges)
+        else:
+            found = _of_servers(case, stored, target, launch, old[0], new, judges)
+        yield from (each.model_copy(update={"detail": each.detail + words}) for each in found)
+
+
+def _of_engines(
+    case: Scenario,
+    stored: CaseRecord,
+    target: Target,
+    launch: Launch,
+    old: Sequence[Trial],
+    trials: Sequence[Trial],
+    judges: Judges,
+) -> Iterator[Finding]:
+    new = [trial for trial in trials if all(output.token_ids for output in trial.outputs)]
+    if not case.settings.checks.reference:
+        return
+    expected = stored.golden(old[0])
+    distinct = {repr(batch.token_ids): batch for batch in map(stored.golden, new)}
+    others = [
+        b for b in distinct.values() if stored.is_unseeded or b.token_ids != expected.token_ids
+    ]
+    if not others:
+        return
+    judges.launcher.progress.announce(f"judging the outputs of {case.name}")
+    if not (judge := judges.of(case, target, launch)).reference:
+        return
+    if stored.is_unseeded:  # no two trials are alike, so they make one sample
+        count = min(_POOLED, len(old), len(others))
+        expected = _pooled([stored.golden(trial) for trial in old[:count]])
+        others = [_pooled(others[:count])]
+    outcome = _worst(judge, expected, others)
+    longest = max(len(probe.prompt) + probe.max_tokens for probe in expected.probes)
+    yield Checked(case.name, MATCHES, target, expected.probes, {}, longest, outcome).finding()
 
 
 def judge_forms(plan: Plan, result: Result) -> Iterator[Finding]:
@@ -166,6 +187,10 @@ def _why_no_reference(case: Scenario) -> str | None:
         return "the reference knows no grammar"
     if any(request.chat for request in case.workload.requests):
         return "the server put the tools into the prompts itself, so their tokens are not known"
+    if needs := sorted(
+        {name for r in case.workload.requests for name in r.needs} - _NOT_IN_OUTPUTS
+    ):
+        return f"the reference knows nothing of {' or '.join(needs)}"
     if case.checkpoint.revision == UNKNOWN or not Vocabulary(case.checkpoint).has_text:
         return "the server's model is not known; pass --model"
     return None if settings.checks.reference else "checks.reference is off"

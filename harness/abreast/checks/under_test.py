@@ -237,7 +237,8 @@ class EngineUnderTest:
         In any other batch, the request after one that is aborted waits for that.
         """
         requests, settings = self.case.workload.requests, self.case.settings
-        if [probe.prompt for probe in probes] != [tuple(request.prompt) for request in requests]:
+        pairs = zip(probes, requests, strict=False)
+        if len(probes) != len(requests) or any(p.prompt != tuple(r.prompt) for p, r in pairs):
             leaders = [place if p.unread_tokens else None for place, p in enumerate(probes)]
             return {"timings": [{"follows": each} for each in [None, *leaders][:-1]]}
         marks = [

@@ -59,12 +59,18 @@ WORKLOAD = {
     ),
     "revision": Shared("revision", str, "REF", "The model's branch, tag or commit on the hub."),
     "dataset": Shared(
-        "workload.dataset", str, "NAME_OR_PATH", "'chat', 'random', a file of prompts, or a trace."
+        "workload.dataset",
+        str,
+        "NAME_OR_PATH",
+        "'chat', 'random', a file of prompts, a log or a trace.",
     ),
     "prompt_column": Shared(
         "workload.prompt_column", str, "NAME", "The dataset's column or field of prompts."
     ),
     "num_prompts": Shared("workload.num_prompts", int, "N", "Requests in a trial."),
+    "drop": Shared(
+        "workload.drop", list[str], "FIELD", "Leave this out of a log's requests, once for each."
+    ),
     "input_len": Shared("workload.input_len", int, "N", "Tokens in each random prompt."),
     "output_len": Shared("workload.output_len", int, "N", "Tokens to generate for each request."),
     "lora": Shared(
@@ -83,8 +89,12 @@ WORKLOAD = {
 LOAD = {
     "request_rate": Shared("workload.request_rate", float, "N", "Arrivals a second, or inf."),
     "burstiness": Shared("workload.burstiness", float, "1.0", "1 is Poisson, and inf is even."),
-    "max_concurrency": Shared("workload.concurrency", int, "N", "The most requests under way."),
+    "max_concurrency": Shared(
+        "workload.concurrency", int, "N", "The most requests, or conversations, under way."
+    ),
+    "conversations": Shared("workload.conversations", int, "N", "Replay so many, each whole."),
     "time_scale": Shared("workload.time_scale", float, "1.0", "Multiplies a trace's times."),
+    "max_idle": Shared("workload.max_idle", str, "10s", "Cuts each longer pause of a replay."),
     "goodput": Shared(None, list[str], "ttft:MS tpot:MS", "Latency targets; also e2el:MS."),
     "ignore_eos": Shared(None, bool, "", "Accepted, and always so.", "--ignore-eos"),
 }

@@ -269,7 +269,7 @@ def list_() -> None:
     list_shipped()
 
 
-@options.taking({name: options.WORKLOAD[name] for name in ("prompt_column", "assignments")})
+@options.taking({name: options.WORKLOAD[name] for name in ("prompt_column", "drop", "assignments")})
 def dataset(
     context: typer.Context,
     path: str = typer.Argument(..., help="A dataset file, or a shipped dataset's name."),

@@ -1,5 +1,6 @@
 """Text: a prompt goes in, and tokens come out one by one."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -10,13 +11,16 @@ from abreast.kinds.base import RequestKind, sampling_words
 from abreast.model.checkpoint import Checkpoint, generates
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
 from abreast.results.cases import CaseRecord
-from abreast.results.records import Output, Request, Workload
+from abreast.results.conversations import conversation_metrics
+from abreast.results.records import FURTHER_TOKENS, Output, Request, Trial, Workload
 from abreast.suite import loras
 from abreast.suite.settings import Settings
 from abreast.system.paths import portable
 from abreast.system.text import counted, percent
-from abreast.worker.engine import TOOL_NAME, Sampling, features_of
+from abreast.worker.engine import LOGGED, TOOL_NAME, Sampling
+from abreast.worker.spans import Spans
 from abreast.workload.build import build_workload
+from abreast.workload.defaults import with_servers_defaults
 
 _HISTORIES = {
     "other": "after {} other requests",
@@ -45,11 +49,15 @@ class Text(RequestKind):
             )
         _check_tokens(settings.sampling, model)
         built, warnings = build_workload(settings.workload, dataset, model, allow_fewer=allow_fewer)
+        if settings.workload.own_sampling and any(each.logged for each in built.requests):
+            built = with_servers_defaults(built, settings.sampling, model)
+        if settings.sampling.width > 1 and any(each.samples > 1 for each in built.requests):
+            raise BadInput(f"Rows of {built.dataset} have an n of their own; pass --drop n.")
         others = [name for name in settings.sampling.forms if name not in ("json_schema", "tool")]
         if others and "json_schema" in built.own_settings:
             raise BadInput(
                 f"Rows of {built.dataset} have a response format, which does not go with "
-                f"sampling.{others[0]}; leave that out, or pass --set workload.own_sampling=false."
+                f"sampling.{others[0]}; leave that out, or pass --drop response_format."
             )
         unfit = settings.sampling.needs() & _NOT_WITH_IMAGES if "image_chat" in built.extras else ()
         for name in sorted(unfit):
@@ -58,11 +66,21 @@ class Text(RequestKind):
         return built, warnings
 
     def sent(self, request: Request, shared: Sampling, honoured: Collection[str]) -> dict[str, Any]:
-        left_out = features_of(request.sampling) - set(honoured) if request.sampling else ()
-        own = {name: value for name, value in request.sampling.items() if name not in left_out}
+        own = request.sampling | request.extras | ({"n": n} if (n := request.samples) > 1 else {})
         if request.chat and "chat" in honoured:
             own["chat"] = request.chat
-        return super().sent(request, shared, honoured) | own | request.extras
+        if request.logged and LOGGED in honoured:
+            is_streamed = json.loads(request.logged.body).get("stream") is not False
+            own |= {"logged": vars(request.logged), "streamed": is_streamed}
+        sent = super().sent(request, shared, honoured) | own
+        is_lazy = isinstance(request.prompt, Spans)
+        return sent | {"prompt": [], "spans": sent["prompt"]} if is_lazy else sent
+
+    def counted(self, trial: Trial, workload: Workload, width: int) -> dict[str, float]:
+        metrics = super().counted(trial, workload, width)
+        for name in ("output_throughput", "total_token_throughput"):
+            metrics[name] += trial.counters.get(FURTHER_TOKENS, 0) / trial.duration_s
+        return metrics | conversation_metrics(trial, workload)
 
     def has_form(self, sampling: Sampling, workload: Workload) -> bool:
         return bool(sampling.forms or "json_schema" in workload.own_settings)
@@ -90,7 +108,12 @@ class Text(RequestKind):
             f"{workload.output_tokens * sampling.width:,} output tokens"
         )
         if workload.rows and wanted.input_scale != 1:
-            size += f" (prompts cut to their last {percent(wanted.input_scale)})"
+            how = (
+                "scaled to"
+                if isinstance(workload.requests[0].prompt, Spans)
+                else "cut to their last"
+            )
+            size += f" (prompts {how} {percent(wanted.input_scale)})"
         if workload.rows and wanted.output_scale != 1 and not wanted.output_len:
             size += f" (output lengths scaled by {wanted.output_scale:g})"
         own = " or ".join(sorted(workload.own_settings))
@@ -155,14 +178,25 @@ def _shape(case: CaseRecord) -> Iterator[str]:
         yield f"sharing prefixes of {wanted.prefix_len:,} tokens"
     if wanted.turns > 1:
         yield f"in conversations of {wanted.turns} turns"
+    if workload.replays_conversations:
+        count = sum(request.follows is None for request in workload.requests)
+        yield f"in {counted(count, 'conversation')}{_idle(workload)}"
     if wanted.request_rate:
         ramp = f" going to {wanted.ramp_to:g}" if wanted.ramp_to else ""
         pattern = _ARRIVALS.get(wanted.burstiness, f"gamma, burstiness {wanted.burstiness}")
         yield f"arriving at {wanted.request_rate:g}{ramp} a second ({pattern})"
     elif workload.is_timed:
         scaled = f" multiplied by {wanted.time_scale:g}" if wanted.time_scale != 1 else ""
+        scaled += f", and no gap over {wanted.max_idle:g} s" if wanted.max_idle else ""
         yield f"at the file's own times{scaled}"
     if wanted.concurrency:
         yield f"{wanted.concurrency} at a time"
     if wanted.history in _HISTORIES:
         yield _HISTORIES[wanted.history].format(len(workload.history))
+
+
+def _idle(workload: Workload) -> str:
+    recorded, replayed = workload.idle_s or (0, 0)
+    if recorded == replayed:
+        return f" with {recorded:,.1f} s between their turns" if recorded else ""
+    return f" whose {recorded:,.1f} s between turns are replayed as {replayed:,.1f} s"

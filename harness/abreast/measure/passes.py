@@ -20,7 +20,9 @@ from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.targets.handle import Reply, Slice, TrialInTurns, Worker
 from abreast.targets.launcher import Side, file_stem
+from abreast.worker.arrivals import Pause
 from abreast.worker.clock import on_core
+from abreast.worker.http.logged import traits_of
 from abreast.worker.job import Job
 
 # Decode steps all look alike, and each adds about a megabyte to a trace.
@@ -34,38 +36,56 @@ _LONG_SLICE_S = 1.0  # for a server on a GPU, whose queued kernels run on into t
 _SLICES_INSIDE_A_STEP = 3  # shorter turns there cancelled no more noise, and cost more
 
 
-def job(case: Scenario, side: Side, most_tokens: int | None = None) -> Job:
-    """Returns what a worker needs to run a case. With `most_tokens` it waits for no clock."""
-    sampling, requests = case.settings.sampling, case.workload.requests
-    if most_tokens and (case.workload.is_timed or not side.can.steps_when_told):
-        requests = requests[: min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))]
+def job(case: Scenario, side: Side, most_tokens: int | None = None, is_salted: bool = True) -> Job:
+    """Returns what a worker needs to run a case. With `most_tokens` it waits for no clock.
+
+    Unless it `is_salted`, a log's bodies go to a server with nothing to keep its cache cold.
+    """
+    sampling, workload = case.settings.sampling, case.workload
+    requests = _to_warm_up(case, side) if most_tokens else workload.requests
+    unsalted = {} if is_salted or not requests[0].logged else {"is_salted": False}
 
     def asked(requests: list[Request], most: int | None) -> list[dict[str, Any]]:
         return [
             case.kind.sent(request, sampling, side.launch.features)
             | {"max_tokens": min(request.max_tokens, most or request.max_tokens)}
+            | unsalted
             for request in requests
         ]
 
-    timings = [
-        {
-            "after_tokens": request.after_tokens * sampling.width,
-            "at_us": None if most_tokens else request.at_us,
-            "follows": request.follows,
-        }
-        for request in requests
-    ]
+    def timing(request: Request) -> dict[str, Any]:
+        own = {"after_tokens": request.after_tokens * sampling.width, "follows": request.follows}
+        clocked = {"at_us": request.at_us, **vars(request.pause or Pause())}
+        return own if most_tokens else own | clocked
+
     return Job(
         asked(requests, most_tokens),
-        timings,
+        list(map(timing, requests)),
         concurrency=case.settings.workload.concurrency,
         backlog=0 if most_tokens else case.settings.workload.backlog,
-        history=asked(case.workload.history, None),
+        history=asked(workload.history, None),
         timeout_s=case.settings.measure.timeout,
         keep_prefix_cache=not case.settings.measure.reset_prefix_cache,
         collect_garbage=True,
         slowdown=case.slowdown_for(side.target)._asdict(),
     )
+
+
+def _to_warm_up(case: Scenario, side: Side) -> list[Request]:
+    """Of a log, it is also one request with each field, so that a refusal comes at once."""
+    workload = case.workload
+    if side.can.steps_when_told and not (workload.is_timed or workload.replays_conversations):
+        return workload.requests
+    count = min(_WARM_UP_REQUESTS, 2 * (case.settings.workload.concurrency or 4))
+    chosen, seen = list[Request](), set[object]()
+    for place, request in enumerate(workload.requests):
+        traits = traits_of(request.logged) if request.logged else frozenset()
+        if place < count:
+            chosen.append(request)
+        elif not traits <= seen and len(chosen) < count + _WARM_UP_REQUESTS:
+            chosen.append(request.model_copy(update={"follows": None}))
+        seen |= traits
+    return chosen
 
 
 def has_warm_up(case: Scenario) -> bool:
@@ -111,14 +131,9 @@ def failure_in(reply: Reply, side: Side) -> AbreastError:
 
 
 def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:
-    """Yields a skip for each side that does not honour the case's sampling.
-
-    A request's own setting is left out if no side honours it, since their work is then alike.
-    """
-    by_none = set.intersection(*(case.workload.unhonoured(side.launch) for side in sides))
+    """Yields a skip for each side that would not do all that the case asks."""
     for side in sides:
-        own = case.workload.unhonoured(side.launch) - by_none
-        needs = case.settings.sampling.needs() | case.workload.extras
+        own, needs = case.workload.unhonoured(side.launch), case.settings.sampling.needs()
         needs |= {"unread_tokens"} if case.settings.workload.backlog else set()
         if names := sorted(needs - side.can.settings | own):
             reason = f"{side.target.name} cannot be asked for {' or '.join(names)}"
@@ -165,6 +180,7 @@ def as_trial(case: Scenario, side: Side, reply: Reply, block: int = 0, round: in
     """Returns a worker's reply as a record, with its metrics."""
     with side.worker.failures.if_malformed():
         trial = Trial(**_identity(case, side), block=block, round=round, metrics={}, **reply)
+        trial.keep_one_sample(case.workload)
     outputs, duration_s, width = trial.outputs, trial.duration_s, case.settings.sampling.width
     trial.metrics = case.kind.counted(trial, case.workload, width)
     trial.metrics |= goodput_metrics(outputs, case.settings.goodput.limits, duration_s, width)

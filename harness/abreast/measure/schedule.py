@@ -244,9 +244,13 @@ class Schedule:
         abreast = passes.can_take_turns(case, sides) and (
             comparing or passes.wants_turns(case, sides)
         )
-        # The warm-up has collected start-up's garbage. What comes later is the engine's cost.
-        jobs = [replace(passes.job(case, side), collect_garbage=not comparing) for side in sides]
+        # Once, a log goes as it is. Any later pass would find the first in a server's cache.
+        is_fresh = not block and case is self._plan.main and not self._plan.shares_a_server
         for number, order in zip(numbers, self._pacing.orders(len(sides)), strict=False):
+            if number < 2:
+                made = (passes.job(case, s, is_salted=bool(number) or not is_fresh) for s in sides)
+                # The warm-up has collected start-up's garbage. Any later is the engine's cost.
+                jobs = [replace(each, collect_garbage=not comparing) for each in made]
             progress.begin_round(f"{case.name}: round {number + 1}")
             replies = passes.in_turns(case, sides, jobs, order, comparing) if abreast else []
             if passes.are_apart(case, sides):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from os.path import commonprefix
@@ -71,6 +71,7 @@ class Tokenizer:
         template: bool,
         today: date = _FIXED_DATE,
         tools: list[Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """Returns a conversation's ids. Raises ChatRejected if the template refuses it."""
         turns = [m if isinstance(m, dict) else {"role": m[0], "content": m[1]} for m in messages]
@@ -78,10 +79,9 @@ class Tokenizer:
             return self.encode("\n".join(turn["content"] for turn in turns))
         try:
             text = self._template.render(
+                {"add_generation_prompt": True, "documents": None, **(variables or {})},
                 messages=turns,
-                add_generation_prompt=True,
                 tools=tools,
-                documents=None,
                 strftime_now=today.strftime,
                 **self._named_tokens,
             )

@@ -18,7 +18,7 @@ from abreast.private.vault import hidden
 from abreast.results.capabilities import Capabilities
 from abreast.results.head import GateRecord, Kind
 from abreast.results.host import Host
-from abreast.results.metrics import METRICS
+from abreast.results.metrics import HIT_RATE, METRICS, WAIT
 from abreast.results.records import Workload
 from abreast.results.result import Result
 from abreast.stats.sequential import ERROR_RATE
@@ -76,6 +76,12 @@ class Plan:
         """Whether its sides are the very same code under the same options."""
         old, *others = ((t.engine, t.python, t.program, t.options) for t in self.targets)
         return all(new == old for new in others)
+
+    @property
+    def shares_a_server(self) -> bool:
+        """Whether two of its targets are at one URL, and so have one prefix cache."""
+        urls = [url for target in self.targets if (url := target.options.get("url"))]
+        return len(set(urls)) < len(urls)
 
     def judges(self, check: str) -> bool:
         """Returns whether a check that no scenario has to name counts in the verdict."""
@@ -171,12 +177,10 @@ class Plan:
         target = group[0].side(target)
         first, workloads = group[0].seen_by(target), [case.workload for case in group]
         widest = max(case.settings.sampling.width for case in group)
-        # Two sides on one server must not warm its prefix cache for each other.
-        urls, url = [each.options.get("url") for each in self.targets], target.options.get("url")
         setup = Setup(
             model=str(first.checkpoint.folder),
             seed=first.settings.workload.seed,
-            num_requests=widest * max(len(workload.requests) for workload in workloads),
+            num_requests=widest * max(sum(r.samples for r in w.requests) for w in workloads),
             longest_request=(longest := max(case.longest_request for case in group)),
             total_tokens=widest
             * max(longest, *(w.prompt_tokens + w.output_tokens for w in workloads)),
@@ -184,7 +188,8 @@ class Plan:
             engines_loaded=loaded,
             model_name=first.checkpoint.name,
             gguf=str(first.checkpoint.gguf) if first.checkpoint.gguf else None,
-            nonce=nonce + (target.position if url and urls.count(url) > 1 else 0),
+            # Two sides on one server must not warm its prefix cache for each other.
+            nonce=nonce + (target.position if self.shares_a_server else 0),
             is_private=any(c.workload.is_private or c.has_private_questions for c in group),
             loras=first.checkpoint.loras,
             most_images=max(count for workload in workloads for count in [0, *workload.images]),
@@ -199,6 +204,9 @@ class Plan:
         """Returns the terms of a comparison. Raises BadInput for a metric with no value."""
         settings = self.main.settings
         metrics = list(dict.fromkeys(settings.gate.metrics or settings.metrics[:1]))
+        # Pauses make up most of a replay's time, so its throughput would hide a slowdown.
+        if self.main.workload.replays_conversations and "gate.metrics" not in self.suite.overridden:
+            metrics = list(dict.fromkeys([WAIT, *(settings.gate.metrics or ())]))
         for name, case in itertools.product(metrics, self.on_own_model().cases):
             one_token = all(request.max_tokens == 1 for request in case.workload.requests)
             if one_token and name.endswith(("tpot_ms", "itl_ms")):
@@ -217,11 +225,18 @@ class Plan:
         """Returns a result with no records yet."""
         settings, host = self.main.settings, Host.here()
         sides = [target.record() for target in self.targets]
+        shown = [*settings.metrics, *(settings.gate.metrics or [])]
+        if self.main.workload.replays_conversations:
+            shown = (
+                [*shown, WAIT, HIT_RATE]
+                if "metrics" in self.suite.overridden
+                else [WAIT, *shown, HIT_RATE]
+            )
         return Result(
             kind=kind,
             command=command,
             suite=self.suite.name,
-            shown_metrics=list(dict.fromkeys([*settings.metrics, *(settings.gate.metrics or [])])),
+            shown_metrics=list(dict.fromkeys(shown)),
             margin=settings.margin,
             gate=gate,
             host=host,

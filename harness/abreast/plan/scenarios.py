@@ -1,7 +1,7 @@
 """From a suite to its scenarios, each with its model and its requests."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,16 @@ from abreast.plan.targets import options_of, own_model, slowdown_of
 from abreast.plan.weights import ModelFinder, is_dummy
 from abreast.results.cases import CaseRecord, StoredSettings
 from abreast.results.head import GateRecord
+from abreast.results.metrics import HIT_RATE
 from abreast.results.records import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings
 from abreast.system import machine
-from abreast.system.paths import are_shipped, user_path
+from abreast.system.paths import are_shipped, shipped_datasets, user_path
 from abreast.targets.syntax import Slowdown, Target, is_slowdown, parse_targets
-from abreast.workload.dataset import categories, find_dataset, open_dataset
-from abreast.workload.traces import Trace
+from abreast.workload.agents import AgentTraces
+from abreast.workload.dataset import Dataset, categories, find_dataset, open_dataset
 
 MOST_SEARCHED_REQUESTS = 5000  # in one try of a search of loads
 # As vLLM and llama.cpp name them.
@@ -75,10 +76,9 @@ class Scenario:
         requests, wanted = self.workload.requests + self.workload.history, self.settings.workload
         if self.rebuild and self.settings.capacity.search and wanted.dataset != "random":
             with contextlib.suppress(BadInput):  # too many to hold, so the search never has them
-                more = wanted.model_copy(update={"num_prompts": MOST_SEARCHED_REQUESTS})
-                requests = requests + self.rebuild(more).requests
-        longest = max(len(request.prompt) + request.max_tokens for request in requests)
-        return longest + self.settings.sampling.unread_tokens
+                more = {"num_prompts": MOST_SEARCHED_REQUESTS, "conversations": None}
+                requests = requests + self.rebuild(wanted.model_copy(update=more)).requests
+        return max(request.length for request in requests) + self.settings.sampling.unread_tokens
 
     def tokens_at_once(self, most_sequences: int | None) -> int:
         """Returns the most that a KV cache could be asked to hold."""
@@ -167,7 +167,9 @@ class Scenario:
         if gate:
             case.speeds = gate.metrics if self.is_main else [self.kind.throughput]
         if gate and len({target.engine for target in targets}) == 1:
-            case.costs = [name for name in self.settings.gate.costs if name not in case.speeds]
+            own = [HIT_RATE] if self.workload.replays_conversations else []
+            costs = dict.fromkeys([*self.settings.gate.costs, *own])
+            case.costs = [name for name in costs if name not in case.speeds]
         return case
 
 
@@ -242,16 +244,29 @@ def read_suite(name: str, overrides: Mapping[str, Any], *, compare: bool = False
     """Loads a suite as it applies on this machine, with the user's settings laid over it."""
     load = partial(load_suite, name, cuda=bool(machine.gpus()), compare=compare)
     suite, dataset = load(overrides), overrides.get("workload.dataset")
-    if not (isinstance(dataset, str) and (path := user_path(dataset)).is_file()):
+    if not (isinstance(dataset, str) and (path := _file_of(dataset))):
         return with_implied_kinds(suite)
-    own = _brought_by(path, suite.settings.workload)
-    dropped = dict.fromkeys(key for key in own if f"matrix.{key}" not in overrides)
-    return with_implied_kinds(load(dropped | dict(overrides)) if dropped else suite)
+    own = _brought_by(path, suite.settings, {k.removeprefix("matrix.") for k in overrides})
+    own = {key: value for key, value in own.items() if f"matrix.{key}" not in overrides}
+    return with_implied_kinds(load(own | dict(overrides)) if own else suite)
 
 
-def _brought_by(path: Path, settings: WorkloadSettings) -> list[str]:
-    """Returns the keys whose values recorded traffic has of its own."""
-    file = open_dataset(path, settings)
-    if isinstance(file, Trace) or file.is_timed:
-        return ["workload.concurrency", "workload.output_len", "workload.request_rate"]
-    return ["workload.output_len"] if file.is_of_requests else []
+def _file_of(dataset: str) -> Path | None:
+    path = shipped_datasets().get(dataset) or user_path(dataset)
+    return path if dataset != "random" and (path.is_file() or path.is_dir()) else None
+
+
+def _brought_by(path: Path, settings: Settings, typed: Collection[str]) -> dict[str, Any]:
+    """Returns the keys that recorded traffic changes. With None, it has a value of its own."""
+    file = open_dataset(path, settings.workload)
+    if isinstance(file, Dataset) and not (file.is_timed or file.has_sessions):
+        return {"workload.output_len": None} if file.is_of_requests else {}
+    own: dict[str, Any] = {
+        f"workload.{k}": None for k in ("concurrency", "output_len", "request_rate")
+    }
+    # Each step of a search replays whole conversations, so it waits to be given latency targets.
+    if file.has_sessions and any(key.startswith("goodput.") for key in typed):
+        own["capacity.search"] = settings.capacity.search
+    if isinstance(file, AgentTraces) and "workload.num_prompts" not in typed:
+        own["workload.conversations"] = "all"
+    return own

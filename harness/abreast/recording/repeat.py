@@ -54,6 +54,7 @@ def read_replay(path: Path, only: Collection[str] | None, number: int = 1) -> Re
 def first_outputs(stored: Result) -> list[Golden]:
     """Returns the first trial of the first target in each case, if its token ids are known."""
     first, cases = stored.targets[0].name, [c for c in stored.cases if KINDS[c.kind].has_tokens]
+    cases = [case for case in cases if not case.workload.is_too_long_to_judge]
     trials = ((c, trial) for c in cases for trial in stored.trials_of(c.name, first)[:1])
     batches = (case.golden(trial) for case, trial in trials)
     return [batch for batch in batches if any(batch.token_ids)]

@@ -7,7 +7,16 @@ from abreast.analysis.outputs import OutputMatch, output_match
 from abreast.analysis.stopping import rule_of
 from abreast.analysis.warnings import budget_advice
 from abreast.kinds import KINDS
-from abreast.report import features, method, output_checks, quality, scenarios, subjects, text
+from abreast.report import (
+    conversations,
+    features,
+    method,
+    output_checks,
+    quality,
+    scenarios,
+    subjects,
+    text,
+)
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -48,6 +57,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield Paragraph(_sides(result, shows_every_metric=not (by_scenario or _is_overview(result))))
     yield from quality.blocks(result)
     yield from map(Paragraph, _explanations(result))
+    yield from conversations.blocks(result)
     yield from features.speculation_tables(result)
     yield from scenarios.left_out(result)
     yield _hotspots_table(result)

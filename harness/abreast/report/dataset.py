@@ -18,7 +18,8 @@ _SAMPLED = {
 def blocks(facts: Mapping[str, Any]) -> Iterator[ReportBlock]:
     """Yields all that `describe` found."""
     span = "" if facts["duration_s"] is None else f", over {facts['duration_s']:,.6g} s"
-    counts = f"{facts['requests']:,} requests, {facts['skipped']:,} skipped"
+    among = f" in {counted(facts['sessions'], 'session')}" if facts["sessions"] else ""
+    counts = f"{facts['requests']:,} requests{among}, {facts['skipped']:,} skipped"
     yield Paragraph(lead=f"{facts['format']}: {counts}{span}")
     yield Bullets([f"{reason}: {count:,}" for reason, count in facts["reasons"].items()])
     yield from map(Paragraph, facts["notes"])
@@ -33,6 +34,8 @@ def blocks(facts: Mapping[str, Any]) -> Iterator[ReportBlock]:
     rows = [[_cell(row.get(key, "")) for key in keys] for row in facts["sample"]]
     yield Table([_SAMPLED[key] for key in keys], rows, len({"prompt", "settings"} & {*keys}))
     yield Paragraph(f"Settings that rows bring: {_listed(facts['settings'])}.")
+    if facts["for_servers"]:
+        yield Paragraph(f"Sent only to a server: {_listed(facts['for_servers'])}.")
     yield Paragraph(f"Fields left unused: {_listed(facts['unused'])}.")
     yield Paragraph(f"digest {facts['digest']}")
 

@@ -31,11 +31,13 @@ def load_tables(result: Result) -> Iterator[Table]:
         headings = [text.metric_heading(name, thin.get(name)) for name in names]
         yield Table([target, *headings, "Failed"], rows, 1)
     rows = [
-        [each.target, text.number(t.rate), f"{t.requests:,}", f"{t.good_share:.0%}", _MET[t.met]]
+        [each.target, _load(each, t.rate), f"{t.requests:,}", f"{t.good_share:.0%}", _MET[t.met]]
         for each in result.summary.capacities
         for t in sorted(each.tried, key=lambda tried: tried.rate)
     ]
-    yield Table(["Capacity search", "Rate (req/s)", "Requests", "Within targets", "Met"], rows, 1)
+    is_counted = any(each.in_conversations for each in result.summary.capacities)
+    load = "Conversations at once" if is_counted else "Rate (req/s)"
+    yield Table(["Capacity search", load, "Requests", "Within targets", "Met"], rows, 1)
 
 
 _MET = {True: "yes", False: "no"}
@@ -50,13 +52,18 @@ def capacities(result: Result) -> Iterator[str]:
 
 
 def _rate(capacity: Capacity) -> str:
-    missed = [text.number(rate) for rate in sorted(t.rate for t in capacity.tried if not t.met)]
+    missed = [_load(capacity, rate) for rate in sorted(t.rate for t in capacity.tried if not t.met)]
     if capacity.rate is None:
-        return f"not met even at {missed[0]} requests/s"
+        return f"not met even at {missed[0]} {capacity.unit}"
+    met = f"{_load(capacity, capacity.rate)} {capacity.unit}"
     if missed:
-        return f"{text.number(capacity.rate)} requests/s (missed at {missed[0]})"
+        return f"{met} (missed at {missed[0]})"
     why = "the client could send no more" if capacity.client_limited else "the most that was tried"
-    return f"at least {text.number(capacity.rate)} requests/s ({why})"
+    return f"at least {met} ({why})"
+
+
+def _load(capacity: Capacity, load: float) -> str:
+    return f"{load:,.0f}" if capacity.in_conversations else text.number(load)
 
 
 _POSITIONS = 8  # shown; the result has them all

@@ -8,7 +8,7 @@ from statistics import fmean
 from abreast.analysis.explanations import has_memory
 from abreast.analysis.outputs import did_other_work
 from abreast.kinds import KINDS
-from abreast.report import features, method, output_checks, quality, ranking, text
+from abreast.report import conversations, features, method, output_checks, quality, ranking, text
 from abreast.report.blocks import (
     Bullets,
     Command,
@@ -66,6 +66,7 @@ def _tables(result: Result) -> Iterator[ReportBlock]:
         yield from of_images
     elif len(result.targets) > 1 or not result.summary.loads:
         yield from _speed_tables(result)
+    yield from conversations.blocks(result)
     yield from features.speculation_tables(result)
     yield _outputs_table(result)
 

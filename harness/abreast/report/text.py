@@ -126,7 +126,7 @@ def compared(metric: MetricSummary) -> list[str]:
 
 def is_speed(metric: MetricSummary) -> bool:
     """Returns whether "slower" and "as fast" make sense of it."""
-    return metric.name not in METRICS or METRICS[metric.name].unit not in ("MiB", "tokens")
+    return metric.name not in METRICS or METRICS[metric.name].is_speed
 
 
 MANY_CASES = 4  # with more, a table has a row for each case instead of each metric
@@ -210,6 +210,7 @@ PLOTS = {
     "pairs": "Both sides round by round, and the change in each pair",
     "scenarios": "The change in each scenario, with its interval and its margin",
     "loads": "Latency against throughput, with a point for each load",
+    "timeline": "Each conversation's requests over the time of a trial",
     "ranking": "Latency against throughput for each configuration, with the Pareto front",
     "crossover": "The speed-up against concurrency",
     "bars": "The figures above as bars, with a dot for each trial",
@@ -222,6 +223,8 @@ def plot_kind(result: Result) -> str:
         return "scenarios"
     if result.pictures:
         return "pictures"
+    if result.summary.conversations and len(result.cases) == 1:
+        return "timeline"
     if result.kind == "compare":
         return "pairs"
     if result.summary.rankings:

@@ -28,6 +28,7 @@ class _StoredWorkload(_Stored):
     time_scale: float = 1.0
     prefix_len: int = 0
     turns: int = 1
+    max_idle: float | None = None
     backlog: int = 0
 
 
@@ -120,6 +121,6 @@ class CaseRecord(BaseModel):
         by_request = [list(filter(None, ids[i : i + width])) for i in range(0, len(ids), width)]
         probes = as_probes(self.workload, self.settings.sampling)
         if trial.salt is not None:
-            prompts = salted([probe.prompt for probe in probes], trial.salt)
+            prompts = salted([request.prompt for request in self.workload.requests], trial.salt)
             probes = [p.but(prompt=tuple(ids)) for p, ids in zip(probes, prompts, strict=True)]
         return Golden(case=self.name, probes=probes, token_ids=by_request)

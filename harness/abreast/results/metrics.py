@@ -23,12 +23,17 @@ class Metric(NamedTuple):
     is_cost: bool = False  # it fails a gate only when it is shown to be past its margin
     is_count: bool = False  # it has no noise wherever all launches agree on it
 
+    @property
+    def is_speed(self) -> bool:
+        """Whether "slower" and "as fast" make sense of it."""
+        return not self.is_count and self.unit != "MiB"
+
     def speedup(self, baseline: float, candidate: float) -> float:
         """Returns a ratio that is above 1 when the candidate is better."""
         return candidate / baseline if self.higher_is_better else baseline / candidate
 
 
-GROWTH = "memory_growth_mib"
+GROWTH, WAIT, HIT_RATE = "memory_growth_mib", "conversation_wait_s", "cache_hit_rate"
 PERCENTILES = {"median": 50, "p90": 90, "p95": 95, "p99": 99}
 _LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2el": "end-to-end latency"}
 
@@ -38,6 +43,9 @@ METRICS = {
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
     "request_goodput": Metric("goodput", "req/s", True, may_be_zero=True),
     "goodput_share": Metric("requests within the targets", "%", True, may_be_zero=True),
+    WAIT: Metric("wait in a conversation", "s", False),
+    "median_conversation_s": Metric("median time of a conversation", "s", False),
+    HIT_RATE: Metric("cache hit rate", "%", True, margin=0.05, is_cost=True, is_count=True),
     "generation_s": Metric("time to generate the codes", "s", False),
     "median_call_ms": Metric("median time per call", "ms", False),
     "mean_call_ms": Metric("mean time per call", "ms", False),
@@ -146,9 +154,11 @@ def goodput_metrics(
 
     if not limits_ms:
         return {}
-    starts = range(0, len(outputs), width)
+    # A request whose answer was not to be read has no latency.
+    starts = [n for n in range(0, len(outputs), width) if outputs[n].times_us or outputs[n].error]
     good = sum(all(map(is_good, outputs[start : start + width])) for start in starts)
-    return {"request_goodput": good / duration_s, "goodput_share": 100 * good / len(starts)}
+    share = 100 * good / max(1, len(starts))
+    return {"request_goodput": good / duration_s, "goodput_share": share}
 
 
 def counter_metrics(counters: Mapping[str, int], duration_s: float) -> dict[str, float]:

@@ -3,13 +3,15 @@ version of the format: see docs/results.md.
 """
 
 import hashlib
+import itertools
 import json
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     PlainSerializer,
     PlainValidator,
@@ -18,14 +20,18 @@ from pydantic import (
     field_serializer,
 )
 
-from abreast.worker.engine import EXTRAS, Pooling, features_of
+from abreast.worker.arrivals import Pause
+from abreast.worker.engine import EXTRAS, LOGGED, Logged, Pooling, features_of
 from abreast.worker.images import sources_of
+from abreast.worker.spans import Spans
 
 Interleave = Literal["steps", "trials", "launches", "devices"]
 Status = Literal["passed", "failed", "skipped"]
 Unit = Literal["token", "character"]
 # The mean tokens of a request. An imported trial has them among its counters.
 LENGTHS = {"input_len": "prompt", "output_len": "output"}
+FURTHER_TOKENS = "further_tokens"  # counts those of the samples that a trial does not keep
+_MOST_JUDGED = 100_000  # tokens of a trace's prompts
 _ALIKE_LENGTHS = 1.1  # sampled prompts, and outputs that end by themselves, vary a little
 
 
@@ -46,14 +52,38 @@ def _to_array(values: Any) -> "array[int]":
 Integers = Annotated[Any, PlainValidator(_to_array), PlainSerializer(array.tolist)]
 
 
+def _to_prompt(given: Any) -> Any:
+    if isinstance(given, dict):
+        return Spans.of(given)
+    return given if isinstance(given, Spans) else _to_array(given)
+
+
+def _from_prompt(prompt: Any) -> Any:
+    return asdict(prompt) if isinstance(prompt, Spans) else prompt.tolist()
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+# The names under which a log has these settings of a request, and `--drop` takes them.
+_AS_LOGGED = {"json_schema": "response_format", "unread_tokens": "cancellation"}
+_AS_LOGGED |= {"min_tokens": "stop"}
+
+
 class Request(BaseModel):
-    prompt: Integers
-    max_tokens: int
+    prompt: Annotated[Any, PlainValidator(_to_prompt), PlainSerializer(_from_prompt)]
+    max_tokens: int  # of each sample; 0 if its answer is not read
     seed: int
     after_tokens: int = 0  # it arrives once the others have generated so many
     at_us: int | None = None  # or at this time
     follows: int | None = None  # or as the request at this place ends
-    sampling: dict[str, Any] = {}  # its own, over the case's
+    pause: Pause | None = None  # and how much later than that
+    sampling: dict[str, Annotated[Any, AfterValidator(_frozen)]] = {}  # its own, over the case's
+    samples: int = 1  # of its own. A trial keeps one, and counts the others' tokens
+    logged: Logged | None = None  # what a server is sent in the place of all this
+    needs: tuple[str, ...] = ()  # what its row asks for that only a server can be sent
+    reusable: int = 0  # the tokens at its start that an earlier prompt has too
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
     pooling: Pooling | None = None  # what is sent in the prompt's place, for vectors or scores
     lora: str | None = None  # the name of its adapter
@@ -65,6 +95,20 @@ class Request(BaseModel):
         """What it has beside its prompt and its sampling, by the name of the engine's feature."""
         return {name: value for name in EXTRAS if (value := getattr(self, name))}
 
+    @property
+    def length(self) -> int:
+        """The most tokens that it can come to, with its prompt."""
+        return len(self.prompt) + self.max_tokens + int(self.sampling.get("unread_tokens", 0))
+
+    def unhonoured(self, launch: "Launch") -> set[str]:
+        """Returns what it asks for that a target would not do, under the names of a log."""
+        own = features_of(self.sampling) if self.sampling else set()
+        own |= {"n"} if self.samples > 1 else set()
+        if self.logged and LOGGED in launch.features:
+            return {*own, *self.needs, *(["model"] if self.lora else [])} & {*launch.ignores}
+        own |= self.extras.keys()
+        return {*self.needs, *(_AS_LOGGED.get(n, n) for n in own.difference(launch.features))}
+
 
 class Workload(BaseModel):
     dataset: str
@@ -75,13 +119,15 @@ class Workload(BaseModel):
     history: list[Request] = []  # answered before each trial, for a proposer to learn from
     shares_prefixes: bool = False  # by design, so that a prefix cache is part of what is measured
     is_private: bool = False  # its prompts are the user's own, so no report may quote them
+    unread: list[str] = []  # the fields of a log that mean nothing to an engine without a server
+    idle_s: tuple[float, float] | None = None  # all of a file's pauses, and what is left of them
 
     @classmethod
     def of(cls, requests: list[Request], **origin: Any) -> "Workload":
         """Makes a workload of these requests, with their digest."""
         digest = hashlib.sha256()
         for request in requests:
-            asked = request.model_dump(exclude={"row"}, exclude_defaults=True)
+            asked = request.model_dump(exclude={"row", "reusable"}, exclude_defaults=True)
             digest.update(json.dumps(asked).encode())
         return cls(requests=requests, digest=digest.hexdigest(), **origin)
 
@@ -97,6 +143,22 @@ class Workload(BaseModel):
     @property
     def is_timed(self) -> bool:
         return any(request.at_us is not None for request in self.requests)
+
+    @property
+    def has_conversations(self) -> bool:
+        """Whether any request waits for another."""
+        return any(request.follows is not None for request in self.requests)
+
+    @property
+    def replays_conversations(self) -> bool:
+        """Whether it has some that a file has recorded."""
+        return any(request.pause for request in self.requests)
+
+    @property
+    def is_too_long_to_judge(self) -> bool:
+        """Whether it is a trace of which only a sample may be spelled out at once."""
+        is_trace = bool(self.requests) and isinstance(self.requests[0].prompt, Spans)
+        return is_trace and self.prompt_tokens > _MOST_JUDGED
 
     @property
     def own_settings(self) -> set[str]:
@@ -119,9 +181,8 @@ class Workload(BaseModel):
         return any(own or [temperature])
 
     def unhonoured(self, launch: "Launch") -> set[str]:
-        """Returns the settings that requests bring and that an engine cannot be asked for."""
-        asked = (features_of(request.sampling) for request in self.requests if request.sampling)
-        return set().union(*asked) - set(launch.features)
+        """Returns what any request brings that a target cannot be asked for."""
+        return {name for request in self.requests for name in request.unhonoured(launch)}
 
     @property
     def prompt_tokens(self) -> int:
@@ -129,7 +190,7 @@ class Workload(BaseModel):
 
     @property
     def output_tokens(self) -> int:
-        return sum(request.max_tokens for request in self.requests)
+        return sum(request.max_tokens * request.samples for request in self.requests)
 
     @property
     def mean_lengths(self) -> dict[str, int]:
@@ -183,6 +244,7 @@ class Launch(Record):
     context: int | None = None  # the most that it could be started for, where it says
     is_batch_invariant: bool = False
     features: list[str] = []
+    ignores: list[str] = []  # the fields of a log that a server takes, and does not act on
     threads: int | None
     variables: dict[str, str]
     settings: dict[str, Any]
@@ -274,6 +336,21 @@ class Trial(Pass):
     def _unless_left_out(self, outputs: list[Output], dump: SerializerFunctionWrapHandler) -> Any:
         return dump([] if self.outputs_left_out else outputs)
 
+    def keep_one_sample(self, workload: Workload) -> None:
+        """Counts the tokens of a request's own further samples, and drops them.
+
+        It keeps the first, or else one whose length is wrong.
+        """
+        if all(request.samples == 1 for request in workload.requests):
+            return
+        given, self.outputs = iter(self.outputs), []
+        for request in workload.requests:
+            samples = list(itertools.islice(given, request.samples))
+            kept = next((o for o in samples if o.count != request.max_tokens), samples[0])
+            further = sum(each.count for each in samples) - kept.count
+            self.counters[FURTHER_TOKENS] = self.counters.get(FURTHER_TOKENS, 0) + further
+            self.outputs.append(kept)
+
     def has_lengths_of(self, other: "Trial") -> bool:
         """Returns whether each request gave as many tokens, or failed alike, in the two."""
         ours, theirs = ([(o.count, o.error) for o in trial.outputs] for trial in (self, other))
@@ -332,21 +409,27 @@ class UsualNoise(OfCase):
 class RateTried(BaseModel):
     """One step of a search for capacity."""
 
-    rate: float  # requests a second
+    rate: float  # requests a second, or conversations at once
     requests: int
     good_share: float
     met: bool
 
 
 class Capacity(Record):
-    """A search for the highest rate of arrivals that meets the latency targets."""
+    """A search for the highest load that meets the latency targets."""
 
     target: str
     tried: list[RateTried]
     client_limited: bool = False
+    in_conversations: bool = False
 
     def supersedes(self, earlier: "Capacity") -> bool:
         return self.target == earlier.target
+
+    @property
+    def unit(self) -> str:
+        """That of its loads."""
+        return "conversations at once" if self.in_conversations else "requests/s"
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,5 +1,6 @@
 """A result: what was planned, the records of what happened, and the summary drawn from them."""
 
+import itertools
 from collections.abc import Collection
 from typing import Any, get_args
 
@@ -15,6 +16,7 @@ from abreast.results.metrics import METRICS
 from abreast.results.records import Finished, Launch, Notice, OfCase, Pass, Record, Trial
 from abreast.results.survey import Coverage, Reach, Skip
 from abreast.results.timing import NO_ROOM, Round, Timing
+from abreast.worker.engine import EXTRAS
 from abreast.worker.registry import spec_of
 
 UNFINISHED_RUN = "The run had not finished when this result was written."
@@ -175,9 +177,12 @@ class Result(Outputs, Timing, Reach, Head):
         lacks = (s for s in self.skips if s.cause == "lacking" and not s.by_choice)
         lost = {s.case for s in lacks if not self.gate or s.target == self.targets[0].name}
         if len(lost) == len(self.cases):
+            pairs = itertools.product(self.cases, self.launches)
+            lacked = {name for case, each in pairs for name in case.workload.unhonoured(each)}
+            own = sorted(lacked.difference(EXTRAS))
             fix = "ask without that"
-            if any(case.workload.own_settings for case in self.cases):
-                fix += ", or pass --set workload.own_sampling=false"
+            if own:
+                fix = f"to replay without that, pass {' '.join(f'--drop {name}' for name in own)}"
             raise BadInput(f"Nothing can be measured, since {skip.reason}; {fix}.")
 
     def _add_launch(self, launch: Launch) -> None:

@@ -123,8 +123,10 @@ def _accuracy(case: CaseRecord, accuracy: Accuracy) -> Accuracy:
 def _workload(workload: Workload) -> Workload:
     def blank(request: Request) -> Request:
         own = {name: "{}" if isinstance(v, str) else v for name, v in request.sampling.items()}
+        own |= {"stop": ("",) * len(own["stop"])} if "stop" in own else {}
         text: dict[str, Any] = {"prompt": [0] * len(request.prompt), "sampling": own}
         text["chat"] = request.chat and "{}"
+        text["logged"] = request.logged and replace(request.logged, body="{}")
         if request.image_chat:
             images = [{"source": ""} for _ in sources_of(request.image_chat)]
             text["image_chat"] = json.dumps([{"content": images}])

@@ -135,6 +135,43 @@ class LoadPoint(BaseModel):
     metrics: dict[str, float]  # means over its trials
 
 
+class Band(BaseModel):
+    """The time to the first token of the requests with so many turns, or tokens of context."""
+
+    first: int
+    last: int
+    requests: int  # in a trial
+    median_ms: float
+    p90_ms: float
+
+
+class SteadyState(BaseModel):
+    """The requests that arrived between ramp-up and drain. Each figure is a mean over trials."""
+
+    from_s: float
+    to_s: float
+    requests: float
+    metrics: dict[str, float]
+
+
+class ConversationFigures(BaseModel):
+    """How a target bore a case's conversations."""
+
+    case: str
+    target: str
+    conversations: int
+    median_s: float  # of a whole one, with its think times
+    p90_s: float
+    waits_s: list[float]  # of each in the workload's order, as a mean over trials
+    cache_hit_rate: float | None  # per cent of prompt tokens; None if the target does not tell
+    best_hit_rate: float  # of a cache that never evicts
+    block_size: int | None  # of the target's cache, if it tells
+    best_in_blocks: float | None  # likewise, if the cache keeps only whole blocks
+    ttft_by_turn: list[Band]
+    ttft_by_context: list[Band]
+    steady: SteadyState | None  # None if the trial is all ramp-up and drain
+
+
 class Configuration(BaseModel):
     """One case of a ranking. Its speed-up and its outputs are against the first case's."""
 
@@ -189,6 +226,7 @@ class Summary(BaseModel):
     drafting: list[Drafting] = []
     crossovers: list[Crossover] = []
     loads: list[LoadPoint] = []
+    conversations: list[ConversationFigures] = []
     rankings: list[Ranking] = []
     capacities: list[Capacity] = []
     work: list[Work] = []

@@ -15,6 +15,7 @@ from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
 from abreast.worker.engine import Pooling, Sampling
 
+MOST_REQUESTS = 100_000
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {
     **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
@@ -115,7 +116,9 @@ class _Table(BaseModel):
 
 class WorkloadSettings(_Table):
     dataset: Text = "random"
-    num_prompts: Annotated[Count, Field(le=100_000)] = 16
+    num_prompts: Annotated[Count, Field(le=MOST_REQUESTS)] = 16
+    # Of a file that has some, so many whole ones, in the place of `num_prompts` requests.
+    conversations: Annotated[Count, Field(le=MOST_REQUESTS)] | Literal["all"] | None = None
     input_len: Count | None = None
     output_len: Count | None = None
     input_scale: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -125,6 +128,8 @@ class WorkloadSettings(_Table):
     category: Text | None = None
     prompt_column: Text | None = None
     own_sampling: bool = True  # a row's settings win over the suite's
+    as_logged: bool = True  # a server gets a log's own bodies, and not their prompts' token ids
+    drop: Annotated[tuple[Text, ...], Field(strict=False, max_length=1000)] = ()  # rows' fields
     time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
     decimal_mark: Literal[".", ","] | None = None
     concurrency: Count | None = None
@@ -138,6 +143,7 @@ class WorkloadSettings(_Table):
     ] = 1.0
     ramp_to: Rate | None = None
     time_scale: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    max_idle: Seconds | None = None  # of any one pause in a replay
     prefix_len: Annotated[int, Field(ge=0)] = 0
     prefixes: Count = 1
     turns: Annotated[Count, Field(le=1000)] = 1
@@ -145,6 +151,17 @@ class WorkloadSettings(_Table):
     loras: Loras = ()
     images: Annotated[tuple[Size, ...], Field(strict=False, max_length=64)] = ()  # in each request
     distinct_images: Count | None = None  # so many sets of them, which the requests share
+
+    @property
+    def most_requests(self) -> int:
+        """The number that are taken from a file, if it has as many."""
+        return MOST_REQUESTS if self.conversations else self.num_prompts
+
+    @property
+    def keeps_prompts(self) -> bool:
+        """Whether each row's prompt stays as it is, so that its body can be sent."""
+        is_reshaped = self.input_scale < 1 or self.prefix_len or self.turns > 1
+        return self.chat_template and not (is_reshaped or self.prompt_column)
 
 
 class MeasureSettings(_Table):
@@ -305,6 +322,8 @@ class Settings(_Table):
             return "workload.ramp_to needs a rate to start from; pass --request-rate"
         if self.workload.backlog and self.sampling.beam_width:
             return "workload.backlog does not go with sampling.beam_width; leave one out"
+        if self.workload.conversations and self.workload.dataset == "random":
+            return "random prompts have no conversations; pass --dataset, or set workload.turns"
         if self.workload.images and self.workload.dataset != "random":
             return "workload.images is for random prompts; pass --dataset random, or leave it out"
         return conflict_in(self.sampling)

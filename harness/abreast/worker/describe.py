@@ -44,6 +44,7 @@ def describe(engine: Engine) -> dict[str, Any]:
         "context": getattr(engine, "context", None),
         "is_batch_invariant": getattr(engine, "is_batch_invariant", False),
         "features": sorted(getattr(engine, "features", ())),
+        "ignores": sorted(getattr(engine, "ignores", ())),
         "variations": getattr(engine, "variations", {}),
     }
 

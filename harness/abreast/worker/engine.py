@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol, TypedDict
 
+from .spans import Spans
+
 
 class Lora(NamedTuple):
     """A LoRA adapter that requests may name."""
@@ -122,6 +124,16 @@ class Pooling:
         return {k: v for k, v in vars(self).items() if k.startswith("trunc") and v is not None}
 
 
+@dataclass(frozen=True)
+class Logged:
+    """A request as a log has it, for a server to be sent."""
+
+    path: str  # of its endpoint, as `Address.url` takes it
+    body: str  # as JSON
+    defaults: tuple[str, ...] = ()  # the sampling settings that it leaves to the server
+    cancel_us: int | None = None  # it is given up so long after it was sent, unread
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generation(Sampling):
     """Sampling, and where an output ends: by default, after exactly `max_tokens` tokens."""
@@ -148,12 +160,24 @@ class Request(Generation):
     detailed: bool = False
     # For a server, fields of a chat request as JSON, which it is sent in the prompt's place.
     chat: str | None = None
+    logged: Logged | None = None  # likewise, with all of its fields
+    is_salted: bool = True  # so that no cache has seen it. A log's first pass goes without
+    spans: Spans | None = None  # in the place of the prompt, until `spelled_out`
+
+    @property
+    def prompt_length(self) -> int:
+        """The number of its prompt's tokens, whether or not they are spelled out."""
+        return len(self.spans or self.prompt)
+
+    def spelled_out(self) -> "Request":
+        """Returns it with its prompt's tokens, as an engine is given it."""
+        return replace(self, prompt=self.spans.tolist(), spans=None) if self.spans else self
 
     def sampling(self) -> dict[str, Any]:
         """Returns arguments for vLLM's SamplingParams. Later settings appear only when set."""
         names = {*_ALWAYS_HONOURED, *FEATURES, *self.changed()}
         names -= {"id", "prompt", "seeded", "beam_width", "detailed", "streamed", "messages"}
-        names -= {"unread_tokens", *EXTRAS}
+        names -= {"unread_tokens", "logged", "is_salted", *EXTRAS}
         settings = {name: value for name, value in vars(self).items() if name in names}
         settings["max_tokens"] += self.unread_tokens
         return settings | {"seed": self.seed if self.seeded and self.temperature else None}
@@ -169,6 +193,7 @@ STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of sin
 POOLS = frozenset({"pooling", "pooling_settings"})  # the latter: truncation and `use_activation`
 # What a request may have beside its prompt and its sampling. No engine may leave these out.
 EXTRAS = ("pooling", "lora", "image_chat")
+LOGGED = "logged"  # the feature of a server, which takes a log's bodies as they are
 # The kinds of structured output, each with its name among vLLM's.
 STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 # It never grows, so that an engine that claims these does not come to claim a later setting.
@@ -191,6 +216,10 @@ def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
         own = {"min_tokens": min(settings.get("min_tokens", 0), settings["max_tokens"])}
         if pooling := settings.get("pooling"):
             own["pooling"] = Pooling(**pooling)
+        if logged := settings.get("logged"):
+            own["logged"] = Logged(**logged)
+        if spans := settings.get("spans"):
+            own["spans"] = Spans.of(spans)
         made.append(Request(id=made[-1].id + made[-1].width if made else 0, **{**settings, **own}))
     return made
 
@@ -238,6 +267,7 @@ class Engine(Protocol):
     - `devices`, if its work runs in other processes (`Devices` in device.py).
     - `kv_capacity_tokens`, once started, and `cache_is_rationed` if it would hold more alone.
     - `context`, once started, if it takes fewer tokens in a request than the model does.
+    - `ignores`, with the feature "logged": the fields of a log that it would take in vain.
     - `is_batch_invariant = True`, if it promises the very same numbers however work is batched.
     - `forks = True` on its class, if it can start in a fork of a process that has imported it.
     """

@@ -178,7 +178,7 @@ class _Worker:
         key = json.dumps(history)
         if key not in self._histories:
             outputs = self.trial(requests=history)["outputs"]
-            prompts = [r.prompt for r in numbered(history) for _ in range(r.width)]
+            prompts = [r.spelled_out().prompt for r in numbered(history) for _ in range(r.width)]
             self._histories[key] = list(
                 zip(prompts, (o["token_ids"] for o in outputs), strict=True)
             )

@@ -122,7 +122,7 @@ class _Recorder:
 
 def _hand_in(arrivals: Arrivals, engine: Engine) -> None:
     while arrivals.due:
-        engine.add_request(arrivals.due.popleft())
+        engine.add_request(arrivals.due.popleft().spelled_out())
 
 
 def run_trial(
@@ -140,6 +140,7 @@ def run_trial(
     With `by_layer`, the clock also hears of each layer, so that a turn can end inside a step.
     With a `backlog`, it starts once that and the requests are queued.
     """
+    requests[0].spelled_out()  # the first takes long, since it draws the tokens of all
     recorder = _Recorder(requests, arrivals, slowdown, progress)
     aborts = Aborts(engine, requests, backlog)
     emit = aborts.sparing(recorder.emit)

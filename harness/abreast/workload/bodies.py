@@ -12,12 +12,13 @@ from abreast.workload.headers import plain
 from abreast.workload.numbers import read_number
 from abreast.workload.rows import Unusable
 
-# Not `n` or `stop`, since every request gives one output, of exactly its length.
-_KEPT = {"temperature", "top_p", "top_k", "min_p", "logprobs"}
+_KEPT = {"temperature", "top_p", "top_k", "min_p", "logprobs", "n"}
 _KEPT |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
 _BOUNDS = {each.name: each.metadata for each in fields_of(Sampling) if each.name in _KEPT}
 _TASKS = {name: name for name in ("embed", "rerank", "classify")}  # by their endpoints
-_WHOLE = ("top_k", "logprobs")
+_WHOLE = ("top_k", "logprobs", "n")
+# All that `own_sampling` reads.
+SAMPLING = (*_BOUNDS, "top_logprobs", "response_format", "seed", "stop", "logit_bias")
 _OTHER_ENDPOINT = re.compile(
     r"(^|/v\d+)/(embed|rerank|score|classify|pooling|moderat|audio|images)"
 )
@@ -50,6 +51,10 @@ def own_sampling(fields: Fields) -> dict[str, Any]:
     elif isinstance(given.get("logprobs"), list | dict):  # those of a logged reply
         del given["logprobs"]
     found: dict[str, Any] = {n: _setting(n, value) for n, value in given.items() if value != ""}
+    if stop := _stop(fields.take("stop")):
+        found["stop"] = stop
+    if bias := fields.take("logitbias"):
+        found["logit_bias"] = _bias(bias)
     if schema := _schema(fields):
         found["json_schema"] = schema
     if type(seed := fields.peek("seed")) is int and 0 <= seed < 2**31:
@@ -79,6 +84,20 @@ def _setting(name: str, value: object) -> float:
     if not fits or number <= bounds.get("gt", -math.inf):
         raise Unusable(f"{name} is out of its range")
     return int(number) if name in _WHOLE else number
+
+
+def _stop(given: object) -> tuple[str, ...]:
+    texts: list[Any] = given if isinstance(given, list) else [given or ""]
+    if not all(isinstance(each, str) for each in texts):
+        raise Unusable("stop is not text")
+    return tuple(filter(None, texts))
+
+
+def _bias(given: Any) -> tuple[tuple[int, float], ...]:
+    try:
+        return tuple((int(token), float(bias)) for token, bias in dict(given).items())
+    except (TypeError, ValueError):
+        raise Unusable("logit_bias is not a table of tokens and numbers") from None
 
 
 def _schema(fields: Fields) -> str | None:

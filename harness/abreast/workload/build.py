@@ -8,10 +8,12 @@ from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
+from abreast.workload.agents import AgentTraces
 from abreast.workload.dataset import open_dataset
 from abreast.workload.images import random_requests
 from abreast.workload.loras import with_adapters
-from abreast.workload.replay import replay
+from abreast.workload.prefixes import note_reuse
+from abreast.workload.replay import replay, replay_agents
 from abreast.workload.sample import sample
 from abreast.workload.synthetic import synthesize, with_late_prompts, with_sharing
 from abreast.workload.traces import Trace
@@ -27,7 +29,9 @@ def build_workload(
     warnings: list[str] = []
     if dataset is None:
         workload = (random_requests if settings.images else synthesize)(settings, checkpoint)
-    elif isinstance(opened := open_dataset(dataset, settings), Trace):
+    elif isinstance(opened := open_dataset(dataset, settings), AgentTraces):
+        workload, warnings = replay_agents(opened, settings, checkpoint, allow_fewer=allow_fewer)
+    elif isinstance(opened, Trace):
         workload, warnings = replay(opened, settings, checkpoint, allow_fewer=allow_fewer)
     else:
         workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
@@ -37,6 +41,8 @@ def build_workload(
             "keep their own lengths."
         )
     workload = _shaped(workload, settings, checkpoint)
+    if workload.shares_prefixes and (workload.has_conversations or dataset):
+        note_reuse(workload.requests)
     if settings.history != "none":
         workload.history = _history(workload, settings, dataset, checkpoint)
     total = len(workload.requests)
@@ -55,6 +61,8 @@ def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoi
     for key in _OF_TOKENS if "image_chat" in workload.extras else ():
         if getattr(settings, key) != getattr(WorkloadSettings(), key):
             raise BadInput(f"workload.{key} does not go with images; leave it out.")
+    if settings.turns > 1 and workload.has_conversations:
+        raise BadInput(f"{settings.dataset} has turns of its own; leave out workload.turns.")
     if settings.prefix_len or settings.turns > 1:
         workload = with_sharing(workload, settings, checkpoint)
         workload.shares_prefixes = True
@@ -63,7 +71,7 @@ def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoi
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
     is_at_once = not (workload.is_timed or settings.concurrency or settings.late_prompts)
-    if settings.backlog and not (is_at_once and settings.turns == 1):
+    if settings.backlog and not (is_at_once and not workload.has_conversations):
         raise BadInput(
             "Requests that come later would wait behind workload.backlog; send them all at once."
         )

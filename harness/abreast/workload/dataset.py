@@ -8,20 +8,32 @@ from abreast.errors import BadInput, suggest
 from abreast.suite import loras
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets, user_path
-from abreast.workload.bodies import check_it_generates, own_sampling
+from abreast.worker.http.logged import GENERATING, full_path
+from abreast.workload.agents import AgentTraces, is_of_agents
+from abreast.workload.bodies import SAMPLING, check_it_generates, own_sampling
 from abreast.workload.columns import Counts, Times
+from abreast.workload.conversations import FirstSessions
 from abreast.workload.fields import Fields, Unused
 from abreast.workload.headers import plain
 from abreast.workload.image_rows import RowImages
+from abreast.workload.logs import CANCELLATION, Outcome, has_sessions, read_mark, read_outcome
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, read_prompt
-from abreast.workload.rows import AS_IT_IS, NOT_JSON, Filtered, Row, Rows, Unusable, unwrapped
+from abreast.workload.requests import Body, body_in, without, without_media
+from abreast.workload.rows import AS_IT_IS, NOT_JSON, Filtered, Row, Rows, Unusable, parted
+from abreast.workload.synthetic import DEFAULT_LENGTH
 from abreast.workload.traces import Trace, as_trace
 
 MAX_CATEGORIES = 100
-_LIMITS = ("maxcompletiontokens", "maxtokens", "maxnewtokens")  # as requests name them
+_LIMITS = (
+    "maxcompletiontokens",
+    "maxtokens",
+    "maxnewtokens",
+    "maxoutputtokens",
+)  # as requests name them
 _LENGTHS = ("outputtokens", *_LIMITS)
 _TIMES = dict.fromkeys(("timestamp", "createdat", "created", "arrivaltime", "arrivedat"))
 _TIMES |= {"timestampms": "ms"}
+_OF_ANY_REQUEST = ("stream", "streamoptions", "ignoreeos", "mintokens", "samplingparams")
 _FORMATS = {"conversations": "sharegpt", "instruction": "alpaca"}
 _OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 
@@ -41,7 +53,9 @@ class Dataset:
         known = {self._column} if self._column else PROMPT_FIELDS
         self._rows = rows = Rows(path, lambda names: not known.isdisjoint(names), settings)
         self._lengths = {n: Counts(rows, n, "output's length") for n in _LENGTHS}
-        timed = (name for name in _TIMES if name in rows.columns and settings.time_scale)
+        self.has_sessions = has_sessions(rows)
+        has_order = settings.time_scale or self.has_sessions
+        timed = (name for name in _TIMES if name in rows.columns and has_order)
         times = {name: Times(rows, name, _TIMES[name]) for name in timed}
         self._times = next(((name, each) for name, each in times.items() if each.is_readable), None)
         self.notes = [each.note for each in self._lengths.values() if each.note]
@@ -51,6 +65,8 @@ class Dataset:
         self.categories: dict[str, None] = {}  # in the order met
         self.rows = self.usable = 0
         self.filtered, self.unused = Filtered(), Unused()
+        self.for_servers = Unused()  # of the bodies, the fields that only a server is sent
+        self._dropped = (*settings.drop, *(() if settings.own_sampling else SAMPLING))
         self.format = rows.format
 
     @property
@@ -65,7 +81,7 @@ class Dataset:
 
     def prompts(self) -> Iterator[tuple[int, Prompt]]:
         """Yields each usable row with its line. Raises BadInput if there is none."""
-        origin = None
+        origin, first = None, FirstSessions(self._settings)
         for line, row in self._rows:
             if (category := _category_of(row)) and len(self.categories) <= MAX_CATEGORIES:
                 self.categories[category] = None
@@ -76,6 +92,8 @@ class Dataset:
                 prompt = self._prompt(row)
             except Unusable as reason:
                 self.filtered.add(str(reason), line)
+                continue
+            if not first.admits(prompt.mark):
                 continue
             self.usable += 1
             if prompt.at_us is not None:
@@ -88,27 +106,88 @@ class Dataset:
     def _prompt(self, row: Row | Unusable) -> Prompt:
         if isinstance(row, Unusable):
             raise row
-        row, images = unwrapped(row), RowImages(self.path.parent) if self._sees else None
-        fields = Fields(images.marked(row) if images else row)
-        name, prompt = self._read(fields)
+        outer, nested = parted(row)
+        outer, nested = without(outer, self._dropped), nested and without(nested, self._dropped)
+        body, row = self._body(outer, nested), outer | (nested or {})
+        is_seen = self._sees and (not body or body.can_be_seen)
+        images = RowImages(self.path.parent) if is_seen else None
+        fields = Fields(images.marked(row) if images else without_media(row) if body else row)
+        if body:
+            name, prompt = "prompt", self._request(body, fields, is_seen)
+        else:
+            name, prompt = self._read(fields)
         prompt = images.given_to(prompt, fields) if images else prompt
-        prompt = prompt._replace(
-            at_us=self._times and self._times[1].read(fields.take(self._times[0]))
-        )
+        at_us = self._times and self._times[1].read(fields.take(self._times[0]))
+        if self.is_timed or self.has_sessions:
+            cancel_us = prompt.logged.cancel_us if prompt.logged else None
+            prompt = prompt._replace(at_us=at_us, mark=read_mark(fields, cancel_us))
         self.format = _FORMATS.get(name, self.format)
         note = f"The prompts are taken from {name}; --prompt-column names another field."
         self.notes += [] if self._column or name in _OBVIOUS or note in self.notes else [note]
-        self.unused.add(fields)
+        sent = {plain(name) for name in body.fields} if body and self._sends_bodies else ()
+        self.unused.add(name for name in fields.unread if plain(name) not in sent)
+        self.for_servers.add(name for name in fields.unread if plain(name) in sent)
         return prompt
+
+    @property
+    def _sends_bodies(self) -> bool:
+        return self._settings.as_logged and self._settings.keeps_prompts
+
+    def _body(self, outer: Row, nested: Row | None) -> Body | None:
+        """A table's cells are text, so its rows are never bodies."""
+        is_whole = self._rows.format in ("jsonl", "parquet") and not self._column
+        return body_in(outer, nested, _TIMES) if is_whole else None
 
     def _read(self, fields: Fields) -> tuple[str, Prompt]:
         """Returns the name of the field that holds the prompt, and what the row asks for."""
         check_it_generates(fields)
         name, prompt = read_prompt(fields, self._column)
-        length = self._length(fields)
-        sampling = own_sampling(fields) if self._settings.own_sampling else {}
-        return name, prompt._replace(
-            output_tokens=length, sampling=sampling, lora=self._lora(fields)
+        return name, self._with_settings(prompt, fields)._replace(
+            output_tokens=self._length(fields)
+        )
+
+    def _with_settings(self, prompt: Prompt, fields: Fields) -> Prompt:
+        sampling = own_sampling(fields)
+        samples = sampling.pop("n", 1)
+        return prompt._replace(sampling=sampling, samples=samples, lora=self._lora(fields))
+
+    def _request(self, body: Body, fields: Fields, sees: bool) -> Prompt:
+        """Returns what a row asks for that is a request to a server, as far as it came."""
+        check_it_generates(fields)
+        if full_path(body.path) in self._dropped:
+            raise Unusable("an endpoint that --drop names")
+        outcome = read_outcome(fields)
+        prompt = read_prompt(fields)[1] if body.is_usual else body.prompt()
+        prompt = self._with_settings(prompt, fields)
+        variables, model = fields.take("chattemplatekwargs"), fields.take("model")
+        needs, length = body.needs(sees), self._length(fields)
+        for name in (
+            *_OF_ANY_REQUEST,
+            *map(plain, needs),
+            *([] if body.is_usual else PROMPT_FIELDS),
+        ):
+            fields.take(name)
+        if CANCELLATION in self._dropped:
+            outcome = Outcome(outcome.tokens or None)
+        cancel_us = outcome.cancel_us if outcome.is_cancelled and not outcome.tokens else None
+        if outcome.tokens:
+            prompt = prompt._replace(
+                limit=length or DEFAULT_LENGTH if outcome.is_cancelled else None
+            )
+            length = max(1, round(outcome.tokens / prompt.samples))
+        elif outcome.is_cancelled and cancel_us is None:
+            raise Unusable("it was cancelled, and the log does not say when")
+        elif cancel_us is not None:
+            prompt, length = prompt._replace(limit=length or DEFAULT_LENGTH), 0
+            needs += (CANCELLATION,)
+        elif outcome.tokens == 0:
+            length = 1  # its prompt was still computed
+        return prompt._replace(
+            output_tokens=length if body.path in GENERATING else 0,
+            logged=body.logged(prompt, cancel_us) if self._sends_bodies else None,
+            needs=needs,
+            variables=variables if isinstance(variables, dict) else {},
+            model=model and str(model),
         )
 
     def _lora(self, fields: Fields) -> str | None:
@@ -158,8 +237,12 @@ def _category_of(row: Row | Unusable) -> str | None:
     return str(value).strip() if isinstance(value, str | int) else None
 
 
-def open_dataset(path: Path, settings: WorkloadSettings = AS_IT_IS) -> Trace | Dataset:
-    """Returns a file as a trace if it has a trace's columns, and otherwise as prompts."""
+def open_dataset(
+    path: Path, settings: WorkloadSettings = AS_IT_IS
+) -> AgentTraces | Trace | Dataset:
+    """Returns a file as a trace if it has a trace's fields, and otherwise as prompts."""
+    if path.is_dir() or is_of_agents(Rows(path, lambda _: True)):
+        return AgentTraces(path)
     trace = None if settings.prompt_column else as_trace(path, settings)
     return trace or Dataset(path, settings)
 

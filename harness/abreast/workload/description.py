@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from abreast.suite.settings import WorkloadSettings
+from abreast.workload.agents import AgentTraces
 from abreast.workload.dataset import Dataset, open_dataset
 from abreast.workload.prompts import Prompt
 from abreast.workload.traces import Call, Trace
@@ -24,17 +25,22 @@ def describe(path: Path, settings: WorkloadSettings | None = None) -> dict[str, 
     dataset, digest = open_dataset(path, settings or WorkloadSettings()), hashlib.sha256()
     lengths = defaultdict[str, "array[float]"](lambda: array("d"))
     sample, own, times = list[dict[str, Any]](), Counter[str](), array("d")
+    conversations, for_servers = set[str | None](), Counter[str]()
     for _, request in _requests(dataset):
-        digest.update(json.dumps(_hashed(request)).encode())
+        digest.update(json.dumps(_hashed(request), default=vars).encode())
         facts = _facts(request)
         for name in ("prompt_tokens", "prompt_characters", "output_tokens", "reply_characters"):
             lengths[name].extend([facts[name]] if name in facts else [])
         times.extend([facts["at_s"]] if "at_s" in facts else [])
+        conversations.add(request.mark.session if request.mark else None)
+        for_servers.update(request.needs if isinstance(request, Prompt) else ())
         own.update(facts.get("settings", {}).keys())
         sample += [facts] if len(sample) < _SHOWN_ROWS else []
+    for_servers.update(dataset.for_servers.counts if isinstance(dataset, Dataset) else ())
     return {
         "format": dataset.format,
         "requests": dataset.usable,
+        "sessions": len(conversations - {None}),
         "skipped": dataset.filtered.counts.total(),
         "digest": digest.hexdigest(),
         "reasons": dict(dataset.filtered.counts),
@@ -42,19 +48,21 @@ def describe(path: Path, settings: WorkloadSettings | None = None) -> dict[str, 
         "duration_s": max(times) - min(times) if times else None,
         "settings": dict(own),
         "unused": dict(dataset.unused.counts),
+        "for_servers": dict(for_servers),
         "notes": dataset.notes,
         "sample": sample,
     }
 
 
-def _requests(dataset: Trace | Dataset) -> Iterator[tuple[int, Call | Prompt]]:
-    return dataset.calls() if isinstance(dataset, Trace) else dataset.prompts()
+def _requests(dataset: AgentTraces | Trace | Dataset) -> Iterator[tuple[int, Call | Prompt]]:
+    return dataset.prompts() if isinstance(dataset, Dataset) else dataset.calls()
 
 
 def _hashed(request: Call | Prompt) -> tuple[Any, ...]:
     """Users record these digests, so a field that a prompt does not use must not change them."""
-    is_plain = isinstance(request, Prompt) and request == Prompt(*request[:3])
-    return request[:3] if is_plain else request
+    if isinstance(request, Call):
+        return request if request.mark else request[:4]
+    return request[:3] if request == Prompt(*request[:3]) else request
 
 
 def _facts(request: Call | Prompt) -> dict[str, Any]:
@@ -69,7 +77,8 @@ def _facts(request: Call | Prompt) -> dict[str, Any]:
         facts["prompt_characters"] = sum(map(len, texts))
         facts["reply_characters"] = request.reply and len(request.reply)
         tools = {"tools": len(json.loads(request.chat).get("tools", ()))} if request.chat else {}
-        facts["settings"] = {**request.sampling, **tools} or None
+        samples = {"n": request.samples} if request.samples > 1 else {}
+        facts["settings"] = {**request.sampling, **samples, **tools} or None
     return {name: value for name, value in facts.items() if value is not None}
 
 

@@ -1,6 +1,7 @@
 """A row's fields, and a count of those that nothing has read."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from abreast.workload.headers import plain
@@ -8,7 +9,7 @@ from abreast.workload.rows import Unusable
 
 _MOST_NAMES = 200
 # They name a request, or where it went, and ask nothing of an engine.
-_LABELS = {"id", "customid", "questionid", "category", "method", "url"}
+_LABELS = {"id", "customid", "questionid", "category", "method", "url", "path", "endpoint"}
 
 
 class Fields:
@@ -43,10 +44,10 @@ class Unused:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
 
-    def add(self, fields: Fields) -> None:
+    def add(self, names: Iterable[str]) -> None:
         """Counts what is left of a row."""
         has_room = len(self.counts) < _MOST_NAMES
-        self.counts.update(name for name in fields.unread if has_room or name in self.counts)
+        self.counts.update(name for name in names if has_room or name in self.counts)
 
     def warnings(self, dataset: str) -> list[str]:
         """Returns one that names them, unless they are all labels."""

@@ -16,7 +16,7 @@ def with_adapters(workload: Workload, given: Sequence[str]) -> Workload:
     names = itertools.cycle(None if source == NONE else name for name, source in named(given))
     have_their_own = any(request.lora for request in requests)
     for request in requests:
-        if request.follows is not None:
+        if request.follows is not None and not (have_their_own and request.pause):
             request.lora = requests[request.follows].lora
         elif not have_their_own:
             request.lora = next(names)

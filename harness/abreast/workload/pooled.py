@@ -23,7 +23,7 @@ from abreast.workload.dataset import Dataset
 from abreast.workload.fields import Fields
 from abreast.workload.headers import plain
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, as_text, read_prompt
-from abreast.workload.rows import Rows, Unusable, unwrapped
+from abreast.workload.rows import Row, Rows, Unusable, unwrapped
 from abreast.workload.sample import CHARACTERS_PER_TOKEN
 from abreast.workload.synthetic import DEFAULT_LENGTH, check_size
 
@@ -53,6 +53,9 @@ class PooledDataset(Dataset):
             '"query": "Hi", "documents": ["Hello"]' if shared.task == "rerank" else '"input": "Hi"'
         )
         self._fix = f"give JSON Lines such as {{{row}}}, or name a model for the rows' own task"
+
+    def _body(self, outer: Row, nested: Row | None) -> None:
+        return None
 
     def _read(self, fields: Fields) -> tuple[str, Prompt]:
         task = self._shared.task

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from abreast.worker.engine import Pooling
+from abreast.worker.engine import Logged, Pooling
 from abreast.workload.bodies import chat_with_tools
+from abreast.workload.conversations import Mark
 from abreast.workload.fields import Fields
 from abreast.workload.rows import Unusable
 
@@ -14,7 +15,7 @@ _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "assistant", "model"), "assistant"),
     **dict.fromkeys(("system", "developer"), "system"),
-    "tool": "tool",
+    **dict.fromkeys(("tool", "function"), "tool"),
 }
 _REPLIES = ("output", "answer", "response", "completion")
 
@@ -31,6 +32,14 @@ class Prompt(NamedTuple):
     pooling: Pooling | None = None  # for vectors or scores, all that is asked
     lora: str | None = None
     image_chat: str | None = None  # with images, all its messages
+    token_ids: tuple[int, ...] = ()  # in the place of its content
+    samples: int = 1
+    logged: Logged | None = None  # if it is a request to a server
+    needs: tuple[str, ...] = ()  # what it asks for that only a server can be sent
+    mark: Mark | None = None
+    limit: int | None = None  # of its output, if it was cancelled before that
+    variables: Mapping[str, Any] = {}  # for the chat template
+    model: str | None = None  # that it names, unless that is an adapter
 
 
 def read_prompt(fields: Fields, column: str | None = None) -> tuple[str, Prompt]:
@@ -114,11 +123,15 @@ def _chat(messages: list[Message]) -> Prompt:
 
 def _message(turn: Any) -> Message:
     fields = Fields(turn, "a message is not an object")
-    role = _ROLES.get(str(fields.take("role", "from")).strip().lower())
-    if role is None:
-        raise Unusable("a message has an unknown role")
-    content = fields.take("content", "value")
+    role, content = role_of(fields.take("role", "from")), fields.take("content", "value")
     return role, as_text("" if content is None and "toolcalls" in fields else content)
+
+
+def role_of(given: object) -> str:
+    """Returns OpenAI's name of a role. Raises Unusable."""
+    if not (role := _ROLES.get(str(given).strip().lower())):
+        raise Unusable("a message has an unknown role")
+    return role
 
 
 def _is_text(parts: list[Any]) -> bool:

@@ -1,8 +1,11 @@
 """The rows of a user's file, be it Parquet, CSV, JSON or plain lines."""
 
 import itertools
+import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,9 @@ AS_IT_IS = WorkloadSettings()
 NOT_JSON = "not valid JSON"
 _SAMPLE, _LONGEST_VALUE = 1000, 64
 _DECIMAL_MARKS = {",": ".", ";": ","}  # by the separator; a tab or a bar goes with either
+_OF_A_BODY = ("body", "request", "requestbody", "payload")
+_OF_A_REPLY = ("response", "responsebody")
+_OF_AN_OUTCOME = re.compile(r"(http)?status|usage|cancel|latency|duration|elapsed|\w+tokens$")
 
 Row = dict[str, Any]
 IsKnown = Callable[[Collection[str]], object]  # takes a header's plain names
@@ -60,7 +66,7 @@ class Rows:
 
     @cached_property
     def columns(self) -> dict[str, list[Any]]:
-        """By plain name, the short values of the first rows. A batch's bodies count as rows."""
+        """By plain name, the short values of the first rows. Nested bodies count as rows."""
         found = defaultdict[str, list[Any]](list)
         for _, row in itertools.islice(self, _SAMPLE):
             for name, value in unwrapped(row).items() if isinstance(row, dict) else ():
@@ -85,10 +91,36 @@ class Rows:
 
 
 def unwrapped(row: Row) -> Row:
-    """Returns a line of an OpenAI batch with its body's fields beside its own."""
-    if isinstance(body := row.get("body"), dict):
-        return {name: value for name, value in row.items() if name != "body"} | body
-    return row
+    """Returns a line of a log or of a batch with its body's fields beside its own."""
+    outer, body = parted(row)
+    return outer | (body or {})
+
+
+def parted(row: Row) -> tuple[Row, Row | None]:
+    """Returns what a row says of a request, and the request's body if that lies under a key.
+
+    The outcome that it has under `response` counts as its own, as does what lies beside a body.
+    """
+    outer, body = dict[str, Any](), None
+    for name, value in row.items():
+        inner = _as_object(value) if plain(name) in (*_OF_A_BODY, *_OF_A_REPLY) else None
+        if inner is None:
+            outer[name] = value
+        elif plain(name) in _OF_A_REPLY:
+            told = {k: v for k, v in unwrapped(inner).items() if _OF_AN_OUTCOME.match(plain(k))}
+            outer = (told or {name: value}) | outer
+        else:
+            around, body = parted(inner)
+            outer, body = (outer, inner) if body is None else (around | outer, body)
+    return outer, body
+
+
+def _as_object(value: Any) -> Row | None:
+    """Gateways often keep a body as the text that it came in."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else None
 
 
 def _is_parquet(path: Path) -> bool:
@@ -105,9 +137,16 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     try:
         with parquet.ParquetFile(path) as file:
             for batch in file.iter_batches(256):
-                yield from batch.to_pylist()
+                yield from map(_filled, batch.to_pylist())
     except (ArrowException, OSError, ValueError) as error:
         raise BadInput(f"{path} is damaged ({one_line(error)}); fetch it again.") from None
+
+
+def _filled(value: Any) -> Any:
+    """Parquet gives each object the keys of all, and None for those that are not its own."""
+    if isinstance(value, dict):
+        return {name: _filled(each) for name, each in value.items() if each is not None}
+    return list(map(_filled, value)) if isinstance(value, list) else value
 
 
 class Filtered:

@@ -3,6 +3,7 @@
 import contextlib
 import heapq
 import json
+import math
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,16 +11,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from abreast.errors import BadInput, ModelUnfit
-from abreast.model.checkpoint import Checkpoint, takes_images
+from abreast.model.checkpoint import UNKNOWN, Checkpoint, takes_images
 from abreast.model.processor import ImagesRejected, prompt_of
 from abreast.model.tokenizer import ChatRejected, Tokenizer
 from abreast.results.records import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets
+from abreast.workload.conversations import link, pace
 from abreast.workload.dataset import Dataset
 from abreast.workload.image_rows import check_images
 from abreast.workload.prompts import Message, Prompt
-from abreast.workload.replay import scaled_times
 from abreast.workload.rows import Unusable
 from abreast.workload.synthetic import DEFAULT_LENGTH
 
@@ -27,6 +28,7 @@ from abreast.workload.synthetic import DEFAULT_LENGTH
 FIRST_DRAW = 2000
 # No tokenizer packs more characters than this into an average token of real text.
 CHARACTERS_PER_TOKEN = 32
+_KEPT = ("at_us", "lora", "image_chat", "samples", "logged")  # as a row has them
 
 
 class Encoder(Protocol):
@@ -50,11 +52,11 @@ def sample_of(
     read: Callable[[], Dataset], encoder: Encoder, settings: WorkloadSettings, *, allow_fewer: bool
 ) -> tuple[Workload, list[str]]:
     """Does the same for any kind of request. `read` begins a pass over the file."""
-    wanted = settings.num_prompts
+    wanted = settings.most_requests
     draw = max(FIRST_DRAW, 2 * wanted)
     while True:
         dataset = read()
-        requests = _draw(dataset, draw, encoder, settings)
+        requests, prompts = _draw(dataset, draw, encoder, settings)
         if len(requests) == wanted or draw >= dataset.usable:
             break
         draw *= 4
@@ -68,16 +70,16 @@ def sample_of(
         )
     warnings = [f"{settings.dataset}: {note}" for note in (*dataset.notes, *encoder.notes)]
     warnings += dataset.unused.warnings(settings.dataset)
-    if dataset.is_timed:
-        times = scaled_times([request.at_us or 0 for request in requests], settings)
-        for request, at_us in zip(requests, times, strict=True):
-            request.at_us = at_us
-        if not settings.request_rate:
-            warnings.append(
-                f"The first requests of {settings.dataset} are sent at their own times, over "
-                f"{times[-1] / 1e6:,.6g} s; --time-scale 0 sends a sample without waiting."
-            )
-    if len(requests) < wanted:
+    link(requests, [prompt.mark for prompt in prompts])
+    idle_s = pace(requests, settings)
+    _note_models(requests, prompts)
+    if (last_us := max(r.at_us or 0 for r in requests)) and not settings.request_rate:
+        what = "conversations" if any(request.pause for request in requests) else "requests"
+        warnings.append(
+            f"The first {what} of {settings.dataset} are sent at their own times, over "
+            f"{last_us / 1e6:,.6g} s; --time-scale 0 sends them without waiting."
+        )
+    if len(requests) < wanted and not settings.conversations:
         shortage = f"{settings.dataset} gives {len(requests):,} of the {wanted:,} prompts asked for"
         if not allow_fewer:
             raise BadInput(
@@ -90,33 +92,49 @@ def sample_of(
             f"Filtered {filtered.counts.total():,} of {dataset.rows:,} rows of {settings.dataset} "
             f"({filtered}){among}."
         )
-    origin = {"dataset": settings.dataset, "rows": dataset.rows, "filtered": dict(filtered.counts)}
-    is_private = dataset.path not in shipped_datasets().values()
-    return Workload.of(requests, is_private=is_private, **origin), warnings
+    return Workload.of(
+        requests,
+        dataset=settings.dataset,
+        rows=dataset.rows,
+        filtered=dict(filtered.counts),
+        is_private=dataset.path not in shipped_datasets().values(),
+        shares_prefixes=any(request.pause for request in requests),
+        unread=list(dataset.for_servers.counts),
+        idle_s=idle_s,
+    ), warnings
+
+
+def _note_models(requests: Sequence[Request], prompts: Sequence[Prompt]) -> None:
+    """One name stands for whatever model is measured. Of several, no engine can tell which."""
+    if len({prompt.model for prompt in prompts} - {None}) > 1:
+        for request, prompt in zip(requests, prompts, strict=True):
+            request.needs += ("model",) if prompt.model else ()
 
 
 def _draw(
     dataset: Dataset, size: int, encoder: Encoder, settings: WorkloadSettings
-) -> list[Request]:
+) -> tuple[list[Request], list[Prompt]]:
     # The rows with the smallest random keys are a uniform sample in random order, and a larger
     # draw begins with the smaller one.
     generator = random.Random(settings.seed)
     keyed = ((generator.random(), line, prompt) for line, prompt in dataset.prompts())
-    requests: list[Request] = []
+    requests, prompts = list[Request](), list[Prompt]()
+    is_ordered = dataset.is_timed or dataset.has_sessions
     for key, line, prompt in heapq.nsmallest(
-        size, keyed, key=lambda row: row[2].at_us or 0 if dataset.is_timed else row[0]
+        size, keyed, key=lambda row: row[2].at_us or 0 if is_ordered else row[0]
     ):
-        if prompt.image_chat and len(requests) == settings.num_prompts:
+        if prompt.image_chat and len(requests) == settings.most_requests:
             continue  # reading images only to count the unusable would take minutes
         try:
             request = encoder.request(prompt, seed=random.Random(key).getrandbits(31))
         except Unusable as reason:
             dataset.filtered.add(str(reason), line)
             continue
-        if len(requests) < settings.num_prompts:
+        if len(requests) < settings.most_requests:
             request.row = line
             requests.append(request)
-    return requests
+            prompts.append(prompt)
+    return requests, prompts
 
 
 class _TextEncoder:
@@ -134,10 +152,12 @@ class _TextEncoder:
         try:
             if prompt.image_chat:
                 ids = self._with_images(prompt.image_chat)
+            elif prompt.token_ids:
+                ids = self._known(prompt.token_ids)
             elif isinstance(content, str):
                 ids = self._tokenizer.encode(content)
             else:
-                ids = self._chat(content, prompt.chat)
+                ids = self._chat(content, prompt)
         except ChatRejected:
             raise Unusable("refused by the model's chat template") from None
         if not ids:
@@ -145,11 +165,30 @@ class _TextEncoder:
         ids = ids[-max(1, round(len(ids) * self._settings.input_scale)) :]
         max_tokens = self._output_length(prompt)
         self._check_length(len(ids), max_tokens)
-        sampling = dict(prompt.sampling)
-        own = {"seed": sampling.pop("seed", seed), "sampling": sampling, "at_us": prompt.at_us}
-        own |= {"lora": prompt.lora, "image_chat": prompt.image_chat}
-        chat = prompt.chat if self._settings.input_scale == 1 else None  # it cannot be cut
-        return Request(prompt=ids, max_tokens=max_tokens, chat=chat, **own)
+        sampling, needs = dict(prompt.sampling), prompt.needs
+        if "stop" in sampling:  # which must not end it before its length
+            sampling["min_tokens"] = 0 if _has_grammar(prompt) else max_tokens
+        if prompt.limit:
+            room = (self._context or math.inf) - len(ids) - max_tokens
+            sampling["unread_tokens"] = int(min(room, max(1, prompt.limit - max_tokens)))
+        if any(token >= self._model.vocab_size for token, _ in sampling.get("logit_bias", ())):
+            needs += ("logit_bias",)  # of another vocabulary, which only a server may have
+            del sampling["logit_bias"]
+        return Request(
+            prompt=ids,
+            max_tokens=max_tokens,
+            seed=sampling.pop("seed", seed),
+            sampling=sampling,
+            needs=needs,
+            chat=prompt.chat if self._settings.input_scale == 1 and not prompt.logged else None,
+            **{name: getattr(prompt, name) for name in _KEPT},
+        )
+
+    def _known(self, ids: Sequence[int]) -> list[int]:
+        is_known = self._model.revision != UNKNOWN
+        if min(ids) < 0 or max(ids) >= (self._model.vocab_size if is_known else 2**31):
+            raise Unusable("a token id that the model does not have")
+        return list(ids)
 
     def _with_images(self, image_chat: str) -> list[int]:
         check_images(image_chat)
@@ -158,11 +197,12 @@ class _TextEncoder:
         except ImagesRejected:
             raise Unusable("refused by the model's processor of images") from None
 
-    def _chat(self, messages: Sequence[Message], with_tools: str | None) -> list[int]:
-        encode = partial(self._tokenizer.encode_chat, template=self._settings.chat_template)
-        if not with_tools:
+    def _chat(self, messages: Sequence[Message], prompt: Prompt) -> list[int]:
+        template, variables = self._settings.chat_template, prompt.variables
+        encode = partial(self._tokenizer.encode_chat, template=template, variables=variables)
+        if not prompt.chat:
             return encode(messages)
-        chat = json.loads(with_tools)
+        chat = json.loads(prompt.chat)
         pairs = zip(chat["messages"], messages, strict=True)
         whole = [_for_a_template(given, message) for given, message in pairs]
         ids = encode(whole, tools=chat.get("tools"))
@@ -171,6 +211,8 @@ class _TextEncoder:
         return ids
 
     def _output_length(self, prompt: Prompt) -> int:
+        if prompt.output_tokens == 0:  # its answer is not read
+            return 0
         if self._settings.output_len:
             return self._settings.output_len
         length = prompt.output_tokens
@@ -184,6 +226,12 @@ class _TextEncoder:
             raise Unusable(f"prompt and output over the model's {self._context:,}-token context")
         if (limit := self._settings.max_input_len) and prompt > limit:
             raise Unusable(f"prompt over workload.max_input_len = {limit}")
+
+
+def _has_grammar(prompt: Prompt) -> bool:
+    """A finished grammar allows only the end, which `min_tokens` would forbid."""
+    forms = (name for name in prompt.needs if name.startswith(("tool_choice", "guided", "struct")))
+    return "json_schema" in prompt.sampling or any(forms)
 
 
 def _for_a_template(given: dict[str, Any], message: Message) -> dict[str, Any]:

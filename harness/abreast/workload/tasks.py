@@ -93,7 +93,7 @@ def read_task(name: str, relative_to: Path, shots: int, most: int | None = None)
         fields = Fields(row)
         rows.append(read_entry(fields, f"{path}, line {line}"))
         lines.append(line)
-        unused.add(fields)
+        unused.add(fields.unread)
         if len(rows) - shots == most:
             break
         if len(rows) > MAX_QUESTIONS:

@@ -8,9 +8,12 @@ from typing import NamedTuple
 from abreast.errors import BadInput
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.columns import Counts, Times, read_count
+from abreast.workload.conversations import Mark
 from abreast.workload.fields import Fields, Unused
 from abreast.workload.headers import plain
+from abreast.workload.logs import has_sessions, read_mark
 from abreast.workload.prompts import PROMPT_FIELDS
+from abreast.workload.requests import without
 from abreast.workload.rows import AS_IT_IS, Filtered, Row, Rows, Unusable
 
 
@@ -43,6 +46,7 @@ class Call(NamedTuple):
     prompt_tokens: int
     output_tokens: int
     blocks: tuple[int, ...]  # equal ids stand for equal text
+    mark: Mark | None = None
 
 
 class Trace:
@@ -56,6 +60,8 @@ class Trace:
         self.notes = [c.note for c in (self._times, self._prompts, self._outputs) if c.note]
         self.rows = self.usable = 0
         self.filtered, self.unused = Filtered(), Unused()
+        self.has_sessions = format == "bailian" or has_sessions(rows)
+        self._sessions: dict[str, str] = {}
 
     def calls(self) -> Iterator[tuple[int, Call]]:
         """Yields each usable row with its line. Raises BadInput if there is none."""
@@ -79,7 +85,7 @@ class Trace:
     def _call(self, row: Row | Unusable) -> Call:
         if isinstance(row, Unusable):
             raise row
-        fields = Fields(row)
+        fields = Fields(without(row, self._rows.settings.drop))
         at_us = self._times.read(fields.take("timestamp"))
         prompt = self._prompts.read(fields.take(self.layout.prompt))
         output = self._outputs.read(fields.take(self.layout.output))
@@ -90,8 +96,17 @@ class Trace:
         if not isinstance(blocks, list):
             raise Unusable("hash_ids is not a list")
         ids = (block if type(block) is int else read_count(block, "hash id") for block in blocks)
-        self.unused.add(fields)
-        return Call(at_us, prompt, output, tuple(ids))
+        mark = self._mark(fields)
+        self.unused.add(fields.unread)
+        return Call(at_us, prompt, output, tuple(ids), mark)
+
+    def _mark(self, fields: Fields) -> Mark | None:
+        """In Bailian's traces each turn has an id of its own, and names the turn before it."""
+        before, mark = str(fields.take("parentchatid")), read_mark(fields)
+        if mark and self.format == "bailian":
+            self._sessions[mark.session] = session = self._sessions.get(before, mark.session)
+            return mark._replace(session=session)
+        return mark
 
 
 def as_trace(path: Path, settings: WorkloadSettings = AS_IT_IS) -> Trace | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from abreast.analysis.trends import History
 from abreast.report import text
-from abreast.report.plots import comparisons, history, latency, runs
+from abreast.report.plots import comparisons, history, latency, runs, timeline
 from abreast.results.result import Result
 
 _BY_KIND: dict[str, Callable[[Result], bytes | None]] = {
@@ -12,6 +12,7 @@ _BY_KIND: dict[str, Callable[[Result], bytes | None]] = {
     "crossover": runs.crossover,
     "bars": runs.bars,
     "loads": latency.loads,
+    "timeline": timeline.timeline,
     "ranking": latency.configurations,
     "pairs": comparisons.rounds,
     "scenarios": comparisons.scenarios,

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import orjson
+
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
 from ..images import as_openai
-from . import pooling
+from . import logged, pooling
 from .address import Address, served_models
 from .completions import Tokens
 from .connection import Endpoint
@@ -55,6 +57,7 @@ class Client:
     def start(self, setup: Setup) -> dict[str, Any]:
         own, options = self._connect(setup), self._options
         listed = [*served_models(self._address), {"id": setup.model_name}]
+        self._listed = {each["id"] for each in listed[:-1]}
         model = next((m for m in listed[:-1] if m["id"] == setup.model_name), listed[0])
         kind = DIALECTS[options.get("dialect") or dialect_of(self._address, model)]
         self._dialect = dialect = kind(self._address, setup)
@@ -67,6 +70,7 @@ class Client:
             "endpoint": "chat" if chat else "completions",
         }
         self.features = set(dialect.features)
+        self.ignores = dialect.ignores
         if chat or self._settings["prompts"] == "text":  # it may answer other ids than were meant
             self.features = self.features - {"prompt_logprobs"} | {"retokenizes"}
         facts = {"context": model.get("max_model_len")} | dialect.facts()
@@ -79,7 +83,8 @@ class Client:
         self._salts = random.Random(setup.nonce)
         self._salt = self._salts.getrandbits(48)
         self._tokens, self._is_private = Tokens(setup.model), setup.is_private
-        return self._settings | own
+        told = {"block_size": facts["block_size"]} if "block_size" in facts else {}
+        return self._settings | told | own
 
     def reset(self, keep_prefix_cache: bool) -> None:
         if not keep_prefix_cache:
@@ -97,14 +102,9 @@ class Client:
         if first.prompt_logprobs and "scores_by_decoding" in self.features:
             done = score_by_decoding(self._address, requests, self._tokens, timeout_s, progress)
             return {"completions": done, "outputs": [], "counters": {}, "duration_s": 0}
-        salt = (
-            self._salt if dialect.alters_prompts and first.prompt and not first.detailed else None
-        )
-        prompts = [request.prompt for request in requests]
-        prompts = prompts if salt is None else salted(prompts, salt)
-        bodies = {
-            r.id: self._body(replace(r, prompt=p)) for r, p in zip(requests, prompts, strict=True)
-        }
+        is_altered = dialect.alters_prompts and first.is_salted and not first.detailed
+        salt = self._salt if is_altered and first.prompt_length else None
+        body_of = self._bodies(requests, salt)
         by_request = {request.id: self._address.url(self._path(request)) for request in requests}
         endpoint = Endpoint(by_request, dialect.keeps_alive, self._address.tls)
         before = dialect.counters()
@@ -114,7 +114,7 @@ class Client:
             self._process.reset_peak_memory()
         terms = self._tokens, self._tokens_per_chunk, self._is_private
         trial = (pooling.PoolingTrial if first.pooling else ServerTrial)(requests, arrivals, *terms)
-        answer = trial.run(endpoint, bodies, timeout_s, start_clock, progress)
+        answer = trial.run(endpoint, body_of, timeout_s, start_clock, progress)
         self._tokens_per_chunk = trial.tokens_per_chunk
         answer["counters"].update(dialect.held() if is_watched else {})
         for name, count in dialect.counters().items():
@@ -151,19 +151,51 @@ class Client:
         return bool(self._settings["endpoint"] == "chat" or asks or request.image_chat)
 
     def _path(self, request: Request) -> str:
+        if request.logged:
+            return request.logged.path
         if request.pooling:
             return pooling.path_of(request.pooling)
         return "chat/completions" if self._is_chat(request) else "completions"
 
-    def _body(self, request: Request) -> bytes:
-        if request.pooling:
+    def _bodies(self, requests: Sequence[Request], salt: int | None) -> Callable[[Request], bytes]:
+        """Bodies are made off the clock, except a trace's, which would not all fit in memory."""
+        prompts = [request.spans or request.prompt for request in requests]
+        prompts = prompts if salt is None else salted(prompts, salt)
+        by_id = {request.id: prompt for request, prompt in zip(requests, prompts, strict=True)}
+        alias = self._alias(requests)
+
+        def made(request: Request) -> bytes:
+            own = replace(request, prompt=list(by_id[request.id]), spans=None)
+            body = self._body(own, alias, salt)
+            return orjson.dumps(body) if request.spans else json.dumps(body).encode()
+
+        ready = {r.id: made(r) for r in requests if not r.spans or r is requests[0]}
+        return lambda request: ready.get(request.id) or made(request)
+
+    def _alias(self, requests: Sequence[Request]) -> str | None:
+        """Returns the name by which a log knows the model that is served, if that is plain."""
+        own = (json.loads(r.logged.body) for r in requests if r.logged and not r.lora)
+        names = {str(body["model"]) for body in own if "model" in body}
+        is_ours = self._dialect.knows_its_models or "model" in self._options
+        is_plain = (
+            len(unlisted := names - self._listed) == 1 and self._settings["model"] not in names
+        )
+        return unlisted.pop() if is_ours and is_plain else None
+
+    def _body(self, request: Request, alias: str | None, salt: int | None) -> dict[str, Any]:
+        if request.logged:
+            ours = self._dialect.fields(request, request.logged.path == logged.CHAT, self._salt)
+            own = logged.body_of(request, ours, salt)
+            if request.lora or own.get("model") == alias:
+                own.pop("model", None)
+        elif request.pooling:
             is_vllm = "pooling_settings" in self.features
             own = pooling.fields_of(request.pooling, is_vllm, self._salt)
         else:
             own = self._to_generate(request)
         model = {"model": request.lora or self._settings["model"]}
-        body = model | own | self._settings.get("body", {})
-        return json.dumps({name: value for name, value in body.items() if value != "omit"}).encode()
+        typed = self._settings.get("body", {})
+        return {k: v for k, v in (model | own | typed).items() if typed.get(k) != "omit"}
 
     def _to_generate(self, request: Request) -> dict[str, Any]:
         settings, chat = self._settings, self._is_chat(request)

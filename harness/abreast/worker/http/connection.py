@@ -20,6 +20,7 @@ _DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
 _LINGER_S = 0.05  # for the body's end to follow [DONE]
 _STALE_NS = 1_000_000_000
 OVER_THE_LIMIT = "response far longer than asked"
+CANCELLED = "cancelled"
 
 
 class Endpoint(NamedTuple):
@@ -40,6 +41,7 @@ class Transfer:
     reads: list[tuple[int, bytes]] = field(default_factory=list)  # nanoseconds, and body
     ended: bool = False
     broken: str | None = None  # a cause, if the connection failed
+    connection: "_Connection | None" = None
 
     @property
     def is_read(self) -> bool:
@@ -49,8 +51,14 @@ class Transfer:
 
     def end(self, broken: str | None = None) -> None:
         if not self.ended:
-            self.ended, self.broken = True, broken
+            self.ended, self.broken, self.message = True, broken, b""
             self.on_end(self)
+
+    def cancel(self) -> None:
+        """Closes its connection, as a client does that has lost patience."""
+        if self.connection:
+            self.connection.leave(self, CANCELLED)
+        self.end(CANCELLED)
 
 
 class _Connection(asyncio.Protocol):
@@ -65,7 +73,10 @@ class _Connection(asyncio.Protocol):
         self._pool.all.add(self)
 
     def send(self, transfer: Transfer) -> None:
-        self._transfer = transfer
+        if transfer.ended:  # it was cancelled while this was connecting
+            self.transport.close()
+            return
+        self._transfer, transfer.connection = transfer, self
         self._was_stale = time.perf_counter_ns() - self._used_ns > _STALE_NS
         self.transport.write(transfer.message)
 
@@ -95,7 +106,7 @@ class _Connection(asyncio.Protocol):
                 if self._pool.on_events:
                     self._pool.on_events(transfer, body)
             if b"[DONE]" in body and _DONE.search(body):
-                self._pool.loop.call_later(_LINGER_S, self._leave, transfer)
+                self._pool.loop.call_later(_LINGER_S, self.leave, transfer)
 
     def on_message_complete(self) -> None:
         if (transfer := self._transfer) and transfer.status >= 200:
@@ -114,9 +125,9 @@ class _Connection(asyncio.Protocol):
             self._pool.send(transfer)
         self._end("connection lost")
 
-    def _leave(self, transfer: Transfer) -> None:
+    def leave(self, transfer: Transfer, broken: str | None = None) -> None:
         if self._transfer is transfer:
-            self._end(None)
+            self._end(broken)
 
     def _end(self, broken: str | None) -> None:
         transfer, self._transfer = self._transfer, None

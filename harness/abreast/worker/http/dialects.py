@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from ..engine import (
     ANY_OBJECT,
     FEATURES,
+    LOGGED,
     POOLS,
     STEERING,
     STRUCTURES,
@@ -31,8 +32,14 @@ _FILTERS = ("top_p", "top_k", "min_p")
 _NEUTRAL = Request(id=0, prompt=[], max_tokens=0, temperature=1.0, ignore_eos=False)
 _COMMON = frozenset(
     {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat", "extra"}
-    | {"pooling"}
+    | {"pooling", LOGGED}
 )
+# The fields of a request that only vLLM is known to read.
+_VLLMS_OWN = frozenset(
+    {"bad_words", "allowed_token_ids", "structured_outputs", "use_beam_search", "prompt_logprobs"}
+    | {"truncate_prompt_tokens", "vllm_xargs", "kv_transfer_params"}
+)
+_NOT_OPENAIS = _VLLMS_OWN | {"priority", "cache_salt", "repetition_penalty", "stop_token_ids"}
 _GAUGES = {  # of vLLM's, each with our name and its scale
     "vllm:num_requests_running": ("held_requests", 1),
     "vllm:num_requests_waiting": ("held_requests", 1),
@@ -48,7 +55,9 @@ class Dialect:
     name = "generic"
     features = _COMMON | {*_PENALTIES, "n", "logprobs", "ignore_eos", "tool", "logit_bias"}
     settings: tuple[str, ...] = ("temperature", "top_p", "top_k", *_PENALTIES, "n", "ignore_eos")
+    ignores: frozenset[str] = frozenset()  # fields of a log that change the work, but not here
     takes_ids = True  # as a prompt
+    knows_its_models = False  # it refuses any that it does not list
     keeps_alive = True
     metrics: ClassVar[Mapping[str, str]] = {}  # our counter for each of its own
 
@@ -83,7 +92,7 @@ class Dialect:
         return {name: value for name, value in fields.items() if value is not None}
 
     def facts(self) -> Fields:
-        """Returns what it tells of its `version`, `kv_capacity_tokens` and `context`."""
+        """Returns what it tells of its `version`, `kv_capacity_tokens`, `block_size`, `context`."""
         return {}
 
     def counters(self) -> Counter[str]:
@@ -112,6 +121,7 @@ class Vllm(Dialect):
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
     features |= {*STEERING, *STRUCTURES, *POOLS, "lora", "image_chat", "unread_tokens"}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
+    knows_its_models = True
     metrics: ClassVar = {
         "vllm:num_preemptions_total": "preemptions",
         "vllm:prefix_cache_hits_total": "cached_prompt_tokens",
@@ -132,7 +142,9 @@ class Vllm(Dialect):
         size = caches[0].labels.get("kv_cache_size_tokens", "") if caches else ""
         tokens = int(size) if size.isdigit() else None
         version = self._address.facts("/version").get("version")
-        return {"version": version, "kv_capacity_tokens": tokens}
+        block = caches[0].labels.get("block_size", "") if caches else ""
+        facts = {"version": version, "kv_capacity_tokens": tokens}
+        return facts | ({"block_size": int(block)} if block.isdigit() else {})
 
     def held(self) -> dict[str, int]:
         held = dict[str, int]()
@@ -165,6 +177,7 @@ class Sglang(Dialect):
     features = Dialect.features - {"seeded"} | {"min_p", "repetition_penalty", "streamed"}
     features |= {"min_tokens", "stop_token_ids"}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens")
+    ignores = _VLLMS_OWN
     metrics: ClassVar = {
         "sglang:num_retracted_requests_total": "preemptions",
         "sglang:cached_tokens_total": "cached_prompt_tokens",
@@ -195,6 +208,7 @@ class LlamaCpp(Dialect):
     features = _COMMON | {"logprobs", "ignore_eos", "min_p", "tool", "bans_eos", "streamed"}
     features |= {"prompt_logprobs", "scores_by_decoding"}
     settings = ("temperature", *_FILTERS, *_PENALTIES)
+    ignores = _NOT_OPENAIS | {"model"}  # it answers to any name with its one model
     keeps_alive = False  # it closes some connections unannounced, and gives idle ones a thread
 
     def __init__(self, address: Address, setup: Setup) -> None:
@@ -234,6 +248,7 @@ class Ollama(Dialect):
     name = "ollama"
     features = _COMMON - {"json_schema"}
     settings = ("temperature", "top_p")
+    ignores = _NOT_OPENAIS | {"n", "logit_bias", "tool_choice", "chat_template_kwargs"}
     takes_ids = False
 
     def facts(self) -> Fields:

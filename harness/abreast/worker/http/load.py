@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from ..arrivals import Arrivals
@@ -14,13 +14,19 @@ from .connection import Endpoint, Pool, Transfer
 
 _IDS = re.compile(rb'"token_ids": ?\[([^]]+)')
 _IDS_OF_A_SAMPLE = re.compile(rb'"index": ?(\d+)[^\n]*?' + _IDS.pattern)
+# For a server that gives no ids: an event with some text, and the sample that it is of.
+_EVENT_WITH_TEXT = re.compile(
+    rb'^data:(?=.*?"(?:\w*content|text|reasoning|thinking|delta|arguments|partial_json)": ?"[^"])'
+    rb'(?:.*?"choices".*?"index": ?(\d+))?',
+    re.M,
+)
 _TICK_S = 0.25
 # Requests that leave together race the server's first step, and each way of splitting them takes
 # its own time. If one leaves first, the others always arrive during that step.
 _HEAD_START_S = 0.01
 _TIMER_NS = 1_500_000  # a loop's timers are no finer than this
-# Parsing waits for the end of the trial, so as to delay no stamp, unless this many reads pile up.
-_MOST_READS = 400_000
+# Parsing waits for the end of the trial, so as to delay no stamp, unless this much piles up.
+_MOST_BYTES, _BYTES_OF_A_READ = 64_000_000, 100
 
 
 class Load:
@@ -29,7 +35,7 @@ class Load:
     def __init__(
         self,
         endpoint: Endpoint,
-        bodies: Mapping[int, bytes],
+        body_of: Callable[[Request], bytes],
         arrivals: Arrivals,
         settle: Callable[[Request, Transfer], None],
         timeout_s: float,
@@ -37,7 +43,7 @@ class Load:
     ) -> None:
         """`tokens_per_chunk` is a guess, for a server that gives no ids to count."""
         self._tokens_per_chunk, self._is_looking = tokens_per_chunk, False
-        self._endpoint, self._bodies, self._arrivals = endpoint, bodies, arrivals
+        self._endpoint, self._body_of, self._arrivals = endpoint, body_of, arrivals
         self._settle, self._timeout_ns = settle, timeout_s * 1e9
         self._open: set[Transfer] = set()
         self._ended: list[tuple[Request, Transfer]] = []
@@ -93,10 +99,13 @@ class Load:
             self._over.set()
 
     def _send(self, request: Request, ready_ns: int) -> None:
-        message = self._pool.message(request.id, self._bodies[request.id])
+        message = self._pool.message(request.id, self._body_of(request))
         owed = request.max_tokens * request.width
         transfer = Transfer(message, partial(self._end, request), owed, *_limits(request))
-        transfer.wanted = [request.max_tokens] * request.width if request.unread_tokens else None
+        if request.logged and request.logged.cancel_us is not None:
+            self._loop.call_later(request.logged.cancel_us / 1e6, transfer.cancel)
+        elif request.unread_tokens:
+            transfer.wanted = [request.max_tokens] * request.width
         self._open.add(transfer)
         self._pool.send(transfer)
         due_ns = max(ready_ns, self._arrivals.arrived_us[request.id] * 1000)
@@ -104,9 +113,11 @@ class Load:
 
     def _count(self, transfer: Transfer, body: bytes) -> None:
         new = sum(ids.count(b",") + 1 for ids in _IDS.findall(body))
-        if transfer.wanted:
+        if wanted := transfer.wanted:
             for index, ids in _IDS_OF_A_SAMPLE.findall(body):
-                transfer.wanted[int(index) % len(transfer.wanted)] -= ids.count(b",") + 1
+                wanted[int(index) % len(wanted)] -= ids.count(b",") + 1
+            for index in () if new else _EVENT_WITH_TEXT.findall(body):
+                wanted[int(index or 0) % len(wanted)] -= 1
         new = min(new or round(body.count(b"data:") * self._tokens_per_chunk), transfer.owed)
         transfer.owed -= new
         self._tokens += new
@@ -140,7 +151,7 @@ class Load:
         self._ended.append((request, transfer))
         self.ended_ns = self._pool.heard_ns = now = self._now()
         self._tokens += transfer.owed
-        self._unparsed += len(transfer.reads)
+        self._unparsed += _size(transfer)
         if self.trouble:
             return
         if "refused" in (transfer.broken or ""):
@@ -150,7 +161,7 @@ class Load:
         self._pump(now)
         if request.pooling and self._pool.on_events:  # it has had no events at which to end a turn
             self._look_soon()
-        if self._unparsed > _MOST_READS:
+        while self._unparsed > _MOST_BYTES:
             self._settle_one()
 
     def _give_up(self, trouble: str, cause: str) -> None:
@@ -163,12 +174,16 @@ class Load:
 
     def _settle_one(self) -> None:
         request, transfer = self._ended.pop()
-        self._unparsed -= len(transfer.reads)
+        self._unparsed -= _size(transfer)
         self._settle(request, transfer)
 
     def _settle_ended(self) -> None:
         while self._ended:
             self._settle_one()
+
+
+def _size(transfer: Transfer) -> int:
+    return sum(len(data) + _BYTES_OF_A_READ for _, data in transfer.reads)
 
 
 def _limits(request: Request) -> tuple[int, int]:

@@ -2,16 +2,27 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..spans import Spans
 
 _SALTED = 4  # tokens at the start of a prompt
 
 
-def salted(prompts: Sequence[Sequence[int]], salt: int) -> list[list[int]]:
-    """Returns prompts that begin otherwise. Lengths stay, and so does what they share."""
-    tokens = sorted({token for prompt in prompts[:100] for token in prompt[:1000]})
-    starts = (list(prompt[:_SALTED]) for prompt in prompts)
-    fresh = (random.Random(f"{salt} {start}").choices(tokens, k=len(start)) for start in starts)
-    return [[*start, *prompt[_SALTED:]] for prompt, start in zip(prompts, fresh, strict=True)]
+def salted(prompts: Sequence[Any], salt: int) -> list[Any]:
+    """Returns lists of ids, or Spans, that begin otherwise. Lengths and sharing stay."""
+    spelled = (prompt for prompt in prompts[:100] if not isinstance(prompt, Spans))
+    tokens = sorted({token for prompt in spelled for token in prompt[:1000]})
+
+    def other(prompt: Any) -> Any:
+        if isinstance(prompt, Spans):
+            return replace(prompt, seed=salt)
+        start = list(prompt[:_SALTED])
+        fresh = random.Random(f"{salt} {start}").choices(tokens or start, k=len(start))
+        return [*fresh, *prompt[_SALTED:]]
+
+    return list(map(other, prompts))
 
 
 def conversation(text: str, count: int = 1) -> list[tuple[str, str]]:

@@ -11,7 +11,8 @@ import orjson
 
 from ..engine import Request
 from .address import excerpt
-from .connection import OVER_THE_LIMIT, Transfer
+from .connection import CANCELLED, OVER_THE_LIMIT, Transfer
+from .protocols import AS_A_COMPLETION
 
 DONE = object()
 _GZIP = b"\x1f\x8b"
@@ -133,18 +134,30 @@ def read_reply(transfer: Transfer, request: Request, count: Count) -> Reply:
     if transfer.broken == OVER_THE_LIMIT:
         reply.failure = OVER_THE_LIMIT
         return reply
+    is_whole = transfer.status == 200 and not transfer.broken
+    if not request.max_tokens and (is_whole or transfer.broken == CANCELLED):  # nothing is read
+        reply.totals = [0] * request.width
+        return reply
     if transfer.status != 200:
         reply.failure = f"HTTP {transfer.status}" if transfer.status else transfer.broken
         return _with_body(reply, transfer)
     try:
-        is_whole = not request.streamed or bool(request.prompt_logprobs)
-        done = _follow(_as_one_event(transfer) if is_whole else events(transfer.reads), reply)
+        is_one = not request.streamed or bool(request.prompt_logprobs)
+        chunks = _as_one_event(transfer) if is_one else events(transfer.reads)
+        if recast := request.logged and AS_A_COMPLETION.get(request.logged.path):
+            chunks = ((stamp, each if each is DONE else recast(each)) for stamp, each in chunks)
+        done = _follow(chunks, reply)
         done |= bool(request.unread_tokens)  # we have left it
         reply.totals = [_total(sample, reply, request, count) for sample in reply.samples]
     except (Malformed, AttributeError, TypeError, LookupError, ValueError) as error:
         reply.failure, reply.detail = "malformed stream", excerpt(str(error))
     if reply.failure:
         return reply
+    return _with_any_failure(reply, transfer, request, done)
+
+
+def _with_any_failure(reply: Reply, transfer: Transfer, request: Request, done: bool) -> Reply:
+    """Finds whether a stream that could be read is whole. It said that it was `done`, or not."""
     if not any(sample.stamps or sample.finish_reason for sample in reply.samples):
         reply.failure = "timeout" if transfer.broken == "timeout" else "empty stream"
         return _with_body(reply, transfer)

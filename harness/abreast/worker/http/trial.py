@@ -4,7 +4,7 @@ import contextlib
 import gc
 import resource
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import uvloop
@@ -18,6 +18,7 @@ from .address import KEY_VARIABLE
 from .completions import Tokens, completion, of_chat
 from .connection import Endpoint, Transfer
 from .load import Load
+from .logged import REFUSALS, refused_trait, traits_of
 from .reply import Reply, read_reply
 
 _OUR_MISTAKE = {
@@ -50,7 +51,7 @@ class ServerTrial:
     def run(
         self,
         endpoint: Endpoint,
-        bodies: Mapping[int, bytes],
+        body_of: Callable[[Request], bytes],
         timeout_s: float,
         start_clock: Callable[[], Clock],
         progress: Callable[[int], None],
@@ -60,12 +61,13 @@ class ServerTrial:
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         terms = self._arrivals, self._settle, timeout_s, self.tokens_per_chunk
-        self._load = load = Load(endpoint, bodies, *terms)
+        self._load = load = Load(endpoint, body_of, *terms)
         gc.disable()  # a collection would pass for a stall of the server
         try:
             uvloop.run(load.run(start_clock, progress))
         finally:
             gc.enable()
+        self._check_refusals()
         tokens = sum(len(output["times_us"]) for output in self._outputs)
         self.tokens_per_chunk = max(1, tokens / max(1, self._counters["steps"]))
         lags = sorted(load.lags_ns)
@@ -96,7 +98,7 @@ class ServerTrial:
             ids = sample.token_ids or self._tokens.of_pieces(sample.pieces, total)
             if request.unread_tokens:  # how many more had come is a matter of luck
                 ids, times = ids[: request.max_tokens], times[: request.max_tokens]
-                text = self._tokens.text(ids)
+                text = self._tokens.text(ids) if ids else "".join(sample.pieces[: len(times)])
                 self._counters["aborts"] += not index
             output = {"token_ids": ids, "times_us": times, "text": text}
             calls = {"calls": list(sample.calls.values())} if sample.calls else {}
@@ -106,7 +108,7 @@ class ServerTrial:
                 self._counters["constrained_steps"] += total
             if sample.calls:
                 self._counters["tool_calls"] += 1
-        counts = {"prompt_tokens": len(request.prompt), "cached_prompt_tokens": 0} | reply.counts
+        counts = {"prompt_tokens": request.prompt_length} | reply.counts
         counts |= {"lora_requests": 1} if request.lora else {}
         counts |= {"encoded_images": len(sources_of(chat))} if (chat := request.image_chat) else {}
         self._counters.update(counts, estimated_counts=int(reply.estimated))
@@ -118,6 +120,19 @@ class ServerTrial:
         arrival_us = self._arrivals.arrived_us[request.id]
         failed = {"token_ids": [], "times_us": [], "error": cause, "arrival_us": arrival_us}
         self._outputs[request.id : request.id + request.width] = [failed] * request.width
+
+    def _check_refusals(self) -> None:
+        """Raises BadOption if the server will not take something that a log's requests have."""
+        causes = {r.id: self._outputs[r.id].get("error") for r in self._requests if r.logged}
+        refused = {id: cause for id, cause in causes.items() if cause in REFUSALS}
+        if refused and (trait := refused_trait(self._requests, refused)):
+            name, which = trait
+            own = (r for r in self._requests if r.logged and trait in traits_of(r.logged))
+            said = self._said(refused[next(own).id])
+            raise BadOption(
+                f"the server refuses every request {which} ({said}); start it so that it takes "
+                f"them, or pass --drop {name}"
+            )
 
     def _fatal(self, timeout_s: float) -> str | None:
         """Why no more should be asked of this server, as the rest of a sentence."""
