@@ -31,7 +31,8 @@ def test_only_an_engine_that_has_a_server_gets_the_served_scenarios(vllm_target)
     engines = {c.name: plan.start(plan.targets[1], [c], 2, 0).target.engine for c in plan.cases}
     engines = {c.name: engines[c.name] for c in plan.cases if c.kind.has_tokens}
     served = [name for name, engine in engines.items() if engine == "vllm-serve"]
-    reserves = ["served-aborts", "served-lora", "served-images"]
+    reserves = ["served-aborts", "whole-answers", "responses", "messages", "token-endpoints"]
+    reserves += ["served-lora", "served-images"]
     assert served == ["chat", "streaming", "completions", "tool-call", *reserves]
     without = plan_of("gate", model="tiny", targets=["builtin"] * 2)
     assert (

@@ -32,7 +32,7 @@ def test_a_change_inside_one_feature_of_vllm_takes_at_most_10_compiled_starts(vl
             result.add(Skip(case=other, target="", reason="", by_choice=True))
         scope = Scope(None, checks_of(plan.suite, [feature]), [], set())
         starts[feature] = forecast(plan, scope, result).compiled_starts
-    assert (min(starts.values()), max(starts.values()), len(starts)) == (6, 10, 40)
+    assert (min(starts.values()), max(starts.values()), len(starts)) == (6, 10, 41)
 
 
 def test_the_survey_is_eager_and_chooses_and_the_timing_is_compiled_as_was_said(toy):

@@ -76,12 +76,18 @@ def show_dataset(name: str, keys: Mapping[str, Any], as_json: bool) -> None:
         print_blocks(console(), dataset.blocks(facts))
 
 
+_HOLDS = {
+    "agents": "synthetic requests of agents and sub-agents",
+    "endpoints": "model-written requests to a server's endpoints",
+}
+
+
 def list_shipped() -> None:
     """Prints the shipped suites, datasets and checks."""
     settings = {name: load_suite(name, {}).settings for name in shipped_suites()}
     suites = [[n, ", ".join(s.targets) or "yours", s.description] for n, s in settings.items()]
     datasets = [
-        [name, f"{describe(path)['requests']} model-written prompts"]
+        [name, f"{describe(path)['requests']} {_HOLDS.get(name, 'model-written prompts')}"]
         for name, path in shipped_datasets().items()
     ]
     datasets.append(["random", "seeded random token ids, of --input-len tokens"])
