@@ -28,7 +28,7 @@ _WITH_DEFAULTS = ("samplers", "repeat_penalty")  # by which llama.cpp is told vL
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TEXTS = ("system", "instructions", "messages", "input", "prompt", "token_ids")  # in their order
 _USUAL = {*_TEXTS, *_LIMITS, "stream", "stream_options"}
-REFUSALS = ("HTTP 400", "HTTP 404", "HTTP 422")
+REFUSALS = {f"HTTP {status}" for status in (400, 403, 404, 405, 422, 501)}
 
 
 def body_of(request: Request, ours: Fields, marks: int | None) -> Fields:
@@ -112,9 +112,9 @@ def traits_of(logged: Logged) -> frozenset[tuple[str, str]]:
 def refused_trait(requests: Iterable[Request], refused: Collection[int]) -> tuple[str, str] | None:
     """Returns a trait for which a server has refused every request that has it, if there is one.
 
-    It is the one that explains the most refusals.
+    It is the one that explains the most refusals. If all were refused, nothing tells which.
     """
     traits = [(r.id in refused, traits_of(r.logged)) for r in requests if r.logged]
     taken = {trait for is_refused, own in traits if not is_refused for trait in own}
     suspects = Counter(t for is_refused, own in traits if is_refused for t in sorted(own - taken))
-    return max(suspects, key=lambda t: (suspects[t], t[0] == "model"), default=None)
+    return max(suspects, key=suspects.__getitem__, default=None) if taken else None

@@ -151,8 +151,10 @@ class ServerTrial:
         said = self._said(cause)
         if cause in _OUR_MISTAKE and self._requests[0].detailed and cause[-3:] in ("400", "422"):
             raise Unsupported(f"the server refuses these settings ({said})")
-        if cause in _OUR_MISTAKE:
-            raise BadOption(f"the server refuses every request ({said}); {_OUR_MISTAKE[cause]}")
+        if fix := _OUR_MISTAKE.get(cause):
+            if cause == "HTTP 404" and self._requests[0].logged:
+                fix = "check the URL, or pass --drop model if it has another model than the log"
+            raise BadOption(f"the server refuses every request ({said}); {fix}")
         fix = (
             "lower the load, or raise its limit" if cause == "HTTP 429" else "see the server's log"
         )
