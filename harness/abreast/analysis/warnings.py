@@ -24,7 +24,7 @@ def doubts(result: Result, summary: Summary) -> Iterator[str]:
     """Yields those that hold whether or not the command came to its end."""
     for skip in result.skips if not result.is_gate else ():
         yield f"The case {skip.case} was skipped: {skip.reason}."
-    emulated = dict.fromkeys(launch.target for launch in result.launches if launch.emulated)
+    emulated = {each.target: None for each in result.launches if each.emulated and not each.is_lent}
     if emulated and result.trials:
         yield (
             f"The timing of {' and '.join(emulated)} is emulated (Triton's interpreter ran the "

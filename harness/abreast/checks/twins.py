@@ -10,11 +10,11 @@ from abreast.checks.asking import answers_of, job_of
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.outcome import Outcome, Violation, failed
-from abreast.errors import CANNOT_RUN, AbreastError, Crashed, ModelUnfit, one_line
+from abreast.errors import CANNOT_RUN, AbreastError, BadInput, Crashed, one_line
 from abreast.model.checkpoint import Checkpoint, has_experts
 from abreast.model.tokenizer import Vocabulary
 from abreast.model.twins.checkpoints import reference_of
-from abreast.model.twins.names import Twin
+from abreast.model.twins.names import EMULATE, Twin
 from abreast.plan.architectures import is_seeded
 from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
@@ -22,7 +22,9 @@ from abreast.plan.twins import checked_twin
 from abreast.results.findings import FORWARD_PASS, Answers, Finding, Probe
 from abreast.results.records import Launch
 from abreast.results.survey import LinesRun, Trace, joined
+from abreast.targets.handle import Start
 from abreast.targets.launcher import Side
+from abreast.targets.releases import lacks_triton
 from abreast.targets.syntax import Target
 from abreast.worker.twins import SEEDED_NAMES
 
@@ -126,13 +128,17 @@ class Examiner:
 
     def _once(self, twin: Twin, seed: int) -> Examination:
         try:
-            case = checked_twin(self._plan.suite, twin)
-        except ModelUnfit as error:
+            case, nonce = checked_twin(self._plan.suite, twin), random.randrange(1, 2**32)
+            starts = [self._plan.start(t, [case], len(self._targets), nonce) for t in self._targets]
+        except BadInput as error:  # it cannot be made, or what it needs cannot be installed
             return Examination(twin, self._finding(twin, Outcome("skipped", one_line(error))))
         batches = forward_pass.batches(case.checkpoint.vocab_size, seed)
         if not is_seeded(case.checkpoint):
             self._judges.expect(case, self._targets[0])
-        runs, probes = self._run(case, batches), [probe for batch in batches for probe in batch]
+        runs, probes = (
+            self._run(case, starts, batches),
+            [probe for batch in batches for probe in batch],
+        )
         finding = self._weighed(twin, case, probes, runs)
         trace = Trace(joined(*(r.at_start for r in runs)), joined(*(r.in_trial for r in runs)))
         is_judged = finding.status != "skipped"
@@ -142,9 +148,9 @@ class Examiner:
             twin, finding, trace if is_judged else None, runs_on_both, case.checkpoint, is_hopeless
         )
 
-    def _run(self, case: Scenario, batches: Sequence[list[Probe]]) -> list[_Run]:
-        seed, count = random.randrange(1, 2**32), len(self._targets)
-        starts = [self._plan.start(target, [case], count, seed) for target in self._targets]
+    def _run(
+        self, case: Scenario, starts: Sequence[Start], batches: Sequence[list[Probe]]
+    ) -> list[_Run]:
         sides = self._launcher.attempt(starts)
         runs = [
             self._ask(side, case, batches) if isinstance(side, Side) else _Run(error=side)
@@ -154,6 +160,7 @@ class Examiner:
         return runs
 
     def _ask(self, side: Side, case: Scenario, batches: Sequence[list[Probe]]) -> _Run:
+        side.launch.is_lent = EMULATE in case.options_for(side.target) and lacks_triton(side.target)
         self._launches.append(side.launch)
         run, answers = _Run(side.launch), Answers()
         try:

@@ -14,7 +14,7 @@ from abreast.gate.selection import Selection, checks_that_reach, lies_in, select
 from abreast.gate.shortlist import Shortlist
 from abreast.gate.surveys import Surveys, all_but, leave_out, survey_all
 from abreast.gate.twins.search import TwinSearch
-from abreast.gate.twins.timing import twins_to_time
+from abreast.gate.twins.timing import twins_to_time, untimed
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
 from abreast.plan.quality import Exam
@@ -99,6 +99,7 @@ def scope_of(
     absent = {name for name, sides in lacks.items() if sides == len(plan.targets)}
     able = {name: trace for name, trace in traces.items() if name not in absent}
     selection = select(change, able) if change else None
+    recording.add(untimed(twins, plan, selection) if selection else ())
     timed_twins = _allow_for(parsers, twins, selection) if selection else []
     apart = {case.name for case in plan.cases if case.is_checked_alone}
     checks, required = checks_of(suite, wanted - apart), set(suite.settings.gate.scenarios or ())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
+from abreast.model.twins.names import EMULATE
 from abreast.plan.architectures import check_seeded
 from abreast.plan.devices import check_devices
 from abreast.plan.scenarios import Scenario, plan_scenarios
@@ -27,7 +28,7 @@ from abreast.suite.settings import Settings
 from abreast.system import machine
 from abreast.targets.handle import Start
 from abreast.targets.launcher import log_path
-from abreast.targets.releases import VERSION
+from abreast.targets.releases import VERSION, lacks_triton, lent_triton
 from abreast.targets.syntax import Target
 from abreast.worker.device import GPU_SHARE
 from abreast.worker.engine import Setup
@@ -197,6 +198,8 @@ class Plan:
         )
         options = first.options_for(target) | ({THREADS: self.threads} if self.threads else {})
         options |= target.spec.eager if self.is_eager else {}
+        if options.pop(EMULATE, False) and lacks_triton(target):
+            options["env.PYTHONPATH"] = str(lent_triton(target))
         traced = self.traced[target.position] if self.traced else ()
         return Start(target, options, limits_of(first.settings.measure), setup, traced)
 

@@ -39,7 +39,7 @@ class Capabilities:
             settings=settings,
             takes_turns=all(launch.can_step for launch in launches),
             is_traceable=all(launch.is_traceable for launch in launches),
-            is_timed=not any(launch.emulated for launch in launches),
+            is_timed=not any(launch.emulated and not launch.is_lent for launch in launches),
         )
 
 

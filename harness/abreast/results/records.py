@@ -239,6 +239,7 @@ class Launch(Record):
     is_traceable: bool = True  # all its Python runs where a trace sees it
     shows_layers: bool = False  # so that a turn can end inside a step
     emulated: bool = False  # under Triton's interpreter: its outputs are real, its times not
+    is_lent: bool = False  # it was so only to check a twin, in an environment that is not
     kv_capacity_tokens: int | None = None
     cache_is_rationed: bool = False  # its size follows from sharing the device
     context: int | None = None  # the most that it could be started for, where it says

@@ -189,9 +189,10 @@ class Result(Outputs, Timing, Reach, Head):
         def code(each: Launch) -> object:
             return each.source_digest, each.build_digest, each.version, each.packages
 
-        if any(
-            code(each) != code(launch) for each in self.launches if each.target == launch.target
-        ):
+        alike = (
+            e for e in self.launches if (e.target, e.is_lent) == (launch.target, launch.is_lent)
+        )
+        if any(code(each) != code(launch) for each in alike):
             raise MeasurementFailed(
                 f"The code of {launch.target} has changed since its first launch in this result; "
                 "delete the result, and measure afresh."

@@ -28,7 +28,7 @@ from abreast.worker.registry import EngineSpec, shipped_engines, spec_of
 
 VERSION = re.compile(r"v?(\d+\.\d+[0-9a-z.]*)")
 _EMULATION = Path(vllm_plugin.__file__).with_name("emulation.py")
-_EMULATION_REVISION = 2  # part of the environment's name: raise it with any change to that file
+_EMULATION_REVISION = 2  # part of the environment's name: raise it with any change to its files
 
 
 def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
@@ -68,9 +68,34 @@ def release_python(engine: str, version: str) -> tuple[Path, list[str]]:
     return folder / "bin" / "python", [note] if community else []
 
 
+def lacks_triton(target: Target) -> bool:
+    """Returns whether it runs on a CPU, and so never runs the engine's code for GPUs unaided."""
+    return bool(target.spec.emulated_with) and not (machine.gpus() or is_emulated(target))
+
+
 def is_emulated(target: Target) -> bool:
     """Returns whether a located target runs in an environment that emulates a GPU."""
     return bool(target.spec.emulated_with and Base.of(target.python, "abreast_emulation"))
+
+
+def lent_triton(target: Target) -> Path:
+    """Returns a folder that makes a build for CPUs emulate a GPU, as its PYTHONPATH.
+
+    It is installed once for each version of Python. Raises BadInput.
+    """
+    wanted = next(each for each in target.spec.emulated_with if each.startswith("triton"))
+    tag = "import sys; print(sys.implementation.cache_tag)"
+    python = subprocess.check_output([target.python, "-c", tag], text=True).split()[-1]
+
+    def fill(folder: Path) -> None:
+        print(f"installing {wanted}, once", file=sys.stderr)
+        links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+        where = f"--python={target.python}", f"--target={folder}"
+        _uv(wanted, "pip", "install", "--no-deps", "--compile-bytecode", *where, *links, wanted)
+        _add_the_plugin(folder)
+        shutil.copyfile(_EMULATION.with_name("lent_triton.py"), folder / "sitecustomize.py")
+
+    return made_once("environments", f"{wanted}-lent{_EMULATION_REVISION}-{python}", fill, wanted)
 
 
 def nearest_release(
@@ -118,7 +143,7 @@ class _Environment:
     def __init__(self, folder: Path, release: str, python: str, on_cpu: bool) -> None:
         self.folder, self._release, self._backend = folder, release, "cpu" if on_cpu else "auto"
         try:
-            self._uv("venv", "--allow-existing", f"--python={python}", str(folder))
+            _uv(release, "venv", "--allow-existing", f"--python={python}", str(folder))
         except BadInput:
             if python == sys.executable:
                 raise
@@ -128,7 +153,7 @@ class _Environment:
             ) from None
 
     def pip(self, command: str, *arguments: str) -> None:
-        self._uv("pip", command, f"--python={self.folder / 'bin' / 'python'}", *arguments)
+        _uv(self._release, "pip", command, f"--python={self.folder / 'bin' / 'python'}", *arguments)
 
     def install(self, wanted: Sequence[str]) -> None:
         # Compiled now, or the first run would report it as the engine's start-up.
@@ -141,18 +166,19 @@ class _Environment:
         except BadInput:  # PyTorch's own index may be out of reach
             self.pip("install", *arguments)
 
-    def _uv(self, *arguments: str) -> None:
-        url = os.getenv("PIP_INDEX_URL")
-        variables = ({"UV_DEFAULT_INDEX": url} if url else {}) | os.environ
-        # Away from the current folder, whose project must not choose what is installed.
-        command = [sys.executable, "-m", "uv", "--quiet", "--directory=/", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, env=variables)
-        if done.returncode:
-            reason = one_line(re.sub(r"\S+://\S+|[^ -~\n]", "", done.stderr), 240)
-            raise BadInput(
-                f"Cannot install {self._release} ({reason}); check the version, or build an "
-                "environment and give its path."
-            )
+
+def _uv(wanted: str, *arguments: str) -> None:
+    url = os.getenv("PIP_INDEX_URL")
+    variables = ({"UV_DEFAULT_INDEX": url} if url else {}) | os.environ
+    # Away from the current folder, whose project must not choose what is installed.
+    command = [sys.executable, "-m", "uv", "--quiet", "--directory=/", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    if done.returncode:
+        reason = one_line(re.sub(r"\S+://\S+|[^ -~\n]", "", done.stderr), 240)
+        raise BadInput(
+            f"Cannot install {wanted} ({reason}); check the version, or build an "
+            "environment and give its path."
+        )
 
 
 def _emulate(environment: _Environment, spec: EngineSpec, release: str) -> None:
@@ -170,8 +196,12 @@ def _emulate(environment: _Environment, spec: EngineSpec, release: str) -> None:
         for binary in Path(lender, spec.package).glob("_C*.so"):
             shutil.move(binary, site / spec.package)
     # In the environment itself, so that it holds for every process that the engine starts.
-    shutil.copyfile(_EMULATION, site / "abreast_emulation.py")
     (site / "abreast_emulation.pth").write_text("import abreast_emulation as e; e.choose_cpu()\n")
+    _add_the_plugin(site)
+
+
+def _add_the_plugin(site: Path) -> None:
+    shutil.copyfile(_EMULATION, site / "abreast_emulation.py")
     (info := site / "abreast_emulation-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: abreast_emulation\nVersion: 1\n")
     (info / "entry_points.txt").write_text(

@@ -69,6 +69,7 @@ class EngineSpec:
     cpu_release: str = ""  # NAME==VERSION: the community's last build for a machine with no GPU
     not_on_cpu: tuple[str, ...] = ()  # dependencies of its builds to remove
     emulated_with: tuple[str, ...] = ()  # what a later release needs to run on its binaries
+    needs_triton: str = "(?!)"  # the files that a build for CPUs runs only if it is lent that
 
     @property
     def takes_url(self) -> bool:

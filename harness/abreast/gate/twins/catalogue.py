@@ -20,8 +20,17 @@ _MOST_OWNERS = 8  # a source that more architectures share is a layer, such as a
 class Catalogue:
     """What the gate can choose twins from."""
 
-    def __init__(self, root: Path, spec: EngineSpec, old: Registry, new: Registry) -> None:
+    def __init__(
+        self,
+        root: Path,
+        spec: EngineSpec,
+        old: Registry,
+        new: Registry,
+        *,
+        lacks_triton: bool = False,
+    ) -> None:
         """`root` is the folder that holds the candidate's package."""
+        self._lacks_triton = lacks_triton
         self.spec, self._root, self._old, self._new = spec, root, old, new
         self.panel = [Twin.parse(name) for name in tables()["panel"]]
 
@@ -41,6 +50,10 @@ class Catalogue:
         """Returns that of its architecture's source, on the candidate's side."""
         known = self._new.get(twin.architecture)
         return str(self._root / known.source) if known else ""
+
+    def needs_emulation(self, file: str) -> bool:
+        """Returns whether the sides run this file only under Triton's interpreter."""
+        return self._lacks_triton and bool(re.match(self.spec.needs_triton, file))
 
     def owners(self, file: str) -> list[Twin]:
         """Returns the twins of the architectures whose own file this is, on either side."""

@@ -70,6 +70,8 @@ class Goal:
     def wish(self, tried: Tried) -> Twin | None:
         """Returns the twin that it would try next."""
         wishes = self._wishes(tried)
+        if self.catalogue.needs_emulation(self.file):
+            wishes = iter(self._emulated if self.not_run else self._emulated[:_OPINIONS])
         if self.needs:  # what no trace can see into may still run
             wishes = (twin for twin in self.with_traits(self.needs) if twin.is_slow)
         return next((twin for twin in wishes if twin not in tried), None)
@@ -96,6 +98,11 @@ class Goal:
         # A slow one is tried once, so it goes on a twin that is known to run these lines.
         for twin in (twin for twin in self._by_traits if twin.is_slow):
             yield self.ran_by[0].but(twin.parts[-1]) if self.ran_by else twin
+
+    @cached_property
+    def _emulated(self) -> list[Twin]:
+        named = tables()["emulated"].items()
+        return [Twin.parse(name) for name, words in named if re.search(words, self.code, re.I)]
 
     def _bases(self) -> list[Twin]:
         """Returns the twins to vary. A line may need two keys, so a varied one is varied again."""
@@ -161,10 +168,11 @@ def goals_of(change: Change, catalogue: Catalogue) -> list[Goal]:
         by_file[changed.file].append(changed)
     goals, spec = list[Goal](), catalogue.spec
     for file, statements in by_file.items():
-        owners, is_a_model = catalogue.owners(file), catalogue.sharing(file)
-        if owners or is_a_model or not re.match(spec.not_layers, file):
+        owners = catalogue.owners(file)
+        is_whole = owners or catalogue.sharing(file) or catalogue.needs_emulation(file)
+        if is_whole or not re.match(spec.not_layers, file):
             own = (Goal(file, *each, owners, catalogue) for each in _by_place(statements))
-            goals += (g for g in own if owners or is_a_model or re.search(spec.layers, g.code))
+            goals += (goal for goal in own if is_whole or re.search(spec.layers, goal.code))
     return goals
 
 

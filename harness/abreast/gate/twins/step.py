@@ -21,6 +21,7 @@ from abreast.results.findings import FORWARD_PASS
 from abreast.results.records import Notice
 from abreast.results.survey import Claim
 from abreast.system.text import counted
+from abreast.targets.releases import lacks_triton
 
 _SHARE_OF_THE_LIMIT = 0.4  # of a command's time limit
 
@@ -68,7 +69,9 @@ def _catalogue(plan: Plan, change: Change, recording: Recording) -> Catalogue:
         text = f"The candidate no longer has the architectures {', '.join(gone)}."
         recording.announce([Notice(text=text)])
         old = {name: each for name, each in old.items() if name in new}
-    return Catalogue(change.packages[1].parent, spec, old, new)
+    return Catalogue(
+        change.packages[1].parent, spec, old, new, lacks_triton=lacks_triton(plan.targets[1])
+    )
 
 
 def _run(search: TwinSearch, plan: Plan, recording: Recording, limit: TimeLimit) -> None:

@@ -1,11 +1,11 @@
 """Which twins are timed: the fewest that run the changed lines which no scenario does."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from abreast.errors import ModelUnfit
 from abreast.gate.change import Changed
-from abreast.gate.selection import fewest_that_cover, running
+from abreast.gate.selection import Selection, fewest_that_cover, running
 from abreast.gate.twins.search import TwinSearch
 from abreast.model.twins.names import Twin
 from abreast.plan.plan import Plan
@@ -23,8 +23,26 @@ def twins_to_time(search: TwinSearch, unreached: Collection[Changed]) -> list[Tw
     """Returns a wide twin for each of those, the one that runs the most of these first."""
     left = search.ran.intersection(unreached)
     able = (each for each in search.tried.values() if each.trace and each.runs_on_both)
+    able = (each for each in able if not each.twin.is_emulated)
     runs = {e.twin: {c for c in left if e.trace and running(c, {"": e.trace})} for e in able}
     return list(map(widened, fewest_that_cover(runs)))
+
+
+def untimed(search: TwinSearch, plan: Plan, selection: Selection) -> Iterator[Notice | Claim]:
+    """Yields what is to be said of the lines that only emulated twins ran.
+
+    If nothing else is timed, their speed is owed, and so stays unknown.
+    """
+    only = {each for each in search.ran & {*selection.not_run} if not each.statement.is_inert}
+    for found in (each for twin, each in search.tried.items() if not twin.is_emulated):
+        only -= {each for each in only if found.trace and running(each, {"": found.trace})}
+    if count := len({(each.path, line) for each in only for line in each.statement.lines}):
+        yield Notice(
+            text=f"Only Triton's interpreter ran {counted(count, 'changed line')}, which shows "
+            "their outputs and not their speed; time them on a GPU."
+        )
+        if not (selection.timed or twins_to_time(search, selection.not_run)):
+            yield Claim(case=plan.main.name, name="speed")
 
 
 def add_timed_twins(plan: Plan, twins: Sequence[Twin], recording: Recording) -> Plan:

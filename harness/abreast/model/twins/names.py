@@ -15,6 +15,7 @@ from abreast.system.dotted import flatten
 PREFIX = "twin:"
 EACH = f"{PREFIX}each"  # as a suite's model: a case for each architecture of the engine
 OPTION = "option."  # before a key that is an option of the engine
+EMULATE = "emulate"  # an option of ours: a build for CPUs is lent Triton's interpreter
 USUAL_WIDTH = 256
 REFERENCE = "reference"  # the folder, inside a rewritten twin's, of the weights that it stands for
 _PART = re.compile(r"[\w-]+|[A-Za-z_][\w.]*=[\w.-]+", re.ASCII)
@@ -68,6 +69,11 @@ class Twin:
     def is_slow(self) -> bool:
         """Whether it takes a minute or so to start."""
         return any(trait.get("is_slow") for trait in self._traits)
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether it runs a GPU's code on a CPU, so that its speed says nothing."""
+        return any(EMULATE in each for t in self._traits for each in t.get("options", {}).values())
 
     def options_for(self, engine: str) -> dict[str, Any]:
         """Returns those that it is to be run with, under dotted names."""
