@@ -1,4 +1,7 @@
-"""A completions server that keeps time closely: `python metronome.py PORT TTFT_S ITL_S`."""
+"""A completions server that keeps time closely: `python metronome.py PORT TTFT_S ITL_S`.
+
+As each answer ends, it prints when its request came, the prompt's beginning, and the time now.
+"""
 
 import contextlib
 import heapq
@@ -32,6 +35,7 @@ class Metronome:
         self._poll.register(self._listener, select.EPOLLIN)
         self._peers: dict[int, tuple[socket.socket, bytearray]] = {}
         self._owed: list[tuple[float, int, int, int]] = []  # when, to whom, left, and in all
+        self._asked: dict[int, tuple[float, object]] = {}  # by peer, when and what
 
     def serve(self) -> None:
         token, last = _token(None), _token("length")
@@ -51,6 +55,7 @@ class Metronome:
                 else:
                     usage = _frame({"choices": [], "usage": {"completion_tokens": total}})
                     data = token * (count - 1) + last + usage + _frame(b"[DONE]") + b"0\r\n\r\n"
+                    print(json.dumps([*self._asked[descriptor], time.perf_counter()]), flush=True)
                 with contextlib.suppress(KeyError, OSError):
                     self._peers[descriptor][0].sendall(data)
 
@@ -73,7 +78,8 @@ class Metronome:
             received.clear()
             peer.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
         elif received.endswith(b"}"):
-            count = json.loads(received.partition(b"\r\n\r\n")[2])["max_tokens"]
+            body = json.loads(received.partition(b"\r\n\r\n")[2])
+            count, self._asked[descriptor] = body["max_tokens"], (now, body["prompt"][:8])
             received.clear()
             peer.sendall(_HEAD)
             heapq.heappush(self._owed, (now + self._ttft_s, descriptor, count, count))

@@ -35,12 +35,13 @@ OF_EMBEDDINGS = ("request_throughput", "total_token_throughput", "median_e2el_ms
 
 
 @contextmanager
-def metronome(ttft_s: float, itl_s: float) -> Iterator[str]:
+def metronome(ttft_s: float, itl_s: float, journal: Any = subprocess.DEVNULL) -> Iterator[str]:
     """It gets one core, and all that we start meanwhile get another."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     cores, script = sorted(os.sched_getaffinity(0)), Path(__file__).with_name("metronome.py")
-    with subprocess.Popen([sys.executable, script, *map(str, (port, ttft_s, itl_s))]) as server:
+    command = [sys.executable, str(script), *map(str, (port, ttft_s, itl_s))]
+    with subprocess.Popen(command, stdout=journal) as server:
         try:
             os.sched_setaffinity(server.pid, cores[:1])
             os.sched_setaffinity(0, cores[-1:])

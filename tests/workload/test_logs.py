@@ -17,7 +17,10 @@ from timed_server import TimedServer
 
 ASKED = [{"role": "user", "content": "Which ferry leaves first?"}]
 AGAIN = [*ASKED, {"role": "assistant", "content": "The red one."}, *ASKED]
-SEEN = [{"type": "text", "text": "A buoy?"}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+SEEN = [
+    {"type": "text", "text": "A buoy?"},
+    {"type": "image_url", "image_url": {"url": "data:;base64,AA=="}},
+]
 # When each came, its session, its body, and its outcome.
 TRAFFIC = [
     (0.0, "a", {"model": "big", "messages": ASKED, "max_tokens": 90, "colour": "red"}, 20, {}),
@@ -99,9 +102,10 @@ def test_a_request_that_was_cancelled_before_any_token_is_cancelled_by_the_clock
 
 def test_later_passes_begin_otherwise_so_that_no_cache_has_seen_them():
     with TimedServer() as server:
-        replay(server.target, [flat(*TRAFFIC[5])], "--repeats=3")
-    first, *later = [body["messages"][0]["content"] for body in server.requests]
-    assert (first, len({first, *later})) == (ASKED[0]["content"], 3)
+        replay(server.target, [flat(*TRAFFIC[4])], "--repeats=3")
+    passes = [body["messages"][0]["content"] for body in server.requests]
+    assert passes[0] == SEEN
+    assert [len(set(map(str, parts))) for parts in zip(*passes, strict=True)] == [3, 3]
 
 
 def test_vllm_keeps_tenants_apart_and_is_asked_for_the_model_that_it_has():

@@ -116,10 +116,8 @@ class Text(RequestKind):
             size += f" (prompts {how} {percent(wanted.input_scale)})"
         if workload.rows and wanted.output_scale != 1 and not wanted.output_len:
             size += f" (output lengths scaled by {wanted.output_scale:g})"
-        own = " or ".join(sorted(workload.own_settings))
-        ending = f" where a request has no {own} of its own." if own else "."
-        parts = [size, *_beside_the_prompts(case), *_shape(case), sampling_words(sampling)]
-        return ", ".join(parts) + ending
+        parts = [size, *_beside_the_prompts(case), *_shape(case), _sampled(workload, sampling)]
+        return ", ".join(parts) + "."
 
     def repeated(self, settings: Settings, model: Checkpoint) -> dict[str, Any]:
         sources = loras.sources(settings.workload.loras)
@@ -158,6 +156,16 @@ def _check_tokens(sampling: Sampling, model: Checkpoint) -> None:
                 f"sampling.{name} has the token {most}, and {model.name} has only "
                 f"{model.vocab_size:,} tokens; take it out."
             )
+
+
+def _sampled(workload: Workload, sampling: Sampling) -> str:
+    if all(each.logged and each.logged.defaults for each in workload.requests):
+        otherwise = f", and else with {sampling_words(sampling)}" if sampling.changed() else ""
+        return f"sampled as they were logged{otherwise}"
+    names = " or ".join(sorted(workload.own_settings - {"min_tokens", "unread_tokens"}))
+    return sampling_words(sampling) + (
+        f" where a request has no {names} of its own" if names else ""
+    )
 
 
 def _beside_the_prompts(case: CaseRecord) -> Iterator[str]:

@@ -230,11 +230,8 @@ class Plan:
         sides = [target.record() for target in self.targets]
         shown = [*settings.metrics, *(settings.gate.metrics or [])]
         if self.main.workload.replays_conversations:
-            shown = (
-                [*shown, WAIT, HIT_RATE]
-                if "metrics" in self.suite.overridden
-                else [WAIT, *shown, HIT_RATE]
-            )
+            shown = [*shown, WAIT] if "metrics" in self.suite.overridden else [WAIT, *shown]
+            shown += [HIT_RATE] if gate else []  # a run has it in the table of conversations
         return Result(
             kind=kind,
             command=command,

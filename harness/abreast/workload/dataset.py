@@ -33,7 +33,7 @@ _LIMITS = (
 _LENGTHS = ("outputtokens", *_LIMITS)
 _TIMES = dict.fromkeys(("timestamp", "createdat", "created", "arrivaltime", "arrivedat"))
 _TIMES |= {"timestampms": "ms"}
-_OF_ANY_REQUEST = ("stream", "streamoptions", "ignoreeos", "mintokens", "samplingparams")
+_OF_ANY_REQUEST = ("path", "endpoint", "stream", "streamoptions", "ignoreeos", "mintokens")
 _FORMATS = {"conversations": "sharegpt", "instruction": "alpaca"}
 _OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 

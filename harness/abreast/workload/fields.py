@@ -9,7 +9,7 @@ from abreast.workload.rows import Unusable
 
 _MOST_NAMES = 200
 # They name a request, or where it went, and ask nothing of an engine.
-_LABELS = {"id", "customid", "questionid", "category", "method", "url", "path", "endpoint"}
+_LABELS = {"id", "customid", "questionid", "category", "method", "url"}
 
 
 class Fields:

@@ -186,6 +186,8 @@ class Client:
         if request.logged:
             ours = self._dialect.fields(request, request.logged.path == logged.CHAT, self._salt)
             own = logged.body_of(request, ours, salt)
+            if request.is_salted:
+                logged.salt_images(own, self._salt)
             if request.lora or own.get("model") == alias:
                 own.pop("model", None)
         elif request.pooling:

@@ -3,9 +3,12 @@
 This module also says which field a server has refused. docs/replay.md lists all that is added.
 """
 
+import base64
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ..engine import Logged, Request
@@ -28,6 +31,7 @@ _WITH_DEFAULTS = ("samplers", "repeat_penalty")  # by which llama.cpp is told vL
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _TEXTS = ("system", "instructions", "messages", "input", "prompt", "token_ids")  # in their order
 _USUAL = {*_TEXTS, *_LIMITS, "stream", "stream_options"}
+_DATA_URL = re.compile(r"(data:[^,]*;base64,)(.*)", re.S)
 REFUSALS = {f"HTTP {status}" for status in (400, 403, 404, 405, 422, 501)}
 
 
@@ -61,6 +65,15 @@ def body_of(request: Request, ours: Fields, marks: int | None) -> Fields:
     if request.is_salted and (salt := added.get("cache_salt")) and body["cache_salt"] != salt:
         body["cache_salt"] = f"{body['cache_salt']}-{salt}"
     return body if marks is None else _marked(body, f"{marks:x} ")
+
+
+def salt_images(body: Fields, salt: int) -> None:
+    """Appends the salt to each image's file, since a server's caches know one by its bytes."""
+    for image in (part.get("image_url") for part in media_in(body)):
+        if isinstance(image, dict) and (found := _DATA_URL.fullmatch(str(image.get("url")))):
+            with suppress(ValueError):  # it is damaged, and the server may say so
+                data = base64.b64decode(found[2]) + salt.to_bytes(8, "big")
+                image["url"] = found[1] + base64.b64encode(data).decode()
 
 
 def _marked(body: Fields, mark: str) -> Fields:

@@ -153,7 +153,7 @@ class ServerTrial:
             raise Unsupported(f"the server refuses these settings ({said})")
         if fix := _OUR_MISTAKE.get(cause):
             if cause == "HTTP 404" and self._requests[0].logged:
-                fix = "check the URL, or pass --drop model if it has another model than the log"
+                fix = "check the URL; if it lacks the log's models, pass --lora or --drop model"
             raise BadOption(f"the server refuses every request ({said}); {fix}")
         fix = (
             "lower the load, or raise its limit" if cause == "HTTP 429" else "see the server's log"
