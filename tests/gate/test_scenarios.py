@@ -1,6 +1,7 @@
 """The gate's scenarios on git refs: of a toy engine on a virtual clock, and of real engines."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -320,3 +321,14 @@ def test_sampling_with_no_seeds_is_timed_and_judged_by_its_distribution(fault, c
     assert done.exit_code == code
     assert ("tokens fit their distribution" in done.stdout) == (not code)
     assert ("Outputs identical: 16 of 16" in done.stdout) == (not code)
+
+
+@pytest.mark.engine
+@pytest.mark.thorough
+def test_a_cache_that_evicts_a_prompts_head_first_fails_the_scenario_of_agents(vllm_clone):
+    blocks = "self.pop_blocks_for_free(request_id)"
+    vllm_clone.edit("v1/core/single_type_kv_cache_manager.py", f"reversed({blocks})", blocks)
+    flags = ("--model=tiny", "--repo=repo", f"--base-env={os.environ['ABREAST_TEST_VLLM']}")
+    assert invoke("compare", *flags, "--scenario=agents", "--output=r.json").exit_code == 1
+    broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
+    assert ("agents", "cache_hit_rate") in broken

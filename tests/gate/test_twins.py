@@ -102,3 +102,23 @@ def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
     assert broken == {("twin:GPT2LMHeadModel+width=768", "output_throughput")}
+
+
+V2_POSITIONS = "v1/worker/gpu/input_batch.py", "pos = num_computed_tokens + block"
+
+
+def test_a_fault_in_the_runner_of_gpus_is_found_on_a_build_for_cpus(vllm_clone):
+    vllm_clone.edit(*V2_POSITIONS, f"{V2_POSITIONS[1]} + (query_len == 1)")
+    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
+    assert [each.case for each in stored().summary.failures] == ["twin:Qwen3ForCausalLM+v2-runner"]
+
+
+@pytest.mark.thorough
+def test_a_line_that_only_an_interpreter_has_run_earns_no_pass(vllm_clone):
+    vllm_clone.edit(*V2_POSITIONS, "pos = block + num_computed_tokens")
+    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 4
+    summary = stored().summary
+    assert ([each.name for each in summary.that_are("unknown")], summary.emulated) == (
+        ["speed"],
+        False,
+    )

@@ -267,3 +267,20 @@ def test_a_shared_result_has_none_of_a_logs_text():
     invoke("share", "r.json", "--output=out/r.json")
     assert "ferry" in Path("r.json").read_text()
     assert not any(text in all_written("out") for text in ("ferry", "SELECT", '";"'))
+
+
+def test_a_clients_extra_body_is_unpacked_and_a_misspelt_drop_is_noticed():
+    row = {"request": {"messages": ASKED, "extra_body": {"top_k": 5}}}
+    [request] = requests_of([row])
+    assert json.loads(request.logged.body) == {"messages": ASKED, "top_k": 5}
+    assert "field topk1, which" in invoke("dataset", "mine.jsonl", "--drop=topk1").stdout
+
+
+@pytest.mark.engine
+def test_vllms_server_takes_each_endpoint_of_the_shipped_log(vllm_target):
+    options = "enable_auto_tool_choice=true,tool_call_parser=hermes,enable_scale_out=true"
+    target = f"--target={vllm_target.replace('vllm', 'vllm-serve', 1)},{options}"
+    flags = ("--model=tiny", "--dataset=endpoints", "--max-concurrency=1", "--output=r.json")
+    assert invoke("run", "serving", target, *flags).exit_code == 0
+    [trial], workload = stored().trials, stored().main.workload
+    assert (trial.failed_of_all, trial.wrong_length(workload)) == ((0, 16), None)

@@ -71,6 +71,7 @@ class Text(RequestKind):
             own["chat"] = request.chat
         if request.logged and LOGGED in honoured:
             is_streamed = json.loads(request.logged.body).get("stream") is not False
+            is_streamed |= "unread_tokens" in own  # or it could not be left after a token
             own |= {"logged": vars(request.logged), "streamed": is_streamed}
         sent = super().sent(request, shared, honoured) | own
         is_lazy = isinstance(request.prompt, Spans)

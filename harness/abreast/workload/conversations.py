@@ -83,7 +83,8 @@ def pace(requests: Sequence[Request], settings: WorkloadSettings) -> tuple[float
         return min(scaled, round(settings.max_idle * 1e6)) if settings.max_idle else scaled
 
     # With a number of conversations at once, each starts as soon as there is room.
-    keeps_times = not (settings.concurrency and any(request.pause for request in requests))
+    is_closed = settings.concurrency or not settings.time_scale
+    keeps_times = not (is_closed and any(request.pause for request in requests))
     recorded = replayed = clock = 0
     last_us, earliest = None, list[int]()
     for request in requests:

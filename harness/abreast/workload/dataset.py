@@ -8,7 +8,7 @@ from abreast.errors import BadInput, suggest
 from abreast.suite import loras
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets, user_path
-from abreast.worker.http.logged import GENERATING, full_path
+from abreast.worker.http.logged import GENERATING, IMAGES, full_path
 from abreast.workload.agents import AgentTraces, is_of_agents
 from abreast.workload.bodies import SAMPLING, check_it_generates, own_sampling
 from abreast.workload.columns import Counts, Times
@@ -16,24 +16,18 @@ from abreast.workload.conversations import FirstSessions
 from abreast.workload.fields import Fields, Unused
 from abreast.workload.headers import plain
 from abreast.workload.image_rows import RowImages
-from abreast.workload.logs import CANCELLATION, Outcome, has_sessions, read_mark, read_outcome
+from abreast.workload.logs import CANCELLATION, has_sessions, read_mark, read_outcome
 from abreast.workload.prompts import PROMPT_FIELDS, Prompt, read_prompt
 from abreast.workload.requests import Body, body_in, without, without_media
 from abreast.workload.rows import AS_IT_IS, NOT_JSON, Filtered, Row, Rows, Unusable, parted
-from abreast.workload.synthetic import DEFAULT_LENGTH
 from abreast.workload.traces import Trace, as_trace
 
 MAX_CATEGORIES = 100
-_LIMITS = (
-    "maxcompletiontokens",
-    "maxtokens",
-    "maxnewtokens",
-    "maxoutputtokens",
-)  # as requests name them
+# As requests name them.
+_LIMITS = ("maxcompletiontokens", "maxtokens", "maxnewtokens", "maxoutputtokens")
 _LENGTHS = ("outputtokens", *_LIMITS)
 _TIMES = dict.fromkeys(("timestamp", "createdat", "created", "arrivaltime", "arrivedat"))
 _TIMES |= {"timestampms": "ms"}
-_OF_ANY_REQUEST = ("path", "endpoint", "stream", "streamoptions", "ignoreeos", "mintokens")
 _FORMATS = {"conversations": "sharegpt", "instruction": "alpaca"}
 _OBVIOUS = ("prompt", "messages", "turns", "conversations", "instruction")
 
@@ -62,6 +56,11 @@ class Dataset:
         self.notes += [self._times[1].note] if self._times and self._times[1].note else []
         if rows.format == "lines":
             self.notes.append("Each line is read as one prompt.")
+        self.notes += [
+            f"None of its first rows has the field {name}, which --drop names."
+            for name in settings.drop
+            if plain(name) not in {*rows.columns, IMAGES, CANCELLATION} and name[0] != "/"
+        ]
         self.categories: dict[str, None] = {}  # in the order met
         self.rows = self.usable = 0
         self.filtered, self.unused = Filtered(), Unused()
@@ -142,9 +141,8 @@ class Dataset:
         """Returns the name of the field that holds the prompt, and what the row asks for."""
         check_it_generates(fields)
         name, prompt = read_prompt(fields, self._column)
-        return name, self._with_settings(prompt, fields)._replace(
-            output_tokens=self._length(fields)
-        )
+        prompt = self._with_settings(prompt, fields)
+        return name, prompt._replace(output_tokens=self._length(fields))
 
     def _with_settings(self, prompt: Prompt, fields: Fields) -> Prompt:
         sampling = own_sampling(fields)
@@ -156,37 +154,13 @@ class Dataset:
         check_it_generates(fields)
         if full_path(body.path) in self._dropped:
             raise Unusable("an endpoint that --drop names")
-        outcome = read_outcome(fields)
-        prompt = read_prompt(fields)[1] if body.is_usual else body.prompt()
-        prompt = self._with_settings(prompt, fields)
-        variables, model = fields.take("chattemplatekwargs"), fields.take("model")
-        needs, length = body.needs(sees), self._length(fields)
-        for name in (
-            *_OF_ANY_REQUEST,
-            *map(plain, needs),
-            *([] if body.is_usual else PROMPT_FIELDS),
-        ):
-            fields.take(name)
-        if CANCELLATION in self._dropped:
-            outcome = Outcome(outcome.tokens or None)
-        cancel_us = outcome.cancel_us if outcome.is_cancelled and not outcome.tokens else None
-        if outcome.tokens:
-            prompt = prompt._replace(
-                limit=length or DEFAULT_LENGTH if outcome.is_cancelled else None
-            )
-            length = max(1, round(outcome.tokens / prompt.samples))
-        elif outcome.is_cancelled and cancel_us is None:
-            raise Unusable("it was cancelled, and the log does not say when")
-        elif cancel_us is not None:
-            prompt, length = prompt._replace(limit=length or DEFAULT_LENGTH), 0
-            needs += (CANCELLATION,)
-        elif outcome.tokens == 0:
-            length = 1  # its prompt was still computed
+        outcome = read_outcome(fields, keeps_cancellation=CANCELLATION not in self._dropped)
+        prompt = self._with_settings(body.prompt(fields, sees), fields)
+        prompt = outcome.applied_to(prompt._replace(output_tokens=self._length(fields)))
+        model = fields.take("model")
         return prompt._replace(
-            output_tokens=length if body.path in GENERATING else 0,
-            logged=body.logged(prompt, cancel_us) if self._sends_bodies else None,
-            needs=needs,
-            variables=variables if isinstance(variables, dict) else {},
+            output_tokens=prompt.output_tokens if body.path in GENERATING else 0,
+            logged=body.logged(prompt, outcome.cancel_us) if self._sends_bodies else None,
             model=model and str(model),
         )
 

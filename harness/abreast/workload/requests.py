@@ -18,12 +18,14 @@ from abreast.worker.http.logged import (
     is_media,
     media_in,
 )
+from abreast.workload.fields import Fields
 from abreast.workload.headers import plain
 from abreast.workload.logs import SESSIONS, is_noted, is_secret
-from abreast.workload.prompts import Prompt, as_text, role_of
+from abreast.workload.prompts import Prompt, as_text, read_prompt, role_of
 from abreast.workload.rows import Row
 
 _PROMPTS = ("messages", "prompt", "input", "token_ids")
+_OF_ANY_REQUEST = ("path", "endpoint", "stream", "stream_options", "ignore_eos", "min_tokens")
 # These change an engine's work, and only its server reads them.
 _OF_A_SERVER = (
     *("priority", "cache_salt", "best_of", "use_beam_search", "echo", "suffix", "prompt_logprobs"),
@@ -72,18 +74,27 @@ class Body(NamedTuple):
         is_inline = all('"data:image' in part for part in parts)
         return self.is_usual and is_inline and not (parts and self.fields.get("tools"))
 
-    def needs(self, sees: bool) -> tuple[str, ...]:
-        """Returns what it asks for that no engine can do without its server."""
-        fields = self.fields
-        names = [name for name in _OF_A_SERVER if fields.get(name)]
-        names += (
-            ["tool_choice"] if fields.get("tool_choice", "auto") not in ("auto", "none") else []
+    def prompt(self, fields: Fields, sees: bool) -> Prompt:
+        """Takes it from the row's fields, with what it needs of a server. Raises Unusable."""
+        prompt = read_prompt(fields)[1] if self.is_usual else self._stand_in()
+        needs, variables = self._needs(sees), fields.take("chattemplatekwargs")
+        for name in (*_OF_ANY_REQUEST, *needs, *(() if self.is_usual else _PROMPTS)):
+            fields.take(plain(name))
+        return prompt._replace(
+            needs=needs, variables=variables if isinstance(variables, dict) else {}
         )
-        names += [IMAGES] if media_in(fields) and not sees else []
+
+    def _needs(self, sees: bool) -> tuple[str, ...]:
+        """Returns what it asks for that no engine can do without its server."""
+        names = [name for name in _OF_A_SERVER if self.fields.get(name)]
+        if self.fields.get("tool_choice", "auto") not in ("auto", "none"):
+            names.append("tool_choice")
+        if media_in(self.fields) and not sees:
+            names.append(IMAGES)
         return (*names, *([] if self.path in (CHAT, COMPLETIONS) else [full_path(self.path)]))
 
-    def prompt(self) -> Prompt:
-        """Returns that of an unusual request. Its texts, end to end, stand for its length."""
+    def _stand_in(self) -> Prompt:
+        """The texts of an unusual request, end to end, stand for its prompt's length."""
         if _are_ids(ids := self.fields.get("prompt") or self.fields.get("token_ids", [])):
             return Prompt("", token_ids=tuple(ids))
         given = [self.fields.get(name) for name in ("system", "instructions", "tools", *_PROMPTS)]
@@ -150,6 +161,8 @@ def _endpoint(noted: Row, fields: Row) -> str | None:
             return path.removeprefix("/v1/")
     if "input" in fields and fields.keys() & {"max_output_tokens", "instructions"}:
         return RESPONSES
+    if "messages" in fields and fields.keys() & {"system", "stop_sequences", "anthropic_version"}:
+        return MESSAGES
     usual = {"messages": CHAT, "prompt": COMPLETIONS, "token_ids": GENERATE}
     return next((path for name, path in usual.items() if name in fields), None)
 

@@ -104,14 +104,16 @@ def parted(row: Row) -> tuple[Row, Row | None]:
     outer, body = dict[str, Any](), None
     for name, value in row.items():
         inner = _as_object(value) if plain(name) in (*_OF_A_BODY, *_OF_A_REPLY) else None
-        if inner is None:
+        if name == "extra_body" and isinstance(value, dict):  # which OpenAI's clients unpack
+            outer |= value
+        elif inner is None:
             outer[name] = value
         elif plain(name) in _OF_A_REPLY:
             told = {k: v for k, v in unwrapped(inner).items() if _OF_AN_OUTCOME.match(plain(k))}
             outer = (told or {name: value}) | outer
         else:
             around, body = parted(inner)
-            outer, body = (outer, inner) if body is None else (around | outer, body)
+            outer, body = (outer, around) if body is None else (around | outer, body)
     return outer, body
 
 

@@ -58,6 +58,7 @@ def body_of(request: Request, ours: Fields, marks: int | None) -> Fields:
         body |= dict.fromkeys([name for name in _LIMITS if name in body] or [usual], limit)
     added = {name: value for name, value in added.items() if name in _TAKEN.get(path, added)}
     body = added | body | {name: value for name, value in held.items() if name in added}
+    body |= {"stream": True} if request.streamed else {}
     if "min_tokens" in body:
         body["min_tokens"] = min(body["min_tokens"], limit)
     if "stream_options" in added and isinstance(body["stream_options"], dict):
