@@ -107,7 +107,7 @@ def test_conversations_that_are_replayed_again_share_nothing_with_the_first():
     [
         (json.dumps(BRANCHING)[:-9], "is cut short"),
         (json.dumps(trace({"in": "many", "out": 1})), "requests.0.in: Input should be"),
-        ('{"name": "a manifest"}', "move the file out of the folder"),
+        ('{"name": "a manifest"}', "leave the file out"),
     ],
 )
 def test_a_damaged_trace_is_refused_by_name(text, words):

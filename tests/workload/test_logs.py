@@ -157,7 +157,10 @@ def test_a_log_reads_the_same_however_it_was_saved():
     rows = [flat(*row) for row in (TRAFFIC[0], TRAFFIC[3])]
     Path("b.gz").write_bytes(gzip.compress(json.dumps(rows, indent=1).encode("utf-16")))
     pandas.DataFrame(rows).to_parquet("c.parquet")
-    files = (write_rows("a", rows), Path("b.gz"), Path("c.parquet"))
+    exported = [
+        dict(reversed(row.items())) | {"max_tokens": str(row["max_tokens"])} for row in rows
+    ]
+    files = (write_rows("a", rows), Path("b.gz"), Path("c.parquet"), write_rows("d", exported))
     assert len({describe(file)["digest"] for file in files}) == 1
 
 

@@ -115,7 +115,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _checked(row: Any, where: str) -> _Trace:
-    fix = "correct it, or move the file out of the folder"
+    fix = "correct it, or leave the file out"
     if row is BROKEN:
         raise BadInput(f"{where} is cut short or is not JSON; fetch the trace again.")
     try:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ from abreast.worker.http.logged import (
 from abreast.workload.fields import Fields
 from abreast.workload.headers import plain
 from abreast.workload.logs import SESSIONS, is_noted, is_secret
+from abreast.workload.numbers import read_number
 from abreast.workload.prompts import Prompt, as_text, read_prompt, role_of
 from abreast.workload.rows import Row
 
@@ -43,12 +45,15 @@ _SIGNS = (
     "n",
     "stop",
 )
+_NUMBERS = (
+    *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "seed"),
+    *("repetition_penalty", "logprobs", "top_logprobs", "n", "priority", "min_tokens", *_SIGNS[:3]),
+)
 _SPELLINGS = {
     plain(name): name
     for name in (
-        *(*_PROMPTS, *_OF_A_SERVER, *_SIGNS, "model", "temperature", "top_p", "top_k", "min_p"),
-        *("presence_penalty", "frequency_penalty", "repetition_penalty", "seed", "logit_bias"),
-        *("logprobs", "top_logprobs", "response_format", "tool_choice", "parallel_tool_calls"),
+        *(*_PROMPTS, *_OF_A_SERVER, *_SIGNS, *_NUMBERS, "model", "logit_bias", "response_format"),
+        *("tool_choice", "parallel_tool_calls"),
     )
 } | {"maxnewtokens": "max_tokens"}
 _OF_A_LOG = {*map(plain, _SIGNS), "maxnewtokens", "usage", "path", "endpoint", SESSIONS[0]}
@@ -123,7 +128,8 @@ def without_media(row: Row) -> Row:
     def message(turn: Any) -> Any:
         if not (isinstance(turn, dict) and isinstance(parts := turn.get("content"), list)):
             return turn
-        return turn | {"content": [part for part in parts if not is_media(part)] or "..."}
+        kept = [part for part in parts if not is_media(part)]
+        return turn | {"content": kept if kept == parts or any(_texts(kept)) else "..."}
 
     lists = (name for name in ("messages", "input") if isinstance(row.get(name), list))
     return row | {name: list(map(message, row[name])) for name in lists}
@@ -137,14 +143,18 @@ def body_in(outer: Row, nested: Row | None, times: Collection[str]) -> Body | No
             return None
         nested = {k: v for k, v in outer.items() if not (is_noted(plain(k)) or plain(k) in times)}
     kept = ((k, v) for k, v in nested.items() if v is not None and not is_secret(plain(k)))
-    fields = {_SPELLINGS.get(plain(name), name): _whole(value) for name, value in kept}
+    fields = {_SPELLINGS.get(plain(name), name): value for name, value in kept}
+    fields |= {name: _as_a_number(fields[name]) for name in _NUMBERS if name in fields}
     path = _endpoint(names, fields)
     return Body(path, fields) if path and not _names_a_file(fields) else None
 
 
-def _whole(value: Any) -> Any:
-    """pandas saves a column of whole numbers as fractions if any row lacks it."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _as_a_number(value: Any) -> Any:
+    """Some exports save numbers as text, and pandas saves whole ones as fractions."""
+    with suppress(ValueError):
+        if isinstance(value, str | float):
+            return int(number) if (number := read_number(value)).is_integer() else number
+    return value
 
 
 def _endpoint(noted: Row, fields: Row) -> str | None:
