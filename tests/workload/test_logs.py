@@ -287,3 +287,10 @@ def test_vllms_server_takes_each_endpoint_of_the_shipped_log(vllm_target):
     assert invoke("run", "serving", target, *flags).exit_code == 0
     [trial], workload = stored().trials, stored().main.workload
     assert (trial.failed_of_all, trial.wrong_length(workload)) == ((0, 16), None)
+
+
+def test_a_log_needs_no_tokenizer_to_go_to_a_server():
+    write_rows("mine.jsonl", [flat(*row) for row in TRAFFIC])
+    with TimedServer() as server:
+        done = invoke("run", "serving", "--dataset=mine.jsonl", f"--target={server.target}")
+    assert (done.exit_code, "lengths of its prompts are estimated" in done.stderr) == (0, True)

@@ -5,6 +5,7 @@ import heapq
 import json
 import math
 import random
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from abreast.workload.synthetic import DEFAULT_LENGTH
 FIRST_DRAW = 2000
 # No tokenizer packs more characters than this into an average token of real text.
 CHARACTERS_PER_TOKEN = 32
+_BYTES = 4  # of a token, where there is no tokenizer
 _KEPT = ("at_us", "lora", "image_chat", "samples", "logged")  # as a row has them
 
 
@@ -150,14 +152,7 @@ class _TextEncoder:
         # Tokenising megabytes only to refuse them would cost gigabytes.
         self._check_length(sum(map(len, texts)) // CHARACTERS_PER_TOKEN, 0)
         try:
-            if prompt.image_chat:
-                ids = self._with_images(prompt.image_chat)
-            elif prompt.token_ids:
-                ids = self._known(prompt.token_ids)
-            elif isinstance(content, str):
-                ids = self._tokenizer.encode(content)
-            else:
-                ids = self._chat(content, prompt)
+            ids = self._ids(prompt, texts)
         except ChatRejected:
             raise Unusable("refused by the model's chat template") from None
         if not ids:
@@ -183,6 +178,19 @@ class _TextEncoder:
             chat=prompt.chat if self._settings.input_scale == 1 and not prompt.logged else None,
             **{name: getattr(prompt, name) for name in _KEPT},
         )
+
+    def _ids(self, prompt: Prompt, texts: Sequence[str]) -> list[int]:
+        if prompt.image_chat:
+            return self._with_images(prompt.image_chat)
+        if prompt.token_ids:
+            return self._known(prompt.token_ids)
+        if prompt.logged and self._model.revision == UNKNOWN:  # the server is sent no ids
+            self.notes.add("The lengths of its prompts are estimated; --model gives the true ones.")
+            text = "\n".join(texts).encode()
+            return [zlib.crc32(text[at : at + _BYTES]) for at in range(0, len(text), _BYTES)]
+        if isinstance(prompt.content, str):
+            return self._tokenizer.encode(prompt.content)
+        return self._chat(prompt.content, prompt)
 
     def _known(self, ids: Sequence[int]) -> list[int]:
         is_known = self._model.revision != UNKNOWN
