@@ -78,7 +78,7 @@ def obligations_of(result: Result, summary: Summary) -> list[Obligation]:
         untested = claimed.keys() - {each.name for each in own} - {RUNS, COVERAGE}
         if any(each.name == _UNJUDGED for each in own):  # which already says why
             untested -= {"kl_divergence", "accuracy"}
-        own += (_untested(result, name) for name in claimed if name in untested)
+        own += (_untested(result, claimed[name]) for name in claimed if name in untested)
         found += ((case.name, each) for each in own)
     found += ((result.main.name, each) for each in _of_the_whole(result, summary, bool(found)))
     is_lenient = bool(
@@ -257,8 +257,10 @@ def _of_quality(result: Result, summary: Summary, case: CaseRecord) -> Iterator[
         yield _Found(_UNJUDGED, "quality", "unknown", reason, is_firm=True)
 
 
-def _untested(result: Result, name: str) -> _Found:
-    if name in result.checks_left_out:
+def _untested(result: Result, claim: Claim) -> _Found:
+    if claim.obstacle:
+        return _Found(claim.name, "speed", "unknown", claim.obstacle)
+    if (name := claim.name) in result.checks_left_out:
         return _Found(name, "outputs", "unknown", "it was not run, since the verdict was settled")
     why = (
         _OUT_OF_TIME.format("checks")

@@ -84,9 +84,9 @@ class Claim(OfCase):
     """Something that the gate undertakes to test. It is recorded first, so that a gap shows."""
 
     name: str
-    is_required: bool = (
-        False  # even if neither side has it, since it was named or the change is there
-    )
+    # Even if neither side has it, since it was named or the change is there.
+    is_required: bool = False
+    obstacle: str | None = None  # why it cannot be put to the test, if that is known at once
 
     def supersedes(self, earlier: "Claim") -> bool:
         return (self.case, self.name) == (earlier.case, earlier.name)

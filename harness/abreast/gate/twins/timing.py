@@ -42,7 +42,10 @@ def untimed(search: TwinSearch, plan: Plan, selection: Selection) -> Iterator[No
             "their outputs and not their speed; time them on a GPU."
         )
         if not (selection.timed or twins_to_time(search, selection.not_run)):
-            yield Claim(case=plan.main.name, name="speed")
+            why = (
+                "the changed lines ran only under Triton's interpreter, so timing them takes a GPU"
+            )
+            yield Claim(case=plan.main.name, name="speed", obstacle=why)
 
 
 def add_timed_twins(plan: Plan, twins: Sequence[Twin], recording: Recording) -> Plan:
