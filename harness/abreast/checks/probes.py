@@ -109,14 +109,20 @@ def penalties(engine: EngineUnderTest) -> list[Probe]:
 
 
 def sampling(engine: EngineUnderTest) -> list[Probe]:
-    """Returns enough sampled requests of each kind to test their distributions."""
-    make = engine.prompts("sampling").probe
-    # The kinds take turns in the batch, so that a setting read from the wrong row is wrong.
+    """Returns a batch that mixes settings. A quarter of each kind has no seed.
+
+    Most of the first kind end early, so that an engine moves all the others into their rows.
+    """
+    make, ((count, length, plain), *kinds) = engine.prompts("sampling").probe, _SAMPLING
+    lengths = [length * 5 // 2 if index < count // 4 else length // 2 for index in range(count)]
     return [
-        make(6, length, seeded=index % 4 > 0, **settings)
-        for index in range(_SAMPLING[0][0])
-        for count, length, settings in _SAMPLING
-        if index < count
+        *(make(6, own, seeded=index % 4 > 0, **plain) for index, own in enumerate(lengths)),
+        *(
+            make(6, own, seeded=index % 4 > 0, **settings)
+            for index in range(count)
+            for most, own, settings in kinds
+            if index < most
+        ),
     ]
 
 
