@@ -109,9 +109,10 @@ def penalties(engine: EngineUnderTest) -> list[Probe]:
 
 
 def sampling(engine: EngineUnderTest) -> list[Probe]:
-    """Returns a batch that mixes settings. A quarter of each kind has no seed.
+    """Returns enough sampled requests of each kind to test their distributions.
 
-    Most of the first kind end early, so that an engine moves all the others into their rows.
+    Most of the first kind end early, so that an engine moves all the others into their rows. Those
+    take turns in the batch, so that a setting read from the wrong row is wrong.
     """
     make, ((count, length, plain), *kinds) = engine.prompts("sampling").probe, _SAMPLING
     lengths = [length * 5 // 2 if index < count // 4 else length // 2 for index in range(count)]
