@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import geometric_mean, median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from abreast.results.metrics import HIT_RATE, WAIT, goodput_metrics, trial_metrics
@@ -81,7 +81,8 @@ def best_hit_rate(workload: Workload, block: int = 1) -> float:
 def conversation_metrics(trial: Trial, workload: Workload) -> dict[str, float]:
     """Returns those that a workload has only with conversations, or with prefixes from a file.
 
-    The wait is a geometric mean, so that a ratio of two is the mean ratio of paired conversations.
+    The wait is a plain mean. A geometric one is three times as noisy, since a short conversation's
+    wait depends on whom it happens to meet.
     """
     metrics = {}
     if (
@@ -91,7 +92,7 @@ def conversation_metrics(trial: Trial, workload: Workload) -> dict[str, float]:
         metrics[HIT_RATE] = max(_LEAST_HIT_RATE, rate)
     conversations = conversations_in(trial, workload) if workload.has_conversations else []
     if waits := [wait for each in conversations if (wait := each.wait_s)]:
-        metrics[WAIT] = geometric_mean(waits)
+        metrics[WAIT] = fmean(waits)
         metrics["median_conversation_s"] = median(c.end - c.start for c in conversations) / 1e6
     return metrics
 

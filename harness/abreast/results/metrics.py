@@ -43,7 +43,7 @@ METRICS = {
     "total_token_throughput": Metric("total token throughput", "tok/s", True),
     "request_goodput": Metric("goodput", "req/s", True, may_be_zero=True),
     "goodput_share": Metric("requests within the targets", "%", True, may_be_zero=True),
-    WAIT: Metric("wait in a conversation", "s", False),
+    WAIT: Metric("mean wait in a conversation", "s", False),
     "median_conversation_s": Metric("median time of a conversation", "s", False),
     HIT_RATE: Metric("cache hit rate", "%", True, margin=0.05, is_cost=True, is_count=True),
     "generation_s": Metric("time to generate the codes", "s", False),
