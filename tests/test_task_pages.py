@@ -25,7 +25,10 @@ EXPECTED = {
     # `tiny` can only guess, and some processors are far slower in bfloat16.
     "compare-precisions": ((*QUICK, *FEW_QUESTIONS), [({4, 1}, "not shown to beat guessing")]),
     "tune-a-deployment": (("--repeats=1",), [({0}, "Against the first")]),
-    "replay-my-traffic": ((), [({0}, "unused: user"), ({0}, "4 requests from traffic.jsonl")]),
+    "replay-my-traffic": (
+        (),
+        [({0}, "a server: user"), ({0}, "100 output tokens, in 3 conv"), ({0}, "52.6% (52.6% in")],
+    ),
     "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
 }
 # Each takes 40 s or more, and its command has tests of its own.
