@@ -13,7 +13,8 @@ from abreast.errors import BadInput
 from abreast.measure.capacity import next_count
 from abreast.plan.scenarios import plan_scenarios, read_suite
 from abreast.results.conversations import best_hit_rate, conversation_metrics, steady_state
-from abreast.results.records import Output, RateTried, Request, Trial, Workload
+from abreast.results.records import Output, RateTried, Trial
+from abreast.results.workload import Request, Workload
 from abreast.worker.arrivals import Pause
 from abreast.workload.prefixes import TracePrompts, note_reuse
 from support import UNJUDGED, invoke, stored, write_rows

@@ -14,9 +14,10 @@ from abreast.results.conversations import (
     hit_rate,
     steady_state,
 )
-from abreast.results.records import Trial, Workload
+from abreast.results.records import Trial
 from abreast.results.result import Result
 from abreast.results.summary import Band, ConversationFigures, SteadyState
+from abreast.results.workload import Workload
 
 _MOST_TRIALS = 8  # a comparison stores no later one's times
 

@@ -7,9 +7,10 @@ from typing import Any
 from abreast.kinds import KINDS
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import COUNTS, FAILURES, MATCHES, REPEATS, Agreement, Finding
-from abreast.results.records import FURTHER_TOKENS, Status, Trial, Unit, Workload
+from abreast.results.records import FURTHER_TOKENS, Status, Trial, Unit
 from abreast.results.result import Result
 from abreast.results.summary import CheckSummary
+from abreast.results.workload import Workload
 from abreast.stats.fit import at_least
 from abreast.stats.sequential import ERROR_RATE
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from abreast.results.cases import CaseRecord
 from abreast.results.conversations import outputs_of
-from abreast.results.records import Trial, Workload
+from abreast.results.records import Trial
+from abreast.results.workload import Workload
 
 _REQUESTS = 16
 

@@ -8,7 +8,8 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.model.sources import ModelSource, Published
 from abreast.results.cases import CaseRecord
 from abreast.results.metrics import trial_metrics
-from abreast.results.records import Output, Request, Trial, Unit, Workload
+from abreast.results.records import Output, Trial, Unit
+from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings
 from abreast.system.paths import portable

@@ -11,7 +11,8 @@ from abreast.kinds.base import RequestKind, sampling_words
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.sources import ModelSource, Published
 from abreast.results.cases import CaseRecord
-from abreast.results.records import ImageModel, Request, Trial, Workload
+from abreast.results.records import ImageModel, Trial
+from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, ImageSettings, Settings
 from abreast.system.text import counted

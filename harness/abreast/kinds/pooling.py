@@ -15,7 +15,8 @@ from abreast.model.sources import Published
 from abreast.model.twins.names import twin_named
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import POOLING
-from abreast.results.records import Request, Trial, Workload
+from abreast.results.records import Trial
+from abreast.results.workload import Request, Workload
 from abreast.suite.load import Suite
 from abreast.suite.settings import LLAMAGEN, Settings, WorkloadSettings
 from abreast.system.paths import shipped_suites

@@ -12,7 +12,8 @@ from abreast.model.checkpoint import Checkpoint, generates
 from abreast.model.tokenizer import UNFINISHED, Vocabulary
 from abreast.results.cases import CaseRecord
 from abreast.results.conversations import conversation_metrics
-from abreast.results.records import FURTHER_TOKENS, Output, Request, Trial, Workload
+from abreast.results.records import FURTHER_TOKENS, Output, Trial
+from abreast.results.workload import Request, Workload
 from abreast.suite import loras
 from abreast.suite.settings import Settings
 from abreast.system.paths import portable

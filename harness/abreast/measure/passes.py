@@ -14,8 +14,9 @@ import psutil
 from abreast.errors import AbreastError
 from abreast.plan.scenarios import Scenario
 from abreast.results.metrics import GROWTH, cost_metrics, counter_metrics, goodput_metrics
-from abreast.results.records import Profile, Request, Trial, Warmup
+from abreast.results.records import Profile, Trial, Warmup
 from abreast.results.survey import Skip
+from abreast.results.workload import Request
 from abreast.system import machine
 from abreast.system.paths import portable
 from abreast.targets.handle import Reply, Slice, TrialInTurns, Worker
@@ -133,7 +134,10 @@ def failure_in(reply: Reply, side: Side) -> AbreastError:
 def lacking(case: Scenario, sides: Sequence[Side]) -> Iterator[Skip]:
     """Yields a skip for each side that would not do all that the case asks."""
     for side in sides:
-        own, needs = case.workload.unhonoured(side.launch), case.settings.sampling.needs()
+        own, needs = (
+            case.workload.unhonoured(side.launch.features, side.launch.ignores),
+            case.settings.sampling.needs(),
+        )
         needs |= {"unread_tokens"} if case.settings.workload.backlog else set()
         if names := sorted(needs - side.can.settings | own):
             reason = f"{side.target.name} cannot be asked for {' or '.join(names)}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from abreast.parsers.names import Parser
 from abreast.plan.plan import Plan
 from abreast.results.cases import CaseRecord, StoredSettings
-from abreast.results.records import Workload
+from abreast.results.workload import Workload
 from abreast.targets.handle import Start
 from abreast.targets.syntax import Target
 

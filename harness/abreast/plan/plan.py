@@ -20,8 +20,8 @@ from abreast.results.capabilities import Capabilities
 from abreast.results.head import GateRecord, Kind
 from abreast.results.host import Host
 from abreast.results.metrics import HIT_RATE, METRICS, WAIT
-from abreast.results.records import Workload
 from abreast.results.result import Result
+from abreast.results.workload import Workload
 from abreast.stats.sequential import ERROR_RATE
 from abreast.suite.load import Suite
 from abreast.suite.settings import Settings

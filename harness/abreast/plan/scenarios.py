@@ -17,7 +17,7 @@ from abreast.plan.weights import ModelFinder, is_dummy
 from abreast.results.cases import CaseRecord, StoredSettings
 from abreast.results.head import GateRecord
 from abreast.results.metrics import HIT_RATE
-from abreast.results.records import Workload
+from abreast.results.workload import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.matrix import Case
 from abreast.suite.settings import EACH_CATEGORY, Settings, WorkloadSettings

@@ -8,7 +8,7 @@ from abreast.model.twins.names import Twin
 from abreast.plan.architectures import is_seeded
 from abreast.plan.scenarios import Scenario
 from abreast.results.cases import CaseRecord, StoredSettings
-from abreast.results.records import Workload
+from abreast.results.workload import Workload
 from abreast.suite.load import Suite, load_suite
 from abreast.suite.settings import Settings, WorkloadSettings
 from abreast.system import machine

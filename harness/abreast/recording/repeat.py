@@ -12,8 +12,8 @@ from abreast.plan.plan import Plan
 from abreast.plan.scenarios import Scenario
 from abreast.results import store
 from abreast.results.findings import MATCHES, SUBJECTS, Evidence, Finding, Golden
-from abreast.results.records import Workload
 from abreast.results.result import Result
+from abreast.results.workload import Workload
 from abreast.suite.load import Suite
 from abreast.system.dotted import flatten
 from abreast.system.paths import portable

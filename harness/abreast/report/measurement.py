@@ -22,9 +22,10 @@ from abreast.report.blocks import (
 )
 from abreast.report.headline import headline
 from abreast.results.findings import FAILURES, MATCHES, MEASURED, REPEATS
-from abreast.results.records import LENGTHS, Launch, Trial, unlike_lengths
+from abreast.results.records import Launch, Trial, unlike_lengths
 from abreast.results.result import Result
 from abreast.results.summary import MetricSummary
+from abreast.results.workload import LENGTHS
 from abreast.system.text import counted, percent
 
 

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from abreast.results.findings import Golden, as_probes
 from abreast.results.host import Host
-from abreast.results.records import ImageModel, Trial, Workload
+from abreast.results.records import ImageModel, Trial
+from abreast.results.workload import Workload
 from abreast.worker.engine import Sampling
 from abreast.worker.http.prompts import salted
 

@@ -7,8 +7,9 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from abreast.results.metrics import HIT_RATE, WAIT, goodput_metrics, trial_metrics
-from abreast.results.records import Output, Trial, Workload
+from abreast.results.records import Output, Trial
 from abreast.results.summary import SteadyState
+from abreast.results.workload import Workload
 from abreast.worker.arrivals import conversations_of
 
 _LEAST_HIT_RATE = 0.1  # per cent; a ratio needs a figure above 0

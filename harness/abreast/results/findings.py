@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from abreast.results.quality import Accuracy, Fidelity, Unjudged
-from abreast.results.records import OfCase, Record, Status, Workload
+from abreast.results.records import OfCase, Record, Status
+from abreast.results.workload import Workload
 from abreast.worker.engine import Generation, Sampling
 
 MATCHES, REPEATS = "matches-baseline", "repeatability"

@@ -178,7 +178,7 @@ class Result(Outputs, Timing, Reach, Head):
         lost = {s.case for s in lacks if not self.gate or s.target == self.targets[0].name}
         if len(lost) == len(self.cases):
             pairs = itertools.product(self.cases, self.launches)
-            lacked = {name for case, each in pairs for name in case.workload.unhonoured(each)}
+            lacked = {n for c, e in pairs for n in c.workload.unhonoured(e.features, e.ignores)}
             own = sorted(lacked.difference(EXTRAS))
             fix = "ask without that"
             if own:

@@ -8,9 +8,10 @@ from typing import Any
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import FORM, IMAGES, MATCHES, POOLING, WORKLOAD, Evidence, Finding
 from abreast.results.quality import Accuracy
-from abreast.results.records import Output, Request, Trial, Workload
+from abreast.results.records import Output, Trial
 from abreast.results.result import Result
 from abreast.results.summary import Summary
+from abreast.results.workload import Request, Workload
 from abreast.worker.images import sources_of
 
 _OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, POOLING, IMAGES)  # the others bring their own prompts

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.agents import AgentTraces
 from abreast.workload.dataset import open_dataset

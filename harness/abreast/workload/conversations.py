@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from abreast.errors import BadInput
-from abreast.results.records import Request
+from abreast.results.workload import Request
 from abreast.suite.settings import WorkloadSettings
 from abreast.worker.arrivals import Pause
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from abreast.model.checkpoint import Checkpoint, read_json
-from abreast.results.records import Workload
+from abreast.results.workload import Workload
 from abreast.worker.engine import Sampling
 
 _OPENAIS: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0}

@@ -9,7 +9,7 @@ from abreast.errors import BadInput
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.processor import prompts_of
 from abreast.model.tokenizer import Tokenizer
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.workload.pooled import words
 from abreast.workload.synthetic import DEFAULT_LENGTH, check_size

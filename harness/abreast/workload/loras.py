@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from abreast.results.records import Workload
+from abreast.results.workload import Workload
 from abreast.suite.loras import NONE, named
 
 

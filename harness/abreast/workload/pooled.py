@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from abreast.errors import ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import PoolingSettings, Settings, WorkloadSettings
 from abreast.system.paths import shipped_datasets
 from abreast.worker.engine import Pooling

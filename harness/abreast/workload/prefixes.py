@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.results.records import Request, first_difference
+from abreast.results.records import first_difference
+from abreast.results.workload import Request
 from abreast.worker.spans import Spans
 
 _ROOT = -1

@@ -9,7 +9,7 @@ from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import MOST_REQUESTS, WorkloadSettings
 from abreast.workload.agents import AgentTraces
 from abreast.workload.conversations import FirstSessions, Mark, link, pace
@@ -81,10 +81,8 @@ class _Maker:
 
     def __init__(self, settings: WorkloadSettings, checkpoint: Checkpoint) -> None:
         self._settings, self._context = settings, checkpoint.context
-        self.prompts, self._seeds = (
-            TracePrompts(checkpoint, settings.seed),
-            random.Random(settings.seed),
-        )
+        self.prompts = TracePrompts(checkpoint, settings.seed)
+        self._seeds = random.Random(settings.seed)
         self.has_blocks = False
 
     def seed(self) -> int:

@@ -15,7 +15,7 @@ from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import UNKNOWN, Checkpoint, takes_images
 from abreast.model.processor import ImagesRejected, prompt_of
 from abreast.model.tokenizer import ChatRejected, Tokenizer
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 from abreast.system.paths import shipped_datasets
 from abreast.workload.conversations import link, pace

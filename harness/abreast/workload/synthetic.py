@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from abreast.errors import BadInput, ModelUnfit
 from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
-from abreast.results.records import Request, Workload
+from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
 
 DEFAULT_LENGTH = 128

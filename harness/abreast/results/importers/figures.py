@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from abreast.errors import BadInput
 from abreast.results.host import Host
-from abreast.results.records import LENGTHS, unlike_lengths
+from abreast.results.records import unlike_lengths
+from abreast.results.workload import LENGTHS
 
 OF_SERVING = [
     *("output_throughput", "request_throughput", "request_goodput", "median_ttft_ms"),

@@ -12,8 +12,8 @@ from abreast.results.importers.figures import Figures, Run
 from abreast.results.importers.guidellm import is_guidellms, read_guidellm
 from abreast.results.importers.llama_bench import read_llama_bench
 from abreast.results.importers.pytest_benchmark import read_pytest_benchmark
-from abreast.results.records import LENGTHS
 from abreast.results.result import Result
+from abreast.results.workload import LENGTHS
 from abreast.system.files import open_text
 from abreast.system.json_rows import BROKEN, json_rows
 
