@@ -199,6 +199,10 @@ def test_load_is_set_in_conversations():
         (4, None, 0),
         (5, None, 1),
     ]
+    assert (
+        "has 3 of the 4 conversations"
+        in replay("fake", rows, "--conversations=4", "--time-scale=0").stderr
+    )
     at_a_rate = requests_of(rows, request_rate=2, burstiness="inf")
     assert [r.at_us for r in at_a_rate] == [500_000, 1_000_000, 1_500_000, None, None, None]
 

@@ -35,6 +35,11 @@ def build_workload(
         workload, warnings = replay(opened, settings, checkpoint, allow_fewer=allow_fewer)
     else:
         workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
+    count = sum(request.follows is None for request in workload.requests)
+    if isinstance(wanted := settings.conversations, int) and count < wanted:
+        warnings.append(
+            f"{settings.dataset} has {count:,} of the {wanted:,} conversations asked for."
+        )
     if dataset and settings.input_len:
         warnings.append(
             f"--input-len applies to --dataset random only; the prompts of {settings.dataset} "
