@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import json
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from abreast.worker.engine import Logged, Request
 from abreast.worker.http.connection import Transfer
 from abreast.worker.http.logged import body_of
 from abreast.worker.http.reply import read_reply
+from abreast.workload.dataset import Dataset
 from abreast.workload.description import describe
 from support import all_written, invoke, stored, write_rows
 from timed_server import TimedServer
@@ -161,6 +163,8 @@ def test_a_log_reads_the_same_however_it_was_saved():
         dict(reversed(row.items())) | {"max_tokens": str(row["max_tokens"])} for row in rows
     ]
     files = (write_rows("a", rows), Path("b.gz"), Path("c.parquet"), write_rows("d", exported))
+    bodies = [[json.loads(p.logged.body) for _, p in Dataset(file).prompts()] for file in files]
+    assert bodies == [bodies[0]] * len(files)
     assert len({describe(file)["digest"] for file in files}) == 1
 
 
@@ -298,3 +302,10 @@ def test_a_log_needs_no_tokenizer_to_go_to_a_server():
     with TimedServer() as server:
         done = invoke("run", "serving", "--dataset=mine.jsonl", f"--target={server.target}")
     assert (done.exit_code, "lengths of its prompts are estimated" in done.stderr) == (0, True)
+
+
+def test_a_table_and_a_log_of_the_same_requests_share_their_released_digest():
+    Path("a.csv").write_text("prompt,max_tokens,temperature\nHi,3,0.5\n")
+    log = write_rows("b", [{"model": "m", "prompt": "Hi", "max_tokens": 3, "temperature": 0.5}])
+    released = hashlib.sha256(b'["Hi", null, 3, null, {"temperature": 0.5}, null]').hexdigest()
+    assert describe(Path("a.csv"))["digest"] == describe(log)["digest"] == released

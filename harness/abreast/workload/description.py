@@ -5,7 +5,6 @@ import json
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +62,9 @@ def _hashed(request: Call | Prompt) -> tuple[Any, ...]:
     """Users record these digests, so a field that a prompt does not use must not change them."""
     if isinstance(request, Call):
         return request if request.mark else request[:4]
-    if request.logged:  # whatever the order of its keys, and however it writes its numbers
-        body = json.dumps(json.loads(request.logged.body, parse_int=float), sort_keys=True)
-        return (*request._replace(chat=None, logged=replace(request.logged, body=body)),)
-    return request[:3] if request == Prompt(*request[:3]) else request
+    # A body is left out, or a table would not share the digest of the same rows in JSON.
+    parsed, unset = request._replace(logged=None, model=None), Prompt("")
+    return next(parsed[:n] for n in (3, 6, len(parsed)) if parsed[n:] == unset[n:])
 
 
 def _facts(request: Call | Prompt) -> dict[str, Any]:
