@@ -157,7 +157,7 @@ def test_the_gates_scenarios_bring_every_check_and_keep_the_wider_margin():
     suite = load_suite("gate", {"margin": "5%", "model": "tiny"}, compare=True).with_scenarios()
     named = {name for case in suite.cases for name in case.settings.checks.only}
     assert named == {name for name, check in CHECKS.items() if not check.extra}
-    assert [case.settings.margin for case in suite.cases] == [0.05, *[0.1] * 50]
+    assert [case.settings.margin for case in suite.cases] == [0.05, *[0.1] * 55]
     models = {case.settings.model.partition(":")[0] for case in suite.cases}
     assert models == {"tiny", "llamagen", "twin"}
     assert {case.settings.margin for case in load_suite("gate", {"margin": "20%"}).scenarios} == {
