@@ -82,7 +82,7 @@ def test_a_run_that_measures_nothing_leaves_the_earlier_result():
         (["--set=nonsense"], "KEY=VALUE"),
         (["--dataset=caht"], "did you mean 'chat'?"),
         (["--dataset=missing.jsonl"], "does not exist"),
-        (["--dataset=."], "a folder with no agents' traces"),
+        (["--dataset=."], "mine.json, line 1 is cut short or is not JSON"),
         (["--dataset=chat", "--num-prompts=500"], "none is repeated"),
         (["--num-prompts=0"], "num_prompts"),
         (["--output=mine.json"], "abreast did not write it"),

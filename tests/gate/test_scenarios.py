@@ -267,7 +267,7 @@ def test_the_built_in_engine_runs_each_unstructured_scenario_with_the_same_count
     invoke("compare", "--model=tiny", *sides, "--budget=1ms", "--output=r.json")
     lacking = {skip.case for skip in stored().skips if not skip.by_choice}
     assert lacking == {"json-schema", "regex", "choice", "grammar"}
-    assert len(timed()) == 18
+    assert len(timed()) == 19
     for work in stored().work:
         assert {"computed_tokens", "operator_calls", "allocated_bytes"} <= work.counts.keys()
         assert all(old == new for name, (old, new) in work.counts.items() if name != "python_calls")

@@ -98,8 +98,11 @@ def shrink(
 ) -> tuple[list[Probe], Outcome]:
     """Returns the smallest batch found. It takes any smaller one that breaks the same rule."""
     assert outcome.violation
-    rule, deadline = outcome.violation.rule, time.monotonic() + seconds
-    tried = {tuple(probes)}
+    rule, seeded = outcome.violation.rule, [probe.but(seeded=True) for probe in probes]
+    # A small batch with no seeds may fail by chance, and would then not fail when it is repeated.
+    if seeded != probes and (again := test(seeded)).violation and again.violation.rule == rule:
+        probes, outcome = seeded, again
+    tried, deadline = {tuple(probes)}, time.monotonic() + seconds
     while can_shrink(outcome):
         for smaller in _smaller(probes, outcome):
             if time.monotonic() > deadline:

@@ -117,7 +117,7 @@ def _files_in(folder: Path) -> list[Path]:
 def _checked(row: Any, where: str) -> _Trace:
     fix = "correct it, or leave the file out"
     if row is BROKEN:
-        raise BadInput(f"{where} is cut short or is not JSON; fetch the trace again.")
+        raise BadInput(f"{where} is cut short or is not JSON, as a trace must be; {fix}.")
     try:
         return _Trace.model_validate(row)
     except ValidationError as invalid:
