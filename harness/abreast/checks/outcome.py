@@ -102,6 +102,8 @@ def shrink(
     # A small batch with no seeds may fail by chance, and would then not fail when it is repeated.
     if seeded != probes and (again := test(seeded)).violation and again.violation.rule == rule:
         probes, outcome = seeded, again
+    elif rule != "crash" and any(probe.temperature and not probe.seeded for probe in probes):
+        return probes, outcome
     tried, deadline = {tuple(probes)}, time.monotonic() + seconds
     while can_shrink(outcome):
         for smaller in _smaller(probes, outcome):
