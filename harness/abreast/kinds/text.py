@@ -189,8 +189,7 @@ def _shape(case: CaseRecord) -> Iterator[str]:
     if wanted.turns > 1:
         yield f"in conversations of {wanted.turns} turns"
     if workload.replays_conversations:
-        count = sum(request.follows is None for request in workload.requests)
-        yield f"in {counted(count, 'conversation')}{_idle(workload)}"
+        yield f"in {counted(workload.conversations, 'conversation')}{_idle(workload)}"
     if wanted.request_rate:
         ramp = f" going to {wanted.ramp_to:g}" if wanted.ramp_to else ""
         pattern = _ARRIVALS.get(wanted.burstiness, f"gamma, burstiness {wanted.burstiness}")

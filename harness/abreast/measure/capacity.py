@@ -48,7 +48,7 @@ def search_capacity(
     )
     load: float | None = busiest.metrics["request_throughput"]
     if state.in_conversations:
-        load = settings.workload.concurrency or min(_FIRST_COUNT, _conversations(case))
+        load = settings.workload.concurrency or min(_FIRST_COUNT, case.workload.conversations)
     latency_s = busiest.metrics.get("median_e2el_ms", 0) / 1000
     seconds = max(settings.capacity.duration, _LATENCIES_IN_A_TRY * latency_s)
     while load and len(state.tried) < settings.capacity.tries and awake_s() - began < allowed_s:
@@ -78,16 +78,13 @@ def _good_share(case: Scenario, trial: Trial) -> float:
     return (steady or trial).metrics["goodput_share"] / 100
 
 
-def _conversations(case: Scenario) -> int:
-    return sum(request.follows is None for request in case.workload.requests)
-
-
 def _at_once(case: Scenario, count: int) -> Scenario | None:
     """Returns the case with so many conversations under way, unless its file cannot give them."""
-    total = max(_conversations(case), _CONVERSATIONS_IN_A_SLOT * count)
+    total = max(case.workload.conversations, _CONVERSATIONS_IN_A_SLOT * count)
     change = {"request_rate": None, "ramp_to": None, "concurrency": count, "conversations": total}
     with suppress(BadInput):  # they have more requests than the limit
-        return probe if _conversations(probe := _with(case, change)) >= count else None
+        probe = _with(case, change)
+        return probe if probe.workload.conversations >= count else None
     return None
 
 

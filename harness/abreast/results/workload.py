@@ -133,6 +133,11 @@ class Workload(BaseModel):
         return any(request.follows is not None for request in self.requests)
 
     @property
+    def conversations(self) -> int:
+        """How many it has. A request that stands alone counts as one."""
+        return sum(request.follows is None for request in self.requests)
+
+    @property
     def replays_conversations(self) -> bool:
         """Whether it has some that a file has recorded."""
         return any(request.pause for request in self.requests)

@@ -35,7 +35,7 @@ def build_workload(
         workload, warnings = replay(opened, settings, checkpoint, allow_fewer=allow_fewer)
     else:
         workload, warnings = sample(dataset, settings, checkpoint, allow_fewer=allow_fewer)
-    count = sum(request.follows is None for request in workload.requests)
+    count = workload.conversations
     if isinstance(wanted := settings.conversations, int) and count < wanted:
         warnings.append(
             f"{settings.dataset} has {count:,} of the {wanted:,} conversations asked for."
@@ -75,8 +75,8 @@ def _shaped(workload: Workload, settings: WorkloadSettings, checkpoint: Checkpoi
         workload = with_arrivals(workload, settings)
     if settings.late_prompts:
         workload = with_late_prompts(workload, settings, checkpoint)
-    is_at_once = not (workload.is_timed or settings.concurrency or settings.late_prompts)
-    if settings.backlog and not (is_at_once and not workload.has_conversations):
+    is_paced = workload.is_timed or settings.concurrency or settings.late_prompts
+    if settings.backlog and (is_paced or workload.has_conversations):
         raise BadInput(
             "Requests that come later would wait behind workload.backlog; send them all at once."
         )
