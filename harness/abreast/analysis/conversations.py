@@ -17,16 +17,15 @@ from abreast.results.conversations import (
 from abreast.results.records import Trial
 from abreast.results.result import Result
 from abreast.results.summary import Band, ConversationFigures, SteadyState
+from abreast.results.timing import WHOLE_TRIALS
 from abreast.results.workload import Workload
-
-_MOST_TRIALS = 8  # a comparison stores no later one's times
 
 
 def conversation_figures(result: Result) -> Iterator[ConversationFigures]:
     """Yields a row for each target, in each case of the user's own that has conversations."""
     for case in (case for case in result.cases if case.is_main and case.workload.has_conversations):
         for target in result.targets:
-            trials = result.trials_of(case.name, target.name)[:_MOST_TRIALS]
+            trials = result.trials_of(case.name, target.name)[:WHOLE_TRIALS]
             if trials := [trial for trial in trials if not trial.fatal]:
                 own = (each.settings for each in result.launches if each.id == trials[0].launch)
                 block = next(own, {}).get("block_size")

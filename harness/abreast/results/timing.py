@@ -8,7 +8,7 @@ from abreast.results.records import Block, Capacity, Launch, Profile, Trial, Usu
 
 Round = tuple[Trial, Trial]  # the baseline's, then the candidate's
 
-_WHOLE_TRIALS = 8  # of each side in a case
+WHOLE_TRIALS = 8  # of each side in a case
 _MOST_TOKENS = 3_000_000
 _TOKENS_OF_AN_OUTPUT = 40  # which take as much memory as the output's own record
 NO_ROOM = (
@@ -40,7 +40,7 @@ class _TrialIndex:
     def thin_out(self, trials: list[Trial], new: Trial) -> None:
         """Leaves out the outputs of a late trial that is about to join these, if it may."""
         earlier = self.of(trials, new.case, new.target)
-        if new.outputs_left_out or len(earlier) < _WHOLE_TRIALS:
+        if new.outputs_left_out or len(earlier) < WHOLE_TRIALS:
             return
         if not new.has_lengths_of(first := earlier[0]):
             return
