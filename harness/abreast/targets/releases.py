@@ -89,9 +89,8 @@ def lent_triton(target: Target) -> Path:
 
     def fill(folder: Path) -> None:
         print(f"installing {wanted}, once", file=sys.stderr)
-        links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
-        where = f"--python={target.python}", f"--target={folder}"
-        _uv(wanted, "pip", "install", "--no-deps", "--compile-bytecode", *where, *links, wanted)
+        where = f"--python={target.python}", f"--target={folder}", *_find_links()
+        _uv(wanted, "pip", "install", "--no-deps", "--compile-bytecode", *where, wanted)
         _add_the_plugin(folder)
         shutil.copyfile(_EMULATION.with_name("lent_triton.py"), folder / "sitecustomize.py")
 
@@ -158,13 +157,18 @@ class _Environment:
     def install(self, wanted: Sequence[str]) -> None:
         # Compiled now, or the first run would report it as the engine's start-up.
         arguments = ["--compile-bytecode", *wanted]
-        if links := os.environ.get("PIP_FIND_LINKS", "").split():  # uv does not read pip's settings
-            self.pip("install", *arguments, *(f"--find-links={link}" for link in links))
+        if links := _find_links():
+            self.pip("install", *arguments, *links)
             return
         try:
             self.pip("install", *arguments, f"--torch-backend={self._backend}")
         except BadInput:  # PyTorch's own index may be out of reach
             self.pip("install", *arguments)
+
+
+def _find_links() -> list[str]:
+    """Returns pip's setting as flags, since uv does not read it."""
+    return [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
 
 
 def _uv(wanted: str, *arguments: str) -> None:
