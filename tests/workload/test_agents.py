@@ -223,3 +223,16 @@ def test_a_comparison_pairs_conversations_and_gates_their_wait_and_the_cache():
         True,
     )
     assert "Of 1 paired conversation" in done.stdout
+
+
+@pytest.mark.engine
+def test_a_fault_is_found_in_a_sample_of_a_trace_that_is_too_long_to_judge(monkeypatch):
+    monkeypatch.setattr("abreast.results.workload._MOST_JUDGED", 1000)
+    long = (call([*range(start, start + 100)]) | {"out": 16} for start in (0, 100))
+    write_rows("mine.jsonl", [trace(call([1]), *long)])
+    sides = ("--baseline=builtin", "--candidate=builtin,fault=attention-forgets-beyond-512")
+    flags = ("--model=tiny", "--dataset=mine.jsonl", "--budget=1ms", "--set=checks.only=[]")
+    done = invoke("compare", *sides, *flags, "--output=r.json")
+    [failure] = stored().summary.failures
+    assert (done.exit_code, failure.detail.endswith("numbered from 0 here: 1, 2)")) == (1, True)
+    assert [len(probe.prompt) for probe in failure.evidence.probes] == [1603, 1603]

@@ -32,7 +32,10 @@ def of_trials(
         return trial.model_copy(update={"outputs": outputs})
 
     listed = ", ".join(map(str, places))
-    words = f" (a sample of the {len(differing):,} requests that differ: {listed})"
+    words = (
+        f" (of the {len(differing):,} requests that differ, these were judged, and are numbered"
+        f" from 0 here: {listed})"
+    )
     fewer = case.model_copy(update={"workload": of_workload(workload, places)})
     return fewer, cut(old), list(map(cut, alike)), words
 
