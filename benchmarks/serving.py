@@ -2,7 +2,7 @@
 
 python benchmarks/serving.py .nox/vllm-cpu             # accuracy, speed and scaling
 python benchmarks/serving.py .nox/vllm-cpu --url URL   # one more pair on a real server
-python benchmarks/serving.py .nox/vllm-cpu --url URL --embeddings MODEL
+python benchmarks/serving.py .nox/vllm-cpu --url URL --embeddings MODEL --count 40
 """
 
 import argparse
@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,19 @@ from abreast.worker.adapters.openai import OpenAiEngine
 from abreast.worker.arrivals import Arrivals
 from abreast.worker.clock import Clock
 from abreast.worker.engine import Request, Setup
-from vllm_bench import VLLM_BENCH
 
 MODEL, STREAMS = Settings().model, 256
 AGREED = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "median_e2el_ms")
 OF_EMBEDDINGS = ("request_throughput", "total_token_throughput", "median_e2el_ms")
+_BENCH_ON_REQUEST = """
+import json, sys
+from vllm.benchmarks import serve
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+parser = FlexibleArgumentParser()
+serve.add_cli_args(parser)
+for line in sys.stdin:
+    print(json.dumps(serve.main(parser.parse_args(json.loads(line))), default=str), flush=True)
+"""
 
 
 @contextmanager
@@ -62,23 +71,30 @@ def through_abreast(url: str, given: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "result.json")
         command = [sys.executable, "-m", "abreast", "run", "serving", f"--target=openai@{url}"]
+        command += ["--set=checks.reference=false"]  # which would come between the two of a pair
         subprocess.run([*command, *given, f"--output={output}"], check=True, capture_output=True)
         [trial] = load(output).trials
     return trial.metrics | {"failed": sum(bool(output.error) for output in trial.outputs)}
 
 
+@cache
+def _bench(environment: str) -> subprocess.Popen[str]:
+    """One process serves every run, so that no import comes between the two of a pair."""
+    command = [f"{environment}/bin/python", "-c", _BENCH_ON_REQUEST]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
 def through_vllm_bench(
     url: str, given: list[str], environment: str, close: bool = False
 ) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch, "result.json")
-        command = [f"{environment}/bin/python", "-c", VLLM_BENCH.format(suite="serve"), *given]
-        command += [f"--base-url={url}", "--temperature=0", "--disable-tqdm", "--save-result"]
-        command += [f"--result-filename={output}", "--percentile-metrics=ttft,tpot,itl,e2el"]
-        # llama-server closes connections unannounced, which fails the next request sent on them.
-        command += ["--header", "Connection=close"] if close else []
-        subprocess.run([*command, "--num-warmups=4"], check=True, capture_output=True, timeout=600)
-        found = json.loads(output.read_text())
+    arguments = [*given, f"--base-url={url}", "--temperature=0", "--disable-tqdm"]
+    arguments += ["--percentile-metrics=ttft,tpot,itl,e2el", "--num-warmups=4"]
+    # llama-server closes connections unannounced, which fails the next request sent on them.
+    arguments += ["--header", "Connection=close"] if close else []
+    bench = _bench(environment)
+    assert bench.stdout
+    print(json.dumps(arguments), file=bench.stdin, flush=True)
+    found = json.loads(next(line for line in bench.stdout if line.startswith("{")))
     return {"failed": found["num_prompts"] - found["completed"], **found}  # embeddings lack the key
 
 
@@ -138,16 +154,13 @@ def main() -> None:
     parser.add_argument("--url", help="with no /v1")
     parser.add_argument("--name", default="server")
     parser.add_argument("--embeddings", metavar="MODEL", help="that the server gives")
+    parser.add_argument("--count", type=int, default=1, help="of pairs on that server")
     parser.add_argument("--pairs", type=Path, default=Path("results/serving.jsonl"))
     arguments = parser.parse_args()
     if arguments.url:
-        agreement(
-            arguments.url,
-            arguments.environment,
-            arguments.pairs,
-            arguments.name,
-            arguments.embeddings,
-        )
+        terms = arguments.environment, arguments.pairs, arguments.name, arguments.embeddings
+        for _ in range(arguments.count):
+            agreement(arguments.url, *terms)
     else:
         scaling()  # first, since the peak is that of any child so far
         accuracy(arguments.environment)
