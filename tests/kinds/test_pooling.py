@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from abreast.errors import BadInput
 from abreast.model.sources import Published
 from abreast.plan.scenarios import plan_scenarios, read_suite
-from abreast.worker.engine import BadOption, Pooling
-from abreast.worker.http import pooling as http
-from abreast.worker.pooling import recipe_of
+from abreast.worker.engine import BadOption
+from abreast.worker.kinds.pooling import http
+from abreast.worker.kinds.pooling.payload import Pooling
+from abreast.worker.kinds.pooling.recipe import recipe_of
 from support import all_written, invoke, repeat, stored, write_rows
 
 BERT, RERANKER = "twin:BertModel", "twin:BertForSequenceClassification+num_labels=1"
@@ -25,7 +26,7 @@ def planned(suite="throughput", **keys):
 
 
 def asked(case):
-    return [request.pooling for request in sorted(case.workload.requests, key=lambda r: r.row)]
+    return [request.payload for request in sorted(case.workload.requests, key=lambda r: r.row)]
 
 
 @pytest.mark.parametrize(
@@ -104,30 +105,30 @@ def test_a_ranking_is_read_in_the_order_of_its_documents_and_must_descend(scores
     request = Pooling("rerank", ("text",) * len(scores), "query")
     results = [{"index": place, "relevance_score": score} for place, score in enumerate(scores)]
     results.sort(key=lambda each: -each["relevance_score"])
-    assert http._vectors({"results": results}, request) == [[score] for score in scores]
+    assert http.answers_in({"results": results}, request) == [[score] for score in scores]
     for wrong in (results[::-1], results[1:], [results[0], *results[:-1]]):
         with pytest.raises(http.Malformed, match=r"first|not those"):
-            http._vectors({"results": wrong}, request)
+            http.answers_in({"results": wrong}, request)
 
 
 def test_a_server_that_would_ignore_a_cut_is_not_asked_for_one():
     with pytest.raises(BadOption, match="truncate_prompt_tokens"):
-        http.fields_of(Pooling("embed", ("a",), truncate_prompt_tokens=4), False, 0)
+        http.fields_of(Pooling("embed", ("a",), truncate_prompt_tokens=4), "openai", 0)
 
 
 @pytest.mark.engine
 def test_the_reference_gives_the_numbers_of_the_models_own_card():
-    from abreast.worker.reference import pooled
+    from abreast.worker.reference import answers
 
     texts = [
         "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square "
         "kilometers.",
         "Berlin is well known for its museums.",
     ]
-    request = {"task": "rerank", "texts": texts, "query": "How many people live in Berlin?"}
+    request = vars(Pooling("rerank", texts, "How many people live in Berlin?"))
     folder = str(Published(MS_MARCO, Path()).find().folder)
-    setup = {"task": "classify", "pooling_method": ""}
-    [found] = pooled(folder, "cpu", "float64", False, setup, [request])
+    terms = {"task": "classify", "method": ""}
+    [found] = answers(folder, "cpu", "float64", False, "pooling", terms, [request])
     assert [each["values"][0] for each in found] == pytest.approx([8.607138, -4.320078], abs=1e-4)
 
 

@@ -31,7 +31,7 @@ def test_a_worker_imports_only_the_standard_library_and_engines():
         "plugins": {"abreast"},  # vLLM's, for which it is made importable
         "microbenchmarks": {"pytest"},
         "llamagen": {"safetensors"},
-        "pooler": {"safetensors"},
+        "pooling": {"safetensors"},
         "images": {"numpy", "PIL"},  # which any engine that takes images has
         "parsers": {"tokenizers", "xgrammar"},  # which vLLM requires
         "sampling": {"msgspec"},  # likewise

@@ -16,6 +16,7 @@ from support import ROOT
 
 PACKAGE = ROOT / "harness/abreast"
 ADAPTER = [PACKAGE / "worker/adapters/vllm.py", *PACKAGE.glob("worker/vllm/*.py")]
+ADAPTER += PACKAGE.glob("worker/kinds/*/vllm.py")
 OURS = [*ADAPTER, *PACKAGE.glob("vllm_plugin/*.py"), ROOT / "suites/micro/vllm_code.py"]
 NEWEST = os.environ.get("ABREAST_TEST_NEWEST_VLLM", "").split(".")[:2]
 RELEASES = sorted({*spec_of("vllm").tested, ".".join(NEWEST)} - {""})
@@ -131,7 +132,14 @@ def test_the_list_has_every_attribute_that_the_adapter_reads_from_vllm():
     known |= {"elapsed_time", "record", "itemsize", "tobytes", "glob", "parents", "is_dir"}
     known |= {"errors", "init", "name", "parameters", "type"}  # of pydantic, msgspec and inspect
     known |= {"lib", "_fntab"}  # of llvmlite
-    known |= {"drafted", "in_flight", "open", "proposer", "returned"}  # of our own objects
+    known |= {
+        "drafted",
+        "in_flight",
+        "open",
+        "proposer",
+        "returned",
+        "waiting",
+    }  # of our own objects
     known |= {"untyped_storage", "data_ptr", "nbytes"}  # of torch's
     known |= {"named_parameters", "data", "copy_", "shape", "is_floating_point", "manual_seed"}
     known |= {"hexdigest", "__cause__", "__name__", "read_text", "rglob", "with_name", "findall"}

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.results.records import Launch
 from abreast.targets.handle import Reply
+from abreast.worker.engine import PAYLOAD
 from abreast.worker.job import Fields, Job
 
 
@@ -19,7 +20,7 @@ def job_of(probes: Sequence[Probe], launch: Launch, timeout_s: float) -> Job:
 
 
 def _fields(probe: Probe) -> Fields:
-    return probe.changed() | ({"pooling": asdict(probe.pooling)} if probe.pooling else {})
+    return probe.changed() | ({PAYLOAD: asdict(probe.payload)} if probe.payload else {})
 
 
 def answers_of(probes: Sequence[Probe], reply: Reply) -> Answers:

@@ -28,7 +28,6 @@ from abreast.plan.scenarios import Scenario
 from abreast.results.findings import (
     IMAGES,
     MATCHES,
-    POOLING,
     SUBJECTS,
     WORKLOAD,
     Answer,
@@ -39,6 +38,7 @@ from abreast.results.findings import (
 )
 from abreast.stats.fit import ALPHA, least_of
 from abreast.suite.load import Suite
+from abreast.worker.engine import PAYLOAD
 
 Test = Callable[[EngineUnderTest, list[Probe]], Outcome]
 _Run = Callable[[EngineUnderTest, list[Probe]], Answers]
@@ -197,6 +197,8 @@ class Check:
 
     def suits(self, case: Scenario) -> bool:
         """Returns whether it can judge the answers of this case."""
+        if case.kind.check:
+            return self.name == case.kind.check
         return self.extra in case.workload.extras if self.extra else case.kind.has_tokens
 
 
@@ -277,7 +279,7 @@ CHECKS = {
             "speculation-steering", steering.greedy_bad_words, _steered, "bad_words", _SPECULATING
         ),
         replace(_REPEATS, name="launch-repeatability", variations=(NEW_LAUNCH,)),
-        Check(POOLING, pooling.probes, pooling.test, each_case=True, extra="pooling"),
+        Check("pooling", pooling.probes, pooling.test, each_case=True, extra=PAYLOAD),
         Check(IMAGES, images.probes, right_twice, "image_chat", each_case=True, extra="image_chat"),
         Check("lora", loras.adapted, right_twice, "lora", extra="lora"),
         Check(

@@ -15,7 +15,7 @@ from abreast.results.findings import Probe, as_probes
 from abreast.worker.engine import Sampling
 from abreast.worker.images import sources_of
 from abreast.workload.images import image_chat, text_part
-from abreast.workload.pooled import words
+from abreast.workload.words import words
 
 _MOST_OF_THE_WORKLOAD, _MOST_TOKENS = 4, 6
 _SIZES = ("64x64", "64x64", "150x43", "37x90")

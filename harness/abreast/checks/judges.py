@@ -55,7 +55,6 @@ class Judges:
             has_one = case.settings.checks.reference is True and not quantisation
             model, unmeasured = self.plain(case, target) if has_one else None, Rounding(0, 0, 0)
             self.made[key] = Judge(_vocabulary(case.checkpoint), model, device, dtype, unmeasured)
-            self.made[key].measure = "a number, before it is normalised or activated"
         elif key not in self.made:
             self.made[key] = judge = self._judge(case, target, device, dtype)
             if quantisation:  # which turns the least rounding into a whole step

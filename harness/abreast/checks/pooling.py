@@ -15,9 +15,9 @@ from abreast.checks.under_test import EngineUnderTest
 from abreast.errors import BadInput, MeasurementFailed, Unsupported
 from abreast.results.findings import Answer, Answers, Probe
 from abreast.system.text import counted
-from abreast.worker.engine import Pooling
-from abreast.worker.pooling import recipe_of
-from abreast.workload.pooled import words
+from abreast.worker.kinds.pooling.payload import SETTINGS, Pooling
+from abreast.worker.kinds.pooling.recipe import recipe_of
+from abreast.workload.words import words
 
 _MOST_OF_THE_WORKLOAD = 32  # texts, once a request has begun
 _LONGEST = 80  # tokens in a text of our own, which leaves room for a query
@@ -25,8 +25,20 @@ _UNUSUAL = "Ärger in ZÜRICH: 12,5 °C… naïve 東京\n\tend"
 _STEP = {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}  # between 1 and the next number
 
 
+class _Text(NamedTuple):
+    """The reference's answer for one text."""
+
+    raw: Floats  # before it is cut, normalised or activated
+    values: Floats
+    gain: float  # the most by which that magnifies an error
+
+    @classmethod
+    def of(cls, raw: list[float], values: list[float], gain: float) -> "_Text":
+        return cls(np.array(raw), np.array(values), gain)
+
+
 class _Expected(NamedTuple):
-    """What the reference gives for one text."""
+    """What an engine must give for one text."""
 
     values: Floats
     tolerance: float
@@ -38,10 +50,10 @@ def probes(engine: EngineUnderTest) -> list[Probe]:
     longest = max(requests, key=lambda request: len(request.prompt))
     own, texts = list[Probe](), 0
     for request in [longest, *(each for each in requests if each is not longest)]:
-        if request.pooling and texts < _MOST_OF_THE_WORKLOAD:
-            own.append(Probe(prompt=(), max_tokens=1, seed=request.seed, pooling=request.pooling))
-            texts += len(request.pooling.texts)
-    return own + [Probe(prompt=(), max_tokens=1, pooling=each) for each in _mixed(engine)]
+        if request.payload and texts < _MOST_OF_THE_WORKLOAD:
+            own.append(Probe(prompt=(), max_tokens=1, seed=request.seed, payload=request.payload))
+            texts += len(request.payload.texts)
+    return own + [Probe(prompt=(), max_tokens=1, payload=each) for each in _mixed(engine)]
 
 
 def _mixed(engine: EngineUnderTest) -> Iterator[Pooling]:
@@ -62,7 +74,7 @@ def _mixed(engine: EngineUnderTest) -> Iterator[Pooling]:
     yield replace(first := ask(f"{start} {text(3)}"), texts=(*first.texts, f"{start} {text(8)}"))
     for width in recipe.widths[:2] if task == "embed" else ():
         yield ask(text(12), dimensions=width)
-    if engine.has("pooling_settings"):
+    if engine.has(SETTINGS):
         yield from (ask(text(14), text(5), use_activation=is_on) for is_on in (False, True))
         for side in (None, "left", "right"):
             yield ask(text(longest), text(4), truncate_prompt_tokens=24, truncation_side=side)
@@ -75,7 +87,7 @@ def test(engine: EngineUnderTest, probes: list[Probe]) -> Outcome:
         "in a second batch": engine.generate(probes[::-1], keep_prefix_cache=True)[::-1],
         "alone": [engine.generate([probe])[0] for probe in probes],
     }
-    expected = _expected(engine, [probe.pooling for probe in probes if probe.pooling])
+    expected = _expected(engine, [probe.payload for probe in probes if probe.payload])
     found = [_violation(place, wanted, runs) for place, wanted in enumerate(expected)]
     if violations := list(filter(None, found)):
         return failed(*violations)
@@ -103,7 +115,10 @@ def _expected(engine: EngineUnderTest, asked: Sequence[Pooling]) -> list[list[_E
     every, setup = [*asked, *_mixed(engine)], engine.case.kind.setup(engine.case.settings)
     try:
         fine, rough = (
-            model.pooled(every, setup, judge.device, dtype)
+            [
+                [_Text.of(**t) for t in own]
+                for own in model.answers(every, setup, judge.device, dtype)
+            ]
             for dtype in (model.precision(judge.dtype), low(judge.dtype))
         )
     except (BadInput, MeasurementFailed) as error:
@@ -114,6 +129,7 @@ def _expected(engine: EngineUnderTest, asked: Sequence[Pooling]) -> list[list[_E
     floor = max(float(np.abs(exact.raw - rounded.raw).max()) for exact, rounded in pairs)
     room, step = room_for(judge.dtype), _STEP[low(judge.dtype)]
     judge.rounding = judge.rounding._replace(tolerance=room * floor)
+    judge.measure = "a number, before it is normalised or activated"
     return [
         [
             _Expected(each.values, room * (floor * each.gain + step * np.abs(each.values).max()))

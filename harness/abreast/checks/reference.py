@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from abreast.plan.targets import limits_of
 from abreast.stats.logprobs import Listed
 from abreast.targets.handle import Pending, Worker
 from abreast.targets.launcher import Launcher
-from abreast.worker.engine import Pooling
+from abreast.worker.kinds import Payload
 from abreast.worker.scored import Scored
 
 _NUMBERS_AT_ONCE = 2**25
@@ -23,14 +23,6 @@ _DOING = "scoring outputs"
 
 Rows = NDArray[np.float32]  # [predicted tokens, vocabulary]
 UNLISTED = -1e4  # in a row that has only the likeliest tokens
-
-
-class PooledText(NamedTuple):
-    """The reference's answer for one text."""
-
-    raw: NDArray[np.float64]  # before it is cut, normalised or activated
-    values: NDArray[np.float64]
-    gain: float  # the most by which that magnifies an error
 
 
 class Reference(Protocol):
@@ -126,7 +118,7 @@ class PlainModel:
         self.checkpoint = case.checkpoint
         self.name = case.kind.reference
         self._case, self._process, self._make_room = case, process, make_room
-        self._pooled: dict[object, dict[Pooling, list[PooledText]]] = {}
+        self._answers: dict[object, dict[Payload, Any]] = {}
 
     def precision(self, dtype: str) -> str:
         return "float32" if dtype.endswith("16") else "float64"
@@ -140,18 +132,14 @@ class PlainModel:
                 yield from self._score(part, device, dtype)
                 part = []
 
-    def pooled(
-        self, asked: Sequence[Pooling], setup: dict[str, Any], device: str, dtype: str
-    ) -> list[list[PooledText]]:
-        """Returns its answer for each text of each request. Each request is worked out once."""
-        known = self._pooled.setdefault((device, dtype, str(setup)), {})
+    def answers(
+        self, asked: Sequence[Payload], setup: dict[str, Any], device: str, dtype: str
+    ) -> list[Any]:
+        """Returns what its kind's reference makes of each payload. Each is worked out once."""
+        known = self._answers.setdefault((device, dtype, str(setup)), {})
         if new := [each for each in dict.fromkeys(asked) if each not in known]:
-            terms = {"setup": setup, "asked": list(map(asdict, new))}
-            answers = self._ask("pool", device, dtype, **terms)["answers"]
-            for each, texts in zip(new, answers, strict=True):
-                known[each] = [
-                    PooledText(np.array(t["raw"]), np.array(t["values"]), t["gain"]) for t in texts
-                ]
+            reply = self._ask("answer", device, dtype, asked=list(map(asdict, new)), **setup)
+            known.update(zip(new, reply["answers"], strict=True))
         return [known[each] for each in asked]
 
     def close(self) -> None:

@@ -19,11 +19,12 @@ from abreast.recording.recording import Recording
 from abreast.recording.repeat import first_outputs, read_replay
 from abreast.report.progress import CheckBar
 from abreast.results import store
-from abreast.results.findings import MATCHES, POOLING, SUBJECTS, Finding, Golden
+from abreast.results.findings import MATCHES, SUBJECTS, Finding, Golden
 from abreast.results.records import Launch, Notice
 from abreast.results.result import Result
 from abreast.system.paths import names_a_file, user_path
 from abreast.targets.syntax import Target
+from abreast.worker.engine import PAYLOAD
 
 _OF_SUBJECTS = {"twin": check_architectures, "parser": check_parsers}
 
@@ -84,7 +85,7 @@ def _unsuited(checks: Sequence[Check], plan: Plan) -> Iterator[Finding]:
     """Yields a skip for each of these checks that is not for the suite's requests."""
     main, target = plan.main, plan.targets[0].name
     for check in (c for c in checks if not any(c.suits(case) for case in plan.cases)):
-        is_of_kind = check.extra and check.extra != POOLING and main.kind.has_tokens
+        is_of_kind = check.extra and check.extra != PAYLOAD and main.kind.has_tokens
         detail = (
             f"no request has a {check.extra}"
             if is_of_kind

@@ -15,11 +15,12 @@ from abreast.plan.scenarios import Scenario
 from abreast.results.records import UsualNoise
 from abreast.results.result import Result
 from abreast.stats.launches import Launches, usual_noise
+from abreast.suite.settings import REQUEST_TABLES
 from abreast.system.cache import made_once
 from abreast.system.files import write_atomically
 
 _KEPT = 20  # comparisons of one kind
-_TIMED = {"workload", "sampling", "image", "pooling", "goodput"}
+_TIMED = {*REQUEST_TABLES, "goodput"}
 
 
 @dataclass(config={"allow_inf_nan": False})

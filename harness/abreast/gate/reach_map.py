@@ -27,6 +27,7 @@ from abreast.plan.scenarios import Scenario
 from abreast.plan.targets import locator_for
 from abreast.results.host import Host
 from abreast.results.survey import LinesRun
+from abreast.suite.settings import REQUEST_TABLES
 from abreast.system.cache import made_once
 from abreast.system.files import write_atomically
 from abreast.targets.git import Repository
@@ -37,7 +38,7 @@ from abreast.worker.tracing import IMPORTED
 # A run enters a changed function; it may differ for another reason, or nothing is known; it
 # imports a file that may fail to import now; or it runs as it did.
 Reach = Literal["enters", "may differ", "imports", "none"]
-_ASKED = {"workload", "sampling", "image", "pooling", "measure", "checks", "gate"}
+_ASKED = {*REQUEST_TABLES, "measure", "checks", "gate"}
 
 
 class _Footprint(BaseModel):

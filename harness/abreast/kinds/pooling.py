@@ -2,36 +2,29 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import BadInput, ModelUnfit, one_line
-from abreast.kinds.base import RequestKind
+from abreast.kinds.payloads import PayloadKind, with_metrics_of_requests
 from abreast.model.checkpoint import Checkpoint, architecture_of, generates
 from abreast.model.encoders import is_pooling
 from abreast.model.sources import Published
 from abreast.model.twins.names import twin_named
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import POOLING
-from abreast.results.records import Trial
-from abreast.results.workload import Request, Workload
+from abreast.results.workload import Workload
 from abreast.suite.load import Suite
-from abreast.suite.settings import LLAMAGEN, Settings, WorkloadSettings
+from abreast.suite.settings import LLAMAGEN, Settings
 from abreast.system.paths import shipped_suites
 from abreast.system.text import counted
-from abreast.worker.engine import Sampling
-from abreast.worker.pooling import Recipe, recipe_of
+from abreast.worker.kinds.pooling.recipe import Recipe, recipe_of
 from abreast.workload.build import with_arrivals
 from abreast.workload.dataset import find_dataset
 from abreast.workload.pooled import PooledDataset, PooledEncoder, random_requests, task_of_rows
 from abreast.workload.sample import sample_of
 
-_USUAL = ["request_throughput", "total_token_throughput", "median_e2el_ms", "p99_e2el_ms"]
-_OF_TOKENS = ("output_throughput", "ttft_ms", "tpot_ms", "itl_ms")  # the ends of metrics' names
 _GENERATING = ("tiny", LLAMAGEN, Settings().model)
-_OF_GENERATION = ("prefix_len", "turns", "late_prompts", "history", "loras", "images", "backlog")
 _HEADS = {
     "classify": "ForSequenceClassification",
     "rerank": "ForSequenceClassification",
@@ -46,13 +39,11 @@ _WORK = {
 }
 
 
-class Pooled(RequestKind):
-    """Embeddings, reranking and classification. A request's one answer counts as one token."""
+class Pooled(PayloadKind):
+    """Embeddings, reranking and classification."""
 
     name, answers, suite = "pooling", "vectors or scores", "embeddings"
     tables = frozenset({"workload", "pooling"})
-    check, throughput = POOLING, "request_throughput"
-    has_outputs = is_always_judged = True
 
     def settled(self, suite: Suite, cases: Sequence[Settings]) -> Sequence[Settings]:
         of_rows, of_model = cache(partial(_task_of_rows, suite)), cache(_task_of_model)
@@ -72,10 +63,8 @@ class Pooled(RequestKind):
     def workload(
         self, settings: Settings, model: Checkpoint, dataset: Path | None, allow_fewer: bool
     ) -> tuple[Workload, list[str]]:
-        wanted, usual = settings.workload, WorkloadSettings()
-        unfit = [f"workload.{k}" for k in _OF_GENERATION if getattr(wanted, k) != getattr(usual, k)]
-        for key in unfit + [f"sampling.{name}" for name in settings.sampling.changed()]:
-            raise BadInput(f"{key} has no meaning for {self.answers}; leave it out.")
+        wanted = settings.workload
+        self.refuse_generation(settings)
         _check_model(settings, model)
         if dataset:
             read = partial(PooledDataset, dataset, wanted, settings.pooling.shared)
@@ -86,24 +75,13 @@ class Pooled(RequestKind):
         built.is_private &= not settings.share_prompts
         return with_arrivals(built, wanted) if wanted.request_rate else built, warnings
 
-    def setup(self, settings: Settings) -> dict[str, Any]:
+    def terms(self, settings: Settings) -> dict[str, Any]:
         task, method = settings.pooling.task, settings.pooling.method
-        return {"task": "classify" if task == "rerank" else task, "pooling_method": method or ""}
-
-    def sent(self, request: Request, shared: Sampling, honoured: object) -> dict[str, Any]:
-        assert request.pooling
-        return {"prompt": [], "max_tokens": 1, "pooling": asdict(request.pooling)}
-
-    def counted(self, trial: Trial, workload: Workload, width: int) -> dict[str, float]:
-        metrics = super().counted(trial, workload, width)
-        pairs = zip(workload.requests, trial.outputs, strict=True)
-        tokens = sum(len(request.prompt) for request, output in pairs if not output.error)
-        metrics["total_token_throughput"] = tokens / trial.duration_s
-        return {name: metrics[name] for name in _applying(list(metrics))}
+        return {"task": "classify" if task == "rerank" else task, "method": method or ""}
 
     def described(self, case: CaseRecord) -> str:
         workload, wanted = case.workload, case.settings.workload
-        asked = [request.pooling for request in workload.requests if request.pooling]
+        asked = [request.payload for request in workload.requests if request.payload]
         parts = [
             f"{case.model}, {counted(len(asked), 'request')} from {workload.dataset} (seed "
             f"{wanted.seed}): {counted(sum(len(each.texts) for each in asked), 'text')} "
@@ -122,22 +100,13 @@ class Pooled(RequestKind):
         return super().repeated(settings, model) | own
 
 
-def _applying(metrics: list[str]) -> list[str]:
-    return [name for name in metrics if not name.endswith(_OF_TOKENS)]
-
-
 def _asking(task: str, settings: Settings, suite: Suite) -> Settings:
     """Returns them with a task, and with its metrics in the place of those of tokens."""
     keys: dict[str, Any] = {"pooling": settings.pooling.model_copy(update={"task": task})}
-    if settings.gate.metrics and "gate.metrics" not in suite.overridden:
-        gated = _applying(settings.gate.metrics) or None
-        keys["gate"] = settings.gate.model_copy(update={"metrics": gated})
     is_ours = "workload.dataset" not in suite.overridden and suite.path in shipped_suites().values()
     if task == "rerank" and is_ours:  # no shipped dataset has documents
         keys["workload"] = settings.workload.model_copy(update={"dataset": "random"})
-    if (kept := _applying(settings.metrics)) != settings.metrics:
-        keys["metrics"] = list(dict.fromkeys(_USUAL + kept))
-    return settings.model_copy(update=keys)
+    return with_metrics_of_requests(settings.model_copy(update=keys), suite)
 
 
 def _task_of_rows(suite: Suite, dataset: str, column: str | None) -> str | None:

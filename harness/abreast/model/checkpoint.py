@@ -29,7 +29,7 @@ _NO_GENERATION = re.compile(
 )
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.py"]
 # Repositories often hold the same weights again in other formats. The folders that are numbered
-# are those of sentence-transformers, and say how the model pools.
+# are those of sentence-transformers, and say what follows its last layer.
 _OTHER_COPIES = ["[!0-9]*/*", "[0-9][!_]*/*", "consolidated*"]
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from textwrap import shorten
 
 from abreast.report import method, quality, subjects, text
 from abreast.report.blocks import (
@@ -136,12 +135,8 @@ def _lines(check: CheckSummary, evidence: Evidence) -> Iterator[str]:
     places = sorted(range(len(evidence.probes)), key=lambda place: place != evidence.request)
     for place in places[: _MOST_REQUESTS if len(places) <= _MOST_REQUESTS else 1]:
         probe = evidence.probes[place]
-        if probe.pooling:
-            given = {
-                name: value for name, value in vars(probe.pooling).items() if value is not None
-            }
-            given["texts"] = [shorten(each, 60, placeholder="...") for each in given["texts"]]
-            yield f"Request {place} of {len(places)}: {pairs(given)}"
+        if probe.payload:
+            yield f"Request {place} of {len(places)}: {pairs(probe.payload.shown())}"
             continue
         seed = {"seed": probe.seed} if probe.temperature and probe.seeded else {}
         settings = {"max_tokens": probe.max_tokens} | seed | probe.changed()

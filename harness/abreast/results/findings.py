@@ -14,7 +14,6 @@ from abreast.worker.engine import Generation, Sampling
 MATCHES, REPEATS = "matches-baseline", "repeatability"
 COUNTS, FAILURES, MEASURED = "token-counts", "failed-requests", "measured"
 WORKLOAD = "workload"  # the check of the case's own requests
-POOLING = "pooling"  # the check of vectors and scores
 IMAGES = "images"  # the check of requests that have some
 FORM = "well-formed"  # of answers under a grammar
 FORWARD_PASS, PARSING, PARSING_TIME = "forward-pass", "parsing", "parsing-time"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from abreast.results.cases import CaseRecord
-from abreast.results.findings import FORM, IMAGES, MATCHES, POOLING, WORKLOAD, Evidence, Finding
+from abreast.results.findings import FORM, IMAGES, MATCHES, WORKLOAD, Evidence, Finding
 from abreast.results.quality import Accuracy
 from abreast.results.records import Output, Trial
 from abreast.results.result import Result
@@ -14,7 +14,7 @@ from abreast.results.summary import Summary
 from abreast.results.workload import Request, Workload
 from abreast.worker.images import sources_of
 
-_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, POOLING, IMAGES)  # the others bring their own prompts
+_OF_THE_WORKLOAD = (WORKLOAD, MATCHES, FORM, IMAGES)  # the others bring their own prompts
 _BREACHES = {
     "token": "it gave a token that is wrong by more than rounding",
     "logprob": "a log-probability is wrong by more than rounding",
@@ -75,7 +75,7 @@ def declare_public(result: Result) -> Result:
 
 
 def _finding(case: CaseRecord, finding: Finding) -> Finding:
-    is_quoting = finding.status == "failed" and finding.name in _OF_THE_WORKLOAD
+    is_quoting = finding.status == "failed" and finding.name in (*_OF_THE_WORKLOAD, case.kind)
     if not (is_quoting and case.workload.is_private) or finding.is_withheld:
         return finding
     place, evidence = finding.request, finding.evidence
@@ -131,8 +131,7 @@ def _workload(workload: Workload) -> Workload:
         if request.image_chat:
             images = [{"source": ""} for _ in sources_of(request.image_chat)]
             text["image_chat"] = json.dumps([{"content": images}])
-        if asked := request.pooling:
-            text["pooling"] = replace(asked, texts=("",) * len(asked.texts), query=None)
+        text["payload"] = request.payload and request.payload.blanked()
         return Request.model_validate(dict(request) | text)
 
     if not workload.is_private:

@@ -15,8 +15,9 @@ from pydantic import (
 )
 
 from abreast.worker.arrivals import Pause
-from abreast.worker.engine import EXTRAS, LOGGED, Logged, Pooling, features_of
+from abreast.worker.engine import EXTRAS, LOGGED, Logged, features_of
 from abreast.worker.images import sources_of
+from abreast.worker.kinds import Payload
 from abreast.worker.spans import Spans
 
 # The mean tokens of a request. An imported trial has them among its counters.
@@ -68,7 +69,7 @@ class Request(BaseModel):
     needs: tuple[str, ...] = ()  # what its row asks for that only a server can be sent
     reusable: int = 0  # the tokens at its start that an earlier prompt has too
     chat: str | None = None  # with tools, what a server is sent in the prompt's place, as JSON
-    pooling: Pooling | None = None  # what is sent in the prompt's place, for vectors or scores
+    payload: Payload | None = None  # what is sent in the prompt's place, if its kind has that
     lora: str | None = None  # the name of its adapter
     image_chat: str | None = None  # the conversation with images that the prompt was made of
     row: int | None = None  # of the dataset: its line, or its number in a Parquet file

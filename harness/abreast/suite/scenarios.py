@@ -5,11 +5,11 @@ from typing import Any
 
 from abreast.errors import BadInput, suggest
 from abreast.suite.matrix import Case, expand, validate
-from abreast.suite.settings import LLAMAGEN, RUN_WIDE_KEYS
+from abreast.suite.settings import LLAMAGEN, REQUEST_TABLES, RUN_WIDE_KEYS
 
 TABLES = ("scenarios.", "setups.")
 _OWN_KEYS = {"margin", "checks.only"}  # which a matrix cannot vary
-_OF_A_WORKLOAD = ("workload", "sampling", "image", "pooling", "goodput", "capacity", "matrix")
+_OF_A_WORKLOAD = (*REQUEST_TABLES, "goodput", "capacity", "matrix")
 
 Tables = dict[str, dict[str, Any]]
 

@@ -13,7 +13,8 @@ from abreast.results.proofs import is_proof
 from abreast.suite import loras
 from abreast.suite.sampling import as_sampling, conflict_in
 from abreast.system.dotted import flatten
-from abreast.worker.engine import Pooling, Sampling
+from abreast.worker.engine import Sampling
+from abreast.worker.kinds.pooling.payload import Pooling
 
 MOST_REQUESTS = 100_000
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -339,6 +340,7 @@ class Settings(_Table):
         return flatten(self.model_dump(exclude=left_out))
 
 
+REQUEST_TABLES = ("workload", "sampling", "image", "pooling")  # which say what is asked
 LLAMAGEN = "llamagen"  # as a model
 EACH_CATEGORY = "each"
 EVERY_ENGINE = "all"  # as in [options.all]

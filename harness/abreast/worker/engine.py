@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Protocol, TypedDict
 
+from .kinds import Payload, payload_of
 from .spans import Spans
 
 
@@ -32,8 +33,8 @@ class Setup:
     gguf: str | None = None  # the file of the weights, for an engine that takes them so
     sleeps: bool = False  # it is to free its device whenever it is not in a trial
     is_private: bool = False  # its requests are the user's own, and only the log may quote them
-    task: str = ""  # as vLLM names it, if the model is to pool and not to generate
-    pooling_method: str = ""  # "cls", "mean" or "last", in the place of the model's own
+    kind: str = ""  # of its requests, if they have payloads
+    terms: dict[str, Any] = field(default_factory=dict)  # what that kind tells its parts
     loras: tuple[Lora, ...] = ()
     most_images: int = 0  # in one request
 
@@ -107,24 +108,6 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Pooling:
-    """What is asked of a model that gives vectors or scores, under vLLM's names."""
-
-    task: str  # one of vLLM's, or "rerank", which classifies each text after the query
-    texts: tuple[str, ...] = ()
-    query: str | None = None
-    dimensions: int | None = None
-    use_activation: bool | None = None  # None leaves that to the model
-    truncate_prompt_tokens: int | None = None
-    truncation_side: str | None = None
-
-    @property
-    def truncation(self) -> dict[str, Any]:
-        """The settings by which its texts are cut, as far as they are set."""
-        return {k: v for k, v in vars(self).items() if k.startswith("trunc") and v is not None}
-
-
-@dataclass(frozen=True)
 class Logged:
     """A request as a log has it, for a server to be sent."""
 
@@ -143,7 +126,7 @@ class Generation(Sampling):
     prompt_logprobs: int | None = None  # as `logprobs`, for each token of the prompt but the first
     streamed: bool = True  # if not, the text is asked for once, at the end
     messages: tuple[tuple[str, str], ...] = ()  # roles and contents, sent in the prompt's place
-    pooling: Pooling | None = None  # likewise; the engine emits its whole answer as one token
+    payload: Payload | None = None  # likewise; the engine emits its whole answer as one token
     lora: str | None = None  # the name of one of the Setup's
     image_chat: str | None = None  # sent in the prompt's place; images.py has its form
 
@@ -190,9 +173,9 @@ ANY_OBJECT = '{"type": "object"}'  # as a `json_schema`, OpenAI's JSON mode
 TOOL_NAME = "report"  # of the function that `tool` offers
 OF_A_FRONT_END = frozenset({"chat_messages", "tool"})
 STEERING = frozenset({"logit_bias", "allowed_token_ids", "bad_words"})  # of single tokens
-POOLS = frozenset({"pooling", "pooling_settings"})  # the latter: truncation and `use_activation`
+PAYLOAD = "payload"
 # What a request may have beside its prompt and its sampling. No engine may leave these out.
-EXTRAS = ("pooling", "lora", "image_chat")
+EXTRAS = (PAYLOAD, "lora", "image_chat")
 LOGGED = "logged"  # the feature of a server, which takes a log's bodies as they are
 # The kinds of structured output, each with its name among vLLM's.
 STRUCTURES = {"json_schema": "json", "regex": "regex", "choice": "choice", "grammar": "grammar"}
@@ -214,8 +197,8 @@ def numbered(requests: Iterable[Mapping[str, Any]]) -> list[Request]:
     for settings in requests:
         # A suite's `min_tokens` is for all its requests, and a warm-up cuts them short.
         own = {"min_tokens": min(settings.get("min_tokens", 0), settings["max_tokens"])}
-        if pooling := settings.get("pooling"):
-            own["pooling"] = Pooling(**pooling)
+        if payload := settings.get(PAYLOAD):
+            own[PAYLOAD] = payload_of(payload)
         if logged := settings.get("logged"):
             own["logged"] = Logged(**logged)
         if spans := settings.get("spans"):
@@ -238,7 +221,7 @@ class Completion(TypedDict, total=False):
     prompt_top_logprobs: list[list[tuple[int, float]]]
     prompt_token_ids: list[int]  # that its `messages` became
     prompt_tokens: int  # their number, if that is all that it tells
-    vectors: list[list[float]]  # for each text of its `pooling`, with its tokens' end to end
+    vectors: list[list[float]]  # for each input of its payload, with its tokens' end to end
 
 
 class Emit(Protocol):

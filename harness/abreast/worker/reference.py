@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .device import choose_device, model_config, settle_math_kernels
-from .engine import Lora, Pooling
+from .engine import Lora
 from .images import processed, processor_of
+from .kinds import payload_of
+from .kinds.parts import of_transformers
 from .llamagen.model import LlamaGen
 from .loras import Adapted
 from .pretrained import language_model
@@ -59,30 +61,21 @@ def write_logits(
     return int(logits.shape[-1])
 
 
-def pooled(
-    folder: str, device: str, dtype: str, trusted: bool, setup: dict[str, str], asked: list[Any]
-) -> list[list[dict[str, Any]]]:
-    """Returns, for each text of each Pooling, its numbers before and after they are finished.
-
-    The `gain` is the most by which that last step magnifies an error. Each text runs alone.
-    """
-    from .pooler import Pooler
-
+def answers(
+    folder: str,
+    device: str,
+    dtype: str,
+    trusted: bool,
+    kind: str,
+    terms: dict[str, Any],
+    asked: list[Any],
+) -> list[Any]:
+    """Returns whatever this kind's reference makes of each payload."""
     settle_math_kernels()
-    device = choose_device({}) if device == "auto" else device
-    loading = {"dtype": dtype, "trust_remote_code": trusted}
-    pooler = Pooler(folder, setup["task"], setup["pooling_method"], device, **loading)
-
-    def answer(text: Any, request: Pooling) -> dict[str, Any]:
-        [raw] = pooler.raw([text])
-        values, cut = pooler.finished(raw, request), raw[..., : request.dimensions]
-        is_normalised = setup["task"].endswith("embed") and not values.equal(cut)
-        gain = 1 / cut.norm(dim=-1).min().item() if is_normalised else 1
-        return {"raw": raw.flatten().tolist(), "values": values.flatten().tolist(), "gain": gain}
-
+    device, part = choose_device({}) if device == "auto" else device, of_transformers(kind)
+    loaded = part.load(folder, terms, device, dtype=dtype, trust_remote_code=trusted)
     with torch.inference_mode(), _WideProducts():
-        requests = (Pooling(**fields) for fields in asked)
-        return [[answer(text, each) for text in pooler.encoded(each)] for each in requests]
+        return list(part.reference(loaded, list(map(payload_of, asked))))
 
 
 def _batches(texts: list[Scored]) -> Iterator[list[Scored]]:

@@ -127,10 +127,10 @@ class _Worker:
 
         return {"vocabulary": write_logits(**arguments)}
 
-    def pool(self, **arguments: Any) -> dict[str, Any]:
-        from .reference import pooled
+    def answer(self, **arguments: Any) -> dict[str, Any]:
+        from .reference import answers
 
-        return {"answers": pooled(**arguments)}
+        return {"answers": answers(**arguments)}
 
     def benchmark(self, **arguments: Any) -> dict[str, Any]:
         from .microbenchmarks import run_benchmarks

@@ -11,8 +11,8 @@ from abreast.model.processor import prompts_of
 from abreast.model.tokenizer import Tokenizer
 from abreast.results.workload import Request, Workload
 from abreast.suite.settings import WorkloadSettings
-from abreast.workload.pooled import words
 from abreast.workload.synthetic import DEFAULT_LENGTH, check_size
+from abreast.workload.words import words
 
 _MOST_PIXELS = 2 * 10**9  # of a workload's random images, which a worker holds all at once
 

@@ -2,9 +2,7 @@
 
 import itertools
 import random
-import re
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +13,8 @@ from abreast.model.checkpoint import Checkpoint
 from abreast.model.tokenizer import Tokenizer
 from abreast.results.workload import Request, Workload
 from abreast.suite.settings import PoolingSettings, Settings, WorkloadSettings
-from abreast.system.paths import shipped_datasets
-from abreast.worker.engine import Pooling
-from abreast.worker.pooling import recipe_of
+from abreast.worker.kinds.pooling.payload import Pooling
+from abreast.worker.kinds.pooling.recipe import recipe_of
 from abreast.workload.bodies import pooling_task
 from abreast.workload.dataset import Dataset
 from abreast.workload.fields import Fields
@@ -26,6 +23,7 @@ from abreast.workload.prompts import PROMPT_FIELDS, Prompt, as_text, read_prompt
 from abreast.workload.rows import Row, Rows, Unusable, unwrapped
 from abreast.workload.sample import CHARACTERS_PER_TOKEN
 from abreast.workload.synthetic import DEFAULT_LENGTH, check_size
+from abreast.workload.words import words
 
 _QUERY = 16  # tokens of a random one
 _ROWS_TO_TELL = 100
@@ -80,7 +78,7 @@ class PooledDataset(Dataset):
         own_keys = _own_settings(fields) if self._settings.own_sampling else {}
         query = query if query is None else as_text(query)
         asked = replace(self._shared, texts=tuple(texts), query=query, **own_keys)
-        return "prompt" if name == "input" else name, Prompt(texts[0], pooling=asked)
+        return "prompt" if name == "input" else name, Prompt(texts[0], payload=asked)
 
 
 def _listed(value: object) -> list[Any]:
@@ -109,7 +107,7 @@ class PooledEncoder:
 
     def request(self, prompt: Prompt, seed: int) -> Request:
         """Raises Unusable for a text that the model cannot take."""
-        asked, limit = prompt.pooling, self._recipe.limit
+        asked, limit = prompt.payload, self._recipe.limit
         assert asked
         most = asked.truncate_prompt_tokens
         most = limit if most == -1 else most and min(most, limit or most)
@@ -134,7 +132,7 @@ class PooledEncoder:
         if (wanted := self._settings.max_input_len) and (most or longest) > wanted:
             raise Unusable(f"prompt over workload.max_input_len = {wanted}")
         ids = [token for text in texts for token in text[:most]]
-        return Request(prompt=ids, max_tokens=1, seed=seed, pooling=asked, at_us=prompt.at_us)
+        return Request(prompt=ids, max_tokens=1, seed=seed, payload=asked, at_us=prompt.at_us)
 
 
 def random_requests(settings: Settings, model: Checkpoint) -> Workload:
@@ -149,7 +147,7 @@ def random_requests(settings: Settings, model: Checkpoint) -> Workload:
         query = words(generator, tokenizer, min(_QUERY, length // 4)) if is_pair else None
         left = length - len(tokenizer.encode("", after=query))
         texts = tuple(words(generator, tokenizer, left) for _ in range(count))
-        prompt = Prompt("", pooling=replace(shared, texts=texts, query=query))
+        prompt = Prompt("", payload=replace(shared, texts=texts, query=query))
         try:
             requests.append(encoder.request(prompt, generator.getrandbits(31)))
         except Unusable as reason:
@@ -158,16 +156,3 @@ def random_requests(settings: Settings, model: Checkpoint) -> Workload:
                 "keys of [pooling]."
             ) from None
     return Workload.of(requests, dataset="random")
-
-
-def words(generator: random.Random, tokenizer: Tokenizer, tokens: int) -> str:
-    """Returns random words of so many tokens, and of one at least."""
-    tokens = max(1, tokens)
-    return tokenizer.beginning(" ".join(generator.choices(_words(), k=tokens)), tokens).strip()
-
-
-@cache
-def _words() -> list[str]:
-    rows = (prompt.content for _, prompt in Dataset(shipped_datasets()["chat"]).prompts())
-    text = " ".join(row if isinstance(row, str) else row[-1][1] for row in rows)
-    return sorted(set(re.findall(r"\b[A-Za-z]{2,10}\b", text)))

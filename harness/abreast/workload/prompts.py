@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from abreast.worker.engine import Logged, Pooling
+from abreast.worker.engine import Logged
+from abreast.worker.kinds import Payload
 from abreast.workload.bodies import chat_with_tools
 from abreast.workload.conversations import Mark
 from abreast.workload.fields import Fields
@@ -29,7 +30,7 @@ class Prompt(NamedTuple):
     at_us: int | None = None  # from the file's first row
     sampling: Mapping[str, Any] = {}
     chat: str | None = None  # with tools, the messages and the tools as JSON
-    pooling: Pooling | None = None  # for vectors or scores, all that is asked
+    payload: Payload | None = None  # all that is asked, if its kind has one
     lora: str | None = None
     image_chat: str | None = None  # with images, all its messages
     token_ids: tuple[int, ...] = ()  # in the place of its content

@@ -10,11 +10,12 @@ import torch
 import transformers
 
 from ..device import choose_device, choose_dtype
-from ..engine import POOLS, BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
+from ..engine import BadOption, Completion, Emit, Request, Setup, UnknownName, check_names
 from ..images import processed, processor_of, sources_of
+from ..kinds.parts import of_transformers
+from ..kinds.queue import PayloadQueue
 from ..layers import before_modules, layers_of
 from ..loras import Adapted
-from ..pooler import Pooler
 from ..pretrained import language_model
 from ..registry import EngineSpec
 from ..variations import CHUNK, count_draft, speculation, timed
@@ -74,11 +75,12 @@ class TransformersEngine:
         self._options = {name: value for name, value in options.items() if value or name != lookup}
         self.device = choose_device(options)
         self._step_cost = _STEP_COST[self.device.partition(":")[0]]
-        self.features = {*_FEATURES, *POOLS}
+        self.features = set(_FEATURES)
         if options.get("prompt_lookup_num_tokens"):
             self.features -= {"n", "beam_width"}
         self._waiting: list[Request] = []
         self._batches: deque[list[Request]] = deque()
+        self._payloads = PayloadQueue()
 
     def start(self, setup: Setup) -> dict[str, Any]:
         settings = {
@@ -90,11 +92,10 @@ class TransformersEngine:
         self._batch_size = settings["batch_size"]
         self._generating = {name: settings[name] for name in _GENERATING if name in settings}
         loading = {name: settings[name] for name in _LOADING if name in settings}
-        if setup.task:
-            self._pooler = Pooler(
-                setup.model, setup.task, setup.pooling_method, self.device, **loading
-            )
-            model = self._pooler.model
+        if setup.kind:
+            self.features |= (part := of_transformers(setup.kind)).FEATURES
+            loaded = part.load(setup.model, setup.terms, self.device, **loading)
+            model, self._answer = loaded.model, partial(loaded.answers, batch_size=self._batch_size)
         else:
             model = language_model(setup.model, **loading)
             self._start_to_generate(model, setup, settings)
@@ -138,6 +139,8 @@ class TransformersEngine:
         self._model._get_candidate_generator = watched
 
     def add_request(self, request: Request) -> None:
+        if self._payloads.takes(request):
+            return
         if request.messages:
             turns = [{"role": role, "content": content} for role, content in request.messages]
             prompt = self._tokenizer.apply_chat_template(turns, add_generation_prompt=True)
@@ -145,11 +148,11 @@ class TransformersEngine:
         self._waiting.append(request)
 
     def has_work(self) -> bool:
-        return bool(self._waiting or self._batches)
+        return bool(self._waiting or self._batches or self._payloads.waiting)
 
     def step(self, emit: Emit) -> None:
-        if self._waiting and self._waiting[0].pooling:
-            self._pool(emit)
+        if self._payloads.waiting:
+            self._payloads.step(self._answer, emit)
             return
         for alike in _by_settings(self._waiting):
             # A row that ends early is padded, and would not show where `generate` ended it.
@@ -192,18 +195,6 @@ class TransformersEngine:
         rows = {"input_ids": ids, "attention_mask": mask}
         return {name: torch.tensor(each, device=self.device) for name, each in rows.items()}
 
-    def _pool(self, emit: Emit) -> None:
-        """Runs all waiting texts in batches of like length, as sentence-transformers does."""
-        requests, self._waiting = self._waiting, []
-        asked = {request.id: request.pooling for request in requests if request.pooling}
-        vectors = self._pooler.answers(asked, self._batch_size)
-        emit((request.id, [0]) for request in requests)
-        for request in requests:
-            self._counters["vectors"] += len(own := vectors[request.id])
-            if request.detailed:
-                numbers = [vector.flatten().tolist() for vector in own]
-                self._finished.append(Completion(id=request.id, token_ids=[], vectors=numbers))
-
     def _of_prompt(self, request: Request) -> Completion:
         found = Completion(prompt_token_ids=request.prompt) if request.messages else Completion()
         if request.prompt_logprobs is not None:
@@ -245,14 +236,14 @@ class TransformersEngine:
         return transformers.PreTrainedTokenizerFast.from_pretrained(self._folder)
 
     def completions(self) -> list[Completion]:
-        return self._finished
+        return self._finished + self._payloads.completions
 
     def reset(self, keep_prefix_cache: bool) -> None:
-        self._counters = Counter(padding_tokens=0)
+        self._counters, self._payloads = Counter(padding_tokens=0), PayloadQueue()
         self._finished: list[Completion] = []
 
     def counters(self) -> dict[str, int]:
-        return {"padding_tokens": 0, **+self._counters}
+        return {"padding_tokens": 0, **self._counters + self._payloads.counters}
 
 
 def _with_prompt_lookup(options: dict[str, Any]) -> dict[str, Any]:

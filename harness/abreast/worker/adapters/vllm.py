@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import torch
 import vllm.config
 import vllm.envs
 from vllm import LLM  # most of the import, which the package itself puts off
@@ -21,7 +20,6 @@ from vllm.sampling_params import BeamSearchParams
 from ..device import Devices, model_config
 from ..engine import (
     FEATURES,
-    POOLS,
     STEERING,
     STRUCTURES,
     BadOption,
@@ -31,10 +29,11 @@ from ..engine import (
     Setup,
 )
 from ..images import as_openai
+from ..kinds.parts import of_vllm
+from ..kinds.queue import PayloadQueue
 from ..layers import before_modules, layers_of
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from ..vllm import pooling
 from ..vllm.completions import completions_of
 from ..vllm.defaults import defaults, keep_float32, sizes_the_cache, with_own_drafter
 from ..vllm.devices import Unreachable, WorkerDevices
@@ -161,7 +160,7 @@ _RECORDED = {
 
 class VllmEngine:
     package = "vllm"
-    features = FEATURES | STEERING | POOLS | set(STRUCTURES)
+    features = FEATURES | STEERING | set(STRUCTURES)
     features |= {"extra", "prompt_logprobs", "streamed", "messages", "lora", "image_chat"}
     features |= {"unread_tokens"}
     forks = True
@@ -175,7 +174,7 @@ class VllmEngine:
         self._lookahead: Any = None
         self._searches: list[Request] = []
         self._chats: list[Request] = []
-        self._pooled: list[Request] = []
+        self._payloads = PayloadQueue()
         self.is_batch_invariant = bool(vllm.envs.VLLM_BATCH_INVARIANT)
         self.device = str(current_platform.device_type)
         if not self.device:
@@ -194,6 +193,9 @@ class VllmEngine:
         with for_twins(setup.model, settings):
             self._llm = _started(setup, settings)
         self._engine = self._llm.llm_engine
+        if setup.kind:
+            self.features = self.features | (part := of_vllm(setup.kind)).FEATURES
+            self._answer = partial(part.answers, self._llm)
         self._trial = self._salt = 0
         self._loras: dict[str | None, Any] = {
             lora.name: LoRARequest(lora.name, number, lora.folder)
@@ -246,8 +248,7 @@ class VllmEngine:
         self._lookahead.proposer.open(prompt).extend(output)
 
     def add_request(self, request: Request) -> None:
-        if request.pooling:
-            self._pooled.append(request)
+        if self._payloads.takes(request):
             return
         if request.beam_width or request.messages:
             (self._chats if request.messages else self._searches).append(request)
@@ -276,12 +277,12 @@ class VllmEngine:
         return self._watch.held() if self._watch else {}
 
     def has_work(self) -> bool:
-        whole = self._searches or self._chats or self._pooled
+        whole = self._searches or self._chats or self._payloads.waiting
         return bool(whole or self._engine.has_unfinished_requests())
 
     def step(self, emit: Emit) -> None:
-        if self._pooled:
-            self._pool(emit)
+        if self._payloads.waiting:
+            self._payloads.step(self._answer, emit)
             return
         if (self._searches or self._chats) and not self._engine.has_unfinished_requests():
             (self._search if self._searches else self._chat)(emit)
@@ -335,21 +336,10 @@ class VllmEngine:
             self._whole.append(done | {"prompt_token_ids": list(output.prompt_token_ids)})
             emit([(done["id"], done["token_ids"])])
 
-    def _pool(self, emit: Emit) -> None:
-        batch = pooling.next_call(self._pooled)
-        taken = {request.id for request in batch}
-        self._pooled = [request for request in self._pooled if request.id not in taken]
-        answers = list(pooling.answers(self._llm, batch))
-        emit((request.id, [0]) for request in batch)
-        for request, vectors in zip(batch, answers, strict=True):
-            self._vectors += len(vectors)
-            if request.detailed:
-                numbers = [torch.as_tensor(vector).flatten().tolist() for vector in vectors]
-                self._whole.append(Completion(id=request.id, token_ids=[], vectors=numbers))
-
     def completions(self) -> list[Completion]:
         streams = (completions_of(self._ids[name], each) for name, each in self._deltas.items())
-        return self._whole + [done for stream in streams for done in stream]
+        whole = self._whole + self._payloads.completions
+        return whole + [done for stream in streams for done in stream]
 
     def _drain(self) -> None:
         """A batch may have been queued for requests that the one before it ended."""
@@ -366,14 +356,13 @@ class VllmEngine:
         self._ids: dict[str, int] = {}
         self._whole: list[Completion] = []  # that came in one piece
         self._deltas: dict[str, list[Any]] = {}
-        self._cached_tokens = self._vectors = 0
+        self._cached_tokens, self._payloads = 0, PayloadQueue()
         for part in (self._watch, self._timer, self._lookahead):
             if part:
                 part.reset()
 
     def counters(self) -> dict[str, int]:
-        counters = {"cached_prompt_tokens": self._cached_tokens}
-        counters |= {"vectors": self._vectors} if self._vectors else {}
+        counters = {"cached_prompt_tokens": self._cached_tokens, **self._payloads.counters}
         for part in (self._watch, self._timer):
             counters |= part.counters() if part else {}
         return counters
@@ -381,7 +370,7 @@ class VllmEngine:
 
 def _started(setup: Setup, settings: dict[str, Any]) -> Any:
     length = settings["max_model_len"]
-    if isinstance(length, int) and 0 < length < setup.longest_request and not setup.task:
+    if isinstance(length, int) and 0 < length < setup.longest_request and not setup.kind:
         raise BadOption(
             f"a request of {setup.longest_request:,} tokens is over its context of "
             f"max_model_len={length}; raise that, or lower --input-len or --output-len"

@@ -12,7 +12,8 @@ from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
 from ..images import as_openai
-from . import logged, pooling
+from ..kinds.parts import of_servers
+from . import logged
 from .address import Address, served_models
 from .completions import Tokens
 from .connection import Endpoint
@@ -22,6 +23,7 @@ from .process import ServerProcess
 from .prompts import conversation, salted
 from .scoring import score_by_decoding
 from .trial import ServerTrial
+from .whole import WholeTrial
 
 CLIENT_OPTIONS = ("endpoint", "prompts", "body", "turns")
 _CHOICES = {
@@ -70,6 +72,9 @@ class Client:
             "endpoint": "chat" if chat else "completions",
         }
         self.features = set(dialect.features)
+        if setup.kind:
+            self._part = of_servers(setup.kind)
+            self.features |= self._part.features(dialect.name)
         self.ignores = dialect.ignores
         if chat or self._settings["prompts"] == "text":  # it may answer other ids than were meant
             self.features = self.features - {"prompt_logprobs"} | {"retokenizes"}
@@ -112,8 +117,8 @@ class Client:
         is_watched = any(r.unread_tokens for r in requests) and not any(dialect.held().values())
         if self._process:
             self._process.reset_peak_memory()
-        terms = self._tokens, self._tokens_per_chunk, self._is_private
-        trial = (pooling.PoolingTrial if first.pooling else ServerTrial)(requests, arrivals, *terms)
+        terms = requests, arrivals, self._tokens, self._tokens_per_chunk, self._is_private
+        trial = WholeTrial(self._part, *terms) if first.payload else ServerTrial(*terms)
         answer = trial.run(endpoint, body_of, timeout_s, start_clock, progress)
         self._tokens_per_chunk = trial.tokens_per_chunk
         answer["counters"].update(dialect.held() if is_watched else {})
@@ -153,8 +158,8 @@ class Client:
     def _path(self, request: Request) -> str:
         if request.logged:
             return request.logged.path
-        if request.pooling:
-            return pooling.path_of(request.pooling)
+        if request.payload:
+            return self._part.path_of(request.payload)
         return "chat/completions" if self._is_chat(request) else "completions"
 
     def _bodies(self, requests: Sequence[Request], salt: int | None) -> Callable[[Request], bytes]:
@@ -190,9 +195,8 @@ class Client:
                 logged.salt_images(own, self._salt)
             if request.lora or own.get("model") == alias:
                 own.pop("model", None)
-        elif request.pooling:
-            is_vllm = "pooling_settings" in self.features
-            own = pooling.fields_of(request.pooling, is_vllm, self._salt)
+        elif request.payload:
+            own = self._part.fields_of(request.payload, self._dialect.name, self._salt)
         else:
             own = self._to_generate(request)
         model = {"model": request.lora or self._settings["model"]}

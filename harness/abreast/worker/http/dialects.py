@@ -15,7 +15,6 @@ from ..engine import (
     ANY_OBJECT,
     FEATURES,
     LOGGED,
-    POOLS,
     STEERING,
     STRUCTURES,
     TOOL_NAME,
@@ -32,7 +31,7 @@ _FILTERS = ("top_p", "top_k", "min_p")
 _NEUTRAL = Request(id=0, prompt=[], max_tokens=0, temperature=1.0, ignore_eos=False)
 _COMMON = frozenset(
     {"seeded", "detailed", "stop", "json_schema", "messages", "chat_messages", "chat", "extra"}
-    | {"pooling", LOGGED}
+    | {LOGGED}
 )
 # The fields of a request that only vLLM is known to read.
 _VLLMS_OWN = frozenset(
@@ -119,7 +118,7 @@ class Dialect:
 class Vllm(Dialect):
     name = "vllm"
     features = Dialect.features | FEATURES - {"beam_width"} | {"prompt_logprobs", "streamed"}
-    features |= {*STEERING, *STRUCTURES, *POOLS, "lora", "image_chat", "unread_tokens"}
+    features |= {*STEERING, *STRUCTURES, "lora", "image_chat", "unread_tokens"}
     settings = (*Dialect.settings, "min_p", "repetition_penalty", "min_tokens", "prompt_logprobs")
     knows_its_models = True
     metrics: ClassVar = {

@@ -159,7 +159,7 @@ class Load:
             return
         self._arrivals.close(request, now // 1000)
         self._pump(now)
-        if request.pooling and self._pool.on_events:  # it has had no events at which to end a turn
+        if request.payload and self._pool.on_events:  # it has had no events at which to end a turn
             self._look_soon()
         while self._unparsed > _MOST_BYTES:
             self._settle_one()
@@ -190,6 +190,6 @@ def _limits(request: Request) -> tuple[int, int]:
     """Returns the most bytes and events of a response. No right server comes near them."""
     tokens = (request.max_tokens + request.unread_tokens) * request.width
     scored = tokens + (len(request.prompt) if request.prompt_logprobs else 0)
-    scored += 32 * sum(map(len, request.pooling.texts)) if request.pooling else 0
+    whole = request.payload.most_bytes() if request.payload else 0
     listed = max(request.logprobs or 0, request.prompt_logprobs or 0)
-    return 2**24 + scored * (4096 + 512 * listed), 64 + 8 * tokens
+    return 2**24 + whole + scored * (4096 + 512 * listed), 64 + 8 * tokens

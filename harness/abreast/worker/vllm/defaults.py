@@ -6,7 +6,7 @@ from typing import Any
 
 from ..device import GPU_SHARE, cache_share, choose_dtype, model_config
 from ..engine import Setup
-from ..pooling import recipe_of
+from ..kinds.parts import of_vllm
 from ..twins import DRAFTER
 
 _MIB = 1024**2
@@ -26,7 +26,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     }
     if setup.most_logprobs > Setup.most_logprobs:
         chosen["max_logprobs"] = setup.most_logprobs
-    chosen |= _for_pooling(setup) if setup.task else {}
+    chosen |= of_vllm(setup.kind).settings(setup, _context_for(setup)) if setup.kind else {}
     chosen |= _for_loras(setup) if setup.loras else {}
     chosen |= {"limit_mm_per_prompt": {"image": setup.most_images}} if setup.most_images else {}
     if not any(Path(setup.model).glob("tokenizer*")):
@@ -63,16 +63,6 @@ def is_parallel(options: dict[str, Any]) -> bool:
 def sizes_the_cache(options: dict[str, Any]) -> bool:
     """Returns whether the user has chosen how much memory the KV cache gets."""
     return bool(_CACHE_OPTIONS & set(options) or os.getenv("VLLM_CPU_KVCACHE_SPACE"))
-
-
-def _for_pooling(setup: Setup) -> dict[str, Any]:
-    """vLLM is told only what the model's files do not say, so that its reading of them is tried."""
-    pooler = {"pooling_type": setup.pooling_method.upper()} if setup.pooling_method else {}
-    pooler |= {"task": setup.task} if setup.task.startswith("token_") else {}
-    context = _context_for(setup)
-    context = min(context, recipe_of(setup.model).limit or context)  # a request has many texts
-    own = {"pooler_config": pooler} if pooler else {}
-    return {"runner": "pooling", "max_model_len": context} | own
 
 
 def _for_loras(setup: Setup) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Vectors and scores from transformers, for its adapter and as the reference."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,11 @@ import torch
 import transformers
 from torch import Tensor
 
-from .engine import Pooling
-from .pooling import recipe_of
+from ...engine import PAYLOAD
+from .payload import SETTINGS, Pooling
+from .recipe import recipe_of
 
+FEATURES = frozenset({PAYLOAD, SETTINGS})
 Encoded = dict[str, list[int]]  # one text or pair, as the tokenizer gives it
 _CLASSES = {
     "classify": "AutoModelForSequenceClassification",
@@ -39,18 +41,18 @@ class Pooler:
         dense = torch.nn.Sequential(*map(_dense_layer, self._recipe.dense))
         self._dense = dense.to(model.device, model.dtype)
 
-    def answers(self, asked: Mapping[int, Pooling], batch_size: int) -> dict[int, list[Tensor]]:
-        """Returns each request's finished vectors on the host, under the same keys."""
-        texts = [(key, text) for key, each in asked.items() for text in self.encoded(each)]
+    def answers(self, waiting: Mapping[int, Pooling], batch_size: int) -> dict[int, list[Tensor]]:
+        """Runs all the texts in batches of like length, as sentence-transformers does."""
+        texts = [(key, text) for key, each in waiting.items() for text in self.encoded(each)]
         order = sorted(range(len(texts)), key=lambda place: -len(texts[place][1]["input_ids"]))
         raw: dict[int, Tensor] = {}
-        found: dict[int, list[Tensor]] = {key: [] for key in asked}
+        found: dict[int, list[Tensor]] = {key: [] for key in waiting}
         with torch.inference_mode():
             for start in range(0, len(order), batch_size):
                 places = order[start : start + batch_size]
                 raw.update(zip(places, self.raw([texts[n][1] for n in places]), strict=True))
             for place, (key, _) in enumerate(texts):
-                found[key].append(self.finished(raw[place], asked[key]).cpu())
+                found[key].append(self.finished(raw[place], waiting[key]).cpu())
         return found
 
     def encoded(self, asked: Pooling) -> list[Encoded]:
@@ -92,10 +94,31 @@ class Pooler:
         name = self._recipe.activation
         return raw.softmax(-1) if name == "softmax" else getattr(torch.nn.functional, name)(raw)
 
+    def judged(self, text: Encoded, asked: Pooling) -> dict[str, Any]:
+        """Returns its numbers before and after they are finished.
+
+        The `gain` is the most by which that last step magnifies an error.
+        """
+        [raw] = self.raw([text])
+        values, cut = self.finished(raw, asked), raw[..., : asked.dimensions]
+        is_normalised = self._task.endswith("embed") and not values.equal(cut)
+        gain = 1 / cut.norm(dim=-1).min().item() if is_normalised else 1
+        return {"raw": raw.flatten().tolist(), "values": values.flatten().tolist(), "gain": gain}
+
     def _pooled(self, states: Tensor) -> Tensor:
         return (
             states.mean(0) if self._method == "mean" else states[0 if self._method == "cls" else -1]
         )
+
+
+def load(folder: str, terms: Mapping[str, Any], device: str, **loading: Any) -> Pooler:
+    """Returns the model for the task and the method that `terms` name."""
+    return Pooler(folder, terms["task"], terms["method"], device, **loading)
+
+
+def reference(loaded: Pooler, asked: Sequence[Pooling]) -> Iterator[list[dict[str, Any]]]:
+    """Yields what is known of each text of each request. Each text runs alone."""
+    return ([loaded.judged(text, each) for text in loaded.encoded(each)] for each in asked)
 
 
 def _dense_layer(folder: Path) -> Any:
