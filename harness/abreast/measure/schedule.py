@@ -144,11 +144,12 @@ class Schedule:
 
     def _starts(self, group: _Group, targets: Sequence[Target], seed: int) -> Iterator[Start]:
         group.launches += 1
+        forks = self._shares_imports and group.first.settings.has_stand_in
         for target in targets:
             start = self._plan.start(target, group.cases, 1 if group.sleeps else len(targets), seed)
             if (devices := group.first.settings.gate.devices) and len(targets) == 2:
                 start = on_half(start, devices, (target.position + group.launches) % 2)
-            yield start._replace(setup=replace(start.setup, sleeps=group.sleeps))
+            yield start._replace(setup=replace(start.setup, sleeps=group.sleeps, forks=forks))
 
     def _launch(
         self, group: _Group, targets: Sequence[Target], seed: int, last: bool = True

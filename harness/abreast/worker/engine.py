@@ -32,6 +32,7 @@ class Setup:
     most_logprobs: int = 20  # the longest list that a request will ask for
     gguf: str | None = None  # the file of the weights, for an engine that takes them so
     sleeps: bool = False  # it is to free its device whenever it is not in a trial
+    forks: bool = False  # a server may fork its processes, since no change lies in its start
     is_private: bool = False  # its requests are the user's own, and only the log may quote them
     kind: str = ""  # of its requests, if they have payloads
     terms: dict[str, Any] = field(default_factory=dict)  # what that kind tells its parts

@@ -7,6 +7,7 @@ from typing import Any
 from ..describe import describe_environment
 from ..device import model_config
 from ..engine import Setup, Unavailable
+from ..http.main import FORK_VARIABLE
 from ..http.started import MAIN, StartedServer
 from ..registry import EngineSpec
 from ..variations import like_vllm
@@ -58,6 +59,10 @@ class VllmServe(StartedServer):
             del flags["speculative_config"]
         # Only this variable opens the routes for sleeping.
         variables = {"VLLM_SERVER_DEV_MODE": "1"} if setup.sleeps else {}
+        # A fork would not read the variables by which vLLM binds its workers' threads.
+        is_unbound = os.environ.get("VLLM_CPU_OMP_THREADS_BIND") == "nobind"
+        if setup.forks and self._is_on_cpu and is_unbound and not self.identity["emulated"]:
+            variables[FORK_VARIABLE] = "1"
         self._serve([MAIN, "vllm.entrypoints.cli.main", "serve", setup.model], flags, variables)
         self.variations = like_vllm(flags, setup.longest_request, 32 if self._is_on_cpu else 16)
         self.cache_is_rationed = setup.engines_loaded > 1 and not (

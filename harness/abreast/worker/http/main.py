@@ -6,6 +6,7 @@ multiprocessing imports it again in each process that the server spawns, so all 
 import importlib.metadata
 import json
 import mmap
+import multiprocessing.context
 import os
 import runpy
 import sys
@@ -15,6 +16,7 @@ from types import FrameType
 from typing import Any
 
 TRACE_VARIABLE = "ABREAST_TRACE"  # names the file of a SharedTrace
+FORK_VARIABLE = "ABREAST_FORK"  # if it is set, what the server would spawn is forked
 MOST_LINES = 2**16  # in a traced file
 
 
@@ -48,4 +50,7 @@ if __name__ in ("__main__", "__mp_main__") and TRACE_VARIABLE in os.environ:
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
     _find_cpu_build((module := sys.argv.pop(1)).partition(".")[0])
+    if FORK_VARIABLE in os.environ:  # vLLM on a CPU spawns, whatever it is told
+        methods = vars(multiprocessing.context)["_concrete_contexts"]
+        methods["spawn"] = methods["fork"]
     runpy.run_module(module, run_name="__main__")
