@@ -69,3 +69,14 @@ def test_a_real_server_lets_go_of_requests_whose_client_has_left(vllm_target):
         invoke("check", target, "--model=tiny", "--only=aborts", "--output=r.json").exit_code == 0
     )
     assert "5 requests were aborted" in stored().findings[0].detail
+
+
+@pytest.mark.usefixtures("_few_steps_suffice")
+@pytest.mark.parametrize(("before", "verdict"), [(2, "equivalent"), (9, "faster")])
+def test_growth_that_falls_by_a_single_mebibyte_is_no_gain(before, verdict, monkeypatch):
+    def growth(_, side):
+        return {GROWTH: 1 if side.target.position else before}
+
+    monkeypatch.setattr("abreast.measure.passes._growth", growth)
+    assert compare(FAKE, FAKE, GATED).exit_code == 0
+    assert [row.verdict for row in stored().summary.metrics if row.name == GROWTH] == [verdict]

@@ -86,6 +86,8 @@ def by_launch(result: Result, case: CaseRecord, same_work: bool) -> Iterator[Met
         if same_work and is_sure and gated:
             estimate = rule.estimate(launches_of(result, row), row.margin, result.is_cost(row))
             _, row.interval, row.verdict, row.basis, *_ = estimate
+        if row.verdict == "faster" and abs(typical(ours) - typical(theirs)) < metric.trifle:
+            row.verdict = "equivalent"  # from 2 MiB to 1 is a large ratio, and only rounding
         if not any(theirs):
             row.speedup, row.interval = 0.0, row.interval and (0.0, row.interval[1])
         yield row
