@@ -112,23 +112,29 @@ def bisect(
     suite: str = options.suite("gate"),
     target: str | None = option("ENGINE[,option=value...]", "Default: the repository's engine."),
     scenario: list[str] | None = options.SCENARIO,
+    hunks: bool = typer.Option(
+        False, "--hunks", help="Search the hunks of their diff. BAD may be '.', the working tree."
+    ),
     output: Path = option(
         "DIR", "Where its folder goes. Default: results.", default=Path("results")
     ),
     as_json: bool = options.JSON,
 ) -> None:
-    """Find the commit behind a slowdown or a failing check. The same command resumes."""
+    """Find the commit or hunk behind a slowdown or a failing check. The same command resumes."""
     from abreast.commands.bisect import Bisection
     from abreast.system.terminal import console
 
-    bisection = Bisection((good, bad), suite, options.settings_from(context.params), target, output)
+    settings, unit = options.settings_from(context.params), "hunk" if hunks else "commit"
+    bisection = Bisection((good, bad), suite, settings, target, output, hunks)
     culprits, out = bisection.culprits(), console(stderr=as_json)
     for culprit in culprits:
         doubt = " one of these, since some had to be skipped" if culprit.commits[1:] else ""
         symptom = culprit.symptom + (f" in {culprit.scenario}" if culprit.scenario else "")
-        out.print(printable(f"The first bad commit ({symptom}) is{doubt}:"), style="bold")
+        out.print(printable(f"The first bad {unit} ({symptom}) is{doubt}:"), style="bold")
         for commit, subject in zip(culprit.commits, culprit.subjects, strict=True):
-            out.print(printable(f"  {commit} {subject}"), soft_wrap=True)
+            out.print(
+                printable(f"  {subject}" if hunks else f"  {commit} {subject}"), soft_wrap=True
+            )
     out.print(printable(f"Each step's result is in {bisection.folder}"), soft_wrap=True)
     if as_json:
         print(json.dumps({"culprits": [culprit.model_dump() for culprit in culprits]}, indent=2))
@@ -199,7 +205,7 @@ def report(
     ),
     share_prompts: bool = _SHARE_PROMPTS,
 ) -> None:
-    """Render stored results as Markdown, HTML, CSV, JSON, JUnit XML or `vllm bench` JSON."""
+    """Render stored results as Markdown, HTML, CSV, JSON, JUnit XML and other formats."""
     from abreast.commands.files import deliver
     from abreast.gate.decision import reopen
     from abreast.results.sharing import declare_public

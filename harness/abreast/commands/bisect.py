@@ -31,7 +31,8 @@ from abreast.system.sealing import sealed_target
 from abreast.system.terminal import console
 from abreast.system.text import counted, printable
 from abreast.targets.git import Repository
-from abreast.targets.locate import engine_of
+from abreast.targets.hunks import commit_by_hunk
+from abreast.targets.locate import engine_of, own_environments
 
 SLOWER, WRONG = "slower", "wrong outputs"
 _ALONG = ("--first-parent", "--reverse")
@@ -75,11 +76,15 @@ class Bisection:
         overrides: Mapping[str, Any],
         target: str | None,
         folder: Path,
+        by_hunk: bool = False,
     ) -> None:
+        """With `by_hunk`, it searches the hunks of their diff in the place of their commits."""
         self._suite, self._overrides, self._log = suite, overrides, console(stderr=True)
         chosen = read_suite(suite, overrides, compare=True)
         self._margin, self._scenarios = chosen.settings.margin, [c.name for c in chosen.scenarios]
-        self._repository = Repository(locator_for(chosen).repo)
+        self._repository = source = Repository(locator_for(chosen).repo)
+        if by_hunk:
+            ends = self._take_apart(ends, chosen)
         self._good, bad = map(self._repository.commit, ends)
         span = f"{self._good}..{bad}"
         self._commits = self._repository.run("rev-list", *_ALONG, span).split()
@@ -88,7 +93,7 @@ class Bisection:
                 f"{ends[0]} is not among the first parents of {ends[1]}; give GOOD first."
             )
         self._target = sealed_target(
-            target or engine_of(self._repository.root, bool(chosen.settings.serve_args)) or ""
+            target or engine_of(source.root, bool(chosen.settings.serve_args)) or ""
         )
         if not self._target or "@" in self._target.partition(",")[0]:
             raise BadInput("Name the engine and its options, with no @, as in --target vllm.")
@@ -97,6 +102,17 @@ class Bisection:
         self.folder = folder / f"bisect-{hashlib.sha256(plan.encode()).hexdigest()[:8]}"
         make_writable_folder(self.folder, "--output")
         self._file, self._state = self.folder / "state.json", BisectionState()
+
+    def _take_apart(self, ends: tuple[str, str], suite: Suite) -> tuple[str, str]:
+        """Goes on in a clone that has a commit for each hunk, and returns the ends there."""
+        source = self._repository
+        self._repository, good, bad = commit_by_hunk(source, ends)
+        keys = {"git.repo": str(self._repository.root)}
+        own = (python for python in own_environments(source.root) if python.exists())
+        if not suite.settings.git.base_env and (python := next(own, None)):
+            keys["git.base_env"] = str(python)
+        self._overrides = {**self._overrides, **keys}
+        return good, bad
 
     def culprits(self) -> list[Culprit]:
         """Returns one for each symptom of the bad end. Raises BadInput if it has none."""
@@ -176,7 +192,7 @@ class Bisection:
     def _chosen(self, commits: list[str], more: Mapping[str, Any]) -> Suite:
         engine, comma, options = self._target.partition(",")
         targets = [f"{engine}@git:{commit[:12]}{comma}{options}" for commit in commits]
-        settings = {**self._overrides, **more, "targets": targets}
+        settings = {**self._overrides, **more, "targets": targets, "gate.blame": False}
         return read_suite(self._suite, settings, compare=True)
 
     def _call(self, suite: Suite, commit: str, purpose: str) -> Invocation:

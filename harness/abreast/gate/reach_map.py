@@ -69,7 +69,7 @@ class ReachMap:
         start, model = self._plan.start(self._baseline, group, 2, 0), case.checkpoint
         setup = asdict(replace(start.setup, model=""))
         asked = case.settings.model_dump(include=_ASKED, exclude_defaults=True)
-        for name in ("only", "scenarios", "least_coverage", "fail_fast", "block"):
+        for name in ("only", "scenarios", "least_coverage", "fail_fast", "block", "blame"):
             for table in ("checks", "gate"):
                 asked.get(table, {}).pop(name, None)
         weights = model.name, model.revision or model.fingerprint()

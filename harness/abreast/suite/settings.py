@@ -184,6 +184,7 @@ class GateSettings(_Table):
     block: Seconds | None = None
     remember: bool = True
     fail_fast: bool = False
+    blame: bool = True  # a change in speed is profiled, and a regression gets a script
     scenarios: Annotated[list[Text], Field(min_length=1)] | None = None  # the only ones to time
     costs: list[Metric] = []  # gated too, where both sides are one engine that reports them
     proof: Annotated[str, AfterValidator(_known_proof)] | None = None
@@ -336,7 +337,7 @@ class Settings(_Table):
         """
         limits = {"timeout", "start_timeout", "memory_limit"}
         left_out: Any = {"budget": True, "share_prompts": True}
-        left_out |= {"gate": {"fail_fast"}, "measure": limits}
+        left_out |= {"gate": {"fail_fast", "blame"}, "measure": limits}
         return flatten(self.model_dump(exclude=left_out))
 
 

@@ -34,14 +34,22 @@ class Repository:
 
     def run(self, *arguments: str) -> str:
         """Returns the output of a git command. Raises BadInput if it fails."""
-        return os.fsdecode(self._output(*arguments)).strip()
+        return os.fsdecode(self.output(*arguments)).strip()
 
     def read(self, name: str) -> bytes:
         """Returns a file, which is named as in TREE:PATH. Raises BadInput if there is none."""
-        return self._output("cat-file", "blob", name)
+        return self.output("cat-file", "blob", name)
 
-    def _output(self, *arguments: str) -> bytes:
+    def output(self, *arguments: str) -> bytes:
+        """Returns the very bytes that a git command writes."""
         return _git(self.root, arguments, self._variables)
+
+    def commit_index(self, parent: str, message: str) -> str:
+        """Commits the index on no branch. The same files, parent and message give the same name."""
+        who = {"NAME": "abreast", "EMAIL": "abreast@localhost", "DATE": "2000-01-01T00:00:00Z"}
+        fixed = {f"GIT_{r}_{key}": v for r in ("AUTHOR", "COMMITTER") for key, v in who.items()}
+        command = ["commit-tree", "--no-gpg-sign", "-p", parent, "-m", message]
+        return _git(self.root, [*command, self.run("write-tree")], fixed).decode().strip()
 
     def find(self, name: str) -> str | None:
         """Returns the object that a name stands for, if there is one."""

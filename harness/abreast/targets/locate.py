@@ -110,7 +110,7 @@ class Locator:
 
     def _base(self, target: Target, repository: Repository, place: str, commit: str) -> Base:
         package, found = target.spec.package, None
-        own = [repository.root / name / "bin" / "python" for name in (".venv", "venv")]
+        own = own_environments(repository.root)
         for python in () if self.base_env else (*own, Path(sys.executable)):
             if found := Base.of(python, package):
                 return found
@@ -124,6 +124,11 @@ class Locator:
                 "that has one, or with a version."
             )
         return found
+
+
+def own_environments(clone: Path) -> list[Path]:
+    """Returns the interpreters that a clone may have in itself."""
+    return [clone / name / "bin" / "python" for name in (".venv", "venv")]
 
 
 def _places(spec: EngineSpec) -> list[str]:
