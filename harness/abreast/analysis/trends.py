@@ -34,8 +34,13 @@ class Trend(BaseModel):
     metric: str
     started: list[datetime]
     values: list[float]
+    unit: str
+    intervals: list[tuple[float, float] | None]  # of each value
+    codes: list[str]  # likewise its commit or version
     changes: list[Change]
     chained: list[float]  # the speed-up over the first baseline, after each comparison
+    chained_intervals: list[tuple[float, float]]
+    chained_codes: list[str]
     drift: float | None = None  # the newest code's speed-up over its best forebear
     drift_interval: tuple[float, float] | None = None
     drift_comparisons: int = 0
@@ -91,12 +96,17 @@ def _trend(key: Key, points: list[Point]) -> Trend:
         **key._asdict(),
         started=[point.started for point in points],
         values=values,
+        unit=points[-1].unit,
+        intervals=[point.interval for point in points],
+        codes=[point.code for point in points],
         changes=[
             Change(started=points[place].started, code=points[place].code, ratio=ratio)
             for place, ratio in change_points(values)
             if abs(math.log(ratio)) > math.log1p(margin) / 2
         ],
-        chained=[math.exp(max(-20, min(20, level.log))) for level in levels],
+        chained=[level.ratio() for level in levels],
+        chained_intervals=[level.interval for level in levels],
+        chained_codes=[point.code for point in points if point.link],
     )
     if drift := levels and worst_drift(levels[-1]):
         trend.drift, trend.drift_interval, trend.drift_comparisons = drift

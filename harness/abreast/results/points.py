@@ -17,6 +17,7 @@ from scipy.special import ndtri
 from abreast.errors import BadInput
 from abreast.results import store
 from abreast.results.head import BISECT, FORMAT, VERSION
+from abreast.results.metrics import METRICS
 from abreast.stats.drift import Link
 from abreast.stats.sequential import ERROR_RATE
 from abreast.system.files import open_text
@@ -43,6 +44,8 @@ class Point(NamedTuple):
 
     started: datetime
     value: float
+    interval: tuple[float, float] | None  # of the value
+    unit: str
     code: str  # its commit or version
     margin: float
     link: Link | None  # from a comparison of two states of one engine
@@ -133,7 +136,22 @@ def _points(result: dict[str, Any]) -> Iterator[tuple[Key, Point]]:
             )
             code = (launch.get("commit") or "")[:10] or launch.get("version") or ""
             link = _link(metric, targets, launches) if gate else None
-            yield key, Point(started, float(metric[role]), code, margin, link)
+            figure = float(metric[role]), _interval(metric, role, bool(gate)), metric["unit"]
+            yield key, Point(started, *figure, code, margin, link)
+
+
+def _interval(metric: dict[str, Any], role: str, is_paired: bool) -> tuple[float, float] | None:
+    """That of a comparison is its ratio's, and that of a run is two standard errors."""
+    value, speedup = metric[role], metric.get("speedup")
+    if is_paired and speedup and metric["interval"] and metric["interval"][0]:
+        known = METRICS.get(metric["name"])
+        power = 1 if not known or known.higher_is_better else -1
+        low, high = sorted(value * (end / speedup) ** power for end in metric["interval"])
+        return low, high
+    if is_paired or (spread := metric.get(f"{role}_spread")) is None:
+        return None
+    factor = math.exp(2 * spread / math.sqrt(metric["rounds"]))
+    return value / factor, value * factor
 
 
 def _machine(host: dict[str, Any]) -> str:

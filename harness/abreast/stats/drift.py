@@ -25,6 +25,15 @@ class Level(NamedTuple):
     variance: float = 0.0
     parent: "Level | None" = None
 
+    def ratio(self, scores: float = 0) -> float:
+        """Returns its speed-up, or that which lies so many standard errors above."""
+        return math.exp(max(-20, min(20, self.log + scores * math.sqrt(self.variance))))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """That of its speed-up, at the gate's error rate on each side."""
+        return self.ratio(float(ndtri(ERROR_RATE))), self.ratio(-float(ndtri(ERROR_RATE)))
+
 
 class Drift(NamedTuple):
     speedup: float

@@ -1,13 +1,16 @@
 """What all plots share: their style, their colours and their labels."""
 
 import io
+import math
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 import matplotlib
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
@@ -17,6 +20,7 @@ from abreast.system.text import printable
 
 _COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
 BELOW: Final = "outside lower center"
+_NARROW = 5  # an axis of ratios that spans less gets evenly spaced ticks
 _STYLE = {
     "text.parse_math": False,  # a "$" in a name is a dollar sign
     "text.usetex": False,
@@ -46,6 +50,29 @@ def _with_a_palette(image: io.BytesIO) -> bytes:
     mark.add_text("Software", text.MARK)
     Image.open(image).convert("RGB").quantize().save(smaller, "png", pnginfo=mark)
     return smaller.getvalue()
+
+
+def as_ratios(axis: Axis, spell: Callable[[float], str] = "{:g}x".format) -> None:
+    """Makes an axis logarithmic, so that half as fast and twice as fast lie equally far from 1.
+
+    Call it once the axis has its limits.
+    """
+    axes, name = axis.axes, axis.axis_name  # type: ignore[attr-defined]
+    limits = low, high = tuple(axis.get_view_interval())
+    axes.set(**{f"{name}scale": "log", f"{name}lim": limits})
+    is_wide = high > _NARROW * low
+    axis.set_major_locator(
+        LogLocator(subs=(1, 2, 5)) if is_wide else MaxNLocator(7, steps=[1, 2, 5])
+    )
+    axis.set_major_formatter(FuncFormatter(lambda value, _: spell(value)))
+    axis.set_minor_locator(NullLocator())
+
+
+def around(ratios: Iterable[float]) -> tuple[float, float]:
+    """Returns limits for such an axis, with 1 and a little room."""
+    shown = [1, *(each for each in ratios if 0 < each < math.inf)]
+    room = max(1.01, (max(shown) / min(shown)) ** 0.06)
+    return min(shown) / room, max(shown) * room
 
 
 def of_timing(result: Result, title: str) -> str:

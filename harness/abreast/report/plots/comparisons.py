@@ -4,7 +4,6 @@ import math
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from abreast.report import text
 from abreast.report.headline import headline
@@ -69,10 +68,11 @@ def scenarios(result: Result) -> bytes | None:
             axes.plot([limit] * 2, [y - 0.4, y + 0.4], "--", color="#d55e00", label="margin")
             launches = metric.launch_speedups
             axes.plot(launches, [y] * len(launches), "k.", markersize=4, label="one launch")
-        low, high = axes.get_xlim()
+        seen = [1 / (1 + result.margin_of(m.case, m.name)) for m in rows]
+        low, high = canvas.around([*seen, *(each for m in rows for each in m.launch_speedups)])
         # An early interval may be far wider than the data, and is then left to run off the edge.
         ends = (end for metric in rows for end in metric.interval or ())
-        limits = sorted([low, high, 1, *(end for end in ends if low / 1.5 < end < high * 1.5)])
+        limits = canvas.around([low, high, *(end for end in ends if low / 1.5 < end < high * 1.5)])
         for y, metric in enumerate(rows):
             if bounds := metric.interval:
                 colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
@@ -81,8 +81,9 @@ def scenarios(result: Result) -> bytes | None:
         axes.axvline(1, color="black", linewidth=0.5)
         names = (f"{m.case}, {text.metric_title(m.name)}: {text.verdict(result, m)}" for m in rows)
         axes.set_yticks(range(len(rows)), [wrapped(name, 70) for name in names])
-        axes.set(xlim=(limits[0] - 0.05, limits[-1] + 0.05), ylim=(len(rows) - 0.5, -0.5))
-        axes.set_xlabel("the candidate against the baseline; below 1 is worse")
+        axes.set(xlim=limits, ylim=(len(rows) - 0.5, -0.5))
+        canvas.as_ratios(axes.xaxis)
+        axes.set_xlabel("the candidate against the baseline; below 1x is worse")
         handles, labels = axes.get_legend_handles_labels()
         legend = dict(zip(labels, handles, strict=True))
         figure.legend(legend.values(), legend.keys(), loc=BELOW, ncols=3, frameon=False)
@@ -108,20 +109,20 @@ def _sides(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[
 def _pairs(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[Round]]) -> None:
     name, edges = metric.name, _edges(blocks)
     pairs = ((old.metrics[name], new.metrics[name]) for block in blocks for old, new in block)
-    changes = [new / old - 1 if old else math.nan for old, new in pairs]
+    changes = [new / old if old and new else math.nan for old, new in pairs]
     rounds = range(1, len(changes) + 1)
     axes.plot(rounds, changes, ".", color="#9aa0a6", markersize=3, label="one round")
-    launches = [text.change_in(metric, speedup) for speedup in metric.launch_speedups]
+    launches = [1 + text.change_in(metric, speedup) for speedup in metric.launch_speedups]
     count = min(len(launches), len(blocks))
     axes.hlines(launches[:count], edges[:count], edges[1 : count + 1], "black", label="one launch")
-    axes.axhline(0, color="black", linewidth=0.5)
-    margin = text.change_in(metric, 1 / (1 + result.margin_of(metric.case, name)))
+    axes.axhline(1, color="black", linewidth=0.5)
+    margin = 1 + text.change_in(metric, 1 / (1 + result.margin_of(metric.case, name)))
     axes.axhline(margin, color="#d55e00", linestyle="--", linewidth=1, label="margin")
-    limits = axes.get_ylim()  # an early interval may be far wider than the data
+    limits = canvas.around([*changes, margin])  # an early interval may be far wider than the data
     if metric.interval:
-        low, high = (text.change_in(metric, speedup) for speedup in metric.interval)
+        low, high = (1 + text.change_in(metric, speedup) for speedup in metric.interval)
         colour = _VERDICT_COLOURS.get(metric.verdict or "", "#e69f00")
         axes.axhspan(low, high, color=colour, alpha=0.18, linewidth=0, label=text.level(result))
     axes.set_ylim(limits)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_title(f"change in the candidate: {metric.verdict}", loc="left", fontsize=10)
+    canvas.as_ratios(axes.yaxis)
+    axes.set_title(f"the candidate over the baseline: {metric.verdict}", loc="left", fontsize=10)

@@ -86,6 +86,8 @@ def crossover(result: Result) -> bytes:
             style = "o-" if place < 6 else "s--"
             label, colour = wrapped(curve.series, 50), colour_at(1 + place % 6)
             axes.plot(curve.concurrency, curve.speedups, style, color=colour, label=label)
+        axes.set_ylim(canvas.around(each for curve in curves for each in curve.speedups))
+        canvas.as_ratios(axes.yaxis)
         axes.set_xscale("log", base=2)
         axes.set_xticks(loads, map(str, loads))
         axes.set_xlabel("requests at a time")
