@@ -102,6 +102,7 @@ runs:
         if [ -f "$own/result.json" ]; then
           "$bin/abreast" share "$own/result.json" "$out"
           "$bin/abreast" report "$out/result.json" >> "$GITHUB_STEP_SUMMARY"
+          "$bin/abreast" report "$out/result.json" --format github
           verdict=$("$bin/abreast" report "$out/result.json" --format json |
             "$bin/python" -I -c 'import json, sys; print(json.load(sys.stdin)["verdict"])')
         fi

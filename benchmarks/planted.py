@@ -48,16 +48,17 @@ def changed(source: str, change: dict[str, Any]) -> str:
     return text
 
 
-def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | None) -> Any:
-    """Makes the change in the working tree, runs the gate there, and undoes the change."""
-    names = [change["file"].format(each) for each in change.get("each", [""])]
-    sources = {repo / name: (repo / name).read_text("utf-8") for name in names}
+def compare(repo: Path, changes: list[dict[str, Any]], more: list[str], keep: Path | None) -> Any:
+    """Makes a change and any decoys in the working tree, runs the gate there, and undoes them."""
+    change = changes[0]
+    edits = [(repo / c["file"].format(each), c) for c in changes for each in c.get("each", [""])]
+    sources = {file: file.read_text("utf-8") for file, _ in edits}
     with tempfile.TemporaryDirectory() as folder:
         path = (keep or Path(folder)).absolute() / f"{change['name']}.json"
         command = [sys.executable, "-m", "abreast", "compare", f"--output={path}", *more]
         try:
-            for file, source in sources.items():
-                file.write_text(changed(source, change), "utf-8")
+            for file, edit in edits:
+                file.write_text(changed(file.read_text("utf-8"), edit), "utf-8")
             began = time.perf_counter()
             code = subprocess.run(command, cwd=repo, check=False).returncode
             wall_s = time.perf_counter() - began
@@ -78,6 +79,8 @@ def compare(repo: Path, change: dict[str, Any], more: list[str], keep: Path | No
         "broken": [each["name"] for each in owed if each["state"] == "broken"],
         "timed": [case["case"] for case in summary["cases"]],
         "coverage": summary["coverage"],
+        "planted_in": change["function"],
+        "blame": summary.get("blame", [])[:3],
     }
 
 
@@ -87,9 +90,13 @@ def main() -> None:
     parser.add_argument("--repo", type=Path, required=True)
     parser.add_argument("--only", default="", help="a pattern for the names of the changes")
     parser.add_argument("--keep", type=Path, help="a folder for each comparison's result")
+    parser.add_argument(
+        "--decoys", action="store_true", help="change other functions too, and time one scenario"
+    )
     parser.add_argument("--output", type=Path, default=Path("results/planted.jsonl"))
     asked, more = parser.parse_known_args()
-    changes = tomli.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))[asked.engine]
+    tables = tomli.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    changes, decoys = tables[asked.engine], tables["decoys"] if asked.decoys else []
     if asked.engine == "vllm-serve":
         more += ["--baseline=vllm-serve@git:HEAD", "--candidate=vllm-serve@git:."]
     asked.output.parent.mkdir(parents=True, exist_ok=True)
@@ -97,7 +104,8 @@ def main() -> None:
     done = {json.loads(line)["name"] for line in asked.output.read_text().splitlines()}
     for change in changes:
         if change["name"] not in done and re.search(asked.only, change["name"]):
-            row = compare(asked.repo, change, more, asked.keep)
+            named = [f"--scenario={change['slows']}"] if decoys and "slows" in change else []
+            row = compare(asked.repo, [change, *decoys], more + named, asked.keep)
             with asked.output.open("a") as file:
                 print(json.dumps({"engine": asked.engine} | row), file=file)
 

@@ -1,4 +1,4 @@
-"""The commands of docs/tasks/ run as they are written, but on `builtin` and `tiny`."""
+"""The commands of docs/tasks/ run as they are written, but on small engines and models."""
 
 import re
 import shlex
@@ -29,8 +29,10 @@ EXPECTED = {
         (),
         [({0}, "a server: user"), ({0}, "100 output tokens, in 3 conv"), ({0}, "52.6% (52.6% in")],
     ),
-    "find-the-commit": (QUICK, [({0}, "Slow the sampler")]),
+    "find-the-commit": (QUICK, [({0}, "The first bad commit (slower in")]),
+    "gate-a-model": (("suite.toml",), [({1}, "GPT2MLP.forward (vllm/model_executor/models/gpt2")]),
 }
+UNLIKE_ON_TINY = ("upgrade-vllm", "compare-precisions")  # in their verdicts
 # Each takes 40 s or more, and its command has tests of its own.
 LONG = ("prove-a-speed-up", "upgrade-vllm", "compare-precisions", "find-the-commit")
 
@@ -42,6 +44,24 @@ def blocks(page, language):
 
 def on_builtin(text):
     return re.sub(r"\bvllm(-serve)?(@[\w.]+)?", "builtin", text)
+
+
+def tables(output):
+    """The first heading and the last of each."""
+    headings = (line.split() for line in re.findall(r"^(.*)\n─", output, re.M))
+    return {(each[0], each[-1]) for each in headings}
+
+
+def follow(page):
+    flags, outcomes = EXPECTED[page]
+    steps = zip(blocks(page, "sh"), blocks(page, "text"), outcomes, strict=True)
+    for command, shown, (codes, words) in steps:
+        program, *arguments = shlex.split(on_builtin(command).replace("\\\n", ""))
+        done = invoke(*arguments, *flags)
+        assert (program, done.exit_code in codes) == ("abreast", True)
+        assert words in " ".join(done.stdout.split())
+        assert tables(shown) <= tables(done.stdout)
+    return done
 
 
 @pytest.fixture
@@ -57,13 +77,19 @@ def clone(monkeypatch, own_cache):
 def test_every_page_is_run_and_shows_an_output_for_each_command():
     assert {page.stem for page in TASKS.glob("*.md")} == set(EXPECTED)
     for page, (_, outcomes) in EXPECTED.items():
-        assert len(blocks(page, "text")) == len(outcomes)
+        for shown, (_, words) in zip(blocks(page, "text"), outcomes, strict=True):
+            assert words in " ".join(shown.split()) or page in UNLIKE_ON_TINY
 
 
 @pytest.mark.engine
 @pytest.mark.usefixtures("_few_steps_suffice")
 @pytest.mark.parametrize(
-    "page", [pytest.param(p, marks=pytest.mark.thorough if p in LONG else ()) for p in EXPECTED]
+    "page",
+    [
+        pytest.param(p, marks=pytest.mark.thorough if p in LONG else ())
+        for p in EXPECTED
+        if p != "gate-a-model"
+    ],
 )
 def test_a_pages_commands_do_what_it_says(page, clone):
     clone.edit(*SLOWDOWN)
@@ -75,12 +101,21 @@ def test_a_pages_commands_do_what_it_says(page, clone):
     for name, text in blocks(page, r'\w+ title="(.*?)"'):
         Path(name).write_text(on_builtin(text), "utf-8")
 
-    flags, outcomes = EXPECTED[page]
-    for command, (codes, words) in zip(blocks(page, "sh"), outcomes, strict=True):
-        program, *arguments = shlex.split(on_builtin(command).replace("\\\n", ""))
-        done = invoke(*arguments, *flags)
-        assert (program, done.exit_code in codes) == ("abreast", True)
-        assert words in " ".join(done.stdout.split())
+    done = follow(page)
+    if page == "find-the-commit":
+        assert "Slow the sampler" in done.stdout
     if page == "gate-a-pull-request":  # noise decides which of them is first shown to be slower
         timed = {case.case for case in store.load(Path("results/gate.json")).summary.cases}
         assert timed <= {"top-p", "top-k", "unseeded"}
+
+
+@pytest.mark.engine
+@pytest.mark.thorough
+def test_the_page_on_models_does_what_it_says(vllm_clone):
+    product = "        hidden_states, _ = self.c_fc(hidden_states)\n"
+    vllm_clone.edit(
+        "model_executor/models/gpt2.py",
+        product,
+        6 * product.replace("hidden_states, _ = ", "") + product,
+    )
+    follow("gate-a-model")

@@ -44,6 +44,7 @@ model = "tiny"
 workload = { num_prompts = 2, input_len = 4, output_len = 4 }
 checks.reference = false
 gate.block = "1ms"
+gate.blame = false
 options.all.virtual = true
 
 [scenarios.decoding]

@@ -26,8 +26,8 @@ def test_comments_docs_and_tests_pass_at_once_and_other_files_are_named(toy):
 
 
 @pytest.mark.plots
-def test_a_slow_feature_is_timed_alone_named_and_explained_down_to_its_function(toy):
-    slower = "5_000_000\n        time.sleep(0.02)"
+def test_a_slow_feature_is_timed_alone_and_named(toy):
+    slower = "5_000_000\n        time.sleep(0)"
     toy.edit("__init__.py", PENALTY, slower)
     done = gate()
     assert (done.exit_code, timed(), junit("failure")) == (1, ["penalties"], ["output_throughput"])
@@ -36,7 +36,6 @@ def test_a_slow_feature_is_timed_alone_named_and_explained_down_to_its_function(
     assert coverage == (
         "2 of 2 changed lines ran. Scenarios timed: 1 of 4. Not covered: logprobs, cache."
     )
-    assert "grew most in toy/__init__.py:Toy.penalise" in done.stdout
     assert (
         "cache (excused): neither side has it: fake@git:main showed no tokens from" in done.stdout
     )

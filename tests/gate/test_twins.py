@@ -11,6 +11,7 @@ from abreast.gate.sides import open_comparison
 from abreast.gate.twins.step import check_twins
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
+from scripts import run_on_both_sides
 from support import invoke, repeat, stored
 
 pytestmark = pytest.mark.engine
@@ -92,6 +93,11 @@ def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
         [],
     )
     assert repeat(failure.evidence.command).exit_code == 1
+    [finding] = (each for each in result.findings if each.status == "failed")
+    assert finding.layer.startswith("model.layers.0.self_attn.")
+    assert finding.layer in Path("r.md").read_text().partition("<details>")[0]
+    good, bad = run_on_both_sides(vllm_clone, result)
+    assert (good.returncode, bad.returncode, "and is now" in bad.stdout) == (0, 1, True)
 
 
 def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):
@@ -102,6 +108,9 @@ def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
     assert broken == {("twin:GPT2LMHeadModel+width=768", "output_throughput")}
+    first = stored().summary.blame[0]
+    assert (first.file, first.function) == ("vllm/model_executor/models/gpt2.py", "GPT2MLP.forward")
+    assert first.inside_s > first.added_s / 2
 
 
 V2_POSITIONS = "v1/worker/gpu/input_batch.py", "pos = num_computed_tokens + block"

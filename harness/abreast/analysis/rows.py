@@ -25,6 +25,8 @@ def summarise(result: Result, changed: Collection[str] | None = None) -> Summary
     summary = _rows(result, changed)
     summary.capacities, summary.emulated = result.capacities, not result.can.is_timed
     summary.work, summary.coverage = result.work, result.coverage
+    blamed = (each for found in result.attributions for each in found.functions)
+    summary.blame = sorted(blamed, key=lambda each: -each.added_s)
     summary.quality = list(quality_rows(result))
     warnings = list(result.notices)
     if result.status != "running":

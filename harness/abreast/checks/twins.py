@@ -9,6 +9,7 @@ from abreast.checks import forward_pass
 from abreast.checks.asking import answers_of, job_of
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
+from abreast.checks.layers import departing_layer
 from abreast.checks.outcome import Outcome, Violation, failed
 from abreast.errors import CANNOT_RUN, AbreastError, BadInput, Crashed, one_line
 from abreast.model.checkpoint import Checkpoint, has_experts
@@ -31,6 +32,7 @@ from abreast.worker.twins import SEEDED_NAMES
 # What is given up where no side runs a twin. Some layers take no prefix cache, or no float32.
 _CONCESSIONS = ("no-prefix-cache", "bfloat16")
 _SEEDED = "seeded-weights"  # for an engine that cannot load what transformers saves
+_MOST_BLAMED = 3  # wrong twins whose layers are compared
 _RETRIES = 2  # with other prompts, one of which must fail too
 
 
@@ -89,6 +91,7 @@ class Examiner:
         self._plan, self._judges, self._launcher = plan, judges, judges.launcher
         self._targets = [candidate, *filter(None, [baseline])]
         self._launches: list[Launch] = []
+        self._blames_left = _MOST_BLAMED if plan.suite.settings.gate.blame else 0
 
     def examine(self, twin: Twin) -> Examination:
         """Returns the finding under the twin's own name, whatever it took to run it."""
@@ -104,6 +107,9 @@ class Examiner:
             if not any((last := each).is_wrong for each in again):
                 last.finding.detail += "; other prompts differed once, as at a router's near tie"
                 found = last
+        if found.is_wrong and found.runs_on_both and self._targets[1:] and self._blames_left:
+            self._blames_left -= 1
+            found.finding.layer = self._departing_layer(found.twin, seed)
         found.finding.case, found.launches = str(twin), self._launches
         return found
 
@@ -126,10 +132,19 @@ class Examiner:
         found = self._once(first.twin.but(_SEEDED), seed)
         return _in_place_of(first, found) if found.model and not found.runs_on_neither else first
 
+    def _departing_layer(self, twin: Twin, seed: int) -> str | None:
+        case = checked_twin(self._plan.suite, twin)
+        batches = forward_pass.batches(case.checkpoint.vocab_size, seed)
+        timeout_s = case.settings.measure.timeout
+        return departing_layer(self._launcher, self._starts(case), batches, timeout_s)
+
+    def _starts(self, case: Scenario) -> list[Start]:
+        nonce = random.randrange(1, 2**32)
+        return [self._plan.start(t, [case], len(self._targets), nonce) for t in self._targets]
+
     def _once(self, twin: Twin, seed: int) -> Examination:
         try:
-            case, nonce = checked_twin(self._plan.suite, twin), random.randrange(1, 2**32)
-            starts = [self._plan.start(t, [case], len(self._targets), nonce) for t in self._targets]
+            starts = self._starts(case := checked_twin(self._plan.suite, twin))
         except BadInput as error:  # it cannot be made, or what it needs cannot be installed
             return Examination(twin, self._finding(twin, Outcome("skipped", one_line(error))))
         batches = forward_pass.batches(case.checkpoint.vocab_size, seed)

@@ -27,4 +27,9 @@ def share(result: Result, path: Path, folder: Path) -> list[Path]:
     written += export.write([result], "junit", theirs.beside(".xml")) if result.is_gate else []
     if ours.logs.is_dir() and not (result.is_private or (ours.logs / PRIVATE_LOGS).exists()):
         written.append(shutil.copytree(ours.logs, theirs.logs))
+    if result.scripts and ours.scripts.is_dir():
+        theirs.scripts.mkdir()
+        for name in {script.file for script in result.scripts if script.file}:
+            if (file := ours.scripts / Path(name).name).is_file():
+                written.append(Path(shutil.copy(file, theirs.scripts)))
     return written

@@ -11,7 +11,8 @@ from abreast.checks.judges import Judges
 from abreast.checks.order import check_target
 from abreast.checks.quality import measure_quality
 from abreast.checks.trials import judge_forms, judge_trials, pictures
-from abreast.errors import CANNOT_RUN
+from abreast.errors import CANNOT_RUN, explained
+from abreast.gate.blame.step import attributions
 from abreast.gate.budget import OutOfTime, TimeLimit, cases_wanted, launches
 from abreast.gate.noise_memory import recall, remember
 from abreast.gate.obligations import of_coverage
@@ -24,6 +25,8 @@ from abreast.plan.plan import Plan
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
 from abreast.report.progress import Bar, BudgetBar, CheckBar
+from abreast.reproduction.scripts import scripts
+from abreast.results.records import Notice
 from abreast.results.result import Result
 from abreast.results.survey import Trace
 from abreast.system import machine
@@ -59,6 +62,22 @@ class Evidence:
             self.result.checks_left_out += [check.name for part in parts for check in part.checks]
             parts = []
         self._outputs(parts, of_trials=True)
+
+    def explain(self) -> None:
+        """Writes a script for each regression, and profiles what is slower or faster."""
+        plan, recording, selection = self.plan, self.recording, self.scope.selection
+        if not plan.suite.settings.gate.blame:
+            return
+        try:
+            if not self.call.cases_in_all:  # a node's files would be lost
+                recording.add(scripts(plan, self.result, recording.files.scripts))
+            launching = recording.launcher(Bar(recording.log))
+            with launching as launcher, suppress(OutOfTime), self.limit.enforced():
+                recording.add(
+                    attributions(plan, selection, self.result, launcher) if selection else ()
+                )
+        except Exception as error:  # the verdict is already earned, and must not be lost
+            recording.add([Notice(text=f"The verdict could not be explained: {explained(error)}")])
 
     def _timing(self) -> None:
         result, recording = self.result, self.recording

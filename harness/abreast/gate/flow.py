@@ -43,6 +43,7 @@ def gate(call: Invocation) -> Result:
             recording.add(claims_of(plan, scope, recording.result))
             if (ahead := forecast(plan, scope, recording.result)).starts:
                 recording.log.print(printable(str(ahead)))
-            Evidence(plan, scope, recording, limit, call).gather()
+            (evidence := Evidence(plan, scope, recording, limit, call)).gather()
+            evidence.explain()
         recording.add(differences(plan, recording.result))
     return recording.result

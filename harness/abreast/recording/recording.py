@@ -303,6 +303,7 @@ class Recording:
         written += export.write([result], "junit", files.beside(".xml")) if result.is_gate else []
         if out := self._call.out:
             print_blocks(out, export.blocks(result))
+            written += [files.scripts / each.file for each in result.scripts if each.file]
             for file in (*written, *(profile.path for profile in result.profiles if profile.path)):
                 out.print(f"Wrote {printable(str(file))}", soft_wrap=True)
 

@@ -1,4 +1,4 @@
 """Reports, drawn from a result alone."""
 
-FORMATS = ("markdown", "html", "csv", "json", "junit", "vllm-bench")
+FORMATS = ("markdown", "html", "csv", "json", "junit", "vllm-bench", "github")
 BY_EXTENSION = {".html": "html", ".htm": "html", ".csv": "csv", ".json": "json", ".xml": "junit"}

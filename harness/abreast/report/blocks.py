@@ -1,7 +1,9 @@
 """What a report is made of. Markdown, HTML and the terminal each spell these in their own way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from abreast.results.blame import Call
 
 
 class Heading(NamedTuple):
@@ -46,6 +48,13 @@ class Plot(NamedTuple):
     description: str
 
 
+class FlameGraph(NamedTuple):
+    """Only HTML can draw it."""
+
+    title: str
+    calls: Sequence[Call]
+
+
 class Table(NamedTuple):
     """Cells of plain text. One with no rows is left out."""
 
@@ -62,4 +71,12 @@ class Folded(NamedTuple):
     on_terminal: bool = True
 
 
-ReportBlock = Heading | Paragraph | Bullets | Warnings | Command | Plot | Table | Folded
+ReportBlock = (
+    Heading | Paragraph | Bullets | Warnings | Command | Plot | FlameGraph | Table | Folded
+)
+
+
+def folded(title: str, blocks: Iterable[ReportBlock], on_terminal: bool = True) -> Iterator[Folded]:
+    """Yields them under a title, unless they have nothing to show."""
+    if shown := [each for each in blocks if not isinstance(each, Table) or each.rows]:
+        yield Folded(title, shown, on_terminal)

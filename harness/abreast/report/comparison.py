@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
-from abreast.analysis.outputs import OutputMatch, output_match
 from abreast.analysis.stopping import rule_of
 from abreast.analysis.warnings import budget_advice
-from abreast.kinds import KINDS
 from abreast.report import (
+    blame,
     conversations,
     features,
     method,
     output_checks,
+    outputs,
     quality,
     scenarios,
     subjects,
@@ -27,15 +28,16 @@ from abreast.report.blocks import (
     ReportBlock,
     Table,
     Warnings,
+    folded,
 )
 from abreast.report.headline import headline
-from abreast.results.findings import FAILURES, MATCHES, OF_TRIALS, SUBJECTS
 from abreast.results.result import Result
 from abreast.results.summary import CaseSummary, Phase
 from abreast.stats.launches import FRESH_CEILING, SAFETY
 from abreast.stats.sequential import proven_gain
 from abreast.system.text import counted, percent
 
+_MOST_SAID = 2  # failures, and again losses, on the first screen
 _NEXT = {  # after an obligation of each sort is broken
     "running": "the candidate's log, in the folder beside the result, has the details.",
     "requests": "the warnings give the causes, and the server's log should tell more.",
@@ -46,31 +48,51 @@ _NEXT = {  # after an obligation of each sort is broken
 
 
 def blocks(result: Result) -> Iterator[ReportBlock]:
-    """Yields the whole report."""
-    assert result.gate
+    """Yields the whole report. All that a reviewer needs comes before the first fold."""
+    by_scenario = text.plot_kind(result) == "scenarios"
+    largest, others = scenarios.tables(result) if by_scenario else ([_metrics_table(result)], [])
+    wrong, aside = outputs.differing(result)
     yield Heading(headline(result), verdict=result.summary.verdict)
     yield from scenarios.coverage(result)
     yield from subjects.sentences(result)
-    yield from map(Paragraph, (*_outputs(result), *_gains(result), *_losses(result)))
-    by_scenario = text.plot_kind(result) == "scenarios"
-    yield from scenarios.tables(result) if by_scenario else [_metrics_table(result)]
-    yield Paragraph(_sides(result, shows_every_metric=not (by_scenario or _is_overview(result))))
+    yield from _joined([*wrong[:_MOST_SAID], *outputs.tallies(result)])
+    yield from _joined([*_gains(result), *islice(_losses(result), _MOST_SAID)])
+    yield from largest
     yield from quality.blocks(result)
-    yield from map(Paragraph, _explanations(result))
-    yield from conversations.blocks(result)
-    yield from features.speculation_tables(result)
-    yield from scenarios.left_out(result)
-    yield _hotspots_table(result)
-    yield from output_checks.failures(result)
-    yield from output_checks.differences(result)
-    yield from subjects.folded(result)
+    yield from blame.first_screen(result)
     if advice := _advice(result):
         yield Paragraph(advice, lead="Next:")
-    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
-    if not result.timed_cases:
-        yield Command(result.command)
-        return
-    yield Plot(text.PLOTS[text.plot_kind(result)])
+    if result.timed_cases:
+        yield Plot(text.PLOTS[text.plot_kind(result)])
+
+    repeating = [*output_checks.evidence(result), *blame.about_scripts(result)]
+    yield from folded("How to repeat what failed", repeating)
+    if warnings := text.warnings(result):
+        yield Folded(f"Warnings ({len(warnings)})", [Warnings(Paragraph(), warnings)], False)
+    losses = map(Paragraph, islice(_losses(result), _MOST_SAID, None))
+    sides = _sides(result, shows_every_metric=not (by_scenario or _is_overview(result)))
+    figures: list[ReportBlock] = [
+        *others,
+        *losses,
+        Paragraph(sides),
+        *map(Paragraph, _explanations(result)),
+    ]
+    figures += [*conversations.blocks(result), *features.speculation_tables(result)]
+    yield from folded("The other figures", [*figures, _hotspots_table(result)])
+    yield from blame.details(result)
+    yield from scenarios.left_out(result)
+    judged = [*map(Paragraph, wrong[_MOST_SAID:] + aside), *output_checks.judging(result)]
+    yield from folded("More on the outputs", [*judged, *output_checks.differences(result)])
+    yield from subjects.folded(result)
+    yield _method(result, by_scenario) if result.timed_cases else Command(result.command)
+
+
+def _joined(sentences: Sequence[str]) -> list[Paragraph]:
+    return [Paragraph(" ".join(sentences))] if sentences else []
+
+
+def _method(result: Result, by_scenario: bool) -> Folded:
+    assert result.gate
     promise = (
         "Each launch gives one ratio, and the intervals allow for stopping after any launch. "
         "Over all gated rows together, an unchanged engine is called slower, and a slowdown "
@@ -81,7 +103,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     if (coverage := result.coverage) and coverage.touches_all and is_whole:
         fine_print.insert(0, f"No scenario could be left out, since {coverage.touches_all}.")
     how = Bullets([*method.workloads(result), *_measured(result)], fine_print)
-    yield Folded(
+    return Folded(
         "How this was measured, and how to repeat it",
         [_breakdown_table(result), scenarios.work_table(result), how, Command(result.command)],
         on_terminal=len(result.cases) <= text.MANY_CASES,
@@ -115,51 +137,6 @@ def _losses(result: Result) -> Iterator[str]:
             margin = percent(result.margin_of(metric.case, metric.name))
             where = text.where(result, metric.case)
             yield f"Worse{where}, but not shown to be past {margin}: {text.figure(result, metric)}."
-
-
-def _outputs(result: Result) -> Iterator[str]:
-    """Yields sentences on what was compared and checked, and on what was not."""
-    checks = [check for check in result.summary.checks if check.name not in SUBJECTS]
-    baseline, candidate = result.targets
-    timed = {case.case for case in result.summary.cases}
-    cases = [case for case in result.cases if KINDS[case.kind].has_tokens and case.name in timed]
-    matches = {case.name: output_match(result, case, candidate.name) for case in cases}
-    seeded = {case.name: case.settings.sampling for case in cases if not case.is_unseeded}
-    all_alike = bool(seeded)
-    is_spread = len({c.case for c in checks if c.name not in OF_TRIALS}) > 1
-    for check in (check for check in checks if check.name != FAILURES):
-        match = matches.get(check.case) if check.name == MATCHES else None
-        if check.status != "failed" and not (match and match.agreement != "identical"):
-            continue
-        is_expected = check.status != "failed" and check.case not in seeded
-        all_alike &= check.name not in OF_TRIALS or is_expected
-        where = text.where(result, check.case) if check.name in OF_TRIALS or is_spread else ""
-        note = "" if check.gated else f" ({check.excuse or 'not gated'})"
-        note = " were not compared" if match and not match.compared else note
-        name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
-        role = "baseline" if check.target == baseline.name else "candidate"
-        yield f"Outputs of the {role}{name}{where}{note}: {check.detail}."
-    if more := [check for check in checks if check.name not in OF_TRIALS]:
-        tally = output_checks.tally(result, more)
-        yield f"Output checks: {tally}{output_checks.no_reference(result)}."
-    if result.checks_left_out:
-        yield (
-            f"Not run, since the verdict is settled: the output checks "
-            f"{', '.join(result.checks_left_out)}. To run them, pass --set gate.fail_fast=false."
-        )
-    if all_alike:
-        yield _identical([(matches[name], sampling.width) for name, sampling in seeded.items()])
-
-
-def _identical(matches: Sequence[tuple[OutputMatch, int]]) -> str:
-    compared = sum(match.compared // width for match, width in matches)
-    total = sum(match.total // width for match, width in matches)
-    how = "as text" if any(match.unit == "character" for match, _ in matches) else "token for token"
-    if compared == total:
-        return f"Outputs identical: {compared:,} of {counted(total, 'request')}, {how}."
-    return (
-        f"Outputs identical: {compared:,} of {total:,} compared, {how}; the rest failed on a side."
-    )
 
 
 def _explanations(result: Result) -> Iterator[str]:
@@ -202,8 +179,10 @@ def _explanation(case: CaseSummary) -> str:
 def _advice(result: Result) -> str | None:
     """Returns what to do next, if there is anything."""
     summary = result.summary
+    script = next((each.file for each in result.scripts if each.file), None)
+    also = f" For a bug report, try the script {script}." if script else ""
     if any(check.evidence for check in summary.failures):
-        return "repeat the failure with its command. A known fault can be waived in the suite."
+        return f"repeat the failure with its command, or waive a known fault in the suite.{also}"
     if about := [each.about for each in summary.that_are("broken") if each.about in _NEXT]:
         return _NEXT[about[0]]
     if any(row.verdict == "inconclusive" for row in summary.quality):
@@ -212,10 +191,20 @@ def _advice(result: Result) -> str | None:
         return f"{budget_advice(result, summary.budget_needed_s)}.{_continuing(result)}"
     if summary.verdict == "pass" and _may_hide_a_gain(result):
         return f"--require-gain goes on until a gain is shown or ruled out.{_continuing(result)}"
+    if summary.verdict == "regression" and (slower := _slower_by_blame(result)):
+        return slower + also
     has_phases = any(case.phases for case in summary.cases)
     if summary.verdict == "regression" and has_phases and not (result.profiles or result.work):
         return "--profile DIR lists the operators and functions whose time changed most."
     return None
+
+
+def _slower_by_blame(result: Result) -> str | None:
+    slower = [each for each in result.attributions if each.added_s >= 0]
+    if cause := next(filter(None, map(blame.main_cause, slower)), None):
+        return f"look at {cause.file}:{cause.line}."
+    commits = [launch.commit for launch in result.launches if launch.commit]
+    return "`abreast bisect GOOD BAD --hunks` finds the hunk." if slower and commits else None
 
 
 def _may_hide_a_gain(result: Result) -> bool:

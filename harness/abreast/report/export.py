@@ -18,6 +18,7 @@ from abreast.report import (
     scenarios,
     text,
 )
+from abreast.report.annotations import as_annotations
 from abreast.report.blocks import Command, Heading, Paragraph, ReportBlock, Warnings
 from abreast.report.data import as_csv, as_junit, as_vllm_bench
 from abreast.report.plots import plot
@@ -27,7 +28,7 @@ from abreast.results.result import Result
 from abreast.results.sharing import for_reports
 from abreast.system.files import has_mark, protect_foreign_file, write_atomically
 
-_PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench}
+_PLAIN = {"csv": as_csv, "junit": as_junit, "vllm-bench": as_vllm_bench, "github": as_annotations}
 
 
 def render(
@@ -76,7 +77,7 @@ def blocks(reported: Result | History) -> list[ReportBlock]:
     if reported.is_empty:
         status = "out of time" if reported.status == "complete" else text.status(reported)
         headline = f"NO VERDICT ({status}): nothing was measured."
-        why = Warnings(Paragraph(lead="Warnings"), reported.summary.warnings)
+        why = Warnings(Paragraph(lead="Warnings"), text.warnings(reported))
         unknown = scenarios.left_out(reported) if reported.status == "complete" else ()
         return [Heading(headline, verdict="error"), *unknown, why, Command(reported.command)]
     if reported.kind == "import" and reported.accuracies:

@@ -1,13 +1,14 @@
-"""Reports as one HTML file that loads nothing and runs nothing."""
+"""Reports as one HTML file that loads nothing. It runs only the viewer of its flame graphs."""
 
 import base64
+import hashlib
 import html
 from collections.abc import Sequence
 
 from markdown_it import MarkdownIt
 
-from abreast.report import markdown
-from abreast.report.blocks import Heading, ReportBlock
+from abreast.report import flames, markdown
+from abreast.report.blocks import FlameGraph, Heading, ReportBlock
 from abreast.report.text import MARK
 from abreast.system.text import printable
 
@@ -39,16 +40,21 @@ details { margin: 1rem 0 }
 
 def render(title: str, reports: Sequence[tuple[Sequence[ReportBlock], bytes | None]]) -> str:
     """Returns a page with a section for each report's blocks and plot."""
-    convert, body = MarkdownIt("commonmark").enable("table").render, ""
+    convert, body, programs = MarkdownIt("commonmark").enable("table").render, "", list[str]()
     for blocks, png in reports:
         verdict = next((block.verdict for block in blocks if isinstance(block, Heading)), "")
         image = f"data:image/png;base64,{base64.b64encode(png).decode()}" if png else None
-        inner = convert(markdown.render(blocks, image)).replace("<details>", "<details open>")
+        inner = convert(markdown.render(blocks, image))
+        for graph in (block for block in blocks if isinstance(block, FlameGraph)):
+            inner, programs = inner + flames.section(graph), programs or list(flames.programs())
         body += f'<section class="{verdict}">\n{inner}</section>\n'
+    digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()) for each in programs)
+    allowed = " ".join(f"'sha256-{digest.decode()}'" for digest in digests) or "'none'"
+    scripts = "".join(f"<script>{each}</script>\n" for each in programs)
     return (
         f'<!doctype html>\n<!-- {MARK} -->\n<html lang="en">\n<meta charset="utf-8">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}; script-src {allowed}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{html.escape(printable(title))}</title>\n<style>{_STYLE}</style>\n"
-        f"<main>\n{body}</main>\n</html>\n"
+        f"<main>\n{body}</main>\n{scripts}</html>\n"
     )

@@ -8,6 +8,7 @@ from tabulate import tabulate
 from abreast.report.blocks import (
     Bullets,
     Command,
+    FlameGraph,
     Folded,
     Heading,
     Paragraph,
@@ -51,13 +52,15 @@ def _block(block: ReportBlock, plot: str | None) -> str:
         case Bullets(items, fine_print):
             return bullets([*items, *fine_print])
         case Warnings(title, items):
-            return f"{_block(title, None)}\n\n{bullets(items)}" if items else ""
+            return f"{_block(title, None)}\n\n{bullets(items)}".lstrip() if items else ""
         case Command(command, _):
             return _code(command)
         case Plot(description):
             return f"![{description}]({plot})" if plot else ""
+        case FlameGraph():
+            return ""
         case Folded(title, inner, _):
-            return f"<details><summary>{title}</summary>\n\n{render(inner)}\n</details>"
+            return f"<details><summary>{title}</summary>\n\n{render(inner, plot)}\n</details>"
     return _table(block) if block.rows else ""
 
 

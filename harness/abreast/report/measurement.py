@@ -47,7 +47,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
     yield from output_checks.failures(result)
     yield from output_checks.differences(result)
     yield Plot(text.PLOTS[text.plot_kind(result)])
-    yield Warnings(Heading("Warnings"), result.summary.warnings)
+    yield Warnings(Heading("Warnings"), text.warnings(result))
     yield Heading("How it was measured")
     yield _launches_table(result)
     workloads = method.workloads(result)

@@ -57,7 +57,7 @@ def blocks(result: Result) -> Iterator[ReportBlock]:
 
 
 def _closing(result: Result) -> Iterator[ReportBlock]:
-    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    yield Warnings(Paragraph(lead="Warnings"), text.warnings(result))
     yield Bullets([], [*method.workloads(result), *method.environment(result)])
     yield Command(result.command)
 
@@ -84,13 +84,22 @@ def _word(result: Result, check: CheckSummary) -> str:
 
 def failures(result: Result) -> Iterator[ReportBlock]:
     """Yields the first failures in full, and then how outputs were judged."""
+    yield from (*evidence(result), *judging(result))
+
+
+def evidence(result: Result) -> Iterator[ReportBlock]:
+    """Yields the first failures in full."""
     found = [(c, c.evidence) for c in result.summary.checks if c.evidence and c.counts]
-    for check, evidence in found[:_MOST_FAILURES]:
+    for check, own in found[:_MOST_FAILURES]:
         on = "" if result.case(check.case).is_timed else f" on {check.case}"
         yield Paragraph(lead=f"{check.name} failed{on}")
-        yield from (Bullets(list(_lines(check, evidence))), Command(evidence.command, "Repeat it"))
+        yield from (Bullets(list(_lines(check, own))), Command(own.command, "Repeat it"))
+
+
+def judging(result: Result) -> Iterator[ReportBlock]:
+    """Yields how outputs were judged."""
     yield from _by_position(result)
-    yield from map(Paragraph, _judges(result))
+    yield from map(Paragraph, dict.fromkeys(_judges(result)))
 
 
 def _by_position(result: Result) -> Iterator[ReportBlock]:
@@ -114,7 +123,9 @@ def differences(result: Result) -> Iterator[ReportBlock]:
     """Yields the text on both sides of where outputs part, if any do."""
     rows = []
     for each in result.differences:
-        request = result.case(each.case).workload.request_name(each.request)
+        if (case := result.case(each.case)).settings.thin_model or case.has_words:
+            continue  # the text of random weights tells a reader nothing
+        request = case.workload.request_name(each.request)
         place = f"{request.removeprefix('request ')}, {each.where}"
         rows.append([each.case, each.target, place, each.shared, each.baseline, each.candidate])
     headings = ["Case", "Target", "Request", "Both wrote"]

@@ -156,5 +156,5 @@ def of_logs(result: Result) -> Iterator[ReportBlock]:
     old, new = result.targets
     yield Paragraph(f"Baseline: {old.text}. Candidate: {new.text}. Nothing was timed.")
     yield from blocks(result)
-    yield Warnings(Paragraph(lead="Warnings"), result.summary.warnings)
+    yield Warnings(Paragraph(lead="Warnings"), text.warnings(result))
     yield Command(result.command)

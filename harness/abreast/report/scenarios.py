@@ -1,11 +1,11 @@
 """What a comparison covered: its scenarios, the changed lines that ran, and the work counted."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from abreast.report import text
-from abreast.report.blocks import Bullets, Paragraph, ReportBlock, Table
+from abreast.report.blocks import Bullets, Folded, Paragraph, ReportBlock, Table
 from abreast.results.findings import OF_TRIALS, SUBJECTS
 from abreast.results.proofs import count_title
 from abreast.results.result import Result
@@ -13,11 +13,11 @@ from abreast.results.summary import MetricSummary, Obligation
 from abreast.results.survey import Coverage, Lines, Work
 from abreast.system.text import counted, first_few, percent
 
-_MOST_FILES, _MOST_RANGES = 5, 6  # named in a sentence; the summary has them all
+_MOST_FILES, _MOST_RANGES, _MOST_NEEDS = 3, 6, 4  # named in a sentence; the summary has them all
 _SPARED = "no changed line runs as an engine starts"
 _NO_FIGURE = "the sides give no comparable figure"
 _TELLING = 0.02  # the least change in a count that is worth a word
-_LEAST_SHARE = 0.1  # of the time that the first function gained
+_MOST_SHOWN = 4  # rows of each direction on the first screen
 
 
 def coverage(result: Result) -> Iterator[Paragraph]:
@@ -35,28 +35,53 @@ def coverage(result: Result) -> Iterator[Paragraph]:
 
 def _of_lines(found: Coverage) -> Iterator[str]:
     if found.changed_lines:
-        missed = f"; not run: {_some(list(map(_place, found.not_run)))}" if found.not_run else ""
+        is_few = 0 < len({each.file for each in found.not_run}) <= _MOST_FILES
+        places = first_few(list(map(_place, found.not_run)), 2 * _MOST_FILES, "place")
+        missed = f"; not run: {places}" if is_few else ""
         yield f"{found.run_lines:,} of {counted(found.changed_lines, 'changed line')} ran{missed}."
+        yield from _needs(found, names_files=not is_few)
     if found.reached_by:
         yield f"Only these checks run some of the changed lines: {', '.join(found.reached_by)}."
     if found.not_measured:
         yield f"Changed outside the package, and not measured: {_some(found.not_measured)}."
 
 
+def _needs(found: Coverage, names_files: bool) -> Iterator[str]:
+    """Yields what the lines that did not run would take, and where most of them lie."""
+    needs, files = Counter[str](), Counter[str]()
+    for each in found.not_run:
+        needs[each.needs or ""] += len(each.lines)
+        files[each.file] += len(each.lines)
+    unknown = needs.pop("", 0)
+    if known := [f"{need} ({counted(n, 'line')})" for need, n in needs.most_common()]:
+        rest = f" For {counted(unknown, 'line')}, abreast cannot say." if unknown else ""
+        yield f"The rest needs {first_few(known, _MOST_NEEDS, 'thing')}.{rest}"
+    if files and names_files:
+        yield f"Most of what did not run is in {_some([name for name, _ in files.most_common()])}."
+
+
 def _some(files: Sequence[str]) -> str:
     return first_few(files, _MOST_FILES, "file")
 
 
+def runs_of(lines: Sequence[int]) -> list[list[int]]:
+    """Returns rising numbers in groups of consecutive ones."""
+    runs = itertools.groupby(enumerate(lines), lambda pair: pair[1] - pair[0])
+    return [[line for _, line in run] for _, run in runs]
+
+
 def _place(missed: Lines) -> str:
-    runs = itertools.groupby(enumerate(missed.lines), lambda pair: pair[1] - pair[0])
-    ranges = [[line for _, line in run] for _, run in runs]
+    ranges = runs_of(missed.lines)
     spelled = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in ranges[:_MOST_RANGES]]
     more = ", ..." if len(ranges) > _MOST_RANGES else ""
     return f"{missed.file} {', '.join(spelled)}{more}" + (" (removed)" if missed.removed else "")
 
 
-def tables(result: Result) -> Iterator[Table]:
-    """Yields a row for each scenario, and then the costs of the first and all that are in doubt."""
+def tables(result: Result) -> tuple[list[Table], list[Table]]:
+    """Returns the largest changes in both directions, and apart from those all the other rows.
+
+    There is one for each scenario, for the costs of the first, and for any cost that is in doubt.
+    """
     wanted = {(case.name, name) for case in result.cases for name in (case.speeds + case.costs)}
     gated = [metric for metric in result.summary.metrics if (metric.case, metric.name) in wanted]
     speeds = [metric for metric in gated if not result.is_cost(metric)]
@@ -72,10 +97,24 @@ def tables(result: Result) -> Iterator[Table]:
             or (metric.verdict == "inconclusive" and metric.interval and is_open)
         )
     ]
-    sides = text.sides(result)
-    for title, rows in (("Speed", speeds), ("Cost", costs)):
-        headings = ["Scenario", title, *sides, "Change", text.level(result), "Margin", "Verdict"]
-        yield Table(headings, [_row(result, metric) for metric in rows], 2)
+    shown = _largest(speeds, costs)
+
+    def table(title: str, rows: Sequence[MetricSummary]) -> Table:
+        figures = [*text.sides(result), "Change", text.level(result), "Margin", "Verdict"]
+        return Table(["Scenario", title, *figures], [_row(result, each) for each in rows], 2)
+
+    others = [[each for each in rows if each not in shown] for rows in (speeds, costs)]
+    return [table("Metric", shown)], [table("Speed", others[0]), table("Cost", others[1])]
+
+
+def _largest(speeds: list[MetricSummary], costs: list[MetricSummary]) -> list[MetricSummary]:
+    """Returns the worst first. A row that changes nothing is shown only among few."""
+    rows = sorted([*speeds, *costs], key=lambda m: (m.verdict != "slower", m.speedup or 0))
+    is_few = len(speeds) <= _MOST_SHOWN
+    worse = [m for m in rows if m.verdict == "slower" or (m.verdict != "faster" and m in speeds)]
+    telling = [m for m in worse if m.verdict != "equivalent" or is_few] or worse[:1]
+    better = [m for m in rows if m.verdict == "faster"]
+    return telling[:_MOST_SHOWN] + better[-_MOST_SHOWN:]
 
 
 def _row(result: Result, metric: MetricSummary) -> list[str]:
@@ -121,8 +160,7 @@ def left_out(result: Result) -> Iterator[ReportBlock]:
             f"{', '.join(unproven)}."
         )
     if items:
-        yield Paragraph(lead="Not covered")
-        yield Bullets(items)
+        yield Folded("Not covered", [Bullets(items)])
 
 
 def _is_shown(result: Result, obligation: Obligation) -> bool:
@@ -136,27 +174,15 @@ def _is_shown(result: Result, obligation: Obligation) -> bool:
 
 
 def work_explanation(work: Work) -> str:
-    """Returns sentences on the counts that changed, and on the functions that gained time."""
+    """Returns a sentence on the counts that changed."""
     moved = [
         f"{count_title(name)} from {old:,} to {new:,}"
         for name, (old, new) in work.counts.items()
         if abs(new - old) > _TELLING * old
     ]
-    gains = [(each, each.ms[1] - each.ms[0]) for each in work.functions]
-    functions = [
-        f"{each.name} (+{text.number(gain)} ms, {_calls(*each.calls)})"
-        for each, gain in gains[:3]
-        if gain > 0 and gain >= _LEAST_SHARE * gains[0][1]
-    ]
-    counts = (
+    return (
         f"Counted work changed: {', '.join(moved)}." if moved else "The counted work is the same."
     )
-    where = f" In one profiled pass, the time grew most in {', '.join(functions)}."
-    return counts + where if functions else counts
-
-
-def _calls(old: int, new: int) -> str:
-    return counted(new, "call") if old == new else f"calls from {old:,} to {new:,}"
 
 
 def work_table(result: Result) -> Table:

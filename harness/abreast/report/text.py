@@ -1,6 +1,8 @@
 """How reports spell figures, and choose their metrics, the shape of their tables and their plot."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from abreast.report.blocks import Table
@@ -100,6 +102,20 @@ def where(result: Result, case: str) -> str:
 def caveat(result: Result) -> str:
     """Returns the words that must open any claim about a result's speed, if there are any."""
     return "Emulated timing, not real speed: " if result.summary.emulated else ""
+
+
+def warnings(result: Result) -> list[str]:
+    """Returns its warnings. Those that differ only in a target or a case are said once."""
+    names = sorted({*(t.name for t in result.targets), *(c.name for c in result.cases)}, key=len)
+    named = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, reversed(names)))})(?![\w-])")
+    alike = defaultdict[str, list[str]](list)
+    for warning in result.summary.warnings:
+        alike[named.sub("", warning, count=1)].append(warning)
+    said = []
+    for first, *others in alike.values():
+        more = ", ".join(found[0] for found in map(named.search, others) if found)
+        said.append(f"{first} The same holds for {more}." if more else first)
+    return said
 
 
 def latency_targets(case: CaseRecord) -> str:

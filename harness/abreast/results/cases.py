@@ -62,6 +62,7 @@ class StoredSettings(_Stored):
     """All the suite's settings for one case."""
 
     margin: float = 0
+    thin_model: bool = False
     gate: _StoredGate = _StoredGate()
     workload: _StoredWorkload = _StoredWorkload()
     sampling: Sampling

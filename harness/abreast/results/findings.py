@@ -107,6 +107,7 @@ class Finding(OfCase):
     baseline_runs_it: bool = False  # though it was skipped on this target
     is_fix: bool = False  # the baseline gets this twin or parser wrong, or cannot run it
     needs: str | None = None  # what this machine lacks to run a twin or a parser, if that is known
+    layer: str | None = None  # of a twin: the first whose output departs from the baseline's
     errors: Sequence[ErrorBand] = ()  # by position, if it averaged them
     request: int | None = None  # the first at fault, where no evidence names it
     is_withheld: bool = False  # its detail and its evidence have lost their private text

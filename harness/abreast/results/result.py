@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import computed_field
 
 from abreast.errors import BadInput, MeasurementFailed
+from abreast.results.blame import Causes
 from abreast.results.capabilities import Capabilities
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import Golden, Outputs
@@ -22,7 +23,7 @@ from abreast.worker.registry import spec_of
 UNFINISHED_RUN = "The run had not finished when this result was written."
 
 
-class Result(Outputs, Timing, Reach, Head):
+class Result(Outputs, Timing, Causes, Reach, Head):
     """One result file. Each of its parts brings some of the keys."""
 
     @classmethod

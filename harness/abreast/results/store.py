@@ -54,6 +54,11 @@ class ResultFiles:
         """The folder of the engines' output."""
         return self.beside(".logs")
 
+    @property
+    def scripts(self) -> Path:
+        """The folder of the programs that repeat its regressions. They hold no private text."""
+        return self.beside(".scripts")
+
     def locked(self) -> contextlib.AbstractContextManager[None]:
         """Keeps other commands from these files. Raises BadInput if one has them."""
         return locked(self.logs, self.result)

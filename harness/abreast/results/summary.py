@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from abreast.results.blame import Blame
 from abreast.results.findings import Evidence
 from abreast.results.quality import QualitySummary
 from abreast.results.records import Capacity, Interleave, Status
@@ -231,6 +232,7 @@ class Summary(BaseModel):
     capacities: list[Capacity] = []
     work: list[Work] = []
     coverage: Coverage | None = None  # unless the two sides' sources cannot be compared
+    blame: list[Blame] = []  # the most costly first
     emulated: bool = False  # if so, no speed is judged
     budget_needed_s: int | None = None
 

@@ -85,6 +85,11 @@ class Worker:
         except (OSError, ValueError) as error:
             raise self.failures.cannot_run(error) from error
 
+    @property
+    def pid(self) -> int:
+        """That of the process which takes the commands."""
+        return self._process.pid
+
     def prepare(self, traced: Sequence[str]) -> Pending:
         """Imports the engine. The answer says whether the worker `forks`."""
         return self.ask_ahead("prepare", "starting", engine=self.target.engine, traced=traced)

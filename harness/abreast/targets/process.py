@@ -164,6 +164,10 @@ class WorkerProcess:
             pid = json.loads(lines.readline())["reply"]["pid"]
         return WorkerProcess(_Adopted(pid), _Guarded(pid, mark[_MARK]), channel, self.output)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def exit_status(self, wait: float = 0) -> int | None:
         """Returns how it ended, or None if it has not within `wait` seconds."""
         try:

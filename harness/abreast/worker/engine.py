@@ -32,6 +32,7 @@ class Setup:
     most_logprobs: int = 20  # the longest list that a request will ask for
     gguf: str | None = None  # the file of the weights, for an engine that takes them so
     sleeps: bool = False  # it is to free its device whenever it is not in a trial
+    sampler: int = 0  # a process whose children may read its stacks
     forks: bool = False  # a server may fork its processes, since no change lies in its start
     is_private: bool = False  # its requests are the user's own, and only the log may quote them
     kind: str = ""  # of its requests, if they have payloads
@@ -241,6 +242,7 @@ class Engine(Protocol):
     - `is_traceable = False`, if some of its Python runs compiled or in another process.
     - `before_layers(call)`, once started: a context manager within which each forward pass calls
       before each of its layers. The call may last for the other side's turn.
+    - `sketching()`, once started: a context manager that gives the list of layers.py.
     - `features`: the optional fields of Request that it honours. With "detailed" or "beam_width"
       comes `completions()`, which lists each Completion since the last reset, as they finished.
     - `abort(ids)` and `held()`, with the feature "unread_tokens". The latter is called once it has

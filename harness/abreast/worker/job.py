@@ -25,6 +25,7 @@ class Job:
     core: int | None = None  # on which each turn wakes
     trace: str | None = None  # the path for a torch trace
     profile: str | None = None  # likewise, and the reply has each function's own time
+    sketch: bool = False  # the reply has a few numbers of each module's output, in order
     count: bool = False  # the reply has the counts of the work done
 
     @property

@@ -31,6 +31,7 @@ from .engine import (
     numbered,
 )
 from .growth import Growth
+from .http.main import SAMPLER_VARIABLE, admit_sampler
 from .job import Job
 from .registry import load_adapter, spec_of
 from .tracing import LineTracer, SharedTrace, count_work
@@ -100,6 +101,9 @@ class _Worker:
         return {"startup_s": self._startup_s, "import_s": self._import_s} | describe(self._engine)
 
     def start(self, setup: dict[str, Any]) -> dict[str, Any]:
+        if pid := setup.get("sampler"):
+            os.environ[SAMPLER_VARIABLE] = str(pid)  # for a server's processes too
+            admit_sampler()
         began_s = own_time_s()
         settings = self._engine.start(Setup.of(setup))
         self._startup_s += own_time_s() - began_s
@@ -168,6 +172,9 @@ class _Worker:
 
         if job.count:
             return getattr(engine, "count_work", count_work)(run)
+        if job.sketch:
+            with engine.sketching() as sketches:  # type: ignore[attr-defined]
+                return run() | {"sketches": sketches}
         if job.trace:
             profiling.trace(run, job.trace)
             return {}

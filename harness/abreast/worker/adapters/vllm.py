@@ -31,7 +31,7 @@ from ..engine import (
 from ..images import as_openai
 from ..kinds.parts import of_vllm
 from ..kinds.queue import PayloadQueue
-from ..layers import before_modules, layers_of
+from ..layers import before_modules, layers_of, sketching
 from ..registry import EngineSpec
 from ..variations import like_vllm
 from ..vllm.completions import completions_of
@@ -212,9 +212,11 @@ class VllmEngine:
             self._observe(core.scheduler, config, in_process=executor == "uni")
         else:
             self.devices = Unreachable()
-        if self.device == "cpu" and self.is_traceable:
-            [layers] = self._llm.apply_model(layers_of)
-            self.before_layers = partial(before_modules, layers)
+        if self.is_traceable:
+            [model] = self._llm.apply_model(lambda own: own)
+            self.sketching = partial(sketching, model)
+            if self.device == "cpu":
+                self.before_layers = partial(before_modules, layers_of(model))
         self.variations = like_vllm(
             settings, setup.longest_request, 32 if self.device == "cpu" else 16
         )

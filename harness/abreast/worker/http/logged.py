@@ -1,6 +1,6 @@
 """A log's body as a server is sent it: held to its logged length, and otherwise as it was.
 
-This module also says which field a server has refused. docs/replay.md lists all that is added.
+This module also says which field a server has refused. docs/replay.md says what is added.
 """
 
 import base64

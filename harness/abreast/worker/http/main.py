@@ -3,6 +3,7 @@
 multiprocessing imports it again in each process that the server spawns, so all of them are traced.
 """
 
+import ctypes
 import importlib.metadata
 import json
 import mmap
@@ -17,6 +18,8 @@ from typing import Any
 
 TRACE_VARIABLE = "ABREAST_TRACE"  # names the file of a SharedTrace
 FORK_VARIABLE = "ABREAST_FORK"  # if it is set, what the server would spawn is forked
+SAMPLER_VARIABLE = "ABREAST_SAMPLER"  # holds the `sampler` of a Setup
+_SET_PTRACER = 0x59616D61
 MOST_LINES = 2**16  # in a traced file
 
 
@@ -37,6 +40,12 @@ def _trace(path: str) -> None:
     sys.settrace(on_call)
 
 
+def admit_sampler() -> None:
+    """On many systems, only a process's ancestors may read its memory unless it says otherwise."""
+    if sys.platform == "linux" and (pid := os.environ.get(SAMPLER_VARIABLE)):
+        ctypes.CDLL(None).prctl(_SET_PTRACER, int(pid))
+
+
 def _find_cpu_build(package: str) -> None:
     """vLLM's command looks up its own version, and the community's wheel has another name."""
     version = importlib.metadata.version
@@ -45,8 +54,10 @@ def _find_cpu_build(package: str) -> None:
         vars(importlib.metadata)["version"] = lambda n: ours if n == package else version(n)
 
 
-if __name__ in ("__main__", "__mp_main__") and TRACE_VARIABLE in os.environ:
-    _trace(os.environ[TRACE_VARIABLE])
+if __name__ in ("__main__", "__mp_main__"):
+    admit_sampler()
+    if TRACE_VARIABLE in os.environ:
+        _trace(os.environ[TRACE_VARIABLE])
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
     _find_cpu_build((module := sys.argv.pop(1)).partition(".")[0])

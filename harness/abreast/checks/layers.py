@@ -1,0 +1,60 @@
+"""The first layer of a twin whose output departs from the baseline's."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from abreast.checks.asking import job_of
+from abreast.errors import CANNOT_RUN
+from abreast.results.findings import Probe
+from abreast.targets.handle import Start
+from abreast.targets.launcher import Launcher, Side
+
+Sketches = Sequence[tuple[str, Sequence[float]]]
+_APART = {"float32": 1e-4}  # as a share of an output's size
+_APART_IN_16_BITS = 2e-2
+
+
+def departing_layer(
+    launcher: Launcher, starts: Sequence[Start], batches: Sequence[list[Probe]], timeout_s: float
+) -> str | None:
+    """Starts the candidate and the baseline again. Returns None if that shows no such layer."""
+    sides = [side for side in launcher.attempt(starts) if isinstance(side, Side)]
+    try:
+        if len(sides) < 2 or not all(side.can.is_traceable for side in sides):
+            return None
+        ours, theirs = (_sketches(side, batches, timeout_s) for side in sides)
+    except CANNOT_RUN:
+        return None
+    finally:
+        launcher.stop([side.worker for side in sides])
+    dtype = str(sides[0].launch.settings.get("dtype"))
+    return first_apart(ours, theirs, _APART.get(dtype, _APART_IN_16_BITS))
+
+
+def _sketches(side: Side, batches: Sequence[list[Probe]], timeout_s: float) -> Sketches:
+    found = []
+    for place, probes in enumerate(batches):
+        job = job_of(probes, side.launch, timeout_s)
+        reply = side.worker.trial(replace(job, keep_prefix_cache=bool(place), sketch=True))
+        found += reply["sketches"]
+    return found
+
+
+def first_apart(ours: Sketches, theirs: Sketches, share: float) -> str | None:
+    """Pairs each module's calls in their order. One that only one side makes is passed over."""
+    known = _numbered(theirs)
+    for call, new in _numbered(ours).items():
+        old = known.get(call, ())
+        if len(old) == len(new) and math.dist(old, new) > share * math.hypot(*old):
+            return call[0]
+    return None
+
+
+def _numbered(sketches: Sketches) -> dict[tuple[str, int], Sequence[float]]:
+    calls, found = Counter[str](), {}
+    for name, numbers in sketches:
+        calls[name] += 1
+        found[name, calls[name]] = numbers
+    return found

@@ -1,0 +1,1 @@
+"""Which of a change's functions have gained or saved the time. Start at step.py."""
