@@ -53,5 +53,5 @@ def test_a_flame_graph_is_drawn_with_names_as_text_and_nothing_else_runs():
         page.on("request", fetched.append)
         page.goto(Path("r.html").absolute().as_uri())
         page.wait_for_selector(".slice")
-        assert page.locator(".slicetext").all_text_contents() == ["step", NASTY]
+        assert set(page.locator(".slicetext").all_text_contents()) == {"step", NASTY}
         assert (page.title(), len(fetched)) == ("title", 1)

@@ -44,10 +44,10 @@ def tallies(result: Result) -> Iterator[str]:
     if more := [check for check in _checks(result) if check.name not in OF_TRIALS]:
         tally = output_checks.tally(result, more)
         yield f"Output checks: {tally}{output_checks.no_reference(result)}."
-    if result.checks_left_out:
+    if left_out := dict.fromkeys(result.checks_left_out):
         yield (
             f"Not run, since the verdict is settled: the output checks "
-            f"{', '.join(dict.fromkeys(result.checks_left_out))}. To run them, pass --set gate.fail_fast=false."
+            f"{', '.join(left_out)}. To run them, pass --set gate.fail_fast=false."
         )
 
 
