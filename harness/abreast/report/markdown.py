@@ -60,7 +60,7 @@ def _block(block: ReportBlock, plot: str | None) -> str:
         case FlameGraph():
             return ""
         case Folded(title, inner, _):
-            return f"<details><summary>{title}</summary>\n\n{render(inner, plot)}\n</details>"
+            return f"<details><summary>{title}</summary>\n\n{render(inner)}\n</details>"
     return _table(block) if block.rows else ""
 
 

@@ -52,7 +52,7 @@ def _with_a_palette(image: io.BytesIO) -> bytes:
     return smaller.getvalue()
 
 
-def as_ratios(axis: Axis, spell: Callable[[float], str] = "{:g}x".format) -> None:
+def as_ratios(axis: Axis) -> None:
     """Makes an axis logarithmic, so that half as fast and twice as fast lie equally far from 1.
 
     Call it once the axis has its limits.
@@ -64,7 +64,7 @@ def as_ratios(axis: Axis, spell: Callable[[float], str] = "{:g}x".format) -> Non
     axis.set_major_locator(
         LogLocator(subs=(1, 2, 5)) if is_wide else MaxNLocator(7, steps=[1, 2, 5])
     )
-    axis.set_major_formatter(FuncFormatter(lambda value, _: spell(value)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     axis.set_minor_locator(NullLocator())
 
 
