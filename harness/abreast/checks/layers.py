@@ -3,10 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
-from abreast.checks.asking import job_of
-from abreast.errors import CANNOT_RUN
+from abreast.checks.asking import replies_to
 from abreast.results.findings import Probe
 from abreast.targets.handle import Start
 from abreast.targets.launcher import Launcher, Side
@@ -20,12 +18,13 @@ def departing_layer(
     launcher: Launcher, starts: Sequence[Start], batches: Sequence[list[Probe]], timeout_s: float
 ) -> str | None:
     """Starts the candidate and the baseline again. Returns None if that shows no such layer."""
-    sides = [side for side in launcher.attempt(starts) if isinstance(side, Side)]
+    sides = list[Side]()
     try:
+        sides += (side for side in launcher.attempt(starts) if isinstance(side, Side))
         if len(sides) < 2 or not all(side.can.is_traceable for side in sides):
             return None
         ours, theirs = (_sketches(side, batches, timeout_s) for side in sides)
-    except CANNOT_RUN:
+    except Exception:  # the twin is already known to be wrong, and that must not be lost
         return None
     finally:
         launcher.stop([side.worker for side in sides])
@@ -34,12 +33,8 @@ def departing_layer(
 
 
 def _sketches(side: Side, batches: Sequence[list[Probe]], timeout_s: float) -> Sketches:
-    found = []
-    for place, probes in enumerate(batches):
-        job = job_of(probes, side.launch, timeout_s)
-        reply = side.worker.trial(replace(job, keep_prefix_cache=bool(place), sketch=True))
-        found += reply["sketches"]
-    return found
+    replies = replies_to(batches, side, timeout_s, sketch=True)
+    return [sketch for reply in replies for sketch in reply["sketches"]]
 
 
 def first_apart(ours: Sketches, theirs: Sketches, share: float) -> str | None:

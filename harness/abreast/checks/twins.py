@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from abreast.checks import forward_pass
-from abreast.checks.asking import answers_of, job_of
+from abreast.checks.asking import answers_of, replies_to
 from abreast.checks.judge import Judge
 from abreast.checks.judges import Judges
 from abreast.checks.layers import departing_layer
@@ -180,9 +180,8 @@ class Examiner:
         run, answers = _Run(side.launch), Answers()
         try:
             run.at_start = side.worker.lines()[0]
-            for probes in batches:
-                job = job_of(probes, side.launch, case.settings.measure.timeout)
-                reply = side.worker.trial(replace(job, keep_prefix_cache=bool(answers)))
+            replies = replies_to(batches, side, case.settings.measure.timeout)
+            for probes, reply in zip(batches, replies, strict=True):
                 answers += answers_of(probes, reply)
             run.in_trial, run.answers = side.worker.lines()[0], answers
         except CANNOT_RUN as error:

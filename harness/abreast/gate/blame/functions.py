@@ -1,14 +1,14 @@
 """The functions that a change has touched, and which of them a frame of a stack lies in."""
 
 import ast
-import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from abreast.gate.change import Change, Changed, source_of
+from abreast.gate.effects import functions_of
 from abreast.measure.stacks import Frame, Stack
 
 _MODULE = "<module>"
@@ -76,22 +76,8 @@ class ChangedFunctions:
         return Function(file, next(names, _MODULE))
 
     def _read(self, side: int, file: str) -> dict[str, list[range]]:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source_of(Path(self._roots[side], file)))
-        found = defaultdict[str, list[range]](list)
-        for name, span in _functions(tree, ""):
-            found[name].append(span)
-        return dict(found)
-
-
-def _functions(node: ast.AST, within: str) -> Iterator[tuple[str, range]]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield within + child.name, range(child.lineno, (child.end_lineno or 0) + 1)
-        elif not isinstance(child, ast.expr):
-            inner = f"{within}{child.name}." if isinstance(child, ast.ClassDef) else within
-            yield from _functions(child, inner)
+        found = functions_of(source_of(Path(self._roots[side], file)))
+        return {name: [function.whole for function in each] for name, each in found.items()}
 
 
 def _is_import(changed: Changed) -> bool:
