@@ -1,7 +1,6 @@
 """vLLM as it is deployed: `vllm serve`, with its front end and its core in separate processes."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 from ..describe import describe_environment
@@ -11,7 +10,7 @@ from ..http.main import FORK_VARIABLE
 from ..http.started import MAIN, StartedServer
 from ..registry import EngineSpec
 from ..variations import like_vllm
-from ..vllm.defaults import defaults, keep_float32, sizes_the_cache, with_own_drafter
+from ..vllm.defaults import keep_float32, server_defaults, sizes_the_cache, with_own_drafter
 
 SPEC = EngineSpec(
     adapter="VllmServe",
@@ -36,7 +35,6 @@ SPEC = EngineSpec(
     },
 )
 _DTYPES = {"half": "float16", "float": "float32"}
-_FOR_A_TEMPLATE = 512  # tokens, as a chat adds them to a prompt
 _SLEEP_S = 600
 _OVERRIDDEN = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
@@ -53,7 +51,8 @@ class VllmServe(StartedServer):
         self._sleeps = False
 
     def _connect(self, setup: Setup) -> dict[str, Any]:
-        flags = self._defaults(setup) | with_own_drafter(self._flags, setup.model)
+        flags = server_defaults(setup, self.hardware, self._flags)
+        flags |= with_own_drafter(self._flags, setup.model)
         keep_float32(flags)
         if flags.get("speculative_config") is False:  # as a check switches it off
             del flags["speculative_config"]
@@ -93,23 +92,6 @@ class VllmServe(StartedServer):
     @property
     def _is_on_cpu(self) -> bool:
         return self.hardware == "cpu"
-
-    def _defaults(self, setup: Setup) -> dict[str, Any]:
-        """Those of the engine, bar what a deployment would leave to vLLM."""
-        longest = 2 * setup.longest_request + _FOR_A_TEMPLATE
-        longest = min(longest, model_config(setup.model).get("max_position_embeddings", longest))
-        asked = self._flags.get("max_model_len")  # the cache must hold one request of that
-        total = max(setup.total_tokens, asked if isinstance(asked, int) else longest)
-        roomy = replace(setup, longest_request=longest, total_tokens=total)
-        chosen = defaults(roomy, self.hardware, self._flags)
-        del chosen["enable_prefix_caching"]  # a salt keeps the cache cold
-        if setup.loras:
-            chosen["lora_modules"] = [
-                {"name": lora.name, "path": lora.folder} for lora in setup.loras
-            ]
-        if not self._is_on_cpu:
-            del chosen["dtype"]
-        return chosen | ({"enable_sleep_mode": True} if setup.sleeps else {})
 
     def _switch(self, path: str) -> None:
         if self._sleeps and (status := self._address.fetch(path, {}, _SLEEP_S)[0]) != 200:

@@ -1,26 +1,20 @@
 """What the adapters of all servers share. It runs in abreast's own environment."""
 
-import json
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
-
-import orjson
 
 from ..arrivals import Arrivals
 from ..clock import Clock
 from ..engine import BadOption, Request, Setup, Unavailable, UnknownName, Unsupported
-from ..images import as_openai
 from ..kinds.parts import of_servers
-from . import logged
 from .address import Address, served_models
+from .bodies import Bodies
 from .completions import Tokens
 from .connection import Endpoint
 from .dialects import DIALECTS, dialect_of
 from .metrics import read_counters
 from .process import ServerProcess
-from .prompts import conversation, salted
 from .scoring import score_by_decoding
 from .trial import ServerTrial
 from .whole import WholeTrial
@@ -59,12 +53,11 @@ class Client:
     def start(self, setup: Setup) -> dict[str, Any]:
         own, options = self._connect(setup), self._options
         listed = [*served_models(self._address), {"id": setup.model_name}]
-        self._listed = {each["id"] for each in listed[:-1]}
         model = next((m for m in listed[:-1] if m["id"] == setup.model_name), listed[0])
         kind = DIALECTS[options.get("dialect") or dialect_of(self._address, model)]
         self._dialect = dialect = kind(self._address, setup)
         chat = self._address.chat or options.get("endpoint") == "chat"
-        self._settings = {
+        settings = {
             "model": model["id"],
             "dialect": dialect.name,
             "prompts": "ids" if dialect.takes_ids and not chat else "text",
@@ -76,7 +69,7 @@ class Client:
             self._part = of_servers(setup.kind)
             self.features |= self._part.features(dialect.name)
         self.ignores = dialect.ignores
-        if chat or self._settings["prompts"] == "text":  # it may answer other ids than were meant
+        if chat or settings["prompts"] == "text":  # it may answer other ids than were meant
             self.features = self.features - {"prompt_logprobs"} | {"retokenizes"}
         facts = {"context": model.get("max_model_len")} | dialect.facts()
         self.context, self.kv_capacity_tokens = (
@@ -88,8 +81,10 @@ class Client:
         self._salts = random.Random(setup.nonce)
         self._salt = self._salts.getrandbits(48)
         self._tokens, self._is_private = Tokens(setup.model), setup.is_private
+        names = {each["id"] for each in listed[:-1]}
+        self._bodies = Bodies(settings, dialect, self._tokens, names, "model" in options)
         told = {"block_size": facts["block_size"]} if "block_size" in facts else {}
-        return self._settings | told | own
+        return settings | told | own
 
     def reset(self, keep_prefix_cache: bool) -> None:
         if not keep_prefix_cache:
@@ -109,8 +104,8 @@ class Client:
             return {"completions": done, "outputs": [], "counters": {}, "duration_s": 0}
         is_altered = dialect.alters_prompts and first.is_salted and not first.detailed
         salt = self._salt if is_altered and first.prompt_length else None
-        body_of = self._bodies(requests, salt)
-        by_request = {request.id: self._address.url(self._path(request)) for request in requests}
+        body_of = self._bodies.of(requests, self._salt, salt)
+        by_request = {r.id: self._address.url(self._bodies.path(r)) for r in requests}
         endpoint = Endpoint(by_request, dialect.keeps_alive, self._address.tls)
         before = dialect.counters()
         # Of a server that is busy with other requests, what it holds afterwards says nothing.
@@ -150,71 +145,3 @@ class Client:
             fatal = answer["fatal"] or "went down before the trial's end; see the server's log"
             return {"fatal": fatal, "exit_status": self._process and self._process.exit_status()}
         return {}
-
-    def _is_chat(self, request: Request) -> bool:
-        asks = request.messages or request.chat_messages or request.tool or request.chat
-        return bool(self._settings["endpoint"] == "chat" or asks or request.image_chat)
-
-    def _path(self, request: Request) -> str:
-        if request.logged:
-            return request.logged.path
-        if request.payload:
-            return self._part.path_of(request.payload)
-        return "chat/completions" if self._is_chat(request) else "completions"
-
-    def _bodies(self, requests: Sequence[Request], salt: int | None) -> Callable[[Request], bytes]:
-        """Bodies are made off the clock, except a trace's, which would not all fit in memory."""
-        prompts = [request.spans or request.prompt for request in requests]
-        prompts = prompts if salt is None else salted(prompts, salt)
-        by_id = {request.id: prompt for request, prompt in zip(requests, prompts, strict=True)}
-        alias = self._alias(requests)
-
-        def made(request: Request) -> bytes:
-            own = replace(request, prompt=list(by_id[request.id]), spans=None)
-            body = self._body(own, alias, salt)
-            return orjson.dumps(body) if request.spans else json.dumps(body).encode()
-
-        ready = {r.id: made(r) for r in requests if not r.spans or r is requests[0]}
-        return lambda request: ready.get(request.id) or made(request)
-
-    def _alias(self, requests: Sequence[Request]) -> str | None:
-        """Returns the name by which a log knows the model that is served, if that is plain."""
-        own = (json.loads(r.logged.body) for r in requests if r.logged and not r.lora)
-        names = {str(body["model"]) for body in own if "model" in body}
-        is_ours = self._dialect.knows_its_models or "model" in self._options
-        is_plain = (
-            len(unlisted := names - self._listed) == 1 and self._settings["model"] not in names
-        )
-        return unlisted.pop() if is_ours and is_plain else None
-
-    def _body(self, request: Request, alias: str | None, salt: int | None) -> dict[str, Any]:
-        if request.logged:
-            ours = self._dialect.fields(request, request.logged.path == logged.CHAT, self._salt)
-            own = logged.body_of(request, ours, salt)
-            if request.is_salted:
-                logged.salt_images(own, self._salt)
-            if request.lora or own.get("model") == alias:
-                own.pop("model", None)
-        elif request.payload:
-            own = self._part.fields_of(request.payload, self._dialect.name, self._salt)
-        else:
-            own = self._to_generate(request)
-        model = {"model": request.lora or self._settings["model"]}
-        typed = self._settings.get("body", {})
-        return {k: v for k, v in (model | own | typed).items() if typed.get(k) != "omit"}
-
-    def _to_generate(self, request: Request) -> dict[str, Any]:
-        settings, chat = self._settings, self._is_chat(request)
-        body = self._dialect.fields(request, chat, self._salt)
-        if request.chat:
-            body |= json.loads(request.chat)
-        elif request.image_chat:
-            body["messages"] = as_openai(request.image_chat, self._salt)
-        elif chat:
-            text = self._tokens.text(request.prompt)
-            turns = request.messages or conversation(text, request.chat_messages)
-            body["messages"] = [{"role": role, "content": content} for role, content in turns]
-        else:
-            as_text = settings["prompts"] == "text"
-            body["prompt"] = self._tokens.text(request.prompt) if as_text else request.prompt
-        return body

@@ -1,6 +1,7 @@
 """The settings that abreast chooses for vLLM, as an engine or as a server. It imports no vLLM."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..twins import DRAFTER
 
 _MIB = 1024**2
 _CPU_BLOCK = 128  # tokens in a KV block
+_FOR_A_TEMPLATE = 512  # tokens, as a chat adds them to a prompt
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM takes
 _CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
 
@@ -39,6 +41,21 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
     if not sizes_the_cache(options):
         chosen["kv_cache_memory_bytes"] = _cpu_cache_bytes(setup)
     return chosen
+
+
+def server_defaults(setup: Setup, device: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of the engine, bar what a deployment would leave to vLLM."""
+    longest = 2 * setup.longest_request + _FOR_A_TEMPLATE
+    longest = min(longest, model_config(setup.model).get("max_position_embeddings", longest))
+    asked = flags.get("max_model_len")  # the cache must hold one request of that
+    total = max(setup.total_tokens, asked if isinstance(asked, int) else longest)
+    chosen = defaults(replace(setup, longest_request=longest, total_tokens=total), device, flags)
+    del chosen["enable_prefix_caching"]  # a salt keeps the cache cold
+    if setup.loras:
+        chosen["lora_modules"] = [{"name": lora.name, "path": lora.folder} for lora in setup.loras]
+    if device != "cpu":
+        del chosen["dtype"]
+    return chosen | ({"enable_sleep_mode": True} if setup.sleeps else {})
 
 
 def with_own_drafter(settings: dict[str, Any], folder: str) -> dict[str, Any]:
