@@ -9,6 +9,7 @@ from abreast.gate.reserves import in_front
 from abreast.gate.sides import plan_comparison
 from abreast.recording.invocation import Invocation
 from abreast.results.survey import Trace
+from scripts import assert_it_shows, first_script
 from support import invoke, stored
 
 SERVED = """
@@ -60,6 +61,7 @@ def test_wrong_log_probabilities_in_the_server_fail_with_no_flag(vllm_clone):
     [failure] = stored().summary.failures
     assert (failure.case, failure.name) == ("completions", "logprobs")
     assert "--target vllm-serve@git:." in failure.evidence.command
+    assert_it_shows(vllm_clone, first_script(stored()))
 
 
 @pytest.mark.engine

@@ -11,6 +11,7 @@ from abreast.gate.parsers import check_parsers
 from abreast.gate.sides import open_comparison
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
+from scripts import assert_it_shows, first_script
 from support import invoke, repeat, stored
 
 HERMES = "tool_parsers/hermes_tool_parser.py"
@@ -84,6 +85,7 @@ def test_a_marker_that_leaks_fails_at_once_with_a_command_that_repeats_it(vllm_c
     assert (result.coverage.run_lines, result.launches) == (1, [])
     assert "WRONG OUTPUTS: on parser:tool=" in Path("r.md").read_text()
     assert repeat(result.summary.failures[0].evidence.command).exit_code == 1
+    assert_it_shows(vllm_clone, first_script(result))
 
 
 @pytest.mark.engine
@@ -93,6 +95,7 @@ def test_a_parser_that_scans_its_whole_text_at_each_token_is_slower(vllm_clone):
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     assert [each.name for each in stored().summary.that_are("broken")] == ["parsing-time"]
     assert "SLOWER: on parser:" in Path("r.md").read_text()
+    assert_it_shows(vllm_clone, first_script(stored()), "times as long")
 
 
 @pytest.mark.parametrize(

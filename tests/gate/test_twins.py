@@ -11,7 +11,7 @@ from abreast.gate.sides import open_comparison
 from abreast.gate.twins.step import check_twins
 from abreast.recording.invocation import Invocation
 from abreast.recording.recording import Recording
-from scripts import run_on_both_sides
+from scripts import assert_it_shows, first_script
 from support import invoke, repeat, stored
 
 pytestmark = pytest.mark.engine
@@ -96,8 +96,7 @@ def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
     [finding] = (each for each in result.findings if each.status == "failed")
     assert finding.layer.startswith("model.layers.0.self_attn.")
     assert finding.layer in Path("r.md").read_text().partition("<details>")[0]
-    good, bad = run_on_both_sides(vllm_clone, result)
-    assert (good.returncode, bad.returncode, "and is now" in bad.stdout) == (0, 1, True)
+    assert_it_shows(vllm_clone, first_script(result))
 
 
 def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from abreast.results.findings import Agreement, ErrorBand, Evidence, Probe
 from abreast.results.records import Status
+from abreast.worker.parsing import Parse
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Violation:
     context: str | None = None  # that token after those before it
     way: Hashable = None  # what was given there, by which two faults of one rule are told apart
     size: float = 0  # of an error in numbers
+    parse: Parse | None = None  # that shows it, if a parser is at fault
 
 
 class Outcome(NamedTuple):

@@ -84,7 +84,8 @@ class ParserExaminer:
         utterances = [each.sample.sent(form, each.chunks) for each in trials]
         ours, *theirs = _read(able, utterances)
         states = list(parsing.judged(trials, ours, next(iter(theirs), None)))
-        return Parsed(parser, self._weighed(parser, states), Trace(at_start, self._lines()), form)
+        finding = self._weighed(parser, form, states)
+        return Parsed(parser, finding, Trace(at_start, self._lines()), form)
 
     def time(self, found: Parsed) -> Finding:
         """Returns whether a parser that was judged is as quick as it should be."""
@@ -131,7 +132,7 @@ class ParserExaminer:
         )
         return next(filter(None, tries), None)
 
-    def _weighed(self, parser: Parser, states: Sequence[Judged]) -> Finding:
+    def _weighed(self, parser: Parser, form: Format, states: Sequence[Judged]) -> Finding:
         def of(state: str) -> list[Judged]:
             return sorted(
                 (s for s in states if s.state == state), key=lambda s: not s.trial.sample.meant
@@ -142,9 +143,10 @@ class ParserExaminer:
             mended = f", {fixed} of which the baseline got wrong" if fixed else ""
             outcome = Outcome("passed", f"{total} hold{mended}")
             return self._finding(parser, PARSING, outcome, is_fix=bool(fixed))
-        (sample, way, _), state, problem = bad[0]
+        (sample, way, chunks), state, problem = bad[0]
         detail = f"for {sample.name}, {way}, {problem} ({len(bad)} of {total})"
-        outcome = failed(Violation("reading", detail, context=repr(sample.text)))
+        parse = self._readers[0].parse_of(sample.sent(form, chunks))
+        outcome = failed(Violation("reading", detail, context=repr(sample.text), parse=parse))
         is_old = state == "already wrong"
         terms = {"exemption": "already there", "is_fix": bool(fixed)} if is_old else {}
         return self._finding(parser, PARSING, outcome, **terms)
@@ -152,7 +154,8 @@ class ParserExaminer:
     def _not_run(self, parser: Parser, errors: Sequence[str | None]) -> Finding:
         if errors[0] and errors[1:] and not errors[1]:
             problem = f"the baseline runs it, but {errors[0]}"
-            return self._finding(parser, PARSING, failed(Violation("crash", problem)))
+            parse = self._readers[1].parse_of(Sample("", "").sent(Format()))
+            return self._finding(parser, PARSING, failed(Violation("crash", problem, parse=parse)))
         needs = errors[0] and self._starts[0].target.need_in(errors[0])
         detail = f"it needs {needs}" if needs else errors[0] or _NO_FORMAT
         exemption = "on neither side" if errors[1:] else None

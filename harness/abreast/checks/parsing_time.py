@@ -30,8 +30,10 @@ def parsing_time(form: Format, ours: Reader, theirs: Reader | None = None) -> Ou
         try:
             outcomes.append(_of(kind, form, ours, theirs))
         except _Unread as unread:
-            if unread.args[0] is ours:  # what the baseline cannot read has no time to keep to
-                return failed(Violation("crash", f"it cannot read a long {kind.name}"))
+            reader, utterance = unread.args
+            if reader is ours:  # what the baseline cannot read has no time to keep to
+                problem = f"it cannot read a long {kind.name}"
+                return failed(Violation("crash", problem, parse=ours.parse_of(utterance)))
         if outcomes and outcomes[-1].status == "failed":
             return outcomes[-1]
     doubts = [each for each in outcomes if each.status == "skipped"]
@@ -63,7 +65,7 @@ def _of(kind: Long, form: Format, ours: Reader, theirs: Reader | None) -> Outcom
     if is_above is None:
         return Outcome("skipped", f"{problem}, which is too near to the limit of {limit:g} to tell")
     passed = Outcome("passed", f"{brief} for a long {kind.name}")
-    return failed(Violation("time", problem)) if is_above else passed
+    return failed(Violation("time", problem, parse=ours.parse_of(long))) if is_above else passed
 
 
 def _ratio(*pair: tuple[Reader, Utterance]) -> Callable[[], float]:
@@ -76,5 +78,5 @@ def _ratio(*pair: tuple[Reader, Utterance]) -> Callable[[], float]:
 
 def _seconds(reader: Reader, utterance: Utterance) -> float:
     if not (seconds := reader.seconds(utterance)):
-        raise _Unread(reader)
+        raise _Unread(reader, utterance)
     return seconds

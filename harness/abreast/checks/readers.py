@@ -10,7 +10,7 @@ from abreast.parsers.samples import WORDS, samples_in
 from abreast.results.survey import LinesRun
 from abreast.targets.handle import Start, Worker
 from abreast.targets.launcher import Launcher
-from abreast.worker.parsing import MARKER, Reading, Utterance
+from abreast.worker.parsing import MARKER, Parse, Reading, Utterance
 
 
 class Reader:
@@ -21,6 +21,7 @@ class Reader:
         self._worker = worker if isinstance(worker, Worker) else None
         self._failure = None if isinstance(worker, Worker) else worker
         self.forced: str | None = None  # how the chosen parser has a forced call written
+        self._choice: dict[str, Any] = {}
         self.names: dict[str, Any] = {"tool": [], "reasoning": [], "markers": []}
         try:
             self.names = self._ask("names")()
@@ -51,9 +52,9 @@ class Reader:
             return "it has no such parser"
         own = {each for sample in samples_in(form) for each in MARKER.findall(sample.text)}
         tokens = [*(form.tokens or sorted(self.markers | own)), *WORDS]
-        terms = {"tokens": tokens, "tokenizer": form.tokenizer}
+        self._choice = parser._asdict() | {"tokens": tokens, "tokenizer": form.tokenizer}
         try:
-            answer = self._ask("choose", **parser._asdict() | terms)()
+            answer = self._ask("choose", **self._choice)()
         except CANNOT_RUN as error:
             return _cause(error)
         self.forced = answer.get("forced")
@@ -78,6 +79,10 @@ class Reader:
         except CANNOT_RUN:
             return None
         return seconds
+
+    def parse_of(self, utterance: Utterance) -> Parse:
+        """Returns it with the parser that was last chosen."""
+        return Parse(choice=self._choice, utterance=utterance)
 
     def lines(self) -> LinesRun:
         """Returns the traced lines since the last call."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from abreast.errors import BadInput
 from abreast.report import export
+from abreast.reproduction.source import FILES
 from abreast.results import store
 from abreast.results.result import Result
 from abreast.results.sharing import for_sharing
@@ -29,7 +30,9 @@ def share(result: Result, path: Path, folder: Path) -> list[Path]:
         written.append(shutil.copytree(ours.logs, theirs.logs))
     if result.scripts and ours.scripts.is_dir():
         theirs.scripts.mkdir()
-        for name in {script.file for script in result.scripts if script.file}:
-            if (file := ours.scripts / Path(name).name).is_file():
+        for name in {Path(script.file).name for script in result.scripts if script.file}:
+            if (file := ours.scripts / name).is_file():
                 written.append(Path(shutil.copy(file, theirs.scripts)))
+            if (files := file.with_suffix(FILES)).is_dir():
+                written.append(shutil.copytree(files, theirs.scripts / files.name))
     return written

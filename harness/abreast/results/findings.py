@@ -82,6 +82,7 @@ class Evidence(BaseModel):
     options: dict[str, Any]  # laid over the target's own
     longest_request: int  # that the engine was sized for
     command: str = ""
+    parse: Any = Field(default=None, exclude=True)  # a parser's Parse, which is too long to store
 
 
 class ErrorBand(BaseModel):

@@ -16,6 +16,13 @@ class Utterance(TypedDict):
     chunks: list[int] | None  # their lengths in characters, if it is streamed
 
 
+class Parse(TypedDict):
+    """All that it takes to have an utterance read again."""
+
+    choice: dict[str, Any]  # the arguments by which the parser was chosen
+    utterance: Utterance
+
+
 class Reading(TypedDict, total=False):
     """What a client would have of it. A parser that raised has only the `error`."""
 
