@@ -89,3 +89,9 @@ def test_a_failed_match_of_two_git_refs_fails_again_when_it_is_repeated():
     again = repeat(failure.evidence.command)
     assert again.exit_code == 1, again.output
     assert json.loads(again.stdout)["checks"][0]["detail"] == failure.detail
+
+
+def test_a_failure_on_a_thin_twin_is_repeated_on_that_twin():
+    target = f"--target=builtin,fault={FAULTS_BY_CHECK['logprobs'][0]}"
+    flags = ("--set=thin_model=true", "--only=logprobs")
+    assert_repeats(invoke("check", *SMALL, target, *flags, *QUICK))

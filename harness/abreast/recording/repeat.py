@@ -127,6 +127,8 @@ def _terms(suite: Suite, case: Scenario, target: Target) -> list[str]:
     if case.wants_prefix_cache:
         keys["measure.reset_prefix_cache"] = False
     keys |= case.kind.repeated(settings, checkpoint)
+    if settings.thin_model:  # which has no name of its own to be found by
+        keys |= {"model": _from_here(suite, "model", settings.model), "thin_model": True}
     words = ["--target", text, "--model", keys.pop("model")]
     words += [f"--serve-args={line}"] if line else []
     words += ["--revision", settings.revision] if settings.revision else []
