@@ -38,6 +38,7 @@ from abreast.stats.sequential import proven_gain
 from abreast.system.text import counted, percent
 
 _MOST_SAID = 2  # failures, and again losses, on the first screen
+_TRIFLE = 0.1  # of a cost's margin. Two starts of one engine can differ so, and surely
 _NEXT = {  # after an obligation of each sort is broken
     "running": "the candidate's log, in the folder beside the result, has the details.",
     "requests": "the warnings give the causes, and the server's log should tell more.",
@@ -133,8 +134,10 @@ def _gains(result: Result) -> Iterator[str]:
 def _losses(result: Result) -> Iterator[str]:
     """Yields a sentence for each change for the worse that is certain, and fails nothing."""
     for metric in (m for m in result.summary.metrics if m.gated and m.verdict != "slower"):
-        if metric.interval and metric.interval[1] < 1:
-            margin = percent(result.margin_of(metric.case, metric.name))
+        allowed = result.margin_of(metric.case, metric.name)
+        limit = 1 - allowed * _TRIFLE if result.is_cost(metric) else 1
+        if metric.interval and metric.interval[1] < limit:
+            margin = percent(allowed)
             where = text.where(result, metric.case)
             yield f"Worse{where}, but not shown to be past {margin}: {text.figure(result, metric)}."
 
