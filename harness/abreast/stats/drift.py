@@ -68,11 +68,9 @@ def worst_drift(level: Level) -> Drift | None:
     scores = -float(ndtri(ERROR_RATE / max(1, len(ancestors))))
 
     def drift(links: int, start: Level) -> Drift:
-        middle = level.log - start.log
-        reach = scores * math.sqrt(max(0, level.variance - start.variance))
-        bounded = (math.exp(max(-20, min(20, x))) for x in (middle, middle - reach, middle + reach))
-        speedup, low, high = bounded
-        return Drift(speedup, (low, high), links)
+        since = level._replace(log=level.log - start.log)
+        since = since._replace(variance=max(0, level.variance - start.variance))
+        return Drift(since.ratio(), (since.ratio(-scores), since.ratio(scores)), links)
 
     drifts = [drift(links, start) for links, start in enumerate(ancestors, 1)]
     fallen = [each for each in drifts if each.interval[1] < 1]
