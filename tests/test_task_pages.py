@@ -8,7 +8,7 @@ import pytest
 
 from abreast.results import store
 from repositories import Scratch
-from support import ROOT, SMOLLM, invoke
+from support import ROOT, SMOLLM, invoke, stored
 
 TASKS = ROOT / "docs/tasks"
 SLOWDOWN = ("engine/samplers/vectorized.py", "1 - seq.params.top_p", "slowly(1 - seq.params.top_p)")
@@ -17,6 +17,7 @@ SLOWLY = "def slowly(value):\n    __import__('time').sleep(0.002)\n    return va
 QUICK = ("--model=tiny", "--margin=50%", "--set=gate.block=0.3s")
 ONE_SCENARIO = ("--scenario=top-k",)
 FEW_QUESTIONS = ("--set=quality.questions=20", "--set=checks.only=[]")
+FEW_TRIALS = ("--num-prompts=4", "--repeats=1", "--output=r.json")
 # For each page: further flags, and each command's exit codes and some of its words.
 EXPECTED = {
     "gate-a-pull-request": (QUICK, [({1}, "SLOWER in ")]),
@@ -31,7 +32,10 @@ EXPECTED = {
     ),
     "find-the-commit": (QUICK, [({0}, "The first bad commit (slower in")]),
     "gate-a-model": (("suite.toml",), [({1}, "GPT2MLP.forward (vllm/model_executor/models/gpt2")]),
+    "measure-embeddings": (FEW_TRIALS, [({0}, "as fast as transformers in request throughput")]),
+    "measure-adapters": ((), [({0}, "8 of 8 outputs match the baseline's"), ({0}, "lora passed")]),
 }
+ONLY_IN_VLLM = ("gate-a-model", "measure-embeddings", "measure-adapters")
 UNLIKE_ON_TINY = ("upgrade-vllm", "compare-precisions")  # in their verdicts
 # Each takes 40 s or more, and its command has tests of its own.
 LONG = ("prove-a-speed-up", "upgrade-vllm", "compare-precisions", "find-the-commit")
@@ -52,11 +56,11 @@ def tables(output):
     return {(each[0], each[-1]) for each in headings}
 
 
-def follow(page):
+def follow(page, adapted=on_builtin):
     flags, outcomes = EXPECTED[page]
     steps = zip(blocks(page, "sh"), blocks(page, "text"), outcomes, strict=True)
     for command, shown, (codes, words) in steps:
-        program, *arguments = shlex.split(on_builtin(command).replace("\\\n", ""))
+        program, *arguments = shlex.split(adapted(command).replace("\\\n", ""))
         done = invoke(*arguments, *flags)
         assert (program, done.exit_code in codes) == ("abreast", True)
         assert words in " ".join(done.stdout.split())
@@ -74,6 +78,11 @@ def clone(monkeypatch, own_cache):
     return repository
 
 
+@pytest.fixture
+def _venv(vllm_target):
+    Path(".venv").symlink_to(vllm_target.partition("@")[2])
+
+
 def test_every_page_is_run_and_shows_an_output_for_each_command():
     assert {page.stem for page in TASKS.glob("*.md")} == set(EXPECTED)
     for page, (_, outcomes) in EXPECTED.items():
@@ -88,7 +97,7 @@ def test_every_page_is_run_and_shows_an_output_for_each_command():
     [
         pytest.param(p, marks=pytest.mark.thorough if p in LONG else ())
         for p in EXPECTED
-        if p != "gate-a-model"
+        if p not in ONLY_IN_VLLM
     ],
 )
 def test_a_pages_commands_do_what_it_says(page, clone):
@@ -119,3 +128,25 @@ def test_the_page_on_models_does_what_it_says(vllm_clone):
         6 * product.replace("hidden_states, _ = ", "") + product,
     )
     follow("gate-a-model")
+
+
+@pytest.mark.engine
+@pytest.mark.usefixtures("_venv")
+def test_the_page_on_embeddings_gives_a_table_of_two_engines_and_judges_both():
+    follow("measure-embeddings", adapted=str)
+    assert [(f.name, f.status) for f in stored().findings] == [("pooling", "passed")] * 2
+    assert stored().main.model == "sentence-transformers/all-MiniLM-L6-v2"
+    assert "tpot" not in Path("r.md").read_text().lower()
+
+
+@pytest.mark.engine
+@pytest.mark.thorough
+@pytest.mark.usefixtures("_venv")
+def test_the_page_on_adapters_does_what_it_says(tiny):
+    import peft
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny.folder)
+    shape = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    peft.get_peft_model(model, shape).save_pretrained("sql-adapter")
+    follow("measure-adapters", adapted=str)

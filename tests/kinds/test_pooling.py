@@ -133,17 +133,6 @@ def test_the_reference_gives_the_numbers_of_the_models_own_card():
 
 
 @pytest.mark.engine
-def test_a_run_gives_a_table_of_two_engines_and_judges_both(vllm_target):
-    targets = "--target=transformers", f"--target={vllm_target}"
-    flags = "--num-prompts=4", "--repeats=1", "--output=r.json"
-    done = invoke("run", "embeddings", *targets, *flags)
-    assert (done.exit_code, "as fast as transformers in request" in done.stdout) == (0, True)
-    assert [(f.name, f.status) for f in stored().findings] == [("pooling", "passed")] * 2
-    assert stored().main.model == MINI_LM
-    assert "tpot" not in Path("r.md").read_text().lower()
-
-
-@pytest.mark.engine
 @pytest.mark.thorough
 def test_a_real_server_ranks_private_documents_rightly(vllm_target):
     write_rows("mine.jsonl", [{"query": "whose secret?", "documents": ["a cat", "her secret"]}])
