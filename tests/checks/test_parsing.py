@@ -88,6 +88,9 @@ class Timed:
     def __init__(self, time_of):
         self.seconds = lambda utterance: time_of(len(utterance["chunks"]))
 
+    def parse_of(self, utterance):
+        return {"choice": {}, "utterance": utterance}
+
 
 LINEAR, QUADRATIC = Timed(lambda n: 1e-5 * n), Timed(lambda n: 1e-5 * n + 1e-8 * n * n)
 
