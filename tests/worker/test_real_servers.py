@@ -8,7 +8,7 @@ from abreast.model.checkpoint import find_checkpoint
 from abreast.model.gguf_files import converted
 from abreast.model.thin import thin_checkpoint
 from repositories import Scratch
-from support import SMALL, SMOLLM, checks, invoke, program, stored
+from support import SMALL, SMOLLM, all_written, checks, invoke, program, stored
 
 pytestmark = pytest.mark.engine
 
@@ -45,6 +45,7 @@ def test_lines_are_traced_in_the_front_end_and_in_the_core(vllm_target, monkeypa
     assert (result.coverage.changed_lines, result.coverage.run_lines) == (3, 2)
     assert result.coverage.not_run[0].file.endswith("openai/completion/serving.py")
     assert result.work[0].counts["tool_calls"] == (2, 2)
+    assert "Engine core initialization failed" not in all_written("r.logs")
 
 
 def test_llama_server_passes_checks():

@@ -19,16 +19,17 @@ _CACHE_OPTIONS = {"kv_cache_memory_bytes", "gpu_memory_utilization"}
 
 def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, Any]:
     """Returns the settings that abreast chooses. docs/targets.md gives the reasons."""
+    context = _context_for(setup, options)
     chosen = {
         "dtype": choose_dtype(device, setup.model),
         # The whole context of the model may not fit in the cache.
-        "max_model_len": _context_for(setup),
+        "max_model_len": context,
         "enable_prefix_caching": setup.prefix_caching,
         "seed": setup.seed,
     }
     if setup.most_logprobs > Setup.most_logprobs:
         chosen["max_logprobs"] = setup.most_logprobs
-    chosen |= of_vllm(setup.kind).settings(setup, _context_for(setup)) if setup.kind else {}
+    chosen |= of_vllm(setup.kind).settings(setup, context) if setup.kind else {}
     chosen |= _for_loras(setup) if setup.loras else {}
     chosen |= {"limit_mm_per_prompt": {"image": setup.most_images}} if setup.most_images else {}
     if not any(Path(setup.model).glob("tokenizer*")):
@@ -45,7 +46,7 @@ def defaults(setup: Setup, device: str, options: dict[str, Any]) -> dict[str, An
 
 def server_defaults(setup: Setup, device: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Returns those of the engine, bar what a deployment would leave to vLLM."""
-    longest = 2 * setup.longest_request + _FOR_A_TEMPLATE
+    longest = _within_the_cache(2 * setup.longest_request + _FOR_A_TEMPLATE, setup, flags)
     longest = min(longest, model_config(setup.model).get("max_position_embeddings", longest))
     asked = flags.get("max_model_len")  # the cache must hold one request of that
     total = max(setup.total_tokens, asked if isinstance(asked, int) else longest)
@@ -89,10 +90,18 @@ def _for_loras(setup: Setup) -> dict[str, Any]:
     return {"enable_lora": True, "max_loras": len(setup.loras), "max_lora_rank": width}
 
 
-def _context_for(setup: Setup) -> int:
+def _context_for(setup: Setup, options: dict[str, Any]) -> int:
     """A little over the longest request: vLLM stops drafting near the end of its context."""
     limit = model_config(setup.model).get("max_position_embeddings", 0)
-    return max(setup.longest_request, min(limit, setup.longest_request + _CPU_BLOCK))
+    return _within_the_cache(min(limit, setup.longest_request + _CPU_BLOCK), setup, options)
+
+
+def _within_the_cache(context: int, setup: Setup, options: dict[str, Any]) -> int:
+    """vLLM does not start unless its blocks, bar one, hold a whole context."""
+    blocks, size = options.get("num_gpu_blocks_override"), options.get("block_size")
+    if isinstance(blocks, int) and isinstance(size, int):
+        context = min(context, (blocks - 1) * size)
+    return max(setup.longest_request, context)
 
 
 def _cpu_cache_bytes(setup: Setup) -> int:
