@@ -31,7 +31,10 @@ EXPECTED = {
         [({0}, "a server: user"), ({0}, "100 output tokens, in 3 conv"), ({0}, "52.6% (52.6% in")],
     ),
     "find-the-commit": (QUICK, [({0}, "The first bad commit (slower in")]),
-    "gate-a-model": (("suite.toml",), [({1}, "GPT2MLP.forward (vllm/model_executor/models/gpt2")]),
+    "gate-a-model": (
+        ("suite.toml", "--output=r.json"),
+        [({1}, "GPT2MLP.forward (vllm/model_executor/models/gpt2")],
+    ),
     "measure-embeddings": (FEW_TRIALS, [({0}, "as fast as transformers in request throughput")]),
     "measure-adapters": ((), [({0}, "8 of 8 outputs match the baseline's"), ({0}, "lora passed")]),
 }
@@ -119,7 +122,6 @@ def test_a_pages_commands_do_what_it_says(page, clone):
 
 
 @pytest.mark.engine
-@pytest.mark.thorough
 def test_the_page_on_models_does_what_it_says(vllm_clone):
     product = "        hidden_states, _ = self.c_fc(hidden_states)\n"
     vllm_clone.edit(
@@ -128,6 +130,11 @@ def test_the_page_on_models_does_what_it_says(vllm_clone):
         6 * product.replace("hidden_states, _ = ", "") + product,
     )
     follow("gate-a-model")
+    broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
+    assert broken == {("twin:GPT2LMHeadModel+width=768", "output_throughput")}
+    first = stored().summary.blame[0]
+    assert (first.file, first.function) == ("vllm/model_executor/models/gpt2.py", "GPT2MLP.forward")
+    assert first.inside_s > first.added_s / 2
 
 
 @pytest.mark.engine

@@ -68,6 +68,7 @@ def test_bisect_finds_a_slowdown_and_a_fault_skips_a_broken_commit_and_resumes(m
 
 @pytest.mark.engine
 @pytest.mark.usefixtures("_few_steps_suffice")
+@pytest.mark.thorough
 def test_a_commit_that_failed_to_start_once_is_tried_again():
     repository = Scratch("harness/abreast", ROOT / "harness/abreast")
     flaky = f"import os, random\nassert not os.path.exists({str(Path('outage').absolute())!r})\n"

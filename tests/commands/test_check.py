@@ -154,6 +154,7 @@ def test_a_check_whose_reference_cannot_be_loaded_is_no_pass(tiny, monkeypatch, 
     assert ("the reference model could not be loaded" in done.stdout.splitlines()[0]) == bool(code)
 
 
+@pytest.mark.thorough
 def test_prompt_lookup_of_transformers_5_12_is_measured_and_its_overshoot_is_reported():
     target = "--target=transformers@5.12.0,prompt_lookup_num_tokens=3"
     done = invoke("run", target, *SMALL, "--dataset=repetitive", "--repeats=1")

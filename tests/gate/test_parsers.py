@@ -77,25 +77,34 @@ def test_each_parser_is_judged_on_both_sides(vllm_clone):
     assert "two calls" in found["tool=acme"].reason
 
 
+AND_ITS_SCRIPT = pytest.mark.parametrize(
+    "tries_script", [False, pytest.param(True, marks=pytest.mark.thorough)]
+)
+
+
 @pytest.mark.engine
-def test_a_marker_that_leaks_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
+@AND_ITS_SCRIPT
+def test_a_marker_that_leaks_fails_at_once_with_a_command_that_repeats_it(vllm_clone, tries_script):
     vllm_clone.edit(HERMES, *NO_HOLDING_BACK)
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     result = stored()
     assert (result.coverage.run_lines, result.launches) == (1, [])
     assert "WRONG OUTPUTS: on parser:tool=" in Path("r.md").read_text()
     assert repeat(result.summary.failures[0].evidence.command).exit_code == 1
-    assert_it_shows(vllm_clone, first_script(result))
+    if tries_script:
+        assert_it_shows(vllm_clone, first_script(result))
 
 
 @pytest.mark.engine
-def test_a_parser_that_scans_its_whole_text_at_each_token_is_slower(vllm_clone):
+@AND_ITS_SCRIPT
+def test_a_parser_that_scans_its_whole_text_at_each_token_is_slower(vllm_clone, tries_script):
     line = "        results: list[tuple[str, bool]] = []\n"
     vllm_clone.edit(HERMES, line, f"        sum(map(ord, text))\n{line}")
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
     assert [each.name for each in stored().summary.that_are("broken")] == ["parsing-time"]
     assert "SLOWER: on parser:" in Path("r.md").read_text()
-    assert_it_shows(vllm_clone, first_script(stored()), "times as long")
+    if tries_script:
+        assert_it_shows(vllm_clone, first_script(stored()), "times as long")
 
 
 @pytest.mark.parametrize(

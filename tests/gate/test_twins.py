@@ -99,19 +99,6 @@ def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
     assert_it_shows(vllm_clone, first_script(result))
 
 
-def test_a_slower_model_file_fails_on_a_wide_twin(vllm_clone):
-    product = "        hidden_states, _ = self.c_fc(hidden_states)\n"
-    vllm_clone.edit(
-        "model_executor/models/gpt2.py", product, 6 * "        self.c_fc(hidden_states)\n" + product
-    )
-    assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
-    broken = {(each.scenario, each.name) for each in stored().summary.that_are("broken")}
-    assert broken == {("twin:GPT2LMHeadModel+width=768", "output_throughput")}
-    first = stored().summary.blame[0]
-    assert (first.file, first.function) == ("vllm/model_executor/models/gpt2.py", "GPT2MLP.forward")
-    assert first.inside_s > first.added_s / 2
-
-
 V2_POSITIONS = "v1/worker/gpu/input_batch.py", "pos = num_computed_tokens + block"
 
 

@@ -61,6 +61,7 @@ def test_vllm_repeats_sampled_outputs_and_its_prefix_cache_is_reset_unless_kept(
     assert [check.status for check in result.summary.checks] == ["passed"] * 2
 
 
+@pytest.mark.thorough
 def test_speculation_in_vllm_gives_several_tokens_a_step(vllm_target):
     write_rows("d.jsonl", [{"prompt": "one two three four " * 8}])
     options = "speculative_config={method='ngram',num_speculative_tokens=3,prompt_lookup_max=3}"

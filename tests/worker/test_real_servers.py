@@ -54,6 +54,7 @@ def test_llama_server_passes_checks():
     passes("llama-server", SMOLLM, ["logprobs", "stopping", "chat-template"])
 
 
+@pytest.mark.thorough
 def test_a_quantised_file_is_set_beside_its_original():
     twin = thin_checkpoint(find_checkpoint(SMOLLM, Path()))
     shutil.copyfile(converted(twin, thin=True).gguf, "f32.gguf")
