@@ -40,7 +40,7 @@ class Regression:
     def public_requests(self) -> Sequence[Request]:
         """Returns them for a script that needs their text. Raises Unsupported if it is private."""
         if self.is_private:
-            raise Unsupported("it would hold your own requests, which --share-prompts allows")
+            raise Unsupported("it would hold your own requests, which share_prompts=true allows")
         return self.requests
 
     def shapes(self) -> list[tuple[int, int, int]]:
