@@ -53,16 +53,17 @@ def _sentence(result: Result, alike: Sequence[Blame]) -> str:
     where = text.where(result, first.scenario)
     if first.is_alone and not first.added_s:
         return f"{place} is the only changed function that ran."
-    sentence = f"{place} {'saves' if first.added_s < 0 else 'adds'} {_ms(abs(first.added_s))} ms"
+    verb, to = ("saves", "in") if first.added_s < 0 else ("adds", "to")
+    sentence = f"{place} {verb} {_ms(abs(first.added_s))} ms"
     if not first.is_alone:
         total = next(each.added_s for each in result.attributions if each.case == first.scenario)
         sentence += f" of the {_ms(abs(total))} ms by which a trial changed{where}"
     elif first.inside_s is None:
         sentence += f"{where}, since no other changed function ran"
     elif first.inside_s / first.added_s < _MOST_OF_IT:
-        sentence += f" to a trial{where}, mostly by changing how much other code does"
+        sentence += f" {to} a trial{where}, mostly by changing how much other code does"
     else:
-        sentence += f" to a trial{where}, in itself and its callees"
+        sentence += f" {to} a trial{where}, in itself and its callees"
     others = [each.scenario for each in alike[1:]]
     return sentence + (f"; likewise in {', '.join(others)}." if others else ".")
 
