@@ -20,7 +20,7 @@ from abreast.system.text import printable
 
 _COLOURS = ["#9aa0a6", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
 BELOW: Final = "outside lower center"
-_NARROW = 5  # an axis of ratios that spans less gets evenly spaced ticks
+_NARROW, _WIDE = 2.5, 20  # spans of an axis of ratios: even ticks below, and fewer above
 _STYLE = {
     "text.parse_math": False,  # a "$" in a name is a dollar sign
     "text.usetex": False,
@@ -60,9 +60,9 @@ def as_ratios(axis: Axis) -> None:
     axes, name = axis.axes, axis.axis_name  # type: ignore[attr-defined]
     limits = low, high = tuple(axis.get_view_interval())
     axes.set(**{f"{name}scale": "log", f"{name}lim": limits})
-    is_wide = high > _NARROW * low
+    steps = (1, 2, 5) if high > _WIDE * low else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(
-        LogLocator(subs=(1, 2, 5)) if is_wide else MaxNLocator(7, steps=[1, 2, 5])
+        LogLocator(subs=steps) if high > _NARROW * low else MaxNLocator(7, steps=[1, 2, 5])
     )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
     axis.set_minor_locator(NullLocator())
