@@ -50,8 +50,18 @@ def headline(result: Result) -> str:
     return f"{opening}: {'; '.join(clauses)}."
 
 
+def failure_told(result: Result) -> Obligation | None:
+    """Returns the broken obligation whose reason the headline gives, if there is one."""
+    broken = result.summary.that_are("broken")
+    return _gravest(result, broken)[0] if broken and result.summary.verdict != "error" else None
+
+
+def _gravest(result: Result, broken: Sequence[Obligation]) -> list[Obligation]:
+    return _worst_first(result, [each for each in broken if each.about == broken[0].about])
+
+
 def _of_broken(result: Result, broken: Sequence[Obligation]) -> tuple[str, str]:
-    alike = _worst_first(result, [each for each in broken if each.about == broken[0].about])
+    alike = _gravest(result, broken)
     words = list(dict.fromkeys(_BROKEN[each.about] for each in broken))
     if alike[0].about == "quality":  # its figure follows among the measures of quality
         return words[0], _speed(result)

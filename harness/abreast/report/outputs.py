@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from abreast.analysis.outputs import OutputMatch, output_match
 from abreast.kinds import KINDS
 from abreast.report import output_checks, text
+from abreast.report.headline import failure_told
 from abreast.results.cases import CaseRecord
 from abreast.results.findings import FAILURES, MATCHES, OF_TRIALS, SUBJECTS
 from abreast.results.result import Result
@@ -13,8 +14,9 @@ from abreast.system.text import counted
 
 
 def differing(result: Result) -> tuple[list[str], list[str]]:
-    """Returns a sentence for each failure that counts, and then for each other difference."""
+    """Returns sentences on the failures that the headline leaves out, and on all that is left."""
     found: tuple[list[str], list[str]] = [], []
+    told = failure_told(result)
     is_spread = len({c.case for c in _checks(result) if c.name not in OF_TRIALS}) > 1
     for check, match in _unlike(result):
         where = text.where(result, check.case) if check.name in OF_TRIALS or is_spread else ""
@@ -23,7 +25,8 @@ def differing(result: Result) -> tuple[list[str], list[str]]:
         name = "" if check.name in OF_TRIALS else f" in the check {check.name}"
         role = "baseline" if check.target == result.targets[0].name else "candidate"
         sentence = f"Outputs of the {role}{name}{where}{note}: {check.detail}."
-        found[not check.counts].append(sentence)
+        is_told = told and (told.scenario, told.name) == (check.case, check.name)
+        found[bool(is_told) or not check.counts].append(sentence)
     return found
 
 
