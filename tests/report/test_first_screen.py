@@ -25,3 +25,8 @@ def test_a_second_failure_is_still_said():
     result["summary"]["checks"].append(failed | {"name": "another"})
     Path("two.json").write_text(json.dumps(result))
     assert "in the check another: the engine crashed" in first_screen("two.json")
+
+
+def test_the_cases_of_a_matrix_are_not_called_scenarios():
+    assert "Cases timed: 18 of 18." in first_screen(REFERENCE / "sampler.json.gz")
+    assert "Scenarios timed: 2 of 56." in first_screen(REFERENCE / "gate.json.gz")

@@ -26,7 +26,8 @@ def coverage(result: Result) -> Iterator[Paragraph]:
     if len(result.cases) > 1 and result.launches:
         how = "run, with no timing" if result.summary.emulated else "timed"
         count = sum(case.is_timed for case in result.cases)
-        sentences.append(f"Scenarios {how}: {len(result.summary.cases)} of {count}.")
+        what = "Scenarios" if result.has_scenarios else "Cases"
+        sentences.append(f"{what} {how}: {len(result.summary.cases)} of {count}.")
         if unable := dict.fromkeys(skip.case for skip in result.skips if not skip.by_choice):
             sentences.append(f"Not covered: {', '.join(unable)}.")
     if sentences:
