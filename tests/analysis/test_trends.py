@@ -47,7 +47,9 @@ def test_ten_slowdowns_of_one_percent_add_up():
     assert invoke("history", "h").stdout.startswith("SLOWER: over 10 comparisons")
     assert history("--since=2026-03-09")[0] == 0
     invoke("history", "h", "--output=h.html")
-    assert "data:image/png;base64,iVBOR" in Path("h.html").read_text("utf-8")
+    page = Path("h.html").read_text("utf-8")
+    assert "data:image/png;base64,iVBOR" in page
+    assert ">output throughput (tok/s)<" in page
 
 
 @pytest.mark.parametrize(("reach", "code"), [(1.16, 1), (1.6, 0)])
