@@ -229,7 +229,7 @@ PLOTS = {
     "timeline": "Each conversation's requests over the time of a trial",
     "ranking": "Latency against throughput for each configuration, with the Pareto front",
     "crossover": "The speed-up against concurrency",
-    "bars": "The figures above as bars, with a dot for each trial",
+    "bars": "The figures above, with a dot for each trial",
 }
 
 

@@ -18,6 +18,7 @@ from abreast.results.summary import MetricSummary
 
 MAX_BARS = 48  # in a panel; more cannot be read, and cost memory
 _MOST_LINES, _MOST_CASES = 12, 6
+_WIDEST = 100  # times the shortest bar, past which it could not be seen
 
 
 def bars(result: Result) -> bytes | None:
@@ -56,13 +57,18 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
     for m in metrics:
         if m.candidate_target and m.candidate and m.speedup:
             bars[m.case, m.candidate_target] = (m.candidate, m, f"  ({text.times(m.speedup)})")
+    values = [value for value, *_ in bars.values()]
+    is_wide = 0 < _WIDEST * min(values, default=0) < max(values, default=0)
     longest = 0.0
     for (case, target), (value, metric, speedup) in bars.items():
         position = targets.index(target)
         y = cases.index(case) + (position - (len(targets) - 1) / 2) * thickness
         trials = result.trials_of(case, target)[: metric.rounds]
         dots = [trial.metrics[metric.name] for trial in trials if metric.name in trial.metrics]
-        axes.barh(y, value, thickness * 0.9, color=colour_at(position))
+        if is_wide:  # a bar's length means nothing on a logarithmic axis
+            axes.plot(value, y, "s", color=colour_at(position), markersize=8)
+        else:
+            axes.barh(y, value, thickness * 0.9, color=colour_at(position))
         axes.plot(dots, [y] * len(dots), "o", color="black", markersize=2.5)
         end = max([value, *dots])
         label = text.number(value) + speedup
@@ -71,7 +77,13 @@ def _panel(axes: Axes, result: Result, metrics: list[MetricSummary], cases: list
     title, unit, higher_is_better, *_ = METRICS[metrics[0].name]
     better = "higher" if higher_is_better else "lower"
     axes.set_title(f"{title} ({unit}; {better} is better)", loc="left", fontsize=10)
-    axes.set(xlim=(0, longest * 1.35 or 1), ylim=(len(cases) - 0.5, -0.5), yticks=[])
+    axes.set(ylim=(len(cases) - 0.5, -0.5), yticks=[])
+    if is_wide:
+        axes.set(xscale="log", xlim=(min(values) / 2, longest * (longest / min(values)) ** 0.35))
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.grid(axis="x", alpha=0.3)
+    else:
+        axes.set_xlim(0, longest * 1.35 or 1)
 
 
 def crossover(result: Result) -> bytes:
