@@ -19,10 +19,11 @@ from support import ROOT
 pytestmark = [pytest.mark.engine, pytest.mark.thorough]
 PLANTED = tomli.loads((ROOT / "benchmarks/planted.toml").read_text("utf-8"))["vllm"]
 SAID = {"outputs": "and is now", "time": "times as long", "memory_growth_mib": "MiB against"}
+BEAMS = "entrypoints/generate/beam_search/offline.py"
 
 
-def script_of(scenario, shows, **more):
-    keys = {"model": "tiny", "git.repo": "repo", "git.base_env": os.environ["ABREAST_TEST_VLLM"]}
+def script_of(scenario, shows, model="tiny", **more):
+    keys = {"model": model, "git.repo": "repo", "git.base_env": os.environ["ABREAST_TEST_VLLM"]}
     call = Invocation("compare", "gate", keys, Path("r.json"))
     plan = plan_comparison(call, lambda _: Path("logs"))[0].only([scenario])
     start = plan.start(plan.targets[1], plan.cases, 1, 0)
@@ -53,3 +54,43 @@ def test_a_script_shows_a_sample_that_outlives_its_abort(vllm_clone):
     aborted = Request(id=0, prompt=[2], max_tokens=1, n=2, temperature=1.0, unread_tokens=20)
     script = script_of("many-samples", "outputs", requests=[aborted])
     assert_it_shows(vllm_clone, script, "['still held']['requests'] was 0")
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "added", "shows", "words"),
+    [
+        ("cpu_worker.py", "    def init_device(self):", "time.sleep(10)", "startup_s", "as long"),
+        (
+            "gpu_worker.py",
+            "        # Wait for the previous step's sends so this forward pass cannot",
+            "torch.ones(2**26)",
+            "peak_memory_mib",
+            "MiB against",
+        ),
+    ],
+    ids=["start", "peak"],
+)
+def test_a_script_shows_a_cost(vllm_clone, file, line, added, shows, words):
+    vllm_clone.edit(f"v1/worker/{file}", line, f"{line}\n        import time; {added}")
+    assert_it_shows(vllm_clone, script_of("decoding", shows), words)
+
+
+@pytest.mark.parametrize(
+    ("model", "old", "new"),
+    [
+        ("tiny", "beam.text = tok", "beam.cum_logprob /= 2; beam.text = tok"),
+        ("tiny", "sorted_completed[:beam_width]", "sorted_completed[:2]"),
+        ("twin:GPT2LMHeadModel", "sorted_completed[:beam_width]", "sorted_completed[:1]"),
+    ],
+    ids=["scores", "only the wider search", "on a twin"],
+)
+def test_a_script_shows_wrong_beams(vllm_clone, model, old, new):
+    vllm_clone.edit(BEAMS, old, new)
+    searches = [Request(id=0, prompt=[2, 3], max_tokens=3, beam_width=width) for width in (2, 3)]
+    assert_it_shows(vllm_clone, script_of("decoding", "outputs", model, requests=searches))
+
+
+def test_a_script_searches_with_each_requests_adapter(vllm_clone):
+    vllm_clone.edit(BEAMS, "lora_request=lora_req,", "lora_request=None,")
+    adapted = Request(id=0, prompt=[2, 3], max_tokens=3, beam_width=2, lora="random-1")
+    assert_it_shows(vllm_clone, script_of("lora", "outputs", requests=[adapted]))

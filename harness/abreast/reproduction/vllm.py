@@ -26,7 +26,8 @@ from abreast.worker.twins import DRAFTER
 from abreast.worker.vllm.defaults import defaults, server_defaults
 
 Options = dict[str, Any]
-_OF_TEXT = {"stop", "bad_words", "messages", *STRUCTURES}  # the settings that take a tokenizer
+# The settings that take a tokenizer.
+_OF_TEXT = {"stop", "bad_words", "messages", "beam_width", *STRUCTURES}
 _NOT_PASSED = {"id", "prompt", "seed", "seeded", "streamed", "detailed", "messages", "image_chat"}
 
 
