@@ -13,7 +13,7 @@ from abreast.reproduction import vllm
 from abreast.reproduction.regression import of_workload
 from abreast.worker.engine import Request
 from planted import changed
-from scripts import assert_it_shows
+from scripts import assert_it_shows, run_on_both_sides
 from support import ROOT
 
 pytestmark = [pytest.mark.engine, pytest.mark.thorough]
@@ -94,3 +94,10 @@ def test_a_script_searches_with_each_requests_adapter(vllm_clone):
     vllm_clone.edit(BEAMS, "lora_request=lora_req,", "lora_request=None,")
     adapted = Request(id=0, prompt=[2, 3], max_tokens=3, beam_width=2, lora="random-1")
     assert_it_shows(vllm_clone, script_of("lora", "outputs", requests=[adapted]))
+
+
+def test_a_script_times_only_its_second_start(vllm_clone):
+    line = "    def init_device(self):"
+    vllm_clone.edit("v1/worker/cpu_worker.py", line, f"{line}\n        print('Up.', flush=True)")
+    _, later = run_on_both_sides(vllm_clone, script_of("decoding", "startup_s"))
+    assert (later.stdout.count("Up.\n"), later.stdout.count("The start took")) == (2, 1)
