@@ -75,8 +75,10 @@ def test_a_line_that_is_wrong_only_for_two_workers_fails(vllm_clone):
         "index_f = rank",
     )
     assert invoke("compare", "suite.toml", "--output=r.json").exit_code == 1
-    [failure] = stored().summary.failures  # on whichever twin the search met first
-    assert failure.case.endswith("+two-workers")
+    # The two workers go on the first twin that ran the line.
+    assert [each.case for each in stored().summary.failures] == [
+        "twin:GptOssForCausalLM+two-workers"
+    ]
 
 
 def test_a_wrong_norm_fails_at_once_with_a_command_that_repeats_it(vllm_clone):
