@@ -46,7 +46,7 @@ def _row(trend: Trend) -> list[str]:
     ]
     return [
         *(trend.suite, f"{trend.case}, {trend.model}".removeprefix("default, "), trend.engine),
-        f"{text.metric_title(trend.metric)} ({trend.unit})",
+        text.with_unit(trend.metric, trend.unit),
         "; ".join(changes) or "none",
         f"{len(trend.values):,}",
         text.number(trend.values[-1]),

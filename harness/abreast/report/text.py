@@ -44,6 +44,10 @@ def metric_title(name: str) -> str:
     return METRICS[name].title if name in METRICS else name
 
 
+def with_unit(name: str, unit: str) -> str:
+    return f"{metric_title(name)} ({unit})"
+
+
 def signed(share: float) -> str:
     if abs(share) < 0.0005:
         return "0.0%"
@@ -154,7 +158,7 @@ def metric_heading(name: str, summary: MetricSummary | None) -> str:
     thin = f"; only {summary.samples} samples" if summary and summary.samples else ""
     if summary and summary.tokens_per_chunk:
         thin += f"; between chunks of {summary.tokens_per_chunk:.2g} tokens"
-    return f"{metric_title(name)} ({unit}{thin})"
+    return with_unit(name, unit + thin)
 
 
 def shown_metrics(result: Result) -> list[MetricSummary]:

@@ -102,7 +102,7 @@ def _sides(axes: Axes, result: Result, metric: MetricSummary, blocks: list[list[
         marker = "." if len(values) < 60 else ""
         axes.plot(rounds, values, marker=marker, linewidth=width, color=colour_at(side), label=role)
     where = f", {metric.case}" if len(result.cases) > 1 else ""
-    title = f"{text.metric_title(metric.name)} ({metric.unit}){where}"
+    title = text.with_unit(metric.name, metric.unit) + where
     axes.set_title(wrapped(title, 60), loc="left", fontsize=10)
 
 

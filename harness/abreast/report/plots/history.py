@@ -43,7 +43,7 @@ def _values(axes: Axes, trend: Trend) -> None:
         axes.axvline(trend.started.index(change.started) - 0.5, color=_WORSE, linestyle="--")
     pairs = zip(trend.codes, trend.started, strict=True)
     _name_places(axes, [f"{code[:7]} {started:%m-%d}".strip() for code, started in pairs])
-    axes.set_ylabel(wrapped(f"{text.metric_title(trend.metric)} ({trend.unit})", 30))
+    axes.set_ylabel(wrapped(text.with_unit(trend.metric, trend.unit), 30))
     what = f"{trend.suite} {trend.case}, {trend.engine} on {trend.machine}"
     axes.set_title(wrapped(what, 70), loc="left", fontsize=9)
 
